@@ -1,0 +1,73 @@
+"""Errors from compiled code that name the env of the batch and the offending values.
+
+Equinox raises only fixed messages. So on failure a callback first writes the full message
+into a table, and `branched_error_if` then picks it from there by number.
+"""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from gridscope.arrays.checks import Message, describe_failure
+from gridscope.arrays.jax_batching import batch_max, manual_axes
+from gridscope.arrays.tree import Array
+
+T = TypeVar("T")
+
+
+class _Messages:
+    """The latest failures. It is a ring, since devices and threads may fail at once."""
+
+    def __init__(self) -> None:
+        self._texts = [""] * 1024
+        self._numbers = itertools.count()
+
+    def add(self, text: str) -> int:
+        number = next(self._numbers) % len(self._texts)
+        self._texts[number] = text
+        return number
+
+    def __getitem__(self, number: int) -> str:
+        return self._texts[number]
+
+
+_MESSAGES: Any = _Messages()
+
+
+def raise_if(value: T, failed: Array, message: Message, details: Mapping[str, Any]) -> T:
+    """Return `value`, tied to a check that raises if any entry of `failed` is true."""
+    failed = jnp.asarray(failed)
+    own_axes = failed.ndim
+
+    def write_message(failed: Any, details: Any, shard: Any) -> Any:
+        failed = np.asarray(failed)
+        batch_shape = failed.shape[: failed.ndim - own_axes]
+        env = tuple(np.argwhere(failed)[0][: len(batch_shape)].tolist())
+        values = {name: np.asarray(array)[env] for name, array in details.items()}
+        text = describe_failure(failed[env], message, values)
+        if env:
+            env = (env[0] + int(np.asarray(shard)[env]) * batch_shape[0], *env[1:])
+            text = f"At batch index {env[0] if len(env) == 1 else env}: {text}"
+        return np.full(batch_shape, _MESSAGES.add(text), np.int32)
+
+    def report() -> Array:
+        shard = lax.axis_index(manual_axes()) if manual_axes() else 0
+        number = jax.pure_callback(
+            write_message,
+            jax.ShapeDtypeStruct((), jnp.int32),
+            *lax.stop_gradient((failed, dict(details), shard)),
+            vmap_method="broadcast_all",
+        )
+        number = batch_max(number)
+        return eqx.branched_error_if(jnp.int32(0), number >= 0, number, _MESSAGES)
+
+    # Guarding `value` itself would crash under shard_map. Leaving the debugger gives a large
+    # number in place of the zero.
+    zero = jnp.minimum(lax.cond(batch_max(failed), report, lambda: jnp.int32(0)), 0)
+    return jax.tree.map(lambda leaf: leaf + zero.astype(jnp.result_type(leaf)), value)

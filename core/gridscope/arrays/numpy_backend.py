@@ -1,0 +1,120 @@
+"""The NumPy backend, where control flow is Python's own."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gridscope.arrays.backend import Backend, backend_of, narrowed
+from gridscope.arrays.checks import Message, describe_failure, raise_now
+from gridscope.arrays.tree import Array, tree_map
+from gridscope.errors import StepError
+
+T = TypeVar("T")
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    xp = np
+
+    def constant(self, values: Any, dtype: Any = None) -> Array:
+        table = np.array(values, dtype or narrowed(np.asarray(values).dtype))
+        table.flags.writeable = False
+        return table
+
+    def take(self, table: Array, index: Array) -> Array:
+        return table.take(index, 0)
+
+    def set(self, array: Array, index: Any, value: Any) -> Array:
+        array = array.copy()
+        array[index] = value
+        return array
+
+    def scatter(self, array: Array, index: Array, values: Any) -> Array:
+        # One spare entry swallows every index past the end.
+        flat = np.empty(array.size + 1, array.dtype)
+        result = flat[:-1].reshape(array.shape)
+        result[...] = array
+        flat[np.minimum(index, array.size)] = values
+        return result
+
+    def any(self, array: Array, axis: int | None = None) -> Array:
+        return np.bool_(np.count_nonzero(array)) if axis is None else array.any(axis)
+
+    def all(self, array: Array, axis: int | None = None) -> Array:
+        return np.bool_(np.count_nonzero(array) == array.size) if axis is None else array.all(axis)
+
+    def sum(self, array: Array, axis: int | None = None) -> Array:
+        return np.add.reduce(array, axis, np.float32 if array.dtype.kind == "f" else np.int32)
+
+    def join(self, pieces: Sequence[Array], dtype: Any) -> Array:
+        rows = [piece.reshape(len(piece), -1) for piece in pieces]
+        return np.concatenate(rows, axis=1, dtype=dtype, casting="unsafe")
+
+    def switch(self, index: Array, branches: Sequence[Callable[[T], T]], value: T) -> T:
+        return branches[index](value)
+
+    def either(self, condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+        return if_true() if condition else if_false()
+
+    def when(self, condition: Array, fn: Callable[[T], T], value: T, *, rare: bool = False) -> T:
+        return fn(value) if condition else value
+
+    def shortcut(self, needed: Callable[[], Array], fn: Callable[[], T], usual: T) -> T:
+        return fn() if np.count_nonzero(needed()) else usual
+
+    def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
+        for index in range(count):
+            value = body(index, value)
+        return value
+
+    def while_loop(self, going: Callable[[T], Array], body: Callable[[T], T], value: T) -> T:
+        while going(value):
+            value = body(value)
+        return value
+
+    def materialize(self, value: T) -> T:
+        return value
+
+    def is_concrete(self, value: Any) -> bool:
+        return True
+
+    def _raise_if(self, value: T, failed: Array, message: Message, details: Mapping[str, Any]) -> T:
+        if np.count_nonzero(failed):
+            raise_now(StepError(describe_failure(failed, message, details)))
+        return value
+
+    def _tie(self, array: Array, zero: Array) -> Array:
+        return array
+
+    def _admit(self, state: Any) -> Any:
+        if isinstance(state.rng_key, np.ndarray):
+            return state
+        if not backend_of(state.rng_key).is_concrete(state):
+            raise StepError("The NumPy backend cannot be traced by JAX. Use backend='jax'.")
+        return tree_map(np.asarray, state)
+
+    def _adopt(self, tree: T) -> T:
+        return tree
+
+    def _owned(self, array: Array) -> Array:
+        return array.copy()
+
+    def _probe(self, fn: Callable[..., Any], *arguments: Any) -> Any:
+        return fn(*arguments)
+
+    def _building(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    # Words are Python integers: faster than NumPy's scalars, and silent about overflow.
+
+    def _key_words(self, key: Array) -> tuple[Any, Any]:
+        first, second = np.asarray(key).tolist()
+        return first, second
+
+    def _word(self, value: Any) -> Any:
+        return int(value)
+
+    def _key(self, first: Any, second: Any) -> Array:
+        return np.array((first, second), np.uint32)

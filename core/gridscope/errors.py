@@ -1,0 +1,45 @@
+"""Every error that gridscope raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+
+_LONGEST_LISTING = 30
+
+
+class GridscopeError(Exception):
+    """The base of all gridscope's errors."""
+
+
+class ConfigError(GridscopeError, ValueError):
+    """An argument or option cannot be used."""
+
+
+class LayoutError(ConfigError):
+    """A layout cannot be read."""
+
+
+class PluginError(GridscopeError):
+    """A plugin, or a part that it offers, breaks its contract."""
+
+
+class StepError(GridscopeError, ValueError):
+    """An action or a state is invalid, or a check in the rules fired."""
+
+
+class CheckpointError(GridscopeError):
+    """A checkpoint cannot be written or read."""
+
+
+class PluginWarning(UserWarning):
+    """A plugin failed and is left out. The others still work."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """Return the cure for an unknown name: the nearest known one, and the choices."""
+    names = sorted(known)
+    if not names:
+        return "There are none to choose from."
+    nearest = difflib.get_close_matches(str(name)[:200], names, n=1)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    more = ", ..." if len(names) > _LONGEST_LISTING else ""
+    return f"{guess}Choose from: {', '.join(names[:_LONGEST_LISTING])}{more}."
