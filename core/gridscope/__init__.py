@@ -1,0 +1,137 @@
+"""gridscope: multi-agent grid worlds whose rules are written once and run on NumPy and JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from gridscope.arrays.backend import Backend, backend_of, get_backend
+from gridscope.arrays.random import Random
+from gridscope.arrays.tree import Array, Record, static, tree_map
+from gridscope.engine.actions import ActionFault, Actions, ActionSet
+from gridscope.engine.build import make
+from gridscope.engine.config import Config
+from gridscope.engine.env import Env
+from gridscope.engine.files import read_text
+from gridscope.engine.layout import Layout
+from gridscope.engine.options import Option
+from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
+from gridscope.engine.pipeline import Step
+from gridscope.engine.scope import Scope
+from gridscope.engine.state import State
+from gridscope.engine.world import World
+from gridscope.errors import (
+    CheckpointError,
+    ConfigError,
+    GridscopeError,
+    LayoutError,
+    PluginError,
+    PluginWarning,
+    StepError,
+    suggest,
+)
+from gridscope.grid.cell_image import CellImage
+from gridscope.grid.contact import Contact
+from gridscope.grid.objects import ObjectType
+from gridscope.grid.pen import Pen
+from gridscope.grid.scope import GridScope
+from gridscope.grid.sprites import AGENT_COLORS
+from gridscope.grid.state import DIRECTIONS, GridState
+from gridscope.grid.words import arrange, describe
+from gridscope.grid.world import Fixtures, GridWorld
+from gridscope.hookspecs import hookimpl
+
+if TYPE_CHECKING:
+    from gridscope.adapters.gymnasium_env import gymnasium_env
+    from gridscope.adapters.jaxmarl_env import jaxmarl_env
+    from gridscope.adapters.pettingzoo_env import parallel_env
+    from gridscope.adapters.vector import vector_env
+    from gridscope.checkpoint import Checkpoint, load, save
+    from gridscope.rollouts import Rollout, rollout
+    from gridscope.viewing.gif import save_gif
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AGENT_COLORS",
+    "DIRECTIONS",
+    "ActionFault",
+    "ActionSet",
+    "Actions",
+    "Array",
+    "Backend",
+    "CellImage",
+    "Checkpoint",
+    "CheckpointError",
+    "Config",
+    "ConfigError",
+    "Contact",
+    "Env",
+    "FeatureExtractor",
+    "Fixtures",
+    "GridScope",
+    "GridState",
+    "GridWorld",
+    "GridscopeError",
+    "InteractionHandler",
+    "Layout",
+    "LayoutError",
+    "ObjectType",
+    "Option",
+    "Pen",
+    "PluginError",
+    "PluginWarning",
+    "Random",
+    "Record",
+    "RewardTerm",
+    "Rollout",
+    "Scope",
+    "State",
+    "Step",
+    "StepError",
+    "World",
+    "arrange",
+    "backend_of",
+    "describe",
+    "get_backend",
+    "gymnasium_env",
+    "hookimpl",
+    "jaxmarl_env",
+    "load",
+    "make",
+    "parallel_env",
+    "read_text",
+    "rollout",
+    "save",
+    "save_gif",
+    "static",
+    "suggest",
+    "tree_map",
+    "vector_env",
+]
+
+# These load on first use, so that `import gridscope` stays light.
+_EDGES = {
+    "Checkpoint": "checkpoint",
+    "Rollout": "rollouts",
+    "gymnasium_env": "adapters.gymnasium_env",
+    "jaxmarl_env": "adapters.jaxmarl_env",
+    "load": "checkpoint",
+    "parallel_env": "adapters.pettingzoo_env",
+    "rollout": "rollouts",
+    "save": "checkpoint",
+    "save_gif": "viewing.gif",
+    "vector_env": "adapters.vector",
+}
+
+
+def _load_edge(name: str) -> Any:
+    if name not in _EDGES:
+        raise AttributeError(f"module 'gridscope' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"gridscope.{_EDGES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _load_edge

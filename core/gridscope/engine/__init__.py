@@ -1,0 +1,1 @@
+"""Plugins, configuration and the step pipeline. This layer does not know that agents walk."""

@@ -1,0 +1,130 @@
+"""`gs.make`: from an id or a config to an env."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gridscope.arrays.backend import get_backend
+from gridscope.arrays.tree import register_records
+from gridscope.engine.catalog import Catalog
+from gridscope.engine.config import Config
+from gridscope.engine.env import Env
+from gridscope.engine.offers import Offer, Offers
+from gridscope.engine.parts import as_names
+from gridscope.engine.pipeline import Parts, Pipeline
+from gridscope.engine.resolve import LayoutName, arguments_of, resolve
+from gridscope.engine.world import World
+from gridscope.errors import ConfigError
+
+
+def make(
+    id: str | Config,
+    *,
+    backend: str | None = None,
+    layout: Any = None,
+    layouts: Sequence[Any] | None = None,
+    n_agents: int | None = None,
+    max_steps: int | None = None,
+    features: Sequence[str] | None = None,
+    rewards: Mapping[str, float] | None = None,
+    handlers: Sequence[str] | None = None,
+    auto_reset: bool | None = None,
+    checks: bool | None = None,
+    plugins: Sequence[Any] = (),
+    **options: Any,
+) -> Env:
+    """Build an env. Whatever is left out comes from the config, the layout or the scope.
+
+    Args:
+        id: "scope", "scope/layout", or the config of an env to rebuild.
+        backend: "numpy" (the default) or "jax".
+        layout: a name, text, a sequence of rows, or a `Path`.
+        layouts: several, of any sizes but one number of agents. Each reset draws one.
+        features: the names of the observation's parts, in order.
+        rewards: `{term name: weight}`, replacing all the scope's defaults.
+        handlers: the names of further interaction handlers.
+        auto_reset: whether the step that ends an episode starts the next. Off by default.
+        checks: whether invalid actions and non-finite rewards raise. On by default.
+        plugins: modules, objects or functions with hooks, for this env only.
+        options: the scope's own; `gridscope show ID` lists them.
+    """
+    settings = {
+        "backend": backend,
+        "layout": layout,
+        "layouts": layouts,
+        "n_agents": n_agents,
+        "max_steps": max_steps,
+        "features": features,
+        "rewards": rewards,
+        "handlers": handlers,
+        "auto_reset": auto_reset,
+        "checks": checks,
+    }
+    given = {name: value for name, value in settings.items() if value is not None} | options
+    catalog, config = configure(id, given, plugins)
+    register_records()
+    with get_backend(config.backend)._building():
+        return _build(catalog, config)
+
+
+def configure(id: str | Config, given: dict[str, Any], plugins: Any) -> tuple[Catalog, Config]:
+    plugins = tuple(plugins) if isinstance(plugins, list | tuple) else (plugins,)
+    if isinstance(id, Config):
+        if not isinstance(id.scope, str) or not _all_text(id.providers):
+            raise ConfigError("The config is damaged: its scope and providers must be text.")
+        plugins = plugins or id.plugins
+        catalog = Catalog(id.scope, plugins, id.providers)
+        return catalog, resolve(catalog, arguments_of(id, catalog.scope, given), plugins)
+    if not isinstance(id, str):
+        raise ConfigError(f"The id must be 'scope', 'scope/layout' or a config, not {id!r:.80}.")
+    scope_name, slash, layout_name = id.partition("/")
+    catalog = Catalog(scope_name, plugins, {})
+    if slash:
+        if "layout" in given:
+            raise ConfigError(
+                f"The id {id!r} names a layout, and so does `layout=`. To use your own, shorten "
+                f"the id to {scope_name!r}."
+            )
+        given = given | {"layout": LayoutName(layout_name)}
+    return catalog, resolve(catalog, given, plugins)
+
+
+def _all_text(providers: Any) -> bool:
+    return isinstance(providers, Mapping) and all(isinstance(p, str) for p in providers.values())
+
+
+def _build(catalog: Catalog, config: Config) -> Env:
+    scope = catalog.scope
+    asked: dict[World, tuple[Offers, list[Offer]]] = {}
+
+    def handlers_of(world: World) -> tuple[Offers, list[Offer]]:
+        if world not in asked:
+            offers = catalog.handlers(world)
+            asked[world] = offers, _choose_handlers(catalog, world, offers)
+        return asked[world]
+
+    world = scope._world(config, lambda draft: [offer.part for offer in handlers_of(draft)[1]])
+    handlers, chosen_handlers = handlers_of(world)
+    terms, features = catalog.reward_terms(world), catalog.features(world)
+    parts = Parts(
+        chosen_handlers,
+        {name: terms.choose(name) for name in config.rewards},
+        {name: features.choose(name) for name in config.features},
+    )
+    providers = dict(catalog.providers)
+    for offers in (handlers, terms, features):
+        providers |= offers.chosen_providers
+    world.config = dataclasses.replace(config, providers=providers)
+    return Env(Pipeline(scope, world, parts))
+
+
+def _choose_handlers(catalog: Catalog, world: World, offers: Offers) -> list[Offer]:
+    """Return the handlers in order of precedence: the caller's, the scope's, the standard ones."""
+    own = catalog.scope.handlers
+    if own is None:
+        own = [offer.part.name for offer in offers.own()]
+    elif callable(own):
+        own = own(world.options)
+    standard = [f"gridscope:{name}" for name in catalog.scope._standard_handlers(world)]
+    names = [*world.config.handlers, *as_names(own), *standard]
+    return list(dict.fromkeys(offers.choose(name) for name in names))

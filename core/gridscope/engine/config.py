@@ -1,0 +1,111 @@
+"""Everything that defines an env, as one hashable value."""
+
+import functools
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from gridscope.engine.frozen import FrozenMap, freeze, thaw
+from gridscope.engine.layout import Layout
+from gridscope.errors import ConfigError
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Config:
+    """An env's settings with every default filled in. `gs.make(config)` rebuilds the env.
+
+    Attributes:
+        handlers: those chosen beyond the scope's own.
+        providers: the installed package that gave the scope and each outside part, so that a
+            package installed later cannot make the choice ambiguous.
+        plugins: the objects passed to `gs.make`. They compare by identity and are not in the JSON.
+    """
+
+    scope: str
+    backend: str
+    layouts: tuple[Layout, ...]
+    n_agents: int
+    max_steps: int
+    features: tuple[str, ...]
+    rewards: Mapping[str, float]
+    handlers: tuple[str, ...]
+    auto_reset: bool
+    checks: bool
+    options: Mapping[str, Any]
+    providers: Mapping[str, str] = field(default_factory=FrozenMap)
+    plugins: tuple[Any, ...] = ()
+
+    def __post_init__(self) -> None:
+        for name in ("features", "rewards", "handlers", "options", "providers"):
+            if not isinstance(getattr(self, name), FrozenMap):
+                object.__setattr__(self, name, freeze(getattr(self, name)))
+        for name in ("layouts", "plugins"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        # A module keeps its identity when it is reloaded, but its hooks do not.
+        hooks = [hook for plugin in self.plugins for hook in (plugin, *_hooks_of(plugin))]
+        object.__setattr__(self, "_plugin_objects", hooks)
+
+    def _arguments(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(self)}
+
+    @functools.cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        values = self._arguments() | {"plugins": tuple(map(id, vars(self)["_plugin_objects"]))}
+        return tuple(values.values())
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(self._identity)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Config) and self._identity == other._identity)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self._arguments(),)
+
+    def __deepcopy__(self, memo: Any) -> "Config":
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the config as JSON-like data."""
+        data = {name: thaw(value) for name, value in self._arguments().items() if name != "plugins"}
+        data["layouts"] = [
+            {"name": layout.name, "rows": list(layout.rows), "defaults": thaw(layout.defaults)}
+            for layout in self.layouts
+        ]
+        return data
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict())
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], *, plugins: Any = ()) -> "Config":
+        """Undo `to_dict`. Pass again whatever the env had in `plugins=`."""
+        try:
+            layouts = tuple(Layout(**entry) for entry in data["layouts"])
+            return cls(**{**data, "layouts": layouts, "plugins": plugins})
+        except (KeyError, TypeError, ValueError) as error:
+            raise ConfigError(
+                f"This is not a config as `to_dict` or `to_json` writes it: {error}"
+            ) from error
+
+    @classmethod
+    def from_json(cls, text: str | bytes, *, plugins: Any = ()) -> "Config":
+        try:
+            data = json.loads(text)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise ConfigError(f"The config is not JSON: {error}") from error
+        return cls.from_dict(data, plugins=plugins)
+
+
+def _hooks_of(plugin: Any) -> list[Any]:
+    hooks = [getattr(plugin, name) for name in dir(plugin) if name.startswith("gridscope_")]
+    return [getattr(hook, "__func__", hook) for hook in hooks]
+
+
+def _unpickle(arguments: dict[str, Any]) -> Config:
+    return Config(**arguments)

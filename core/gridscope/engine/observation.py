@@ -1,0 +1,105 @@
+"""Join the chosen features into one observation, and derive its space."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gridscope.arrays.backend import narrowed
+from gridscope.arrays.tree import Array
+from gridscope.engine.offers import Offer
+from gridscope.engine.parts import FeatureExtractor
+from gridscope.engine.probe import blaming, returning_array
+from gridscope.engine.state import State
+from gridscope.engine.world import World
+from gridscope.errors import PluginError
+
+if TYPE_CHECKING:
+    from gymnasium.spaces import Box
+
+
+@dataclass(frozen=True)
+class _Feature:
+    extractor: FeatureExtractor
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    low: Array
+    high: Array
+
+    def compute(self, state: State) -> Array:
+        value = self.extractor.fn(state)
+        if value.dtype is self.dtype:
+            return value
+        if self.extractor.dtype is None and narrowed(value.dtype) != self.dtype:
+            raise PluginError(
+                f"Feature {self.extractor.name!r} gave dtype {self.dtype} when the env was built, "
+                f"and now gives {value.dtype}. Keep to one dtype, or declare it with `dtype=`."
+            )
+        return value.astype(self.dtype)
+
+
+class Observation:
+    def __init__(self, world: World, chosen: Mapping[str, Offer], example: Any) -> None:
+        self._world = world
+        self._features = []
+        self.slices: dict[str, slice] = {}
+        size = 0
+        for name, (plugin, extractor) in chosen.items():
+            with blaming(f"Feature {name!r} of {plugin.package!r}"):
+                feature = _measure(world, extractor, example)
+            self._features.append(feature)
+            self.slices[name] = slice(size, size := size + math.prod(feature.shape))
+        if len(self._features) == 1:
+            self._dtype = self._features[0].dtype
+        else:
+            has_floats = any(feature.dtype.kind == "f" for feature in self._features)
+            self._dtype = np.dtype(np.float32 if has_floats else np.int32)
+
+    def __call__(self, state: State) -> Array:
+        backend = self._world.backend
+        if len(self._features) == 1:
+            return backend._owned(self._features[0].compute(state))
+        return backend.join([feature.compute(state) for feature in self._features], self._dtype)
+
+    def space(self) -> "Box":
+        from gymnasium.spaces import Box
+
+        if len(self._features) == 1:
+            low, high = self._features[0].low, self._features[0].high
+        else:
+            low = np.concatenate([feature.low.ravel() for feature in self._features])
+            high = np.concatenate([feature.high.ravel() for feature in self._features])
+        low, high = (np.clip(bound, *_range_of(self._dtype)) for bound in (low, high))
+        return Box(np.array(low, self._dtype), np.array(high, self._dtype), dtype=self._dtype.type)
+
+
+def _measure(world: World, extractor: FeatureExtractor, example: Any) -> _Feature:
+    value = world.backend._probe(returning_array(extractor.fn), example)
+    if value.shape[:1] != (world.n_agents,):
+        raise PluginError(
+            f"it returned shape {tuple(value.shape)}, but the first axis must be the agent, as in "
+            f"({world.n_agents}, ...). Broadcast a value that all agents share."
+        )
+    shape = tuple(value.shape[1:])
+    dtype = narrowed(value.dtype if extractor.dtype is None else extractor.dtype)
+    least, most = _range_of(dtype)
+    try:
+        low = np.broadcast_to(np.asarray(_or(extractor.low, least), float), shape)
+        high = np.broadcast_to(np.asarray(_or(extractor.high, most), float), shape)
+    except ValueError as error:
+        raise PluginError(f"`low` and `high` must broadcast to its shape, {shape}.") from error
+    if not np.all(low <= high):
+        raise PluginError("`low` must not be above `high`.")
+    return _Feature(extractor, shape, dtype, low, high)
+
+
+def _or(value: Any, default: Any) -> Any:
+    return default if value is None else value
+
+
+def _range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)

@@ -1,0 +1,65 @@
+"""A scope's own settings, and the checks on their values."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from gridscope.engine.frozen import freeze
+from gridscope.errors import ConfigError, suggest
+
+_KIND_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
+
+
+@dataclass(frozen=True)
+class Option:
+    """A keyword that `gs.make` accepts for a scope. Rules read it in `world.options`.
+
+    Args:
+        kind: bool, int, float or str. By default, the type of `default`.
+        choices, low, high: the values allowed; bounds are inclusive.
+        parse: checks a value and returns its stored form, in place of the checks above. It must
+            return JSON-like data, accept what it returned, and raise `ValueError` on bad input.
+        per_layout: layouts in one env may each set their own; see `GridWorld.per_layout`.
+        observation_only: it does not affect the rules, so a state may move between envs that
+            differ in it.
+    """
+
+    name: str
+    default: Any
+    help: str = ""
+    _: KW_ONLY
+    kind: type | None = None
+    choices: Sequence[Any] | None = None
+    low: float | None = None
+    high: float | None = None
+    parse: Callable[[Any], Any] | None = None
+    per_layout: bool = False
+    observation_only: bool = False
+
+    def resolve(self, value: Any) -> Any:
+        """Return the stored form of `value`, or raise `ConfigError`."""
+        try:
+            return freeze(self.parse(value)) if self.parse else self._checked(freeze(value))
+        except ValueError as error:
+            reason = str(error).removesuffix(".")
+            stop = "" if reason.endswith("?") else "."
+            raise ConfigError(f"Invalid {self.name}: {reason}{stop}") from error
+
+    def _checked(self, value: Any) -> Any:
+        if value is None and self.default is None:
+            return None
+        kind = self.kind or type(self.default)
+        if kind is float and type(value) is int and abs(value) < 2**1000:
+            value = float(value)
+        if kind in _KIND_NAMES and type(value) is not kind:
+            raise ValueError(f"{value!r:.80} is not {_KIND_NAMES[kind]}")
+        if type(value) is float and not math.isfinite(value):
+            raise ValueError(f"{value} is not a finite number")
+        if self.choices is not None and value not in self.choices:
+            raise ValueError(f"{value!r:.80} is unknown. {suggest(value, map(str, self.choices))}")
+        if self.low is not None and value < self.low:
+            raise ValueError(f"{value} is below the least allowed, {self.low}")
+        if self.high is not None and value > self.high:
+            raise ValueError(f"{value} is above the limit of {self.high}")
+        return value

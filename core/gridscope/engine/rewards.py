@@ -1,0 +1,93 @@
+"""Weigh and sum the chosen reward terms."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gridscope.arrays.tree import Array
+from gridscope.engine.offers import Offer
+from gridscope.engine.probe import blaming, require_same_form, returning_array
+from gridscope.engine.state import State
+from gridscope.engine.world import World
+from gridscope.errors import PluginError
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Rewards:
+    def __init__(self, world: World, chosen: Mapping[str, Offer], example: Any) -> None:
+        self._world = world
+        self._zeros = world.backend.constant(np.zeros(world.n_agents, np.float32))
+        # Sorted, so that equal configs round alike.
+        self._terms = {name: chosen[name].part for name in sorted(chosen)}
+        self._weights = {name: np.float32(world.config.rewards[name]) for name in self._terms}
+        self._updating = [term for term in self._terms.values() if term.update]
+        self._float_terms = []
+        for name, (plugin, term) in chosen.items():
+            with blaming(f"Reward term {name!r} of {plugin.package!r}"):
+                if self._probe(term, example).dtype.kind == "f":
+                    self._float_terms.append(name)
+
+    def _probe(self, term: Any, example: Any) -> Any:
+        def transition(state: State) -> Array:
+            actions = self._world.actions.idle()
+            if term.update:
+                updated = state.remember(**{term.name: term.update(state, state, actions)})
+                require_same_form(updated, state, "memory")
+            return returning_array(term.fn)(state, state, actions)
+
+        value = self._world.backend._probe(transition, example)
+        if tuple(value.shape) != (self._world.n_agents,):
+            raise PluginError(
+                f"it returned shape {tuple(value.shape)}, but must return one value for each "
+                f"agent, ({self._world.n_agents},). For a team reward, use `world.shared`."
+            )
+        return value
+
+    def update_memory(self, previous: State, state: State, actions: Any) -> State:
+        if not self._updating:
+            return state
+        return state.remember(
+            **{t.name: t.update(previous, state, actions) for t in self._updating}
+        )
+
+    def __call__(
+        self, previous: State, state: State, actions: Any, finished: Array
+    ) -> tuple[Array, dict[str, Array]]:
+        """Return the weighted sum and each term, all zero for agents that had finished."""
+        xp, backend = self._world.xp, self._world.backend
+        terms = {
+            name: term.fn(previous, state, actions).astype(_FLOAT32)
+            for name, term in self._terms.items()
+        }
+        terms = backend.shortcut(
+            lambda: finished,
+            lambda: {name: xp.where(finished, self._zeros, value) for name, value in terms.items()},
+            terms,
+        )
+        total = self._zeros
+        for name, weight in self._weights.items():
+            if weight:
+                total = total + weight * terms[name]
+        return backend._owned(self._checked(total, terms)), terms
+
+    def _checked(self, total: Array, terms: dict[str, Array]) -> Array:
+        if not self._float_terms:
+            return total
+        suspects = {str(number): terms[name] for number, name in enumerate(self._float_terms)}
+        finite = self._world.xp.isfinite(total)
+        for name in self._float_terms:
+            if not self._weights[name]:
+                finite = finite & self._world.xp.isfinite(terms[name])
+        return self._world.check(total, ~finite, self._describe_non_finite, **suspects)
+
+    def _describe_non_finite(self, values: Mapping[str, Any]) -> str:
+        for number, name in enumerate(self._float_terms):
+            if not math.isfinite(value := values[str(number)]):
+                return (
+                    f"Reward term {name!r} gave {value} for agent {values['index']}. Rewards must "
+                    "be finite: look for a division by zero or an infinite option."
+                )
+        return f"The reward of agent {values['index']} overflows float32. Lower the weights."

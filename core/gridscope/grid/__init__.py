@@ -1,0 +1,1 @@
+"""What walking worlds share: objects, layouts, movement, contact, features and drawing."""

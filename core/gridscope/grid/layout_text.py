@@ -1,0 +1,132 @@
+"""From a layout as people write or save it to a rectangle of characters."""
+
+import dataclasses
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gridscope.engine.files import read_text
+from gridscope.engine.layout import Layout
+from gridscope.engine.limits import MAX_LAYOUT_BYTES, MAX_SIDE
+from gridscope.errors import ConfigError, LayoutError
+
+_BLANKS = " \t"
+_UNNAMED = "<layout>"
+
+
+def read_layout(
+    source: Any, floor: str, parse: Callable[[str, str], Layout | None] | None = None
+) -> Layout:
+    """Return `source` with clean rows. `floor` has the characters that agents can stand on."""
+    if isinstance(source, os.PathLike):
+        try:
+            source = Layout(os.fspath(source), read_text(source, max_bytes=MAX_LAYOUT_BYTES))
+        except ConfigError as error:
+            raise LayoutError(str(error)) from error
+    layout = source if isinstance(source, Layout) else Layout(_UNNAMED, source)
+    rows = layout.rows
+    if not isinstance(rows, str) and not (
+        isinstance(rows, tuple) and all(isinstance(row, str) for row in rows)
+    ):
+        raise LayoutError(
+            f"A layout is a name, text, a list of rows or a pathlib.Path, not {rows!r:.80}."
+        )
+    if (len(rows) if isinstance(rows, str) else sum(map(len, rows))) > MAX_LAYOUT_BYTES:
+        raise LayoutError(f"{layout.name} is past the limit of {MAX_LAYOUT_BYTES:,} characters.")
+    if isinstance(rows, str):
+        text = rows.removeprefix("\ufeff")
+        if parse and (parsed := parse(text, layout.name)):
+            parsed = dataclasses.replace(parsed, defaults={**parsed.defaults, **layout.defaults})
+            return read_layout(parsed, floor)
+        layout = _tidied(layout, re.split(r"\r\n|\r|\n", text), floor)
+    elif not _is_rectangle(rows) or not all(map(str.isprintable, rows)):
+        lines = [row.removeprefix("\ufeff").rstrip("\r\n") for row in rows]
+        layout = _tidied(layout, lines, floor)
+    _check_rectangle(layout)
+    return layout
+
+
+def _is_rectangle(rows: Sequence[str]) -> bool:
+    return len({len(row) for row in rows}) == 1
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(_BLANKS))
+
+
+def _tidied(layout: Layout, lines: list[str], floor: str) -> Layout:
+    """Remove the whitespace around the map. Space is also floor, so open edges need care."""
+    filled = [number for number, line in enumerate(lines) if line.strip(_BLANKS)]
+    if not filled:
+        raise LayoutError(
+            f"{layout.name} is empty. Write one line for each row of the map; for a map of bare "
+            "floor, pass a list of rows."
+        )
+    top, bottom = filled[0], filled[-1] + 1
+    body = lines[top:bottom]
+    stripped = [line.strip(_BLANKS) for line in body]
+    walled = len(body) > 1 and not any(char in floor for char in stripped[-1])
+    enclosed = walled and not any(char in floor for char in stripped[0])
+    staggered = _is_rectangle(body) and len(set(map(_indent, body))) > 1
+    if enclosed and _is_rectangle(stripped) and not staggered:
+        return _placed(layout, stripped, top, _indent(body[0]))
+
+    # Blank lines exactly as wide as the map are rows of floor.
+    width = len(body[0])
+    while top > 0 and lines[top - 1] == " " * width:
+        top -= 1
+    while bottom < len(lines) and lines[bottom] == " " * width:
+        bottom += 1
+    # A string that opens with a line break was typed in code, so its margin is indentation.
+    is_quoted = top > 0 or (walled and not _is_rectangle(body))
+    margin = min(_indent(lines[number]) for number in filled) if is_quoted else 0
+    rows = [line[margin:] for line in lines[top:bottom]]
+    if not _is_rectangle(rows):
+        rows = _without_trailing_blanks(rows, floor)
+    return _placed(layout, rows, top, margin)
+
+
+def _without_trailing_blanks(rows: list[str], floor: str) -> list[str]:
+    """Trim the blanks after a wall in the last column. Any others may be floor."""
+    trimmed = [row.rstrip(_BLANKS) for row in rows]
+    width = _usual_width(trimmed)
+    return [
+        short if len(short) >= width and short[-1] not in floor else row
+        for row, short in zip(rows, trimmed, strict=True)
+    ]
+
+
+def _usual_width(rows: Sequence[str]) -> int:
+    return Counter(len(row) for row in rows if row).most_common(1)[0][0]
+
+
+def _placed(layout: Layout, rows: list[str], line: int, indent: int) -> Layout:
+    return dataclasses.replace(
+        layout, rows=tuple(rows), origin=(layout.origin[0] + line, 1 + indent)
+    )
+
+
+def _check_rectangle(layout: Layout) -> None:
+    rows = layout.rows
+    if not any(rows):
+        raise LayoutError(f"{layout.name} is empty. Give one string for each row of the map.")
+    if len(rows) > MAX_SIDE or max(map(len, rows)) > MAX_SIDE:
+        raise LayoutError(
+            f"{layout.name} has {len(rows)} rows of up to {max(map(len, rows))} cells, past the "
+            f"limit of {MAX_SIDE}x{MAX_SIDE}. Use a smaller map."
+        )
+    for number, row in enumerate(rows):
+        if "\t" in row:
+            where = layout.locate(number, row.index("\t"))
+            raise LayoutError(f"{where} is a tab. Replace it with one space for each floor cell.")
+    width = _usual_width(rows)
+    for number, row in enumerate(rows):
+        if len(row) != width:
+            title = " If this line is a title or a comment, remove it." if number == 0 else ""
+            raise LayoutError(
+                f"{layout.locate(number, min(len(row), width))}: the map is ragged. This row, "
+                f"{row!r:.60}, has {len(row)} cells, where others have {width}. Make every row "
+                f"the same length; a space is floor.{title}"
+            )

@@ -1,0 +1,91 @@
+"""The kinds of thing that a cell can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+from gridscope.engine.parts import check_name
+from gridscope.errors import PluginError
+from gridscope.grid import sprites
+
+if TYPE_CHECKING:
+    from gridscope.grid.pen import Pen
+
+Property: TypeAlias = bool | Callable[[int], bool]
+
+MAX_CELL_STATE = 2**15 - 1
+DOOR_LOCKED, DOOR_CLOSED, DOOR_OPEN = 0, 1, 2
+
+
+@dataclass(frozen=True)
+class ObjectType:
+    """A kind of object. By default it blocks the way and does nothing.
+
+    A cell has one type and one integer state. A property may be a plain Python function of that
+    state; it is called for every state while the env is built, to fill a lookup table.
+
+    Args:
+        char: its character in layouts. Without one it arises only in play.
+        can_overlap: whether an agent can step onto it.
+        can_pick_up: whether empty hands can take it from the floor.
+        see_through: whether it leaves the cells behind it in view.
+        can_place_on: whether it holds one item, as a counter does. Its state is that item's id.
+        dispenses: the name of the item that it gives to empty hands, without end.
+        start_state, max_state: its state in a new episode, and the largest that it can have.
+        color: a name or "#rrggbb", for a plain picture when there is no sprite.
+        sprite: `sprite(pen, state)` draws it.
+    """
+
+    name: str
+    _: KW_ONLY
+    char: str | None = None
+    can_overlap: Property = False
+    can_pick_up: Property = False
+    see_through: Property = True
+    can_place_on: bool = False
+    dispenses: str | None = None
+    start_state: int = 0
+    max_state: int = 0
+    color: str = "slategray"
+    sprite: Callable[[Pen, int], None] | None = None
+
+    def __post_init__(self) -> None:
+        check_name(self.name, self)
+        properties = (self.can_overlap, self.can_pick_up, self.see_through)
+        if self.char is not None and (len(self.char) != 1 or not self.char.isprintable()):
+            problem = f"its char must be one visible character, not {self.char!r}"
+        elif not 0 <= self.start_state <= self.max_state <= MAX_CELL_STATE:
+            problem = f"it needs 0 <= start_state <= max_state <= {MAX_CELL_STATE}"
+        elif any(map(callable, properties)) and not self.max_state:
+            problem = "a property depends on its state, so it needs `max_state`"
+        elif callable(self.can_place_on):
+            problem = "can_place_on cannot depend on the state, which is the item placed"
+        else:
+            return
+        raise PluginError(f"Object type {self.name!r} is faulty: {problem}.")
+
+
+def _is_open(state: int) -> bool:
+    return state == DOOR_OPEN
+
+
+# Ids are positions in this list. They match CoGrid's, whose 1 and 4 no layout produces.
+COMMON_OBJECTS = (
+    ObjectType("empty", char=" ", can_overlap=True, sprite=sprites.nothing),
+    ObjectType("unused"),
+    ObjectType("counter", char="C", can_place_on=True, sprite=sprites.counter),
+    ObjectType(
+        "door",
+        char="D",
+        can_overlap=_is_open,
+        see_through=_is_open,
+        max_state=DOOR_OPEN,
+        sprite=sprites.door,
+    ),
+    ObjectType("floor", can_overlap=True, sprite=sprites.nothing),
+    ObjectType("key", char="K", can_pick_up=True, sprite=sprites.key),
+    ObjectType("wall", char="#", see_through=False, sprite=sprites.wall),
+)
+EMPTY, WALL = 0, 6

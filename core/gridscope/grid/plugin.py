@@ -1,0 +1,19 @@
+"""The parts that every grid scope gets, offered through the same hooks as anyone's."""
+
+from collections.abc import Iterator
+
+from gridscope.engine.parts import FeatureExtractor, InteractionHandler
+from gridscope.grid.features import standard_features
+from gridscope.grid.handlers import standard_handlers
+from gridscope.grid.world import GridWorld
+from gridscope.hookspecs import hookimpl
+
+
+@hookimpl
+def gridscope_interaction_handlers(world: GridWorld) -> Iterator[InteractionHandler]:
+    yield from standard_handlers(world)
+
+
+@hookimpl
+def gridscope_feature_extractors(world: GridWorld) -> Iterator[FeatureExtractor]:
+    yield from standard_features(world)

@@ -1,0 +1,34 @@
+"""The state of a world in which agents walk."""
+
+from jaxtyping import Bool, Int
+
+from gridscope.arrays.tree import Array, static
+from gridscope.engine.state import State
+
+DIRECTIONS = ("right", "down", "left", "up")
+OFFSETS = ((0, 1), (1, 0), (0, -1), (-1, 0))
+
+
+class GridState(State):
+    """Subclass this, at module level, to add a scope's own fields.
+
+    Attributes:
+        agent_pos: (row, column), from the top left.
+        agent_dir: an index into `gs.DIRECTIONS`.
+        agent_inv: the type id of what each agent holds, or 0.
+        wall_map: true where there is a wall.
+        object_type_map: each cell's type id, or 0 for empty floor.
+        object_state_map: each cell's state; for a counter, the id of the item on it.
+        layout_index: which of the env's layouts this episode is on.
+    """
+
+    agent_pos: Int[Array, "agents 2"]
+    agent_dir: Int[Array, " agents"]
+    agent_inv: Int[Array, " agents"]
+    wall_map: Bool[Array, "height width"]
+    object_type_map: Int[Array, "height width"]
+    object_state_map: Int[Array, "height width"]
+    layout_index: Int[Array, ""]
+    height: int = static()
+    width: int = static()
+    action_set: str = static()

@@ -1,0 +1,67 @@
+"""Every extension point of gridscope.
+
+Hooks run while an environment is built, never during a step. They only offer named parts; the
+scope and the caller choose among them, so installing a plugin changes no existing environment.
+Omit an argument that you do not need, but give it no default: pluggy would never pass it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from gridscope.engine.layout import Layout
+    from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
+    from gridscope.engine.scope import Scope
+    from gridscope.engine.world import World
+
+hookspec = pluggy.HookspecMarker("gridscope")
+hookimpl = pluggy.HookimplMarker("gridscope")
+
+
+@hookspec
+def gridscope_scopes() -> Iterable[Scope]:
+    """Offer scopes: kinds of world, each with its actions, options and defaults.
+
+    If two packages offer one name, choosing it is an error, and `package:name` settles it.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def gridscope_interaction_handlers(world: World) -> Iterable[InteractionHandler]:
+    """Offer handlers, which say what an action does to an object.
+
+    `world.scope` names the scope being built: yield nothing for one that you do not know.
+    A handler for another package's scope acts only where `handlers=` names it.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def gridscope_reward_terms(world: World) -> Iterable[RewardTerm]:
+    """Offer reward terms, each mapping a transition to one value per agent.
+
+    Only the terms that `rewards=` or the scope's defaults name are summed. A term may be traced
+    by JAX, so keep it pure and choose between values with `world.xp.where`.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def gridscope_feature_extractors(world: World) -> Iterable[FeatureExtractor]:
+    """Offer features, each mapping a state to an array whose first axis is the agent.
+
+    The observation joins those that `features=` or the scope's defaults name. Its space follows
+    from their shapes and bounds.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def gridscope_layouts(scope: str) -> Iterable[Layout]:
+    """Offer named layouts for the scope called `scope`, your own or another package's."""
+    raise NotImplementedError
