@@ -1,9 +1,12 @@
 """Everything that defines an env, as one hashable value."""
 
 import functools
+import importlib
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from types import ModuleType
 from typing import Any
 
 from gridscope.engine.frozen import FrozenMap, freeze, thaw
@@ -65,7 +68,8 @@ class Config:
         return self is other or (isinstance(other, Config) and self._identity == other._identity)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._arguments(),)
+        plugins = [_ByName(p) if _is_importable(p) else p for p in self.plugins]
+        return _unpickle, (self._arguments() | {"plugins": plugins},)
 
     def __deepcopy__(self, memo: Any) -> "Config":
         return self
@@ -105,6 +109,20 @@ class Config:
 def _hooks_of(plugin: Any) -> list[Any]:
     hooks = [getattr(plugin, name) for name in dir(plugin) if name.startswith("gridscope_")]
     return [getattr(hook, "__func__", hook) for hook in hooks]
+
+
+def _is_importable(plugin: Any) -> bool:
+    return isinstance(plugin, ModuleType) and sys.modules.get(plugin.__name__) is plugin
+
+
+class _ByName:
+    """Pickles a module as pickle does a function or a class: by its name."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self.name = module.__name__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.name,)
 
 
 def _unpickle(arguments: dict[str, Any]) -> Config:

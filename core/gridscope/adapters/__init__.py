@@ -1,0 +1,1 @@
+"""An env behind the interfaces that other libraries expect."""
