@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from gridscope.engine.parts import FeatureExtractor, InteractionHandler
 from gridscope.grid.features import standard_features
 from gridscope.grid.handlers import standard_handlers
+from gridscope.grid.local_view import local_view
 from gridscope.grid.world import GridWorld
 from gridscope.hookspecs import hookimpl
 
@@ -17,3 +18,4 @@ def gridscope_interaction_handlers(world: GridWorld) -> Iterator[InteractionHand
 @hookimpl
 def gridscope_feature_extractors(world: GridWorld) -> Iterator[FeatureExtractor]:
     yield from standard_features(world)
+    yield local_view(world)

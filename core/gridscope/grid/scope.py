@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gridscope.arrays.tree import Array
@@ -20,6 +20,7 @@ from gridscope.grid import collisions, movement, plugin
 from gridscope.grid.dispatch import ENTER, Dispatch, probe_handler
 from gridscope.grid.handlers import STANDARD_HANDLERS, usable_standard_handlers
 from gridscope.grid.layout_text import read_layout
+from gridscope.grid.local_view import VIEW_OPTIONS
 from gridscope.grid.maps import spawn_cells
 from gridscope.grid.objects import ObjectType
 from gridscope.grid.picture import draw_picture
@@ -37,7 +38,17 @@ _ACTION_SET = Option(
 )
 _STANDARD_OPTIONS = (
     Option("resample_layout", True, "With several layouts, draw anew at each automatic reset."),
+    *VIEW_OPTIONS,
 )
+
+
+def _overridden(standard: Option, own: Option | None) -> Option:
+    """A scope's option that gives only a default and help keeps the standard one's checks."""
+    if own is None:
+        return standard
+    if own != Option(own.name, own.default, own.help):
+        return own
+    return replace(standard, default=own.default, help=own.help or standard.help)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,6 +56,8 @@ class GridScope(Scope):
     """A `Scope` with a map, objects and walking agents. Its hooks get a `GridWorld`.
 
     Args:
+        options: its own. One with a standard option's name, as in `gs.Option("view_radius", 2)`,
+            changes that option's default.
         layouts: `{name: text or rows}`, or `Layout` objects. The first is the default.
         objects: its own object types, or a function of the config that returns them. They are
             numbered by name, after the common ones.
@@ -101,7 +114,7 @@ class GridScope(Scope):
     def _all_options(self) -> dict[str, Option]:
         standard = (*([] if self.actions else [_ACTION_SET]), *_STANDARD_OPTIONS)
         own = super()._all_options()
-        return own | {option.name: option for option in standard if option.name not in own}
+        return own | {each.name: _overridden(each, own.get(each.name)) for each in standard}
 
     def _named_layouts(self) -> list[Layout]:
         if isinstance(self.layouts, Mapping):
