@@ -1,0 +1,197 @@
+"""Run the checks on a scope's layouts, and report what they find."""
+
+import functools
+import importlib.util
+import math
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from gridscope.engine.config import Config
+from gridscope.engine.env import Env
+from gridscope.engine.options import Option
+from gridscope.errors import ConfigError, suggest
+from gridscope.grid.scope import GridScope
+from gridscope.testing.checks import BY_NAME, Check
+from gridscope.testing.episodes import Episode, idle_actions, random_episode
+from gridscope.testing.faults import Fault, Shrinker, attempt
+from gridscope.testing.maps import MapMaker
+from gridscope.testing.report import CheckError, Failure, Result
+from gridscope.testing.source import actions_like, replay_line
+from gridscope.testing.subject import Subject
+
+_LONGEST_EPISODE = 20_000
+_STEPS_ON_OTHER_LAYOUTS = {"named": 20, "generated": 200}
+_TRIES_FOR_EACH_LAYOUT = 30
+_GENERATED_SIDE = 6
+_KINDS = {
+    "chosen": ("chosen",),
+    "generated": ("chosen", "generated"),
+    "all": ("chosen", "generated", "named"),
+}
+
+
+def run_checks(
+    id: str | Config | Env,
+    *,
+    only: Iterable[str] | None = None,
+    episodes: int = 2,
+    generated_layouts: int = 1,
+    seed: int = 0,
+    **make_arguments: Any,
+) -> Iterator[Result]:
+    """Yield each check's result as it finishes. Without JAX, those that need it are skipped.
+
+    Args:
+        id: as for `gs.make`, or an env. A bare scope is also tried briefly on its other layouts,
+            and on generated ones.
+        only: names from `CHECKS`. By default, all.
+        episodes: how many to play to their end.
+        generated_layouts: how many to generate for a bare scope.
+        seed: chooses the episodes and the generated layouts.
+        make_arguments: passed to `gs.make`, such as `plugins=`, `layout=` or a scope's options.
+    """
+    return Plan(Subject(id, make_arguments), episodes, generated_layouts, seed).results(only)
+
+
+def check(id: str | Config | Env, **arguments: Any) -> list[Result]:
+    """Like `run_checks`, but raise `CheckError` if any check fails."""
+    __tracebackhide__ = True
+    results = list(run_checks(id, **arguments))
+    if failures := [result.failure for result in results if result.failure]:
+        raise CheckError(failures)
+    return results
+
+
+def replay(
+    check: str,
+    id: str | Config | Env,
+    *,
+    seed: int = 0,
+    steps: int = 0,
+    actions: Mapping[int, Any] | None = None,
+    **make_arguments: Any,
+) -> None:
+    """Run one check on one episode, and raise `CheckError` if it fails.
+
+    Args:
+        steps: the episode's length. By default, up to the last of `actions`.
+        actions: all agents' actions by step, from 1. In the other steps they do nothing.
+    """
+    __tracebackhide__ = True
+    subject, actions = Subject(id, make_arguments), actions or {}
+    chosen = _checks_named([check])[check]
+    plan = [actions.get(step) for step in range(1, max([steps, *actions]) + 1)]
+    plan = [None if a is None else actions_like(idle_actions(subject.numpy), a) for a in plan]
+    if fault := attempt(chosen, subject, Episode(seed, tuple(plan))):
+        raise CheckError([_failure(check, fault)]) from fault.error
+
+
+class Case:
+    """One layout, with the episodes that every check plays on it."""
+
+    def __init__(self, kind: str, subject: Subject, seeds: list[int]) -> None:
+        self.kind, self.subject, self._seeds = kind, subject, seeds
+        self.spawn_marks: str | None = None
+
+    @functools.cached_property
+    def episodes(self) -> list[Episode]:
+        if self.subject.build_error():
+            # Each check builds the env again, and reports why it cannot.
+            return [Episode(0, ())]
+        limit = _STEPS_ON_OTHER_LAYOUTS.get(self.kind, _LONGEST_EPISODE)
+        return [
+            random_episode(self.subject.numpy, seed, limit, lasting=number % 2 == 0)
+            for number, seed in enumerate(self._seeds)
+        ]
+
+
+class Plan:
+    """The layouts and episodes that one run of the checks covers."""
+
+    def __init__(self, subject: Subject, episodes: int, generated_layouts: int, seed: int) -> None:
+        self._subject = subject
+        self._episodes = Option("episodes", 1, low=1).resolve(episodes)
+        self._generated = Option("generated_layouts", 0, low=0).resolve(generated_layouts)
+        self._random = random.Random(Option("seed", 0, low=0).resolve(seed))
+
+    def results(self, only: Iterable[str] | None) -> Iterator[Result]:
+        checks = _checks_named(BY_NAME if only is None else only)
+        # A mistake in the arguments is the caller's, and no finding about the scope.
+        if isinstance(error := self._subject.build_error(), ConfigError):
+            raise error
+        cases = [self._case("chosen", self._subject), *([] if error else self._other_cases())]
+        return (_result(name, check, cases) for name, check in checks.items())
+
+    def _case(self, kind: str, subject: Subject) -> Case:
+        count = self._episodes if kind == "chosen" else 1
+        return Case(kind, subject, [self._random.getrandbits(32) for _ in range(count)])
+
+    def _other_cases(self) -> Iterator[Case]:
+        subject = self._subject
+        is_bare = isinstance(subject.id, str) and "/" not in subject.id
+        has_layout = any(subject.arguments.get(name) is not None for name in ("layout", "layouts"))
+        if has_layout or not is_bare or not isinstance(subject.numpy.scope, GridScope):
+            return
+        maker = MapMaker(subject)
+        side = max(_GENERATED_SIDE, math.isqrt(3 * maker.n_agents) + 1)
+        for _ in range(self._generated):
+            drawn = (
+                maker.draw(self._random.choice, maker.n_agents, side, complete=True)
+                for _ in range(_TRIES_FOR_EACH_LAYOUT)
+            )
+            if rows := next(filter(maker.accepts, drawn), None):
+                case = self._case("generated", subject.changed(layout=rows))
+                case.spawn_marks = maker.marks
+                yield case
+        for offer in subject.configure()[0].layouts.own()[1:]:
+            other = Subject(f"{subject.id}/{offer.part.name}", subject.arguments)
+            # The caller's settings need not suit every layout.
+            has_settings = subject.arguments.keys() - {"plugins"}
+            if not (has_settings and isinstance(other.build_error(), ConfigError)):
+                yield self._case("named", other)
+
+
+def _checks_named(names: Iterable[str]) -> dict[str, Check]:
+    names = [names] if isinstance(names, str) else list(names)
+    for name in names:
+        if name not in BY_NAME:
+            raise ConfigError(f"There is no check {name!r}. {suggest(name, BY_NAME)}")
+    if not names:
+        raise ConfigError(f"`only` names no check. {suggest('', BY_NAME)}")
+    return {name: BY_NAME[name] for name in names}
+
+
+def _result(name: str, check: Check, cases: list[Case]) -> Result:
+    if check.needs_jax and not all(map(_is_installed, ("jax", "equinox"))):
+        return Result(check=name, status="skipped", note="needs JAX: install the `jax` extra")
+    cases = [case for case in cases if case.kind in _KINDS[check.layouts]]
+    steps = 0
+    for case in cases:
+        for episode in case.episodes if check.plays else [Episode(0, ())]:
+            if fault := attempt(check, case.subject, episode):
+                fault = Shrinker(check, fault).shrink(case.spawn_marks)
+                return Result(check=name, status="failed", failure=_failure(name, fault))
+            steps += len(episode.actions)
+    note = f"{steps:,} steps on {len(cases)} layout{'s' * (len(cases) > 1)}" if check.plays else ""
+    if check.plays and any(len(e.actions) == _LONGEST_EPISODE for e in cases[0].episodes):
+        note += f"; episodes were cut off after {_LONGEST_EPISODE:,} steps"
+    return Result(check=name, status="passed", note=note)
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ImportError:
+        return False
+
+
+def _failure(name: str, fault: Fault) -> Failure:
+    return Failure(
+        check=name,
+        step=fault.step,
+        field=getattr(fault.error, "field", None),
+        values=getattr(fault.error, "values", {}),
+        problem=fault.problem(),
+        reproduce=replay_line(name, fault.subject, fault.episode),
+    )
