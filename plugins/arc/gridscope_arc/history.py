@@ -1,0 +1,29 @@
+"""The ring buffer of actions.
+
+A record is the selection in its own format, then the operation, the timestamp, the pair index
+and a 1 that marks it as written.
+"""
+
+from typing import Any
+
+import gridscope as gs
+import numpy as np
+
+from gridscope_arc.state import ArcState
+
+METADATA_FIELDS = 4
+
+
+def empty(world: Any) -> gs.Array:
+    fields = world.actions.selection_fields + METADATA_FIELDS
+    return world.xp.zeros((world.options["history"], fields), np.int32)
+
+
+def appended(world: gs.World, state: ArcState, action: Any) -> gs.Array:
+    """Return the history with a record of the action that is about to be applied."""
+    capacity = len(state.history)
+    if not capacity:
+        return state.history
+    fields = *action[1:], action.operation, state.time, state.pair_index, np.int32(1)
+    record = world.xp.concatenate([field.astype(np.int32).ravel() for field in fields])
+    return world.backend.set(state.history, state.time % capacity, record)

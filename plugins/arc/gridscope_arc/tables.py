@@ -1,0 +1,78 @@
+"""An env's tasks as read-only arrays, held once outside the state and found by index."""
+
+import gridscope as gs
+import numpy as np
+
+from gridscope_arc import bits, scoring
+from gridscope_arc.bits import PADDING, Canvas, Grid
+from gridscope_arc.tasks.parsing import SPLITS, Task
+from gridscope_arc.tasks.sources import tasks_of
+
+_GRIDS_PACKED_AT_ONCE = 256
+
+
+class Tables:
+    """Pairs are numbered through all tasks, each task's train pairs before its test pairs.
+
+    Get an env's with `world.cached(Tables)`.
+
+    Attributes:
+        n_train: each task's number of train pairs.
+        n_played: its number of pairs in the env's mode.
+        first_train, first_played: the number of its first such pair.
+        first_similarity: for each pair, that of its input to its target.
+    """
+
+    def __init__(self, world: gs.World) -> None:
+        task_set, canvas = tasks_of(world.options["tasks"]), world.options["canvas"]
+        self.tasks, self.ids = task_set.tasks, task_set.ids
+        self._take, constant = world.backend.take, world.backend.constant
+        for task in self.tasks:
+            _require_fit(task, canvas)
+
+        n_train, n_test = np.array([(len(t.train), len(t.test)) for t in self.tasks]).T
+        first_train = np.cumsum(n_train + n_test) - n_train - n_test
+        is_test = world.options["mode"] == "test"
+        self.n_train, self.first_train = constant(n_train), constant(first_train)
+        self.n_played = constant(n_test if is_test else n_train)
+        self.first_played = constant(first_train + n_train * is_test)
+
+        pairs = [pair for task in self.tasks for pair in task.train + task.test]
+        inputs = _packed([pair.input for pair in pairs], canvas)
+        targets = _packed([pair.output for pair in pairs], canvas)
+        self.first_similarity = constant(scoring.score(inputs, targets)[0])
+        self._inputs, self._targets = gs.tree_map(constant, (inputs, targets))
+
+    def number(self, task_index: gs.Array, pair_index: gs.Array) -> gs.Array:
+        return self._take(self.first_played, task_index) + pair_index
+
+    def input(self, number: gs.Array) -> Grid:
+        return Grid(*(self._take(table, number) for table in self._inputs))
+
+    def target(self, number: gs.Array) -> Grid:
+        """Return a pair's output, which is 0x0 if it is unknown."""
+        return Grid(*(self._take(table, number) for table in self._targets))
+
+
+def _require_fit(task: Task, canvas: Canvas) -> None:
+    for split in SPLITS:
+        for i, pair in enumerate(getattr(task, split)):
+            for side, grid in zip(pair._fields, pair, strict=True):
+                if grid is not None and (len(grid) > canvas[0] or grid.shape[1] > canvas[1]):
+                    raise gs.ConfigError(
+                        f"{task.origin}: {split} pair {i}, {side} is {len(grid)}x{grid.shape[1]}, "
+                        f"larger than the {canvas[0]}x{canvas[1]} canvas. Leave the task out, or "
+                        "pass a larger `canvas=`."
+                    )
+
+
+def _packed(grids: list[gs.Array | None], canvas: Canvas) -> Grid:
+    chunks = []
+    for start in range(0, len(grids), _GRIDS_PACKED_AT_ONCE):
+        chunk = grids[start : start + _GRIDS_PACKED_AT_ONCE]
+        canvases = np.full((len(chunk), *canvas), PADDING, np.int8)
+        for padded, grid in zip(canvases, chunk, strict=True):
+            if grid is not None:
+                padded[: len(grid), : grid.shape[1]] = grid
+        chunks.append(bits.pack(canvases))
+    return Grid(*map(np.concatenate, zip(*chunks, strict=True)))

@@ -1,0 +1,134 @@
+"""Read tasks from ARC-AGI's files and folders, and from Kaggle's challenges and solutions."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import gridscope as gs
+import numpy as np
+
+from gridscope_arc.tasks.limits import MAX_FILE_BYTES, MAX_FILES, MAX_NESTING
+from gridscope_arc.tasks.parsing import (
+    TASK_FORM,
+    Pair,
+    Task,
+    is_task,
+    parse_grid,
+    parse_task,
+    parse_tasks,
+)
+
+_CHALLENGES, _SOLUTIONS = "challenges.json", "solutions.json"
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
+
+
+def read_tasks(paths: Sequence[str]) -> Iterator[Task]:
+    """Yield the tasks of files and folders, with the outputs that any solutions files give."""
+    files = _files_in([Path(path) for path in paths])
+    # Solutions apply to files that may come before them, and only Kaggle's form has any.
+    challenges: list[Task] = []
+    solutions: dict[str, tuple[Path, Any]] = {}
+    for file in files:
+        data = parse_json(gs.read_text(file, max_bytes=MAX_FILE_BYTES), str(file))
+        if is_task(data):
+            yield parse_task(file.stem, data, str(file))
+        elif _holds_only(data, dict):
+            challenges += parse_tasks(data, str(file))
+        elif _holds_only(data, list):
+            solutions |= {id: (file, grids) for id, grids in data.items()}
+        elif isinstance(data, dict) and any(map(is_task, data.values())):
+            challenges += parse_tasks(data, str(file))
+        else:
+            raise gs.ConfigError(f"{file} holds no task. {TASK_FORM}, or a file has {{id: task}}.")
+    for task in challenges:
+        yield _solved(task, *solutions.pop(task.id)) if task.id in solutions else task
+    for id, (file, _) in solutions.items():
+        raise gs.ConfigError(
+            f"{file} is not a task, and as a solutions file it answers {id!r:.80}, which no "
+            f"challenges file given has. {TASK_FORM}. For Kaggle's files, pass the challenges "
+            "file, or both in a list."
+        )
+
+
+def parse_json(text: str, origin: str) -> Any:
+    if _depth(text) > MAX_NESTING:
+        raise gs.ConfigError(
+            f"{origin} is nested deeper than the limit of {MAX_NESTING}. Is it the right file?"
+        )
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        reason = error.msg if text.strip() else "the file is empty"
+        raise gs.ConfigError(
+            f"{origin}:{error.lineno}:{error.colno}: this is not JSON ({reason}). {TASK_FORM}."
+        ) from error
+    except ValueError as error:
+        raise gs.ConfigError(f"{origin}: {error}") from error
+
+
+def _depth(text: str) -> int:
+    brackets = re.sub(r"[^][{}]+", "", _STRING.sub("", text))
+    opens = np.isin(np.frombuffer(brackets.encode(), np.uint8), list(b"[{"))
+    return int(np.cumsum(opens.astype(np.int8) * 2 - 1, dtype=np.int32).max(initial=0))
+
+
+def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+    data = {}
+    for key, value in items:
+        if key in data:
+            raise ValueError(f"the key {key!r:.80} appears twice in one object. Remove one.")
+        data[key] = value
+    return data
+
+
+def _holds_only(data: Any, kind: type) -> bool:
+    return isinstance(data, dict) and {type(value) for value in data.values()} == {kind}
+
+
+def _solved(task: Task, file: Path, grids: list[Any]) -> Task:
+    where = f"{file}, task {task.id!r:.80}"
+    if len(grids) != len(task.test):
+        raise gs.ConfigError(
+            f"{where} has {len(grids)} solutions for {len(task.test)} test pairs. "
+            "Give one output grid for each, in order."
+        )
+    pairs = (
+        Pair(pair.input, parse_grid(grid, f"{where}: test pair {i}, output"))
+        for i, (pair, grid) in enumerate(zip(task.test, grids, strict=True))
+    )
+    return task._replace(test=tuple(pairs))
+
+
+def _files_in(paths: list[Path]) -> list[Path]:
+    files = [file for path in paths for file in (_listing(path) if os.path.isdir(path) else [path])]
+    if len(files) > MAX_FILES:
+        raise gs.ConfigError(f"{len(files):,} task files are past the limit of {MAX_FILES:,}.")
+    beside = (
+        file.with_name(file.name.removesuffix(_CHALLENGES) + _SOLUTIONS)
+        for file in files
+        if file.name.endswith(_CHALLENGES)
+    )
+    # Those that the caller names come last, so they win.
+    return list(dict.fromkeys([*filter(os.path.isfile, beside), *files]))
+
+
+def _listing(folder: Path) -> list[Path]:
+    try:
+        # Hidden files are editors' and archivers' litter.
+        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except OSError as error:
+        raise gs.ConfigError(f"{folder} cannot be read: {error.strerror}.") from error
+    challenges = [name for name in names if name.endswith(_CHALLENGES)]
+    if len(challenges) > 1:
+        raise gs.ConfigError(
+            f"{folder} holds several of Kaggle's splits. Pass one file: {', '.join(challenges)}."
+        )
+    files = [folder / name for name in challenges or names if name.lower().endswith(".json")]
+    if not files:
+        below = {f.parent for pattern in ("*/*.json", "*/*/*.json") for f in folder.glob(pattern)}
+        cure = f"Did you mean {' or '.join(map(str, sorted(below)[:4]))}?" if below else ""
+        raise gs.ConfigError(f"{folder} holds no .json files. {cure or 'Check the path.'}")
+    return files
