@@ -9,12 +9,13 @@ import numpy as np
 
 from gridscope.arrays.backend import narrowed
 from gridscope.arrays.tree import Array
+from gridscope.engine.limits import MAX_OBSERVATION_VALUES
 from gridscope.engine.offers import Offer
 from gridscope.engine.parts import FeatureExtractor
 from gridscope.engine.probe import blaming, returning_array
 from gridscope.engine.state import State
 from gridscope.engine.world import World
-from gridscope.errors import PluginError
+from gridscope.errors import ConfigError, PluginError
 
 if TYPE_CHECKING:
     from gymnasium.spaces import Box
@@ -81,6 +82,11 @@ def _measure(world: World, extractor: FeatureExtractor, example: Any) -> _Featur
         raise PluginError(
             f"it returned shape {tuple(value.shape)}, but the first axis must be the agent, as in "
             f"({world.n_agents}, ...). Broadcast a value that all agents share."
+        )
+    if math.prod(value.shape) > MAX_OBSERVATION_VALUES:
+        raise ConfigError(
+            f"Feature {extractor.name!r} has shape {tuple(value.shape)}, past the limit of "
+            f"{MAX_OBSERVATION_VALUES:,} values. Use fewer agents, or a smaller map or view."
         )
     shape = tuple(value.shape[1:])
     dtype = narrowed(value.dtype if extractor.dtype is None else extractor.dtype)

@@ -72,7 +72,7 @@ class World:
         total = self.backend.sum(values)
         return total + self._zeros.astype(total.dtype)
 
-    def check(self, value: T, failed: Array, message: Message, **details: Any) -> T:
+    def check(self, value: T, failed: Array, message: Message, /, **details: Any) -> T:
         """Raise if any entry of `failed` is true, in compiled code too. Else return `value`.
 
         Go on with the result in place of `value`: a compiler drops a check that nothing uses.

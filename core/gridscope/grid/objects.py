@@ -6,7 +6,6 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
-from gridscope.engine.parts import check_name
 from gridscope.errors import PluginError
 from gridscope.grid import sprites
 
@@ -52,7 +51,8 @@ class ObjectType:
     sprite: Callable[[Pen, int], None] | None = None
 
     def __post_init__(self) -> None:
-        check_name(self.name, self)
+        if not isinstance(self.name, str) or not self.name:
+            raise PluginError(f"An object type's name comes first, and is text: {self.name!r:.80}")
         properties = (self.can_overlap, self.can_pick_up, self.see_through)
         if self.char is not None and (len(self.char) != 1 or not self.char.isprintable()):
             problem = f"its char must be one visible character, not {self.char!r}"

@@ -75,7 +75,7 @@ class GridWorld(World):
         return self.backend.take(self._positions, cells)
 
     def neighbours(self, cells: Array, directions: Array) -> Array:
-        """Return the next cell in each direction. At the edge of the grid, it is the cell itself."""
+        """Return the next cell in each direction. At the grid's edge, it is the cell itself."""
         return self.backend.take(self._neighbours, cells * (STAY + 1) + directions)
 
     def at(self, layer: Array, cells: Array) -> Array:

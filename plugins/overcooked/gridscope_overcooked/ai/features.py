@@ -1,0 +1,102 @@
+"""The 26-channel encoding, as Overcooked-AI has it and as JaxMARL's first version does."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import gridscope as gs
+import numpy as np
+
+from gridscope_overcooked.ai.rules import AiKitchen
+from gridscope_overcooked.kitchen import KitchenState
+
+_CHANNELS = 26
+_FACINGS = ("up", "down", "right", "left")
+_OWN_FACING, _OTHER_FACING = 2, 6
+_ONE_HOT = {
+    "pot": 10,
+    "counter": 11,
+    "onion_supply": 12,
+    "tomato_supply": 13,
+    "dish_supply": 14,
+    "serving_window": 15,
+    "dish": 22,
+    "onion": 23,
+    "tomato": 24,
+}
+_IDLE_COUNTS, _SOUP_COUNTS = slice(16, 18), slice(18, 20)
+_TIME_LEFT, _SOUP_DONE, _URGENCY = 20, 21, 25
+_URGENT_STEPS = 40
+
+
+class Encoding:
+    """Every cell has one code: an object, an item on a counter, a pot's state, or an agent."""
+
+    def __init__(self, kitchen: AiKitchen, *, as_jaxmarl: bool) -> None:
+        self._kitchen, self._as_jaxmarl = kitchen, as_jaxmarl
+        self._timers = int(kitchen.cook_times.max()) + 2
+        self.high = np.ones(_CHANNELS, int)
+        self.high[_IDLE_COUNTS] = self.high[_SOUP_COUNTS] = kitchen.capacity
+        self.high[_TIME_LEFT] = max(1, self._timers - 2)
+        self._dtype = np.min_scalar_type(self.high.max())
+        self._types = len(kitchen.world.objects)
+        self._first_pot = 2 * self._types
+        first_agent = self._first_pot + len(kitchen.mixes) * self._timers
+        is_other = 1 - np.eye(kitchen.world.n_agents, dtype=int)
+        self._agent_codes = kitchen.backend.constant(first_agent + is_other * 4 * self._types)
+        self._urgent_offset = np.int32(first_agent + 8 * self._types)
+
+    def __call__(self, state: KitchenState) -> gs.Array:
+        kitchen, world = self._kitchen, self._kitchen.world
+        on_counter = state.object_state_map + np.int32(self._types)
+        codes = world.xp.where(world.where(state, "counter"), on_counter, state.object_type_map)
+        pots = state.pot_contents * self._timers + state.pot_timer + (self._first_pot + 1)
+        codes = world.backend.scatter(codes, kitchen.pots.cells(state), pots)
+        agents = self._agent_codes + (state.agent_dir * self._types + state.agent_inv)
+        urgency = self._urgent_offset * (state.time > world.max_steps - _URGENT_STEPS)
+        return world.cached(self._image)(state, codes + urgency, agents + urgency)
+
+    def _image(self, world: gs.GridWorld) -> gs.CellImage:
+        objects = self._objects()
+        on_counters = objects.copy()
+        on_counters[: 1 if self._as_jaxmarl else None, _ONE_HOT["counter"]] = 1
+        calm = np.concatenate([objects, on_counters, self._pots(), self._agents(objects)])
+        urgent = calm.copy()
+        urgent[:, _URGENCY] = 1
+        return gs.CellImage(world, np.concatenate([calm, urgent]), transposed=not self._as_jaxmarl)
+
+    def _objects(self) -> Any:
+        kitchen = self._kitchen
+        looks = np.zeros((self._types, _CHANNELS), self._dtype)
+        for name, channel in _ONE_HOT.items():
+            looks[kitchen.world.ids[name], channel] = 1
+        looks[kitchen.soup_ids[1:], _SOUP_COUNTS] = kitchen.counts[1:]
+        looks[kitchen.soup_ids[1:], _SOUP_DONE] = 1
+        return looks
+
+    def _pots(self) -> Any:
+        """Return a row for each mix and timer: idle, then ready, then 1 step left, and so on."""
+        counts = self._kitchen.counts
+        looks = np.zeros((len(counts), self._timers, _CHANNELS), self._dtype)
+        looks[:, :, _ONE_HOT["pot"]] = 1
+        looks[:, 0, _IDLE_COUNTS] = counts
+        looks[:, 1:, _SOUP_COUNTS] = counts[:, None]
+        looks[:, 1, _SOUP_DONE] = 1
+        looks[:, 1:, _TIME_LEFT] = np.arange(self._timers - 1)
+        return looks.reshape(-1, _CHANNELS)
+
+    def _agents(self, held: Any) -> Any:
+        """Return a row for the observer or another, each facing, and each thing held."""
+        looks = np.tile(held, (2, 4, 1, 1))
+        for other, first_facing in enumerate((_OWN_FACING, _OTHER_FACING)):
+            looks[other, :, :, other] = 1
+            for direction, name in enumerate(gs.DIRECTIONS):
+                looks[other, direction, :, first_facing + _FACINGS.index(name)] = 1
+        return looks.reshape(-1, _CHANNELS)
+
+
+def features(kitchen: AiKitchen) -> Iterator[gs.FeatureExtractor]:
+    original, ported = (Encoding(kitchen, as_jaxmarl=flag) for flag in (False, True))
+    feature = functools.partial(gs.FeatureExtractor, low=0, high=original.high)
+    yield feature("lossless", original, help="Overcooked-AI's encoding, [column, row, 26].")
+    yield feature("jaxmarl_v1", ported, help="JaxMARL's variant of it, [row, column, 26].")

@@ -1,0 +1,86 @@
+"""The keys of a `.layout` file, as options."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gridscope as gs
+
+INGREDIENTS = ("onion", "tomato")
+SHAPING = {"PLACEMENT_IN_POT_REW": 3, "DISH_PICKUP_REWARD": 3, "SOUP_PICKUP_REWARD": 5}
+_IGNORED_SHAPING = ("DISH_DISP_DISTANCE_REW", "POT_DISTANCE_REW", "SOUP_DISTANCE_REW")
+_LARGEST_VALUE = 1e6
+
+_value = gs.Option("value", 0.0, low=-_LARGEST_VALUE, high=_LARGEST_VALUE).resolve
+_time = gs.Option("time", 0, low=0, high=10_000).resolve
+
+
+def orders(value: Any) -> list[dict[str, list[str]]]:
+    """Accept `{"ingredients": [names]}`, or just the names, for each order."""
+    if not isinstance(value, list | tuple | None):
+        raise ValueError(f"{value!r:.80} is not a list of orders")
+    parsed = []
+    for order in value or ():
+        names = order.get("ingredients") if isinstance(order, Mapping) else order
+        if not isinstance(names, list | tuple) or not names:
+            raise ValueError(f"an order is {{'ingredients': [names]}}, not {order!r:.80}")
+        for name in names:
+            if name not in INGREDIENTS:
+                raise ValueError(
+                    f"there is no ingredient {name!r}. {gs.suggest(name, INGREDIENTS)}"
+                )
+        if (entry := {"ingredients": sorted(names)}) in parsed:
+            raise ValueError(f"the order {sorted(names)} is repeated. List it once")
+        parsed.append(entry)
+    return parsed
+
+
+def _list_of(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def parse_list(value: Any) -> Any:
+        if not isinstance(value, list | tuple | None):
+            raise ValueError(f"{value!r:.80} is not a list with one entry for each order")
+        return [parse(entry) for entry in value] if value else None
+
+    return parse_list
+
+
+def _shaping(value: Any) -> dict[str, float]:
+    if not isinstance(value, Mapping | None):
+        raise ValueError(f"{value!r:.80} is not a dict")
+    for key in value or ():
+        if key not in (*SHAPING, *_IGNORED_SHAPING):
+            raise ValueError(f"there is no key {key!r}. {gs.suggest(key, SHAPING)}")
+    return {key: _value((value or {}).get(key, default)) for key, default in SHAPING.items()}
+
+
+def _start_state(value: Any) -> Any:
+    if not isinstance(value, Mapping | None):
+        raise ValueError(f"{value!r:.80} is not a dict with 'players' and 'objects'")
+    return value
+
+
+def _key(name: str, default: Any, text: str, parse: Callable[[Any], Any]) -> gs.Option:
+    def parse_given(value: Any) -> Any:
+        return None if value is None and default is None else parse(value)
+
+    return gs.Option(name, default, text, parse=parse_given, per_layout=True)
+
+
+OPTIONS = (
+    gs.Option("old_dynamics", False, "A pot starts by itself at three ingredients, as in 2019."),
+    gs.Option("max_num_ingredients", 3, "The capacity of a pot.", low=1, high=8),
+    _key("start_all_orders", (), "The recipes that pay. Empty means all.", orders),
+    _key("start_bonus_orders", (), "Those that pay order_bonus times as much.", orders),
+    _key("order_bonus", 2, "See start_bonus_orders.", lambda v: v if v == math.inf else _value(v)),
+    _key("delivery_reward", None, "The value of every recipe, in place of 20.", _value),
+    _key("recipe_values", None, "Or the value of each of start_all_orders.", _list_of(_value)),
+    _key("onion_value", None, "Or a value for each onion.", _value),
+    _key("tomato_value", None, "And for each tomato.", _value),
+    _key("cook_time", None, "The cooking time of every recipe, in place of 20.", _time),
+    _key("recipe_times", None, "Or the time of each of start_all_orders.", _list_of(_time)),
+    _key("onion_time", None, "Or a time for each onion.", _time),
+    _key("tomato_time", None, "And for each tomato.", _time),
+    _key("rew_shaping_params", SHAPING, "The amounts in the term `shaping`.", _shaping),
+    _key("start_state", None, "Players, objects and orders to start with.", _start_state),
+    _key("num_items_for_soup", None, "Accepted and ignored, as in Overcooked-AI.", _time),
+)

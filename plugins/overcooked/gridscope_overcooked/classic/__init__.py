@@ -1,0 +1,1 @@
+"""The scope `overcooked`: CoGrid's kitchen."""

@@ -1,0 +1,159 @@
+"""The rules and rewards of `overcooked`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gridscope as gs
+import numpy as np
+from jaxtyping import Int
+
+from gridscope_overcooked.kitchen import IDLE, Kitchen, KitchenState
+
+INGREDIENTS = ("onion", "tomato")
+SOUPS = ("onion_soup", "tomato_soup")
+ORDER_SLOTS, ORDER_TIME, ORDER_PROBABILITY = 2, 100, 0.02
+
+
+class ClassicState(KitchenState):
+    """With orders, each slot has the type id of the soup wanted, or 0, and its steps left."""
+
+    order_soup: Int[gs.Array, " slots"]
+    order_timer: Int[gs.Array, " slots"]
+
+
+class ClassicKitchen(Kitchen):
+    def __init__(self, world: gs.GridWorld) -> None:
+        sizes = range(1, world.options["pot_capacity"] + 1)
+        super().__init__(
+            world,
+            ingredients=INGREDIENTS,
+            mixes=[(), *((kind,) * size for size in sizes for kind in range(len(INGREDIENTS)))],
+            soup_name=lambda mix: SOUPS[mix[0]],
+            plate="plate",
+            cook_times=world.options["cook_time"],
+            starts_when_full=True,
+        )
+        self.slots = ORDER_SLOTS if world.options["orders"] else 0
+
+    def first_state(self, state: gs.GridState) -> ClassicState:
+        no_orders = np.zeros(self.slots, np.int32)
+        pots = self.empty_pots()
+        return ClassicState.extending(state, order_soup=no_orders, order_timer=no_orders, **pots)
+
+    def tick(self, state: ClassicState) -> ClassicState:
+        state = self._with_pots_shown(state.replace(pot_timer=self.count_down(state.pot_timer)))
+        return self._tick_orders(state) if self.slots else state
+
+    def _with_pots_shown(self, state: ClassicState) -> ClassicState:
+        """Write each pot on the map as CoGrid does, where an idle pot's timer rests at the top."""
+        timer = self.xp.where(
+            state.pot_timer == IDLE, self.world.options["cook_time"], state.pot_timer
+        )
+        shown = self.size(state.pot_contents) * (1 + timer)
+        cells = self.pots.cells(state)
+        return state.replace(
+            object_state_map=self.backend.scatter(state.object_state_map, cells, shown)
+        )
+
+    def _tick_orders(self, state: ClassicState) -> ClassicState:
+        world, xp = self.world, self.xp
+        timer = self.count_down(state.order_timer)
+        expired = self.backend.sum((state.order_soup > 0) & (timer == 0))
+        state, key = world.draw_key(state)
+        draw = world.random.uniform(key, self.slots)
+        onion, tomato = (world.ids[name] for name in SOUPS)
+        new = xp.where(draw < np.float32(2 * ORDER_PROBABILITY), tomato, 0)
+        new = xp.where(draw < np.float32(ORDER_PROBABILITY), onion, new)
+        return state.record(order_expired=expired).replace(
+            order_soup=xp.where(timer > 0, state.order_soup, new),
+            order_timer=xp.where(timer > 0, timer, (new > 0) * ORDER_TIME),
+        )
+
+    def deliver(self, state: Any, contact: gs.Contact) -> gs.Contact:
+        if not self.slots:
+            return super().deliver(state, contact)
+        matches = state.order_soup == contact.held
+        filled = matches & (self.xp.arange(self.slots) == self.xp.argmax(matches))
+        return (
+            super()
+            .deliver(state, contact)
+            .record(order_filled=self.backend.any(filled))
+            .replace(order_soup=state.order_soup * ~filled, order_timer=state.order_timer * ~filled)
+        )
+
+    def interaction_handlers(self) -> list[gs.InteractionHandler]:
+        events, writes = (
+            (["order_filled"], ["order_soup", "order_timer"]) if self.slots else ([], [])
+        )
+        return self.handlers("delivery_zone", can_start=False, events=events, writes=writes)
+
+    def reward_terms(self) -> Iterator[gs.RewardTerm]:
+        world, ids = self.world, self.world.ids
+        shaping = world.shared if world.options["shaping_shared"] else lambda values: values
+
+        def delivery(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+            return world.shared(state.events["order_filled" if self.slots else "delivered"] > 0)
+
+        def onion_in_pot(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+            return shaping(state.events["potted"] == ids["onion"])
+
+        def soup_in_dish(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+            return shaping(state.events["plated"] > 0)
+
+        def wrong_delivery(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+            return world.shared(
+                (state.events["delivered"] > 0) & (state.events["order_filled"] == 0)
+            )
+
+        def order_expired(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+            return state.events["order_expired"]
+
+        def ordered_ingredient(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+            onion, tomato = (
+                (state.events["potted"] == ids[item])
+                & self.backend.any(previous.order_soup == ids[soup])
+                for item, soup in zip(INGREDIENTS, SOUPS, strict=True)
+            )
+            return shaping(onion | tomato)
+
+        terms = {
+            delivery: "Soups delivered; with orders, those that fill one.",
+            onion_in_pot: "Onions put in a pot.",
+            soup_in_dish: "Soups taken from a pot.",
+        }
+        if self.slots:
+            terms[wrong_delivery] = "Soups delivered that nobody ordered."
+            terms[order_expired] = "Orders that ran out of time."
+            terms[ordered_ingredient] = "Ingredients potted while their soup was on order."
+        for fn, text in terms.items():
+            yield gs.RewardTerm(fn.__name__, fn, help=text)
+
+    def describe_extras(self, state: ClassicState) -> dict[str, Any]:
+        slots = zip(state.order_soup.tolist(), state.order_timer.tolist(), strict=True)
+        orders = [[self.world.objects[soup].name, left] if soup else None for soup, left in slots]
+        return {"orders": orders} if self.slots else {}
+
+    def arrange_extras(self, state: ClassicState, extras: dict[str, Any]) -> ClassicState:
+        is_full = np.asarray(self.size(state.pot_contents)) == self.capacity
+        if np.any(is_full == (np.asarray(state.pot_timer) == IDLE)):
+            raise gs.ConfigError(
+                f"In this game a pot is idle until it holds {self.capacity}, and then is cooking "
+                "or ready. Change the status or the ingredients."
+            )
+        if (orders := extras.get("orders")) is not None:
+            if len(orders) != self.slots or not all(map(_is_order, orders)):
+                raise gs.ConfigError(
+                    f"`orders` needs {self.slots} entries, each None or [soup, steps left] with a "
+                    f"soup from {SOUPS} and 1 to {ORDER_TIME} steps, not {orders!r:.80}."
+                )
+            state = state.replace(
+                order_soup=[self.world.ids[order[0]] if order else 0 for order in orders],
+                order_timer=[int(order[1]) if order else 0 for order in orders],
+            )
+        return self._with_pots_shown(state)
+
+
+def _is_order(order: Any) -> bool:
+    if not isinstance(order, list | tuple) or len(order) != 2:
+        return order is None
+    return order[0] in SOUPS and order[1] in range(1, ORDER_TIME + 1)
