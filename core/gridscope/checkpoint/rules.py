@@ -1,0 +1,41 @@
+"""What a saved state's numbers mean, so that a change of rules cannot pass unnoticed."""
+
+from typing import Any
+
+from gridscope.engine.env import Env
+from gridscope.errors import CheckpointError
+
+
+def describe_rules(env: Env) -> dict[str, Any]:
+    return {
+        "rules_version": env.scope.rules_version,
+        "actions": list(env.action_names),
+        "objects": [kind.name for kind in getattr(env.world, "objects", ())],
+    }
+
+
+def check_rules(saved: dict[str, Any], env: Env, path: Any) -> None:
+    current = describe_rules(env)
+    if saved["rules_version"] != current["rules_version"]:
+        raise changed_rules(
+            env,
+            path,
+            f"it was saved under rules version {saved['rules_version']}, and the installed rules "
+            f"have version {current['rules_version']}",
+        )
+    for numbered in ("actions", "objects"):
+        # A later release may add more at the end, since that shifts no number.
+        if saved[numbered] != current[numbered][: len(saved[numbered])]:
+            raise changed_rules(
+                env,
+                path,
+                f"the {numbered} were numbered {saved[numbered]!r:.400}, and are now "
+                f"{current[numbered]!r:.400}",
+            )
+
+
+def changed_rules(env: Env, path: Any, reason: str) -> CheckpointError:
+    return CheckpointError(
+        f"{path} cannot be continued, because the rules of scope {env.scope.name!r} have changed: "
+        f"{reason}. Use the version of its plugin that saved the file."
+    )
