@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from gridscope.grid import sprites
+
 if TYPE_CHECKING:
     from PIL import Image
 
@@ -47,6 +49,10 @@ class Pen:
         """Draw another object type's sprite."""
         self._draw_object(self, name, state)
 
+    def agent(self, number: int, direction: int) -> None:
+        """Draw the standard figure. A hat fits from x = 0.26 to 0.74, down to y = 0.36."""
+        sprites.agent(self, number, direction)
+
     def rectangle(
         self,
         box: Box,
@@ -56,9 +62,11 @@ class Pen:
         outline: str | None = None,
         width: float = 0.03,
     ) -> None:
-        corners = self._corners(box)
+        left, top, right, bottom = map(round, self._corners(box))
+        # Pillow can fail on a radius that leaves no straight side.
+        rounding = min(self._pixels(radius), (min(right - left, bottom - top) - 2) // 2)
         self._draw.rounded_rectangle(
-            corners, self._pixels(radius), fill, outline, self._pixels(width)
+            (left, top, right, bottom), max(0, rounding), fill, outline, self._pixels(width)
         )
 
     def ellipse(
@@ -83,14 +91,31 @@ class Pen:
         """Draw part of an ellipse, in degrees clockwise from three o'clock."""
         self._draw.arc(self._corners(box), start, end, color, self._pixels(width))
 
-    def polygon(self, points: Sequence[Point], fill: str) -> None:
-        self._draw.polygon([self._point(*point) for point in points], fill)
+    def polygon(
+        self,
+        points: Sequence[Point],
+        fill: str | None,
+        *,
+        outline: str | None = None,
+        width: float = 0.03,
+    ) -> None:
+        if fill:
+            self._draw.polygon([self._point(*point) for point in points], fill)
+        if outline:
+            self.line([*points, points[0]], outline, width=width)
 
     def line(self, points: Sequence[Point], color: str, *, width: float = 0.05) -> None:
-        self._draw.line([self._point(*p) for p in points], color, self._pixels(width), "curve")
+        """Draw through the points, with round corners and ends."""
+        self._draw.line([self._point(*point) for point in points], color, self._pixels(width))
+        radius = (self._pixels(width) - 1) / 2
+        for x, y in (self._point(*point) for point in points if radius >= 1):
+            self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), color)
 
     def text(self, centre: Point, text: str, color: str, *, size: float = 0.4) -> None:
-        self._draw.text(self._point(*centre), text, color, font(self._pixels(size)), "mm")
+        # A hairline stroke makes the thin built-in font bold enough to survive reduction.
+        pixels = max(1, self._pixels(size))
+        place = self._point(*centre)
+        self._draw.text(place, text, color, font(pixels), "mm", stroke_width=pixels // 30)
 
 
 @functools.cache

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from gridscope.errors import PluginError, suggest
 from gridscope.grid import sprites
+from gridscope.grid.caption import write_caption
 from gridscope.grid.objects import EMPTY
-from gridscope.grid.pen import Pen, font
+from gridscope.grid.pen import Pen
 from gridscope.grid.state import OFFSETS, GridState
 from gridscope.grid.world import GridWorld
 
@@ -17,7 +21,8 @@ if TYPE_CHECKING:
 # Pillow draws hard edges, so tiles are drawn large and then reduced.
 _OVERSAMPLING = 3
 _LARGEST_TILE, _SMALLEST_TILE, _LONGEST_SIDE = 64, 8, 1024
-_CAPTION_LINES, _LINE_HEIGHT = 1, 22
+_LEAST_WIDTH, _ONE_LINE, _TWO_LINES = 128, 24, 42
+_KEPT_TILES = 512
 
 
 def draw_picture(world: GridWorld, state: GridState) -> Image.Image:
@@ -26,47 +31,83 @@ def draw_picture(world: GridWorld, state: GridState) -> Image.Image:
 
 class _Painter:
     def __init__(self, world: GridWorld) -> None:
-        self._world = world
-        fitting = _LONGEST_SIDE // max(world.height, world.width)
+        self._world, self._scope = world, world._definition
+        # Video encoders want even sizes.
+        fitting = _LONGEST_SIDE // max(world.height, world.width) // 2 * 2
         self._side = max(_SMALLEST_TILE, min(_LARGEST_TILE, fitting))
-        self._tiles: dict[tuple[int, int], Image.Image] = {}
+        self._large_tile = functools.lru_cache(_KEPT_TILES)(self._draw_large_tile)
+        self._tile = functools.lru_cache(_KEPT_TILES)(self._draw_tile)
+        self._pointer = functools.cache(self._draw_pointer)
 
     def paint(self, state: GridState) -> Image.Image:
         from PIL import Image
 
-        world, scope, side = self._world, self._world._definition, self._side
-        types, states = state.object_type_map.tolist(), state.object_state_map.tolist()
+        board, caption = self._board(state), self._scope.caption
+        size = max(board.width, _LEAST_WIDTH), board.height + (_TWO_LINES if caption else _ONE_LINE)
+        picture = Image.new("RGB", size, sprites.INK)
+        picture.paste(board, ((picture.width - board.width) // 2, 0))
+        notes = caption(self._world, state) if caption else ()
+        notes = [notes] if isinstance(notes, str) else notes
+        write_caption(picture, board.height, [f"step {state.time}", *notes])
+        return picture
+
+    def _board(self, state: GridState) -> Image.Image:
+        board, side = self._objects(state), self._side
         touched: dict[tuple[int, int], Image.Image] = {}
 
         def pen_at(row: int, column: int) -> Pen:
             cell = int(row), int(column)
+            if not (0 <= row < self._world.height and 0 <= column < self._world.width):
+                raise PluginError(f"Cell {cell} cannot be drawn on, since it is off the map.")
             if cell not in touched:
-                touched[cell] = self._large_tile(types[row][column], states[row][column])
+                look = int(state.object_type_map[cell]), int(state.object_state_map[cell])
+                touched[cell] = self._large_tile(*look).copy()
             return Pen(touched[cell], self._draw_object)
 
-        for agent, (row, column) in enumerate(state.agent_pos.tolist()):
+        places = state.agent_pos.tolist()
+        for agent, (row, column) in enumerate(places):
             self._draw_agent(pen_at(row, column), state, agent)
-        if scope.overlay:
-            scope.overlay(world, state, pen_at)
+        if self._scope.overlay:
+            self._scope.overlay(self._world, state, pen_at)
+        for (row, column), tile in touched.items():
+            board.paste(tile.reduce(_OVERSAMPLING), (column * side, row * side))
+        for agent, (row, column) in enumerate(places):
+            self._point(board, agent, row, column, int(state.agent_dir[agent]))
+        return board
 
-        footer = _LINE_HEIGHT * _CAPTION_LINES
-        picture = Image.new("RGB", (world.width * side, world.height * side + footer), "#2b2a33")
-        for row in range(world.height):
-            for column in range(world.width):
-                large = touched.get((row, column))
-                look = types[row][column], states[row][column]
-                tile = large.reduce(_OVERSAMPLING) if large else self._tile(look)
-                picture.paste(tile, (column * side, row * side))
-        notes = scope.caption(world, state) if scope.caption else ()
-        self._write_caption(picture, [f"step {state.time}", *notes])
-        return picture
+    def _objects(self, state: GridState) -> Image.Image:
+        from PIL import Image
 
-    def _tile(self, look: tuple[int, int]) -> Image.Image:
-        if look not in self._tiles:
-            self._tiles[look] = self._large_tile(*look).reduce(_OVERSAMPLING)
-        return self._tiles[look]
+        n_types = len(self._world.objects)
+        codes = state.object_state_map.astype(np.int64) * n_types + state.object_type_map
+        looks, places = np.unique(codes, return_inverse=True)
+        tiles = np.stack([self._tile(code % n_types, code // n_types) for code in looks.tolist()])
+        rows = tiles[places.reshape(codes.shape)].swapaxes(1, 2)
+        return Image.fromarray(rows.reshape(len(codes) * self._side, -1, 3))
 
-    def _large_tile(self, type_id: int, cell_state: int) -> Image.Image:
+    def _point(self, board: Image.Image, agent: int, row: int, column: int, facing: int) -> None:
+        """Put an arrowhead on the edge that the agent faces, where no sprite can hide it."""
+        pointer = self._pointer(agent % len(sprites.AGENT_COLORS), facing)
+        down, right = OFFSETS[facing]
+
+        def start(cell: int, step: int, length: int) -> int:
+            middle = (cell + 0.5 + 0.54 * step) * self._side
+            return min(max(round(middle - pointer.width / 2), 0), length - pointer.width)
+
+        corner = start(column, right, board.width), start(row, down, board.height)
+        board.paste(pointer, corner, pointer)
+
+    def _draw_pointer(self, agent: int, facing: int) -> Image.Image:
+        from PIL import Image
+
+        image = Image.new("RGBA", (self._side * 3 // 8 * _OVERSAMPLING,) * 2, "#ffffff00")
+        sprites.pointer(Pen(image, self._draw_object), agent, facing)
+        return image.reduce(_OVERSAMPLING)
+
+    def _draw_tile(self, type_id: int, cell_state: int) -> np.ndarray:
+        return np.asarray(self._large_tile(type_id, cell_state).reduce(_OVERSAMPLING))
+
+    def _draw_large_tile(self, type_id: int, cell_state: int) -> Image.Image:
         from PIL import Image
 
         tile = Image.new("RGB", (self._side * _OVERSAMPLING,) * 2)
@@ -74,11 +115,18 @@ class _Painter:
         sprites.floor(pen)
         pen.object(kind.name, cell_state)
         if kind.can_place_on and cell_state != EMPTY:
-            pen.within((0.08, 0.08, 0.92, 0.92)).object(self._world.objects[cell_state].name)
+            self._draw_item(pen.within((0.08, 0.05, 0.92, 0.89)), cell_state)
         return tile
 
+    def _draw_item(self, pen: Pen, type_id: int) -> None:
+        kind = self._world.objects[type_id]
+        pen.object(kind.name, kind.start_state)
+
     def _draw_object(self, pen: Pen, name: str, cell_state: int) -> None:
-        kind = self._world.objects[self._world.ids[name]]
+        ids = self._world.ids
+        if name not in ids:
+            raise PluginError(f"A sprite draws the unknown object {name!r}. {suggest(name, ids)}")
+        kind = self._world.objects[ids[name]]
         if kind.sprite:
             kind.sprite(pen, cell_state)
             return
@@ -87,14 +135,6 @@ class _Painter:
 
     def _draw_agent(self, pen: Pen, state: GridState, agent: int) -> None:
         direction, held = int(state.agent_dir[agent]), int(state.agent_inv[agent])
-        (self._world._definition.agent_sprite or sprites.agent)(pen, agent, direction)
+        (self._scope.agent_sprite or sprites.agent)(pen, agent, direction)
         if held != EMPTY:
-            dy, dx = OFFSETS[direction]
-            x, y = 0.5 + 0.24 * (dx - dy), 0.5 + 0.24 * (dy + dx)
-            pen.within((x - 0.3, y - 0.3, x + 0.3, y + 0.3)).object(self._world.objects[held].name)
-
-    def _write_caption(self, picture: Image.Image, notes: Sequence[str]) -> None:
-        from PIL import ImageDraw
-
-        middle = picture.height - _LINE_HEIGHT // 2
-        ImageDraw.Draw(picture).text((6, middle), "   ".join(notes), "#f3eee3", font(13), "lm")
+            self._draw_item(sprites.hands(pen, direction), held)

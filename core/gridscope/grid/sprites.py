@@ -1,7 +1,13 @@
 """How the common objects and agents look."""
 
-from gridscope.grid.pen import Pen
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from gridscope.grid.state import OFFSETS
+
+if TYPE_CHECKING:
+    from gridscope.grid.pen import Pen
 
 AGENT_COLORS = (
     "#2f7de1",
@@ -13,8 +19,14 @@ AGENT_COLORS = (
     "#8a9a1f",
     "#6b5fd3",
 )
-_INK = "#2b2a33"
+INK = "#2b2a33"
+_SKINS = ("#f7d2b0", "#c98f62", "#eebc8e", "#a06c46")
+_HAIRS = ("#7a4b2a", "#4d3632", "#b5652b", "#483640")
+_GOLD, _DARK_GOLD = "#f6c935", "#8a6410"
+_SHADOW = "#2b2a3330"
 _WHOLE = (0, 0, 1, 1)
+# Where a held item's centre lies, by facing. It leaves the face and the hat in view.
+_HANDS = ((0.76, 0.69), (0.73, 0.74), (0.24, 0.69), (0.77, 0.58))
 
 
 def nothing(pen: Pen, state: int) -> None:
@@ -22,70 +34,108 @@ def nothing(pen: Pen, state: int) -> None:
 
 
 def floor(pen: Pen) -> None:
-    pen.rectangle(_WHOLE, "#e6dfd1")
-    pen.rectangle((0.02, 0.02, 0.98, 0.98), "#f3eee3", radius=0.04)
+    pen.rectangle(_WHOLE, "#ddd5c4")
+    pen.rectangle((0.016, 0.016, 0.98, 0.98), "#f1ebdd", radius=0.04)
 
 
 def wall(pen: Pen, state: int) -> None:
-    pen.rectangle(_WHOLE, "#454b5a")
-    for row in range(3):
+    pen.rectangle(_WHOLE, "#3c4252")
+    for row in range(4):
         for left in (0, 0.5) if row % 2 else (-0.25, 0.25, 0.75):
-            box = (left + 0.02, row / 3 + 0.02, left + 0.48, (row + 1) / 3 - 0.02)
-            pen.rectangle(box, "#5c6476", radius=0.03)
+            top, start, end = row / 4, max(0, left + 0.016), min(1, left + 0.48)
+            pen.rectangle((start, top + 0.016, end, top + 0.23), "#565e72")
+            pen.rectangle((start, top + 0.016, end, top + 0.04), "#646d83")
 
 
 def counter(pen: Pen, state: int) -> None:
-    pen.rectangle(_WHOLE, "#a9794b")
-    pen.rectangle((0.03, 0.03, 0.97, 0.94), "#c99a67", radius=0.06)
+    pen.rectangle(_WHOLE, "#8f6239")
+    pen.rectangle((0.016, 0.05, 0.98, 0.98), "#ad7c4b", radius=0.05)
+    pen.rectangle((0.016, 0.016, 0.98, 0.91), "#cfa06a", radius=0.05)
+    for y in (0.31, 0.61):
+        pen.rectangle((0.016, y, 0.98, y + 0.012), "#c3925b")
 
 
 def key(pen: Pen, state: int) -> None:
-    for color, width in (("#8a6410", 0.13), ("#f2c230", 0.08)):
-        pen.line([(0.42, 0.5), (0.84, 0.5), (0.84, 0.68)], color, width=width)
-        pen.line([(0.68, 0.5), (0.68, 0.65)], color, width=width)
-    pen.circle((0.3, 0.5), 0.18, "#f2c230", outline="#8a6410")
-    pen.circle((0.3, 0.5), 0.07, "#8a6410")
+    for color, width in ((_DARK_GOLD, 0.14), (_GOLD, 0.08)):
+        pen.line([(0.42, 0.47), (0.83, 0.47), (0.83, 0.65)], color, width=width)
+        pen.line([(0.67, 0.47), (0.67, 0.62)], color, width=width)
+    pen.circle((0.29, 0.47), 0.19, _GOLD, outline=_DARK_GOLD)
+    pen.circle((0.27, 0.47), 0.07, _DARK_GOLD)
 
 
 def door(pen: Pen, state: int) -> None:
     locked, is_open = state == 0, state == 2
-    pen.rectangle(_WHOLE, None, outline="#5b3a1e", width=0.07)
+    frame, wood = "#54351b", "#a5693a"
+    pen.rectangle(_WHOLE, None, outline=frame, width=0.07)
     if is_open:
-        pen.rectangle((0.05, 0.05, 0.22, 0.95), "#9a6234", outline="#5b3a1e")
+        pen.polygon([(0.06, 0.06), (0.3, 0.16), (0.3, 0.84), (0.06, 0.94)], wood, outline=frame)
+        pen.circle((0.23, 0.52), 0.035, _GOLD)
         return
-    pen.rectangle((0.06, 0.06, 0.94, 0.94), "#9a6234")
-    for x in (0.35, 0.65):
-        pen.line([(x, 0.06), (x, 0.94)], "#7c4c26", width=0.025)
+    pen.rectangle((0.06, 0.06, 0.94, 0.94), wood)
+    for top, bottom in ((0.16, 0.44), (0.56, 0.84)):
+        pen.rectangle((0.2, top, 0.72, bottom), "#935b2f", radius=0.03, outline="#7a4a24")
     if locked:
-        pen.arc((0.38, 0.26, 0.62, 0.62), 180, 360, "#e8e8ee", width=0.06)
-        pen.rectangle((0.32, 0.44, 0.68, 0.74), "#f2c230", radius=0.05, outline="#8a6410")
-        pen.circle((0.5, 0.58), 0.05, _INK)
+        pen.rectangle((0.37, 0.22, 0.63, 0.6), None, radius=0.13, outline="#e8e8ee", width=0.06)
+        pen.rectangle((0.3, 0.43, 0.7, 0.76), _GOLD, radius=0.05, outline=_DARK_GOLD)
+        pen.circle((0.5, 0.56), 0.045, INK)
+        pen.line([(0.5, 0.56), (0.5, 0.66)], INK, width=0.04)
     else:
-        pen.circle((0.78, 0.52), 0.06, "#f2c230")
+        pen.circle((0.82, 0.5), 0.065, _GOLD, outline=_DARK_GOLD, width=0.02)
 
 
 def plain(pen: Pen, color: str, name: str, *, walkable: bool, portable: bool) -> None:
     """Stand in for a sprite: a mat, a token or a block, with the type's initial."""
     if walkable:
-        pen.rectangle((0.12, 0.12, 0.88, 0.88), None, radius=0.2, outline=color, width=0.1)
+        pen.rectangle((0.08, 0.08, 0.92, 0.92), None, radius=0.2, outline=color, width=0.12)
     elif portable:
-        pen.circle((0.5, 0.5), 0.32, color, outline=_INK)
+        pen.ellipse((0.22, 0.68, 0.78, 0.88), _SHADOW)
+        pen.circle((0.5, 0.5), 0.32, color, outline=INK)
     else:
-        pen.rectangle((0.06, 0.06, 0.94, 0.94), color, radius=0.1, outline=_INK)
-    pen.circle((0.5, 0.5), 0.19, "#ffffffd0")
-    pen.text((0.5, 0.5), name[0].upper(), _INK, size=0.3)
+        pen.rectangle((0.06, 0.06, 0.94, 0.94), color, radius=0.1, outline=INK)
+    pen.circle((0.5, 0.5), 0.18, "#ffffffd0")
+    pen.text((0.5, 0.5), name[0].upper(), INK, size=0.27)
+
+
+def color_of(agent: int) -> str:
+    return AGENT_COLORS[agent % len(AGENT_COLORS)]
 
 
 def agent(pen: Pen, number: int, direction: int) -> None:
-    color = AGENT_COLORS[number % len(AGENT_COLORS)]
-    dy, dx = OFFSETS[direction]
+    """A figure seen from the front, the side or behind, with its number on its shirt."""
+    color, (down, right) = color_of(number), OFFSETS[direction]
+    skin, hair = _SKINS[number % len(_SKINS)], _HAIRS[number % len(_HAIRS)]
+    pen.ellipse((0.2, 0.83, 0.8, 0.98), _SHADOW)
+    for x in (0.41 + 0.03 * right, 0.59 + 0.03 * right):
+        pen.ellipse((x - 0.085, 0.85, x + 0.085, 0.95), INK)
+    for x in (0.5 + 0.25 * right,) if right else (0.25, 0.75):
+        pen.circle((x, 0.72), 0.065, skin, outline=INK, width=0.02)
+    pen.rectangle((0.27, 0.55, 0.73, 0.9), color, radius=0.14, outline=INK, width=0.025)
+    pen.text((0.48 - 0.04 * right, 0.76), str(number), "white", size=0.22 if number < 100 else 0.17)
 
-    def ahead(forward: float, side: float) -> tuple[float, float]:
-        return 0.5 + forward * dx - side * dy, 0.5 + forward * dy + side * dx
+    if right:
+        pen.circle((0.5 + 0.225 * right, 0.47), 0.05, skin, outline=INK, width=0.02)
+    head = (0.27, 0.2, 0.73, 0.63)
+    pen.ellipse(head, hair)
+    if down >= 0:
+        pen.ellipse((0.3 + 0.1 * max(right, 0), 0.31, 0.7 + 0.1 * min(right, 0), 0.62), skin)
+    pen.ellipse(head, None, outline=INK, width=0.025)
+    for x in (0.5 + 0.11 * right,) if right else (0.42, 0.58) if down > 0 else ():
+        pen.ellipse((x - 0.028, 0.405, x + 0.028, 0.49), INK)
+    if down > 0:
+        pen.arc((0.44, 0.47, 0.56, 0.565), 30, 150, INK, width=0.02)
 
-    pen.polygon([ahead(0.49, 0), ahead(0.24, 0.2), ahead(0.24, -0.2)], _INK)
-    pen.circle((0.5, 0.5), 0.34, color, outline=_INK)
-    for side in (-0.13, 0.13):
-        pen.circle(ahead(0.15, side), 0.09, "white")
-        pen.circle(ahead(0.18, side), 0.045, _INK)
-    pen.text(ahead(-0.13, 0), str(number), "white", size=0.26)
+
+def hands(pen: Pen, direction: int) -> Pen:
+    """Return the pen for what an agent holds."""
+    x, y = _HANDS[direction]
+    return pen.within((x - 0.31, y - 0.31, x + 0.31, y + 0.31))
+
+
+def pointer(pen: Pen, number: int, direction: int) -> None:
+    """An arrowhead in the middle of the square."""
+    down, right = OFFSETS[direction]
+    corners = [
+        (0.5 + ahead * right - aside * down, 0.5 + ahead * down + aside * right)
+        for ahead, aside in ((0.26, 0), (-0.14, 0.36), (-0.14, -0.36))
+    ]
+    pen.polygon(corners, color_of(number), outline="white", width=0.08)

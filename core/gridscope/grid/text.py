@@ -31,5 +31,6 @@ def draw_text(world: GridWorld, state: GridState) -> str:
         holding = f", holding {world.objects[held].name}" if held else ""
         notes.append(f"agent {agent} at ({row}, {column}), facing {DIRECTIONS[facing]}{holding}")
     if caption := world._definition.caption:
-        notes += caption(world, state)
+        lines = caption(world, state)
+        notes += [lines] if isinstance(lines, str) else lines
     return "\n".join([*("".join(row).rstrip() for row in cells), *notes])

@@ -1,0 +1,63 @@
+"""Fit notes into the strip under a picture, whose size never changes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from gridscope.grid.pen import font
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+_MARGIN, _GAP, _ELLIPSIS = 6, "     ", "..."
+_FONT_SIZES = (13, 12, 11, 10, 9)
+_LINE_SPACING = 1.25
+
+
+def write_caption(picture: Image.Image, top: int, notes: Sequence[str]) -> None:
+    from PIL import ImageDraw
+
+    height = picture.height - top
+    lines, size = fit(notes, picture.width - 2 * _MARGIN, height - _MARGIN)
+    draw = ImageDraw.Draw(picture)
+    for number, line in enumerate(lines):
+        middle = top + height / 2 + (number - (len(lines) - 1) / 2) * size * _LINE_SPACING
+        draw.text((_MARGIN, round(middle)), line, "#f1ebdd", font(size), "lm")
+
+
+def fit(notes: Sequence[str], width: int, height: int) -> tuple[list[str], int]:
+    """Return lines and a font size. Wrap first, then shrink, and only then cut."""
+    for size in _FONT_SIZES:
+        face, room = font(size), max(1, int(height / (size * _LINE_SPACING)))
+        lines = _wrap(notes, face, width)
+        if len(lines) <= room and all(face.getlength(line) <= width for line in lines):
+            return lines, size
+    if len(lines) > room:
+        lines = [*lines[: room - 1], lines[room - 1] + _ELLIPSIS]
+    return [_cut(line, face, width) for line in lines], size
+
+
+def _wrap(notes: Sequence[str], face: Any, width: int) -> list[str]:
+    """Break between notes where that is enough, and otherwise between words."""
+    lines: list[str] = []
+    for note in notes:
+        words = str(note).split()
+        if words and face.getlength(" ".join(words)) <= width:
+            words = [" ".join(words)]
+        for number, word in enumerate(words):
+            longer = lines[-1] + (" " if number else _GAP) + word if lines else word
+            if lines and face.getlength(longer) <= width:
+                lines[-1] = longer
+            else:
+                lines.append(word)
+    return lines
+
+
+def _cut(line: str, face: Any, width: int) -> str:
+    if face.getlength(line) <= width:
+        return line
+    line = line[:width]
+    while line and face.getlength(line + _ELLIPSIS) > width:
+        line = line[:-1]
+    return line + _ELLIPSIS
