@@ -15,6 +15,7 @@ from gridscope.engine.options import Option
 from gridscope.engine.pipeline import Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, PluginError
+from gridscope.rollouts import Rollout
 from gridscope.viewing.palette import Palette
 
 # A GIF counts time in hundredths of a second, and viewers slow down anything under two.
@@ -30,8 +31,8 @@ def save_gif(
     """Write a looping GIF with a frame for each state, and a pause on the last.
 
     Args:
-        states: a `gs.Rollout` that kept its states, a list of states or of `env.step`'s results,
-            or one state stacked over time, as `jax.lax.scan` returns it.
+        states: a `gs.Rollout` that recorded "state", a list of states or of `env.step`'s
+            results, or one state stacked over time, as `jax.lax.scan` returns it.
         fps: frames a second.
         index: which env to show, where each state is a batch. Time is the first axis.
     """
@@ -51,21 +52,35 @@ def save_gif(
 
 
 def _single_states(states: Any, index: int) -> Iterator[State]:
-    for state in _moments(states):
-        n_envs = np.shape(state.time)[0] if np.ndim(state.time) else 1
-        if index >= n_envs:
-            raise ConfigError(f"There is no env {index}: `index` can be 0 to {n_envs - 1} here.")
-        yield tree_map(operator.itemgetter(index), state) if np.ndim(state.time) else state
+    if isinstance(states, Rollout):
+        yield from _recorded_states(states, index)
+        return
+    for state in _moments(states.state if isinstance(states, Step) else states):
+        yield _one_env(state, index)
+
+
+def _one_env(state: State, index: int) -> State:
+    n_envs = np.shape(state.time)[0] if np.ndim(state.time) else 1
+    if index >= n_envs:
+        raise ConfigError(f"There is no env {index}: `index` can be 0 to {n_envs - 1} here.")
+    return tree_map(operator.itemgetter(index), state) if np.ndim(state.time) else state
+
+
+def _recorded_states(rollout: Rollout, index: int) -> Iterator[State]:
+    if "state" not in rollout.trajectory:
+        raise ConfigError("This rollout has no states. Pass record=['state'] to gs.rollout.")
+    for state in _single_states(rollout.trajectory["state"], index):
+        yield state
+        if np.all(state.terminated | state.truncated):
+            return
+    last = _one_env(rollout.state, index)
+    # Rather than end on the start of an episode that was never played.
+    if last.time > 0:
+        yield last
 
 
 def _moments(states: Any) -> Iterator[State]:
     """Yield a state, or a batch of them, for each point in time."""
-    if isinstance(states, Step):
-        states = states.state
-    elif hasattr(states, "states"):
-        states = states.states
-        if states is None:
-            raise ConfigError("This rollout did not keep its states. Run it again so that it does.")
     if isinstance(states, State):
         stacked = tree_map(np.asarray, states)
         if not stacked.time.ndim:

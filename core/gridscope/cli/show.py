@@ -1,0 +1,119 @@
+"""`gridscope show`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gridscope.cli.legend import legend_of
+from gridscope.cli.listing import layout_names
+from gridscope.cli.output import count, say, table
+from gridscope.cli.settings import EnvId, LayoutFile, Settings, env_keywords, id_of
+from gridscope.engine.build import _choose_handlers, make
+from gridscope.engine.catalog import Catalog
+from gridscope.engine.env import Env
+from gridscope.engine.frozen import thaw
+from gridscope.engine.offers import Offer, Offers
+from gridscope.engine.options import Option
+from gridscope.engine.world import World
+from gridscope.errors import ConfigError
+
+_LONGEST_VALUE = 30
+
+
+def show(id: EnvId, layout: LayoutFile = None, settings: Settings = None) -> None:
+    """Describe a scope: its layouts, options, actions, features, rewards and handlers."""
+    keywords = env_keywords(layout, settings)
+    catalog = Catalog(id.partition("/")[0], (), {})
+    try:
+        env = make(id, **keywords)
+    except ConfigError as error:
+        if keywords or "/" in id:
+            raise
+        # The scope needs a setting, so show what there is to set.
+        _show_scope(catalog, {})
+        say(f"\nTo see more, add --layout or --set. {error}")
+        return
+    _show_scope(catalog, env.config.options)
+    _show_env(env)
+    _show_parts(catalog, env)
+
+
+def _show_scope(catalog: Catalog, values: Mapping[str, Any]) -> None:
+    scope = catalog.scope
+    say(f"{scope.name}, from the package {catalog.package}", "bold")
+    table([[scope.help]])
+    table([[", ".join(layout_names(catalog))]], heading="Layouts")
+    options = [
+        (
+            name,
+            _brief(values.get(name, option.default)),
+            f"{option.help} {_allowed(option)}".strip(),
+        )
+        for name, option in scope._all_options().items()
+    ]
+    options += [(alias, "", f"The same as {target}.") for alias, target in scope.aliases.items()]
+    table(options, heading="Options")
+
+
+def _brief(value: Any) -> str:
+    text = repr(thaw(value))
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
+
+
+def _allowed(option: Option) -> str:
+    if option.choices is not None:
+        return f"One of: {', '.join(map(str, option.choices))}."
+    if option.low is None:
+        return "" if option.high is None else f"At most {option.high}."
+    return f"At least {option.low}." if option.high is None else f"{option.low} to {option.high}."
+
+
+def _show_env(env: Env) -> None:
+    state, obs = env.reset(0)
+    facts = [
+        ("agents", env.n_agents),
+        ("max_steps", env.config.max_steps),
+        ("observation", f"{obs.shape[1:]} {obs.dtype} for each agent"),
+        ("action space", env.action_space),
+    ]
+    table(facts, heading=id_of(env))
+    say(f"\n{env.render(state, 'ansi')}")
+    table([[legend_of(env)]], heading="Legend")
+    actions = ", ".join(f"{number}={name}" for number, name in enumerate(env.action_names))
+    table([[actions]], heading="Actions")
+
+
+def _show_parts(catalog: Catalog, env: Env) -> None:
+    world, config = env.world, env.config
+    features, terms = catalog.features(world), catalog.reward_terms(world)
+    sizes = {
+        features.choose(name): count(part.stop - part.start, "value")
+        for name, part in env.feature_slices.items()
+    }
+    weights = {terms.choose(name): f"weight {weight:g}" for name, weight in config.rewards.items()}
+    table(_rows(catalog, features.everything(), sizes), heading="Features (* in use)")
+    table(_rows(catalog, terms.everything(), weights), heading="Reward terms (* in use)")
+    table(_handler_rows(catalog, env), heading="Handlers (* in use)")
+
+
+def _handler_rows(catalog: Catalog, env: Env) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = []
+
+    # A handler may add objects, so it is asked while a world is still a draft, as `make` does.
+    def describe(draft: World) -> list[Any]:
+        offers: Offers = catalog.handlers(draft)
+        in_use = dict.fromkeys(_choose_handlers(catalog, draft, offers), "")
+        rows[:] = _rows(catalog, offers.everything(), in_use)
+        return [offer.part for offer in in_use]
+
+    catalog.scope._world(env.config, describe)
+    return rows
+
+
+def _rows(
+    catalog: Catalog, offers: list[Offer], in_use: Mapping[Offer, str]
+) -> Iterator[tuple[str, ...]]:
+    for offer in dict.fromkeys([*in_use, *offers]):
+        plugin, part = offer
+        source = "" if plugin.package in (catalog.package, "gridscope") else plugin.package
+        about = f"{part.help} From {source}.".strip() if source else part.help
+        yield f"{'*' if offer in in_use else ' '} {part.name}", in_use.get(offer, ""), about

@@ -1,0 +1,81 @@
+"""Read actions of any form from a line of text: one word for each number in them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gridscope.arrays.tree import named_leaves, tree_map
+from gridscope.engine.env import Env
+from gridscope.errors import StepError, suggest
+
+
+def typing_help(env: Env) -> str:
+    several = " Separate the agents' actions with `;`." if env.n_agents > 1 else ""
+    return (
+        f"Type an action and press Enter: {_form(env)}.{several} An empty line waits.\n"
+        f"The first word is a number from 0, or one of: {', '.join(env.action_names)}"
+    )
+
+
+def parse_actions(env: Env, line: str) -> Any:
+    """Return the joint action that `line` spells. Agents that it leaves out are idle."""
+    actions = tree_map(np.array, env.world.actions.idle())
+    parts = line.split(";")
+    if len(parts) > env.n_agents:
+        raise StepError(f"That is {len(parts)} actions, but there can be at most {env.n_agents}.")
+    for agent, part in enumerate(parts):
+        if not part.strip():
+            continue
+        words = iter(part.split())
+        try:
+            for number, (_, leaf) in enumerate(named_leaves(actions)):
+                leaf[agent] = _field(leaf[agent], words, env.action_names if number == 0 else ())
+        except StopIteration:
+            raise StepError(f"{part.strip()!r:.80} is too short. Type {_form(env)}.") from None
+        if next(words, None) is not None:
+            raise StepError(f"{part.strip()!r:.80} is too long. Type {_form(env)}.")
+    return actions
+
+
+def _is_mask(field: np.ndarray) -> bool:
+    return field.dtype == bool and field.ndim > 0
+
+
+def _form(env: Env) -> str:
+    words = []
+    for name, leaf in named_leaves(env.world.actions.idle()):
+        field, word = np.asarray(leaf)[0], (name or "action").upper()
+        if _is_mask(field):
+            cell = {1: "INDEX", 2: "ROW,COLUMN"}.get(field.ndim, "INDEX,INDEX,...")
+            word = f"{cell} ... (the cells of {name or 'the mask'})"
+        elif field.ndim:
+            word = f"{word} ({field.size} numbers)"
+        words.append(word)
+    return " ".join(words)
+
+
+def _field(like: np.ndarray, words: Iterator[str], names: tuple[str, ...]) -> np.ndarray:
+    if not _is_mask(like):
+        values = [_number(next(words), like.dtype, names) for _ in range(like.size)]
+        return np.array(values).reshape(like.shape)
+    mask = np.zeros_like(like)
+    for word in words:
+        cell = [_number(part, np.dtype(np.int32), ()) for part in word.split(",")]
+        if len(cell) != mask.ndim or not all(
+            0 <= i < n for i, n in zip(cell, mask.shape, strict=True)
+        ):
+            raise StepError(f"{word!r:.80} is not a cell of a mask of shape {mask.shape}.")
+        mask[tuple(cell)] = True
+    return mask
+
+
+def _number(word: str, dtype: np.dtype[Any], names: tuple[str, ...]) -> Any:
+    if word in names:
+        return names.index(word)
+    try:
+        return dtype.type(float(word) if dtype.kind == "f" else int(word))
+    except (ValueError, OverflowError):
+        if names:
+            raise StepError(f"There is no action {word!r:.80}. {suggest(word, names)}") from None
+        raise StepError(f"{word!r:.80} is not a number of type {dtype}.") from None
