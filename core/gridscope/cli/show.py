@@ -43,19 +43,17 @@ def _show_scope(catalog: Catalog, values: Mapping[str, Any]) -> None:
     table([[scope.help]])
     table([[", ".join(layout_names(catalog))]], heading="Layouts")
     options = [
-        (
-            name,
-            _brief(values.get(name, option.default)),
-            f"{option.help} {_allowed(option)}".strip(),
-        )
+        (name, _value_of(option, values), f"{option.help} {_allowed(option)}".strip())
         for name, option in scope._all_options().items()
     ]
     options += [(alias, "", f"The same as {target}.") for alias, target in scope.aliases.items()]
     table(options, heading="Options")
 
 
-def _brief(value: Any) -> str:
-    text = repr(thaw(value))
+def _value_of(option: Option, values: Mapping[str, Any]) -> str:
+    # A default reads better as its author wrote it than in its stored form.
+    is_default = option.name not in values or values[option.name] == option.resolve(option.default)
+    text = repr(thaw(option.default if is_default else values[option.name]))
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
 
 

@@ -12,10 +12,21 @@ from gridscope.errors import StepError, suggest
 
 def typing_help(env: Env) -> str:
     several = " Separate the agents' actions with `;`." if env.n_agents > 1 else ""
-    return (
-        f"Type an action and press Enter: {_form(env)}.{several} An empty line waits.\n"
-        f"The first word is a number from 0, or one of: {', '.join(env.action_names)}"
+    names = ", ".join(_first_names(env))
+    return f"Type an action and press Enter: {_form(env)}.{several} An empty line waits.\n" + (
+        f"The first word is one of these, or its number from 0: {names}"
+        if names
+        else f"The action space is {env.action_space}."
     )
+
+
+def _first_names(env: Env) -> tuple[str, ...]:
+    """Return the action names, if they are the names of an action's first number."""
+    space: Any = env.action_space
+    while parts := getattr(space, "spaces", None):
+        space = parts[min(parts)] if isinstance(parts, dict) else parts[0]
+    names = env.action_names
+    return names if np.array_equal(getattr(space, "n", None), len(names)) else ()
 
 
 def parse_actions(env: Env, line: str) -> Any:
@@ -30,7 +41,7 @@ def parse_actions(env: Env, line: str) -> Any:
         words = iter(part.split())
         try:
             for number, (_, leaf) in enumerate(named_leaves(actions)):
-                leaf[agent] = _field(leaf[agent], words, env.action_names if number == 0 else ())
+                leaf[agent] = _field(leaf[agent], words, () if number else _first_names(env))
         except StopIteration:
             raise StepError(f"{part.strip()!r:.80} is too short. Type {_form(env)}.") from None
         if next(words, None) is not None:

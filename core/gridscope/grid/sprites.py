@@ -26,7 +26,7 @@ _GOLD, _DARK_GOLD = "#f6c935", "#8a6410"
 _SHADOW = "#2b2a3330"
 _WHOLE = (0, 0, 1, 1)
 # Where a held item's centre lies, by facing. It leaves the face and the hat in view.
-_HANDS = ((0.76, 0.69), (0.73, 0.74), (0.24, 0.69), (0.77, 0.58))
+_HANDS = ((0.74, 0.7), (0.74, 0.75), (0.26, 0.7), (0.74, 0.58))
 
 
 def nothing(pen: Pen, state: int) -> None:
