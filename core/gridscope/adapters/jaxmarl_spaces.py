@@ -1,0 +1,85 @@
+"""Spaces that are sampled with a JAX key, as JaxMARL's are."""
+
+import sys
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+
+from gridscope.arrays.tree import Array
+
+
+def keyed_space(space: Any) -> Any:
+    """Convert a Gymnasium space.
+
+    Some of JaxMARL's wrappers insist on its own classes. A program that uses them has imported
+    those already, and no other program needs the package.
+    """
+    theirs: Any = sys.modules.get("jaxmarl.environments.spaces")
+    if theirs and isinstance(space, spaces.Discrete) and not space.start:
+        return theirs.Discrete(int(space.n))
+    if theirs and isinstance(space, spaces.Box):
+        return theirs.Box(space.low, space.high, space.shape, space.dtype)
+    return KeyedSpace(space)
+
+
+class KeyedSpace:
+    """A Gymnasium space's `shape`, `dtype`, `n`, `low` and `high`, with traceable methods."""
+
+    def __init__(self, space: Any) -> None:
+        self._space = space
+        self.shape, self.dtype = space.shape, space.dtype
+        if isinstance(space, spaces.Discrete):
+            self.n, self.dtype = int(space.n), np.dtype(np.int32)
+        if isinstance(space, spaces.Box):
+            self.low, self.high = space.low, space.high
+
+    def __repr__(self) -> str:
+        return repr(self._space)
+
+    def sample(self, key: Array) -> Any:
+        return _sample(self._space, key)
+
+    def contains(self, value: Any) -> Array:
+        return _contains(self._space, value)
+
+
+def _parts(space: Any) -> dict[Any, Any]:
+    return dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+
+
+def _bounds(space: Any) -> tuple[Array, Array]:
+    if isinstance(space, spaces.Box):
+        return space.low, space.high
+    if isinstance(space, spaces.MultiBinary):
+        return np.int32(0), np.int32(1)
+    count = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return np.int32(space.start), np.int32(space.start + count - 1)
+
+
+def _sample(space: Any, key: Array) -> Any:
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        pairs = zip(_parts(space).items(), jax.random.split(key, len(space)), strict=True)
+        drawn = {name: _sample(part, own) for (name, part), own in pairs}
+        return drawn if isinstance(space, spaces.Dict) else tuple(drawn.values())
+    low, high = _bounds(space)
+    if low.dtype.kind == "f":
+        low, high = (np.nan_to_num(bound) / 2 for bound in (low, high))
+        return 2 * jax.random.uniform(key, space.shape, low.dtype, low, high)
+    # One past the top may not fit 32 bits.
+    first, stop = (
+        np.minimum(b, 2**31 - 1).astype(np.int32)
+        for b in (low.astype(float), high.astype(float) + 1)
+    )
+    return jax.random.randint(key, space.shape, first, stop).astype(low.dtype)
+
+
+def _contains(space: Any, value: Any) -> Array:
+    if isinstance(space, spaces.Tuple | spaces.Dict):
+        return jnp.array([_contains(part, value[i]) for i, part in _parts(space).items()]).all()
+    low, high = _bounds(space)
+    if jnp.shape(value) != space.shape:
+        return jnp.array(False)
+    return jnp.all((value >= low) & (value <= high))
