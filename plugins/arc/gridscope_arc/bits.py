@@ -64,9 +64,11 @@ def unpack_colors(planes: Planes, canvas: Canvas) -> Int[gs.Array, "*batch heigh
 
 
 def unpack(grid: Grid, canvas: Canvas) -> Int[gs.Array, "*batch height width"]:
-    xp = gs.backend_of(*grid).xp
-    inside = unpack_cells(valid_area(grid), canvas)
-    return xp.where(inside, unpack_colors(grid.planes, canvas), np.int8(PADDING))
+    backend = gs.backend_of(*grid)
+    # Padding travels as the unused colour 15, which saves unpacking a fifth plane.
+    planes = backend.materialize(grid.planes | ~valid_area(grid)[..., None, :])
+    colors = unpack_colors(planes, canvas)
+    return backend.xp.where(colors == 15, np.int8(PADDING), colors)
 
 
 def rectangle(top: gs.Array, left: gs.Array, bottom: gs.Array, right: gs.Array) -> Cells:
@@ -126,14 +128,13 @@ def mirror(words: gs.Array) -> gs.Array:
 
 
 def transpose(planes: Planes) -> Planes:
-    """Swap rows with columns, by swapping ever smaller blocks across the diagonal."""
-    xp = gs.backend_of(planes).xp
-    for span, half in _LOWER_HALVES.items():
-        lower = np.uint32(half)
-        partner = planes.reshape(4, -1, 2, span)[:, :, ::-1].reshape(4, SIDE)
-        planes = xp.where(
-            ROWS & span == 0,
-            (planes & lower) | ((partner & lower) << span),
-            (planes & ~lower) | ((partner >> span) & lower),
-        )
-    return planes
+    """Swap rows with columns: within each 8x8 block, and then among the blocks."""
+    return _swap_places(_swap_places(planes, 8, 1, 0x01010101), 4, 8, 0xFF)
+
+
+def _swap_places(planes: Planes, count: int, stride: int, first_columns: int) -> Planes:
+    """Swap the digits that count in units of `stride` between row and column numbers."""
+    places = _COLUMNS[:count, None] * np.uint32(stride)
+    rows = planes.reshape(-1, count, 1, stride)
+    moved = ((rows >> places) & np.uint32(first_columns)) << places[:, None]
+    return moved.sum(axis=1, dtype=np.uint32).reshape(planes.shape)

@@ -12,6 +12,8 @@ from gridscope_arc.operation import N_COLORS, among
 from gridscope_arc.operation import Operation as Op
 from gridscope_arc.selection import Box, Selection, top_left
 
+_PLANE_STARTS = np.arange(4, dtype=np.int32)[:, None] * SIDE
+
 
 def edit(
     operation: gs.Array, selection: Selection, grid: Grid, clipboard: Planes, original: Grid
@@ -62,8 +64,8 @@ def _rearrange(
     source = backend.when(rotates, bits.transpose, grid.planes)
     source = backend.materialize(backend.when(pastes, lambda _: clipboard, source))
     rows = _source_rows(backend, operation, box, clip_top)
-    fetched = backend.take(source.T, xp.minimum(xp.maximum(rows, 0), SIDE - 1)).T
-    fetched = xp.where(rows < SIDE, fetched, bits.NONE)
+    fetched = backend.take(source.ravel(), _PLANE_STARTS + (rows & (SIDE - 1)))
+    fetched = xp.where(rows < SIDE, backend.materialize(fetched), bits.NONE)
     colors = _arrange_columns(backend, operation, box, clip_left, fetched)
 
     is_square = box.bottom - box.top == box.right - box.left

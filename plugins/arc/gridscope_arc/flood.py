@@ -1,7 +1,6 @@
 """Find a connected region, a whole row of cells at a time."""
 
 import gridscope as gs
-import numpy as np
 
 from gridscope_arc import bits
 from gridscope_arc.bits import Cells, Grid
@@ -11,9 +10,9 @@ def region(grid: Grid, row: gs.Array, col: gs.Array, wanted: gs.Array) -> Cells:
     """Return the cells joined to (row, col) by its colour, or none unless `wanted`."""
     backend = gs.backend_of(*grid, row, col, wanted)
     xp = backend.xp
-    color = ((grid.planes[:, row] >> col.astype(np.uint32)) & 1) * bits.ALL
-    alike = ~bits.colored(grid.planes ^ color[:, None]) & bits.valid_area(grid)
     seed = xp.where(wanted, bits.rectangle(row, col, row, col), bits.NONE)
+    color = xp.where((grid.planes & seed).max(axis=1) != 0, bits.ALL, bits.NONE)
+    alike = ~bits.colored(grid.planes ^ color[:, None]) & bits.valid_area(grid)
 
     def grow(progress: tuple[Cells, gs.Array]) -> tuple[Cells, gs.Array]:
         reached, _ = progress
