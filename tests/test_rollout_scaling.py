@@ -64,6 +64,7 @@ def test_two_processes_give_the_same_results(tmp_path):
     commands = [[sharded_rollout.__file__, tmp_path, "yard", rank, port] for rank in (0, 1)]
     for printed in run_together(*commands):
         assert "envs by device: [2]" in printed
+        assert "episode: [0, 1, 2]" in printed
     assert_identical_to_numpy(tmp_path, "yard", 4)
 
 

@@ -90,9 +90,10 @@ def as_one_of_two_processes(folder, scope, rank, port):
     for n_envs in BATCHES:
         found = arrays(make(scope, "jax"), n_envs, lambda tree: process_allgather(tree, tiled=True))
         np.savez(folder / f"process-{rank}-{n_envs}", **found)
-    print(
-        "envs by device:", [len(s.data) for s in play(make(scope, "jax"), 4).obs.addressable_shards]
-    )
+    result = play(make(scope, "jax"), 4)
+    print("envs by device:", [len(shard.data) for shard in result.obs.addressable_shards])
+    states = process_allgather(result, tiled=True).episode(3)
+    print("episode:", [int(state.time) for state in states[:3]])
     jax.distributed.shutdown()
 
 
