@@ -374,3 +374,24 @@ def test_a_mutated_checkpoint_with_a_valid_checksum_loads_or_is_refused(small, d
         assert "mutated" in str(error) or "ml_dtypes" in str(error)  # noqa: PT017
     else:
         assert loaded.env.observe(loaded.state).shape == (1, 1)
+
+
+def test_outside_data_may_move_but_not_change(path):
+    def reference(value):
+        file = Path(value if isinstance(value, str | Path) else value["path"])
+        return {"path": str(file), "hash": gs.read_text(file, max_bytes=9)}
+
+    table = gs.Option("table", None, parse=reference, identity=lambda value: value["hash"])
+    plugins = later_release("yard", options=[table])
+    old, new, other = (path.with_name(name) for name in ("old", "new", "other"))
+    old.write_text("same"), other.write_text("other")
+    env = gs.make("yard", plugins=plugins, table=old)
+    gs.save(path, env, env.reset(0)[0])
+    old.rename(new)
+    with pytest.raises(gs.CheckpointError, match="No such file"):
+        gs.load(path, plugins=plugins)
+    assert gs.load(path, plugins=plugins, table=new).state.world_id == env.reset(0)[0].world_id
+    with pytest.raises(gs.CheckpointError, match="differ from those"):
+        gs.load(path, plugins=plugins, table=other)
+    with pytest.raises(gs.CheckpointError, match="cannot change 'max_steps'"):
+        gs.load(path, plugins=plugins, table=new, max_steps=3)

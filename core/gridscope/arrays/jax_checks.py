@@ -40,6 +40,11 @@ class _Messages:
 _MESSAGES: Any = _Messages()
 
 
+def _raise_message(number: Array) -> Array:
+    # Equinox's debugger captures its caller's variables, and fails if any is batched.
+    return eqx.branched_error_if(jnp.int32(0), number >= 0, number, _MESSAGES)
+
+
 def raise_if(value: T, failed: Array, message: Message, details: Mapping[str, Any]) -> T:
     """Return `value`, tied to a check that raises if any entry of `failed` is true."""
     failed = jnp.asarray(failed)
@@ -64,8 +69,7 @@ def raise_if(value: T, failed: Array, message: Message, details: Mapping[str, An
             *lax.stop_gradient((failed, dict(details), shard)),
             vmap_method="broadcast_all",
         )
-        number = batch_max(number)
-        return eqx.branched_error_if(jnp.int32(0), number >= 0, number, _MESSAGES)
+        return _raise_message(batch_max(number))
 
     # Guarding `value` itself would crash under shard_map. Leaving the debugger gives a large
     # number in place of the zero.

@@ -44,6 +44,10 @@ def _checked_values(words: Any, seed: Any) -> Array:
         values = np.asarray(words)
     except (ValueError, TypeError):
         values = np.asarray(None)
-    if values.dtype.kind not in "iu" or np.any(values < 0) or np.any(values >= 2**32):
-        raise ConfigError(f"{seed!r:.80} is not a seed. {SEED_FORMS}")
+    has_bool = isinstance(words, list | tuple) and any(type(word) is bool for word in words)
+    if values.dtype.kind not in "iu" or has_bool or np.any(values < 0) or np.any(values >= 2**32):
+        # Python refuses to print a very long integer.
+        is_vast = isinstance(seed, int) and seed.bit_length() > 256
+        shown = "So large a number" if is_vast else f"{seed!r:.80}"
+        raise ConfigError(f"{shown} is not a seed. {SEED_FORMS}")
     return values

@@ -15,7 +15,7 @@ from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.checkpoint import container, extras
 from gridscope.checkpoint.container import Damaged
 from gridscope.checkpoint.records import Entry, read_record
-from gridscope.checkpoint.rules import changed_rules, check_rules
+from gridscope.checkpoint.rules import changed_rules, check_moved_data, check_rules
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
@@ -62,6 +62,7 @@ def load(
     backend: str | None = None,
     like: Any = None,
     plugins: Sequence[Any] = (),
+    **moved: Any,
 ) -> Checkpoint:
     """Read a checkpoint. It never unpickles, and never imports anything that the file names.
 
@@ -71,13 +72,15 @@ def load(
             or a function `like(env, hyperparameters)` that builds one. Without it, `extra` comes
             as dicts, lists and tuples.
         plugins: what the env had in `plugins=`.
+        moved: for options that point at outside data, where the same data lies now.
     """
     if backend is not None:
         get_backend(backend)
     with container.reading(path) as (header, file, size):
         own, others = _entries(header, size)
-        env = _rebuilt(header, backend, plugins, path)
+        env = _rebuilt(header, backend, plugins, moved, path)
         check_rules(header, env, path)
+        check_moved_data(header["config"]["options"], moved, env, path)
         state = _read_state(file, own, tuple(header["batch_shape"]), env, path)
         restore = extras.Restorer(file, others, env.config.backend == "jax")
         extra = restore(header["extra"], _template(like, env, header["hyperparameters"]), "extra")
@@ -97,12 +100,14 @@ def _entries(header: dict[str, Any], size: int) -> tuple[list[Entry], list[Entry
     return own, others
 
 
-def _rebuilt(header: dict[str, Any], backend: str | None, plugins: Any, path: Any) -> Env:
+def _rebuilt(
+    header: dict[str, Any], backend: str | None, plugins: Any, moved: Any, path: Any
+) -> Env:
     try:
         config = Config.from_dict(header["config"])
         if backend is None and config.backend == "jax" and not importlib.util.find_spec("jax"):
             backend = "numpy"
-        return make(config, backend=backend, plugins=plugins)
+        return make(config, backend=backend, plugins=plugins, **moved)
     except GridscopeError as error:
         names = ", ".join(map(str, header["plugins"]))
         hint = f" It was made with plugins=[{names:.200}]; pass them to gs.load." if names else ""

@@ -1,5 +1,6 @@
 """What a saved state's numbers mean, so that a change of rules cannot pass unnoticed."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from gridscope.engine.env import Env
@@ -31,6 +32,22 @@ def check_rules(saved: dict[str, Any], env: Env, path: Any) -> None:
                 path,
                 f"the {numbered} were numbered {saved[numbered]!r:.400}, and are now "
                 f"{current[numbered]!r:.400}",
+            )
+
+
+def check_moved_data(saved: dict[str, Any], moved: Iterable[str], env: Env, path: Any) -> None:
+    declared, current = env.scope._all_options(), env.config.to_dict()["options"]
+    for name in moved:
+        identity = declared[name].identity if name in declared else None
+        if identity is None:
+            raise CheckpointError(
+                f"gs.load cannot change {name!r}; it only takes the new place of outside data. To "
+                "change a setting afterwards, use gs.make(checkpoint.env.config, ...)."
+            )
+        if name not in saved or identity(saved[name]) != identity(current[name]):
+            raise CheckpointError(
+                f"The {name} given to gs.load differ from those that {path} was saved with, "
+                f"{saved.get(name)!r:.300}. Point at an unchanged copy."
             )
 
 

@@ -100,8 +100,27 @@ class Actions(ABC):
                 "agent. For a batch of envs, use jax.vmap(env.step)."
             )
         if array.dtype is not _INT32:
-            array = _as_int32(array, what)
+            array = self._as_int32(array, what)
         return self.world.xp.asarray(array)
+
+    def _as_int32(self, array: Array, what: str) -> Array:
+        backend = backend_of(array)
+        concrete = backend.is_concrete(array)
+        if getattr(array.dtype, "kind", "") not in ("i", "u"):
+            shown = f", {np.asarray(array).tolist()!r:.80}" if concrete else ""
+            raise StepError(f"The {what} must be integers, but have dtype {array.dtype}{shown}.")
+        narrow = array.astype(_INT32)
+        if narrow.tolist() == array.tolist() if concrete else np.can_cast(array.dtype, _INT32):
+            return narrow
+        if concrete and self.world._checking:
+            agent = int(np.argmax(np.asarray(narrow) != np.asarray(array)))
+            raise StepError(
+                f"Agent {agent} was given {array[agent]} in the {what}, far outside the valid "
+                f"range of {self.space()}."
+            )
+        # Saturate, since a cast would wrap 2**32 round to a valid 0.
+        low = 0 if array.dtype.kind == "u" else -(2**31)
+        return backend.xp.minimum(backend.xp.maximum(array, low), 2**31 - 1).astype(_INT32)
 
 
 def _as_array(values: Any, what: str) -> Array:
@@ -111,25 +130,12 @@ def _as_array(values: Any, what: str) -> Array:
             "For dicts, use gs.parallel_env."
         )
     items = values if isinstance(values, list | tuple) else [values]
-    if any(isinstance(item, bool | np.bool_) for item in items):
-        return np.asarray(values, bool)
+    if any(type(item) is bool or getattr(item, "dtype", None) == np.bool_ for item in items):
+        raise StepError(f"The {what} must be integers, but {values!r:.80} has a bool.")
     try:
         return backend_of(*items).xp.asarray(values)
     except (ValueError, TypeError, OverflowError) as error:
         raise StepError(f"The {what} must be integers, one for each agent: {error}") from error
-
-
-def _as_int32(array: Array, what: str) -> Array:
-    concrete = backend_of(array).is_concrete(array)
-    if getattr(array.dtype, "kind", "") not in ("i", "u"):
-        shown = f", {np.asarray(array).tolist()!r:.80}" if concrete else ""
-        raise StepError(f"The {what} must be integers, but have dtype {array.dtype}{shown}.")
-    if np.can_cast(array.dtype, _INT32):
-        return array.astype(_INT32)
-    # Saturate, since a cast would wrap 2**32 round to a valid 0.
-    low = 0 if array.dtype.kind == "u" else -(2**31)
-    xp = backend_of(array).xp
-    return xp.minimum(xp.maximum(array, low), 2**31 - 1).astype(_INT32)
 
 
 class DiscreteActions(Actions):

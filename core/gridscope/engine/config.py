@@ -91,6 +91,9 @@ class Config:
         """Undo `to_dict`. Pass again whatever the env had in `plugins=`."""
         try:
             layouts = tuple(Layout(**entry) for entry in data["layouts"])
+            for layout in layouts:
+                if not (isinstance(layout.name, str) and isinstance(layout.defaults, Mapping)):
+                    raise ValueError("a layout's name must be text, and its defaults a dict")
             return cls(**{**data, "layouts": layouts, "plugins": plugins})
         except (KeyError, TypeError, ValueError) as error:
             raise ConfigError(

@@ -23,6 +23,9 @@ class Option:
         per_layout: layouts in one env may each set their own; see `GridWorld.per_layout`.
         observation_only: it does not affect the rules, so a state may move between envs that
             differ in it.
+        identity: for an option that points at outside data, gives the part of the stored value
+            that tells which data it is, such as a hash. States and checkpoints then stay valid
+            when the data moves.
     """
 
     name: str
@@ -36,6 +39,7 @@ class Option:
     parse: Callable[[Any], Any] | None = None
     per_layout: bool = False
     observation_only: bool = False
+    identity: Callable[[Any], Any] | None = None
 
     def resolve(self, value: Any) -> Any:
         """Return the stored form of `value`, or raise `ConfigError`."""
@@ -58,6 +62,8 @@ class Option:
             raise ValueError(f"{value} is not a finite number")
         if self.choices is not None and value not in self.choices:
             raise ValueError(f"{value!r:.80} is unknown. {suggest(value, map(str, self.choices))}")
+        if (self.low, self.high) != (None, None) and not isinstance(value, int | float):
+            raise ValueError(f"{value!r:.80} is not a number")
         if self.low is not None and value < self.low:
             raise ValueError(f"{value} is below the least allowed, {self.low}")
         if self.high is not None and value > self.high:

@@ -186,7 +186,11 @@ def _digest(scope: Scope, world: World) -> str:
     """Sum up the settings that give a state its meaning."""
     settings = world.config.to_dict()
     declared = scope._all_options()
-    options = {n: v for n, v in settings["options"].items() if not declared[n].observation_only}
+    options = {
+        name: identity(value) if (identity := declared[name].identity) else value
+        for name, value in settings["options"].items()
+        if not declared[name].observation_only
+    }
     layouts = [(layout["rows"], layout["defaults"]) for layout in settings["layouts"]]
     text = json.dumps([layouts, world.n_agents, settings["handlers"], options], sort_keys=True)
     return f"{scope.name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"

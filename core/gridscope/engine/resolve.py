@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from gridscope.engine.frozen import FrozenMap
 from gridscope.engine.layout import Layout
 from gridscope.engine.options import Option
 from gridscope.engine.scope import Scope
-from gridscope.errors import ConfigError, suggest
+from gridscope.errors import ConfigError, LayoutError, suggest
 
 _LAYOUT_SETTINGS = ("n_agents", "max_steps", "features", "rewards", "handlers")
 _CALLER_SETTINGS = ("backend", "auto_reset", "checks", "layout", "layouts", "plugins")
@@ -129,7 +130,20 @@ def _layouts(catalog: Catalog, layout: Any, layouts: Any) -> list[Layout]:
         )
     if len(layouts) > limits.MAX_LAYOUTS:
         raise ConfigError(f"{len(layouts):,} layouts are past the limit of {limits.MAX_LAYOUTS:,}.")
-    return [catalog.scope._read_layout(_named(catalog, source)) for source in layouts]
+    read, height, width = [], 0, 0
+    for number, source in enumerate(layouts):
+        source = _named(catalog, source)
+        if len(layouts) > 1 and not isinstance(source, Layout | os.PathLike):
+            source = Layout(f"<layouts[{number}]>", source)
+        layout = catalog.scope._read_layout(source)
+        height, width = max(height, len(layout.rows)), max(width, len(layout.rows[0]))
+        if len(layouts) * height * width > limits.MAX_CELLS_IN_ALL_LAYOUTS:
+            raise LayoutError(
+                f"{len(layouts):,} layouts padded to {height}x{width} are past the limit of "
+                f"{limits.MAX_CELLS_IN_ALL_LAYOUTS:,} cells in all. Use fewer or smaller layouts."
+            )
+        read.append(layout)
+    return read
 
 
 def _named(catalog: Catalog, source: Any) -> Any:
@@ -190,8 +204,8 @@ def _features(value: Any) -> tuple[str, ...]:
     names = _names("features", value)
     if not names:
         raise ConfigError("An env needs at least one feature. Name some in `features=`.")
-    for name in names:
-        if names.count(name) > 1:
+    for name, count in Counter(names).items():
+        if count > 1:
             raise ConfigError(f"The feature {name!r} is named twice. Name it once.")
     return names
 

@@ -7,12 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gridscope.engine.files import read_text
 from gridscope.engine.layout import Layout
 from gridscope.engine.limits import MAX_LAYOUT_BYTES, MAX_SIDE
 from gridscope.errors import ConfigError, LayoutError
 
 _BLANKS = " \t"
+# Two carriage returns come from writing CRLF text through a file that translates line ends.
+_LINE_BREAK = re.compile(r"\r{0,2}\n|\r")
 _UNNAMED = "<layout>"
 
 
@@ -26,26 +30,71 @@ def read_layout(
         except ConfigError as error:
             raise LayoutError(str(error)) from error
     layout = source if isinstance(source, Layout) else Layout(_UNNAMED, source)
-    rows = layout.rows
-    if not isinstance(rows, str) and not (
-        isinstance(rows, tuple) and all(isinstance(row, str) for row in rows)
-    ):
-        raise LayoutError(
-            f"A layout is a name, text, a list of rows or a pathlib.Path, not {rows!r:.80}."
-        )
-    if (len(rows) if isinstance(rows, str) else sum(map(len, rows))) > MAX_LAYOUT_BYTES:
-        raise LayoutError(f"{layout.name} is past the limit of {MAX_LAYOUT_BYTES:,} characters.")
+    rows = _text_or_rows(layout)
     if isinstance(rows, str):
         text = rows.removeprefix("\ufeff")
         if parse and (parsed := parse(text, layout.name)):
             parsed = dataclasses.replace(parsed, defaults={**parsed.defaults, **layout.defaults})
             return read_layout(parsed, floor)
-        layout = _tidied(layout, re.split(r"\r\n|\r|\n", text), floor)
+        layout = _tidied(layout, _LINE_BREAK.split(text), floor)
     elif not _is_rectangle(rows) or not all(map(str.isprintable, rows)):
         lines = [row.removeprefix("\ufeff").rstrip("\r\n") for row in rows]
         layout = _tidied(layout, lines, floor)
+    elif _is_room(stripped := [row.strip(_BLANKS) for row in rows], floor) and _is_flush(rows):
+        layout = _placed(layout, stripped, 0, layout.origin[1] - 1 + _indent(rows[0]))
+    else:
+        layout = dataclasses.replace(layout, rows=rows)
     _check_rectangle(layout)
     return layout
+
+
+def _text_or_rows(layout: Layout) -> str | tuple[str, ...]:
+    """Accept rows as strings or as sequences of characters, in a list or an array."""
+    rows: Any = layout.rows
+    if isinstance(rows, str) or (_is_sequence(rows) and len(rows) > MAX_LAYOUT_BYTES):
+        size = len(rows)
+    elif _is_sequence(rows) and all(isinstance(row, str) or _is_sequence(row) for row in rows):
+        size = sum(map(len, rows))
+    else:
+        raise _not_a_layout(rows)
+    if size > MAX_LAYOUT_BYTES:
+        raise LayoutError(
+            f"{layout.name} is past the limit of {MAX_LAYOUT_BYTES:,} characters. Use a map of at "
+            f"most {MAX_SIDE}x{MAX_SIDE}."
+        )
+    if isinstance(rows, str):
+        return rows
+    for row in rows:
+        if not isinstance(row, str) and not all(isinstance(c, str) and len(c) == 1 for c in row):
+            raise _not_a_layout(rows)
+    return tuple(str(row) if isinstance(row, str) else "".join(row) for row in rows)
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _not_a_layout(rows: Any) -> LayoutError:
+    return LayoutError(
+        f"A layout is a name, text, a list of rows or a pathlib.Path, not {rows!r:.80}. For "
+        "several layouts, use `layouts=`."
+    )
+
+
+def _is_room(rows: Sequence[str], floor: str) -> bool:
+    """Tell whether the rows are a rectangle with floor inside and none on its border."""
+    if len(rows) < 3 or not _is_rectangle(rows):
+        return False
+    border = rows[0] + rows[-1] + "".join(row[:1] + row[-1:] for row in rows)
+    return not _has_floor(border, floor) and _has_floor("".join(rows), floor)
+
+
+def _has_floor(text: str, floor: str) -> bool:
+    return any(char in text for char in floor)
+
+
+def _is_flush(lines: Sequence[str]) -> bool:
+    return len(set(map(_indent, lines))) == 1
 
 
 def _is_rectangle(rows: Sequence[str]) -> bool:
@@ -67,11 +116,10 @@ def _tidied(layout: Layout, lines: list[str], floor: str) -> Layout:
     top, bottom = filled[0], filled[-1] + 1
     body = lines[top:bottom]
     stripped = [line.strip(_BLANKS) for line in body]
-    walled = len(body) > 1 and not any(char in floor for char in stripped[-1])
-    enclosed = walled and not any(char in floor for char in stripped[0])
-    staggered = _is_rectangle(body) and len(set(map(_indent, body))) > 1
-    if enclosed and _is_rectangle(stripped) and not staggered:
+    staggered = _is_rectangle(body) and not _is_flush(body)
+    if _is_room(stripped, floor) and not staggered:
         return _placed(layout, stripped, top, _indent(body[0]))
+    walled = len(body) > 1 and not _has_floor(stripped[-1], floor)
 
     # Blank lines exactly as wide as the map are rows of floor.
     width = len(body[0])
@@ -83,9 +131,17 @@ def _tidied(layout: Layout, lines: list[str], floor: str) -> Layout:
     is_quoted = top > 0 or (walled and not _is_rectangle(body))
     margin = min(_indent(lines[number]) for number in filled) if is_quoted else 0
     rows = [line[margin:] for line in lines[top:bottom]]
-    if not _is_rectangle(rows):
+    if not _is_rectangle(rows) or _has_right_wall(rows, floor):
         rows = _without_trailing_blanks(rows, floor)
     return _placed(layout, rows, top, margin)
+
+
+def _has_right_wall(rows: list[str], floor: str) -> bool:
+    """Tell whether an unbroken wall shuts the map's floor off from the blanks after it."""
+    trimmed = [row.rstrip(_BLANKS) for row in rows]
+    last_column = "".join(row[-1:] for row in trimmed)
+    is_wall = len(rows) > 2 and _is_rectangle(trimmed) and not _has_floor(last_column, floor)
+    return is_wall and any(_has_floor(row.lstrip(_BLANKS), floor) for row in trimmed)
 
 
 def _without_trailing_blanks(rows: list[str], floor: str) -> list[str]:
@@ -121,10 +177,22 @@ def _check_rectangle(layout: Layout) -> None:
         if "\t" in row:
             where = layout.locate(number, row.index("\t"))
             raise LayoutError(f"{where} is a tab. Replace it with one space for each floor cell.")
+        if not row.isprintable():
+            column, char = next((i, char) for i, char in enumerate(row) if not char.isprintable())
+            raise LayoutError(
+                f"{layout.locate(number, column)} is the invisible character {char!r}. Remove it, "
+                "or type a plain space for floor."
+            )
     width = _usual_width(rows)
     for number, row in enumerate(rows):
+        if not row:
+            raise LayoutError(
+                f"{layout.locate(number, 0)}: the map has a blank line inside. Remove it, along "
+                "with any title above it or comment below it."
+            )
         if len(row) != width:
-            title = " If this line is a title or a comment, remove it." if number == 0 else ""
+            is_outer = number in (0, len(rows) - 1)
+            title = " If this line is a title or a comment, remove it." if is_outer else ""
             raise LayoutError(
                 f"{layout.locate(number, min(len(row), width))}: the map is ragged. This row, "
                 f"{row!r:.60}, has {len(row)} cells, where others have {width}. Make every row "

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from gridscope.engine.layout import Layout
-from gridscope.engine.limits import MAX_CELLS_IN_ALL_LAYOUTS
 from gridscope.errors import LayoutError, PluginError
 from gridscope.grid.objects import COMMON_OBJECTS, EMPTY, WALL, ObjectType
 from gridscope.grid.tables import ObjectIds
@@ -51,11 +50,6 @@ class Maps:
     ) -> None:
         self.height = max(len(layout.rows) for layout in layouts)
         self.width = max(len(layout.rows[0]) for layout in layouts)
-        if len(layouts) * self.height * self.width > MAX_CELLS_IN_ALL_LAYOUTS:
-            raise LayoutError(
-                f"{len(layouts):,} layouts padded to {self.height}x{self.width} are past the limit "
-                f"of {MAX_CELLS_IN_ALL_LAYOUTS:,} cells in all. Use fewer or smaller layouts."
-            )
         id_of = {char: ids[name] for char, name in legend.items()} | dict.fromkeys(marks, EMPTY)
         self.types = np.full((len(layouts), self.height, self.width), WALL, np.int16)
         self.spawns = np.full((len(layouts), n_agents), UNMARKED, np.int32)
@@ -70,7 +64,8 @@ class Maps:
             spawns[: len(marked)] = [row * self.width + column for row, column in marked]
             if (free := np.count_nonzero(types == EMPTY)) < n_agents:
                 raise LayoutError(
-                    f"{layout.name} has {free} free cells in its {len(cells)} rows and "
+                    f"{layout.locate(0, 0)}: the map that starts here has {free} free "
+                    f"{'cell' if free == 1 else 'cells'} in its {len(cells)} rows and "
                     f"{len(cells[0])} columns, too few for {n_agents} agents. Add floor (a space), "
                     "or lower n_agents."
                 )
@@ -81,6 +76,7 @@ def spawn_cells(layout: Layout, marks: str) -> list[tuple[int, int]]:
     found = [
         (marks.index(char), row, column)
         for row, text in enumerate(layout.rows)
+        if any(mark in text for mark in marks)
         for column, char in enumerate(text)
         if char in marks
     ]
@@ -104,7 +100,11 @@ def _unknown_character(layout: Layout, legend: Mapping[str, str], marks: str) ->
         if char not in legend and char not in marks
     )
     entries = ", ".join(f"{key!r} {name}" for key, name in legend.items())
-    title = " If this line is a title or a comment, remove it." if row == 0 else ""
+    title = (
+        " If this line is a title or a comment, remove it."
+        if row in (0, len(layout.rows) - 1)
+        else ""
+    )
     return LayoutError(
         f"{layout.locate(row, column)} has the unknown character {char!r}. Use one from the "
         f"legend: {entries}, {marks!r} an agent's start.{title}"
