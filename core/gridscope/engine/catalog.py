@@ -27,7 +27,10 @@ class Catalog:
         standard = self.scope._standard_plugin
         self._trusted = [own, [register(standard, "gridscope")] if standard else []]
         self._others = [plugin for plugin in plugins if plugin not in own]
-        self.providers = {f"scope {self.scope.name}": self.package} if self._home.installed else {}
+        # A plugin passed in is recorded only if it had to be named, to settle a clash.
+        entry = f"scope {self.scope.name}"
+        is_recorded = self._home.installed or ":" in name or entry in providers
+        self.providers = {entry: self.package} if is_recorded else {}
         self.layouts = self._offers("layout", Layout, self._layouts_of)
 
     def handlers(self, world: World) -> Offers:

@@ -10,11 +10,18 @@ from gridscope.arrays.backend import narrowed
 from gridscope.arrays.tree import named_leaves
 from gridscope.errors import ConfigError, PluginError
 
-_TRACER_ERRORS = ("ConcretizationTypeError", "TracerArrayConversionError")
+_TRACER_ERRORS = (
+    "ConcretizationTypeError",
+    "NonConcreteBooleanIndexError",
+    "TracerArrayConversionError",
+    "TracerIntegerConversionError",
+)
 _TRACER_CURE = (
     " A rule may not use Python's `if`, `and`, `or`, `int()` or NumPy on array values, since JAX "
     "traces it. Use `world.xp.where`, `&`, `|` and `world.backend.when`."
 )
+_WRITE_ERRORS = ("is read-only", "JAX arrays are immutable")
+_WRITE_CURE = " A rule may not write to an array. Use `world.backend.set`, which returns a copy."
 
 
 @contextmanager
@@ -28,12 +35,17 @@ def blaming(culprit: str) -> Iterator[None]:
         # A scope may refuse its settings with an error of its own, but not with a failed lookup.
         if isinstance(error, ConfigError) and not isinstance(error, KeyError):
             raise
-        traced = any(kind.__name__ in _TRACER_ERRORS for kind in type(error).__mro__)
         cause = str(error).partition("\n")[0]
         raise PluginError(
-            f"{culprit} failed when it was tried: {type(error).__name__}: {cause}"
-            + (_TRACER_CURE if traced else "")
+            f"{culprit} failed when it was tried: {type(error).__name__}: "
+            f"{cause.removesuffix('.')}.{_cure_for(error)}"
         ) from error
+
+
+def _cure_for(error: Exception) -> str:
+    if any(kind.__name__ in _TRACER_ERRORS for kind in type(error).__mro__):
+        return _TRACER_CURE
+    return _WRITE_CURE if any(words in str(error) for words in _WRITE_ERRORS) else ""
 
 
 def returning_array(fn: Callable[..., Any]) -> Callable[..., Any]:

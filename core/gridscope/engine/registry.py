@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import re
 import types
 import warnings
@@ -47,8 +48,9 @@ class Installed:
 def installed() -> Installed:
     """Load every entry point once, in an order that does not depend on the installation's."""
     plugins, failures = [], []
-    points = metadata.entry_points(group="gridscope")
-    for package, _, point in sorted(((_package_of(p), p.value, p) for p in points), key=_first_two):
+    # A package may list one module under several names, such as one for each scope.
+    points = {(_package_of(p), p.value): p for p in metadata.entry_points(group="gridscope")}
+    for (package, _), point in sorted(points.items(), key=operator.itemgetter(0)):
         try:
             plugins.append(register(point.load(), package, is_installed=True))
         except (Exception, SystemExit) as error:
@@ -62,12 +64,8 @@ def installed() -> Installed:
     return Installed(tuple(plugins), tuple(failures))
 
 
-def _first_two(entry: tuple[Any, ...]) -> tuple[Any, ...]:
-    return entry[:2]
-
-
 def _package_of(point: metadata.EntryPoint) -> str:
-    return normalized(point.dist.name if point.dist else point.name)
+    return normalized((point.dist and point.dist.name) or point.name)
 
 
 def normalized(package: str) -> str:
@@ -78,10 +76,15 @@ def normalized(package: str) -> str:
 def all_plugins(given: Iterable[Any]) -> list[Plugin]:
     """Return the installed plugins, then those passed in `plugins=`."""
     plugins = list(installed().plugins)
-    functions = {}
+    functions: dict[str, Any] = {}
     for source in given:
+        if isinstance(source, str):
+            raise PluginError(
+                f"`plugins=` takes modules, objects and functions, not the name {source!r:.80}. "
+                "Import it first. An installed plugin needs no mention."
+            )
         if inspect.isfunction(source):
-            if source.__name__ in functions:
+            if functions.get(source.__name__, source) is not source:
                 raise PluginError(
                     f"`plugins=` has two functions called {source.__name__}. Merge them, or put "
                     "each in a class or module of its own."
@@ -98,7 +101,7 @@ def all_plugins(given: Iterable[Any]) -> list[Plugin]:
 def register(source: Any, package: str, *, is_installed: bool = False) -> Plugin:
     manager = pluggy.PluginManager("gridscope")
     manager.add_hookspecs(hookspecs)
-    holder = source() if _needs_instance(source) else source
+    holder = _instance_of(source, package) if _needs_instance(source) else source
     try:
         manager.register(holder, name=package)
     except pluggy.PluginValidationError as error:
@@ -109,15 +112,25 @@ def register(source: Any, package: str, *, is_installed: bool = False) -> Plugin
 
 def _needs_instance(source: Any) -> bool:
     return inspect.isclass(source) and any(
-        "self" in inspect.signature(getattr(source, hook)).parameters
-        for hook in HOOKS
-        if hasattr(source, hook)
+        "self" in inspect.signature(method).parameters
+        for _, method in inspect.getmembers(source, inspect.isfunction)
+        if hasattr(method, "gridscope_impl")
     )
+
+
+def _instance_of(source: type, package: str) -> Any:
+    try:
+        return source()
+    except TypeError as error:
+        raise PluginError(
+            f"Plugin {package!r} is a class that cannot be called without arguments ({error}). "
+            "Pass an instance of it."
+        ) from error
 
 
 def _check_hooks(manager: pluggy.PluginManager, holder: Any, package: str) -> None:
     """Catch the slips that pluggy lets pass in silence."""
-    callers = [caller for caller in manager.get_hookcallers(holder) or ()]
+    callers = manager.get_hookcallers(holder) or []
     for caller in callers:
         if caller.name not in HOOKS:
             raise PluginError(
