@@ -7,7 +7,6 @@ after each step, so whoever runs it knows the step at which it raised.
 import contextlib
 import io
 import pickle
-import random
 import warnings
 from collections.abc import Callable, Iterator
 from types import MappingProxyType
@@ -29,6 +28,7 @@ from gridscope.testing.compare import (
     require_same_form,
 )
 from gridscope.testing.episodes import Episode, actions_of, copied, frames, key_of
+from gridscope.testing.generators import fingerprints
 from gridscope.testing.subject import Functions, Subject
 
 _EAGER_STEPS = 12
@@ -37,8 +37,8 @@ _PETTINGZOO_CYCLES = 100
 
 def determinism(subject: Subject, episode: Episode) -> Iterator[None]:
     """One seed gives one episode, on the same env and on a new one."""
-    untouched = _global_generators()
     env, rebuilt = subject.build(), subject.build()
+    untouched = fingerprints()
     yield
     runs = (frames(each, episode, env) for each in (env, env, rebuilt))
     for first, second, third in zip(*runs, strict=True):
@@ -46,7 +46,7 @@ def determinism(subject: Subject, episode: Episode) -> Iterator[None]:
         require_equal(first, third, ("in one env", "in another made with the same arguments"))
         yield
     # A draw from a global generator may show in the values only once in many episodes.
-    for name, now in _global_generators().items():
+    for name, now in fingerprints().items():
         if now != untouched[name]:
             raise Mismatch(
                 name,
@@ -54,12 +54,6 @@ def determinism(subject: Subject, episode: Episode) -> Iterator[None]:
                 f"a rule drew from the global generator of `{name}`, whose state went from "
                 f"{untouched[name]} to {now}. Use `world.random` with `world.draw_key(state)`.",
             )
-
-
-def _global_generators() -> dict[str, str]:
-    numpy_state: Any = np.random.get_state()
-    states = {"numpy.random": (*numpy_state[1], numpy_state[2]), "random": random.getstate()[1]}
-    return {name: f"{hash(state) % 2**32:#010x}" for name, state in states.items()}
 
 
 def mutation(subject: Subject, episode: Episode) -> Iterator[None]:
@@ -81,9 +75,21 @@ def shapes(subject: Subject, episode: Episode) -> Iterator[None]:
     env = subject.numpy
     yield
     first: dict[str, Any] = {}
-    for frame in frames(env, episode, env):
+    sides = ("at first", "now")
+
+    def step(state: Any, actions: Any) -> Any:
+        try:
+            return env.step(state, actions)
+        except Exception:
+            # A field that has drifted may break a feature before the step can return it.
+            for phase in env.phases.values():
+                state = phase(state, actions)
+                require_same_form({"state": first["state"]}, {"state": state}, sides)
+            raise
+
+    for frame in frames(Functions(env.reset, step), episode, env):
         first = frame | first
-        require_same_form(first, frame, ("at first", "now"))
+        require_same_form(first, frame, sides)
         yield
 
 
@@ -155,8 +161,6 @@ def _through_pickle(value: Any, plugins: tuple[Any, ...]) -> Any:
 
 def pettingzoo(subject: Subject, episode: Episode) -> Iterator[None]:
     """PettingZoo's API and seed tests pass."""
-    from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
-    from pettingzoo.utils import parallel_to_aec
 
     def parallel_env() -> Any:
         env = gridscope.parallel_env(subject.id, **subject.arguments | _PLAIN_NUMPY)
@@ -168,6 +172,9 @@ def pettingzoo(subject: Subject, episode: Episode) -> Iterator[None]:
     # They print their progress, and warn about matters of taste.
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        from pettingzoo.test import api_test, parallel_api_test, parallel_seed_test
+        from pettingzoo.utils import parallel_to_aec
+
         parallel_api_test(parallel_env(), num_cycles=_PETTINGZOO_CYCLES)
         parallel_seed_test(parallel_env, num_cycles=_PETTINGZOO_CYCLES)
         api_test(parallel_to_aec(parallel_env()), num_cycles=_PETTINGZOO_CYCLES)

@@ -1,7 +1,6 @@
 """Choose episodes to check, and play them."""
 
 import contextlib
-import random
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from gridscope.arrays.tree import Array, tree_map
 from gridscope.engine.env import Env
+from gridscope.testing.generators import seeded_globals
 from gridscope.testing.subject import Functions
 
 # The results of a reset or a step, by name.
@@ -76,16 +76,3 @@ def random_episode(env: Env, seed: int, limit: int, *, lasting: bool) -> Episode
                 chosen.append(chosen[-1])
                 break
     return Episode(seed, tuple(chosen))
-
-
-@contextlib.contextmanager
-def seeded_globals() -> Iterator[None]:
-    """Seed the global generators for a while, so that a rule that uses them fails repeatably."""
-    numpy_state, python_state = np.random.get_state(), random.getstate()
-    np.random.seed(0)
-    random.seed(0)
-    try:
-        yield
-    finally:
-        np.random.set_state(numpy_state)
-        random.setstate(python_state)

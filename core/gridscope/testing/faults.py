@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 from gridscope.errors import ConfigError
 from gridscope.testing.checks import Check
 from gridscope.testing.compare import Mismatch
-from gridscope.testing.episodes import Episode, seeded_globals
+from gridscope.testing.episodes import Episode
+from gridscope.testing.generators import seeded_globals
 from gridscope.testing.maps import FLOOR
 from gridscope.testing.subject import Subject
 
 # Shrinking is bounded by work, not by time, so that it gives the same result on any machine.
 _STEP_BUDGET = 8000
 _COST_OF_A_TRY = 10
+_COST_OF_BUILDING = 50
 _COST_OF_COMPILING = 2000
 _LIBRARIES = ("gridscope", "jax", "jaxlib", "equinox", "numpy", "pluggy", "gymnasium")
 
@@ -26,13 +28,19 @@ class Fault(NamedTuple):
     step: int | None
     error: Exception
 
-    def is_like(self, other: "Fault") -> bool:
-        return type(self.error) is type(other.error) and (self.step is None) == (other.step is None)
+    def kind(self) -> tuple[Any, ...]:
+        """Return what must stay the same while the fault is shrunk."""
+        field = getattr(self.error, "field", "")
+        return type(self.error), self.step is None, str(field).partition("[")[0]
 
     def problem(self) -> str:
         if isinstance(self.error, Mismatch):
             return str(self.error)
-        return f"{type(self.error).__name__}: {self.error}{_origin(self.error)}"
+        text = str(self.error)
+        if isinstance(self.error, AssertionError):
+            # Under pytest, the lines that follow are the addresses of objects.
+            text = text.partition("\n")[0]
+        return f"{type(self.error).__name__}: {text}{_origin(self.error)}"
 
 
 def attempt(check: Check, subject: Subject, episode: Episode) -> Fault | None:
@@ -52,20 +60,28 @@ def attempt(check: Check, subject: Subject, episode: Episode) -> Fault | None:
 class Shrinker:
     """Looks for the same fault with fewer steps, fewer actions and a barer generated map."""
 
-    def __init__(self, check: Check, fault: Fault) -> None:
+    def __init__(self, check: Check, fault: Fault, spawn_marks: str) -> None:
+        """`spawn_marks` is empty unless the layout was generated, and so may be changed."""
         self._check, self._best, self._budget = check, fault, _STEP_BUDGET
+        self._marks = spawn_marks
 
-    def shrink(self, spawn_marks: str | None) -> Fault:
-        """`spawn_marks` is given for a generated layout, whose other cells may be cleared."""
-        if self._best.step is not None:
-            self._try(Episode(0, self._best.episode.actions))
-            # Idling first settles in one try a fault that depends only on the time.
-            self._simplify(self._actions, lambda run: [None] * len(run), self._try_actions)
-            self._simplify(self._actions, lambda run: [], self._try_actions)
-        if spawn_marks:
-            self._budget, kept = _STEP_BUDGET, f"\n{FLOOR}{spawn_marks}"
+    def shrink(self) -> Fault:
+        self._try(Episode(0, self._best.episode.actions))
+        # Idling first settles in one try a fault that depends only on the time.
+        self._simplify(self._actions, lambda run: [None] * len(run), self._try_actions)
+        self._simplify(self._actions, lambda run: [], self._try_actions)
+        if self._marks:
+            self._budget, kept = _STEP_BUDGET, f"\n{FLOOR}{self._marks}"
+            self._simplify(self._rows, lambda run: [], self._try_rows)
             self._simplify(
-                self._cells, lambda run: [c if c in kept else FLOOR for c in run], self._try_cells
+                lambda: _transposed(self._rows()),
+                lambda run: [],
+                lambda columns: self._try_rows(_transposed(columns)),
+            )
+            self._simplify(
+                lambda: list("\n".join(self._rows())),
+                lambda run: [char if char in kept else FLOOR for char in run],
+                lambda cells: self._try_rows("".join(cells).split("\n")),
             )
         return self._best
 
@@ -76,14 +92,15 @@ class Shrinker:
         works: Callable[[list[Any]], bool],
     ) -> None:
         """Replace ever shorter runs of the items by simpler ones, keeping what still fails."""
-        size = len(items())
+        size, tried = len(items()), set()
         while size:
             start = 0
             while start < len(now := items()) and self._budget > 0:
-                run = now[start : start + size]
-                new = simpler(run)
-                same = len(new) == len(run) and all(a is b for a, b in zip(new, run, strict=True))
-                kept = not same and works([*now[:start], *new, *now[start + size :]])
+                new = simpler(now[start : start + size])
+                candidate = [*now[:start], *new, *now[start + size :]]
+                tried.add(_identity(now))
+                kept = _identity(candidate) not in tried and works(candidate)
+                tried.add(_identity(candidate))
                 start += len(new) if kept else size
             size //= 2
 
@@ -93,21 +110,35 @@ class Shrinker:
     def _try_actions(self, actions: Sequence[Any]) -> bool:
         return self._try(Episode(self._best.episode.seed, tuple(actions)))
 
-    def _cells(self) -> list[str]:
-        return list("\n".join(self._best.subject.arguments["layout"]))
+    def _rows(self) -> list[str]:
+        return self._best.subject.arguments["layout"]
 
-    def _try_cells(self, cells: list[str]) -> bool:
-        self._budget -= _COST_OF_COMPILING if self._check.needs_jax else _COST_OF_A_TRY * 10
-        subject = self._best.subject.changed(layout="".join(cells).split("\n"))
+    def _try_rows(self, rows: list[str]) -> bool:
+        before, after = "".join(self._rows()), "".join(rows)
+        if any(before.count(mark) != after.count(mark) for mark in self._marks):
+            return False
+        subject = self._best.subject.changed(layout=rows)
+        self._budget -= _COST_OF_BUILDING
+        if isinstance(subject.build_error(), ConfigError):
+            return False
+        self._budget -= _COST_OF_COMPILING * self._check.needs_jax
         return self._try(self._best.episode, subject)
 
     def _try(self, episode: Episode, subject: Subject | None = None) -> bool:
         self._budget -= _COST_OF_A_TRY + len(episode.actions)
         fault = attempt(self._check, subject or self._best.subject, episode)
-        if fault is None or not fault.is_like(self._best) or isinstance(fault.error, ConfigError):
+        if fault is None or fault.kind() != self._best.kind():
             return False
         self._best = fault
         return True
+
+
+def _identity(items: list[Any]) -> tuple[Any, ...]:
+    return tuple(item if isinstance(item, str) else id(item) for item in items)
+
+
+def _transposed(rows: list[str]) -> list[str]:
+    return ["".join(column) for column in zip(*rows, strict=True)]
 
 
 def _origin(error: BaseException | None) -> str:

@@ -92,7 +92,7 @@ class Case:
 
     def __init__(self, kind: str, subject: Subject, seeds: list[int]) -> None:
         self.kind, self.subject, self._seeds = kind, subject, seeds
-        self.spawn_marks: str | None = None
+        self.spawn_marks = ""
 
     @functools.cached_property
     def episodes(self) -> list[Episode]:
@@ -170,7 +170,7 @@ def _result(name: str, check: Check, cases: list[Case]) -> Result:
     for case in cases:
         for episode in case.episodes if check.plays else [Episode(0, ())]:
             if fault := attempt(check, case.subject, episode):
-                fault = Shrinker(check, fault).shrink(case.spawn_marks)
+                fault = Shrinker(check, fault, case.spawn_marks).shrink()
                 return Result(check=name, status="failed", failure=_failure(name, fault))
             steps += len(episode.actions)
     note = f"{steps:,} steps on {len(cases)} layout{'s' * (len(cases) > 1)}" if check.plays else ""

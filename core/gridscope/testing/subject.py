@@ -8,6 +8,7 @@ from gridscope.engine.build import configure, make
 from gridscope.engine.catalog import Catalog
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
+from gridscope.testing.generators import seeded_globals
 
 
 class Functions(NamedTuple):
@@ -48,11 +49,13 @@ class Subject:
 
     @functools.cached_property
     def numpy(self) -> Env:
-        return self.build()
+        with seeded_globals():
+            return self.build()
 
     @functools.cached_property
     def eager(self) -> Env:
-        return self.build("jax")
+        with seeded_globals():
+            return self.build("jax")
 
     @functools.cached_property
     def jitted(self) -> Functions:
