@@ -63,7 +63,10 @@ class Random:
         return self._block(key, offsets)[0].reshape(shape)
 
     def randint(self, key: Array, low: Any, high: Any, shape: Shape = ()) -> Array:
-        """Return int32 values from `low` up to, not including, `high`."""
+        """Return int32 values from `low` up to, not including, `high`.
+
+        Their chances differ by at most `(high - low) / 2**32` of each other.
+        """
         span = self._xp.asarray(high - low, dtype=np.uint32)
         return ((self.bits(key, shape) % span).astype(np.int32) + low).astype(np.int32)
 
