@@ -41,11 +41,15 @@ def bench(
     layout: LayoutFile = None,
     settings: Settings = None,
 ) -> None:
-    """Measure steps/s for one env on NumPy, one env on JAX, and a batch on JAX."""
+    """Measure steps/s on NumPy and JAX.
+
+    It times one env on NumPy, one env on JAX, and a batch on JAX that uses every core.
+    """
     if id is None and (layout or settings):
         raise ConfigError("--layout and --set are for one scope. Give its ID too.")
+    names = _every_scope() if id is None else [id]
     use_all_cores()
-    for name in _every_scope() if id is None else [id]:
+    for name in names:
         try:
             env = make_env(name, layout, settings, auto_reset=True)
         except ConfigError as error:

@@ -4,7 +4,7 @@ import warnings
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from gridscope import __version__
 from gridscope.cli.bench import bench
@@ -30,6 +30,15 @@ class _Commands(TyperGroup):
                 raise
             say(f"Error: {message}", style="red", error=True)
             raise typer.Exit(1) from None
+
+
+class _Command(TyperCommand):
+    def invoke(self, ctx: Any) -> Any:
+        # With Click 8.3 or later, Typer 0.16 lets a missing argument through as None.
+        for parameter in self.params:
+            if parameter.required and ctx.params.get(parameter.name) is None:
+                ctx.fail(f"Missing argument {parameter.human_readable_name!r}.")
+        return super().invoke(ctx)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
@@ -62,6 +71,6 @@ def _gridscope(
     """Multi-agent grid worlds on NumPy and JAX. Start with `gridscope list`."""
 
 
-app.command("list")(list_scopes)
+app.command("list", cls=_Command)(list_scopes)
 for _command in (show, run, bench, play, check, new):
-    app.command()(_command)
+    app.command(cls=_Command)(_command)

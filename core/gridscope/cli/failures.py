@@ -2,6 +2,7 @@
 
 import logging
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -24,10 +25,14 @@ def message_of(error: Exception) -> str | None:
 
 @contextmanager
 def quiet_callbacks() -> Iterator[None]:
-    """Keep JAX from logging the traceback of a failed check, which it also raises."""
+    """JAX raises a failed check, but also logs it and raises it again at exit. Stop those two."""
     logger = logging.getLogger("jax._src.callback")
     was_disabled, logger.disabled = logger.disabled, True
     try:
         yield
+    except Exception:
+        if tokens := getattr(sys.modules.get("jax._src.dispatch"), "runtime_tokens", None):
+            tokens.clear()
+        raise
     finally:
         logger.disabled = was_disabled

@@ -66,6 +66,6 @@ class Keymap:
 
 
 def _keys_of(hand: _Hand, actions: DiscreteActions) -> list[str]:
-    roles = {**_ROLES, actions.action_set.use: "use", actions.action_set.idle: "idle"}
+    roles = {**_ROLES, actions.action_set.use or "": "use", actions.action_set.idle: "idle"}
     free, others = hand._asdict(), iter(hand.others)
     return [free.pop(roles.get(name, ""), None) or next(others, "") for name in actions.names]

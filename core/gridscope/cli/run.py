@@ -62,7 +62,10 @@ def run(
     steps = steps or env.config.max_steps
     # Both backends play the same episodes, so NumPy can replay one with nothing to compile.
     single = make(env.config, backend="numpy", auto_reset=False)
-    require_room(envs, single.reset(seed))
+    start = single.reset(seed)
+    require_room(envs, start)
+    if gif is not None:
+        single.render(start[0])  # A scope that cannot be drawn should fail before the run.
     shown = min(steps, env.config.max_steps)
 
     say(f"{id_of(env)}: {count(envs, 'env')} x {count(steps, 'step')} on {_machine(env, envs)}")

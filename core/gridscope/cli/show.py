@@ -20,7 +20,10 @@ _LONGEST_VALUE = 30
 
 
 def show(id: EnvId, layout: LayoutFile = None, settings: Settings = None) -> None:
-    """Describe a scope: its layouts, options, actions, features, rewards and handlers."""
+    """Describe a scope and all that can be chosen for it.
+
+    It lists layouts, options, actions, features, reward terms and handlers, from any package.
+    """
     keywords = env_keywords(layout, settings)
     catalog = Catalog(id.partition("/")[0], (), {})
     try:

@@ -12,12 +12,19 @@ from gridscope.errors import StepError, suggest
 
 def typing_help(env: Env) -> str:
     several = " Separate the agents' actions with `;`." if env.n_agents > 1 else ""
+    wait = " An empty line waits." if _can_wait(env) else ""
     names = ", ".join(_first_names(env))
-    return f"Type an action and press Enter: {_form(env)}.{several} An empty line waits.\n" + (
+    return f"Type an action and press Enter: {_form(env)}.{several}{wait}\n" + (
         f"The first word is one of these, or its number from 0: {names}"
         if names
         else f"The action space is {env.action_space}."
     )
+
+
+def _can_wait(env: Env) -> bool:
+    """A scope may keep its idle action for itself, and refuse it from a caller."""
+    actions = env.world.actions
+    return not any(np.any(fault.failed) for fault in actions.faults(actions.idle()))
 
 
 def _first_names(env: Env) -> tuple[str, ...]:
@@ -26,7 +33,7 @@ def _first_names(env: Env) -> tuple[str, ...]:
     while parts := getattr(space, "spaces", None):
         space = parts[min(parts)] if isinstance(parts, dict) else parts[0]
     names = env.action_names
-    return names if np.array_equal(getattr(space, "n", None), len(names)) else ()
+    return names if np.array_equal(getattr(space, "n", 0), len(names)) else ()
 
 
 def parse_actions(env: Env, line: str) -> Any:
@@ -36,7 +43,7 @@ def parse_actions(env: Env, line: str) -> Any:
     if len(parts) > env.n_agents:
         raise StepError(f"That is {len(parts)} actions, but there can be at most {env.n_agents}.")
     for agent, part in enumerate(parts):
-        if not part.strip():
+        if not part.strip() and _can_wait(env):
             continue
         words = iter(part.split())
         try:

@@ -73,8 +73,9 @@ def scanning(env: Env, n_envs: int, n_steps: int, seed: int) -> Workload:
     indices = np.arange(n_envs + -n_envs % mesh.size, dtype=np.uint32)
     places = NamedSharding(mesh, by_env), NamedSharding(mesh, by_step_and_env)
     carry, script = jax.jit(jax.vmap(begin, out_axes=(0, 1)), out_shardings=places)(indices)
-    specs = {"in_specs": (by_env, by_step_and_env), "out_specs": by_env}
-    sharded = jax.shard_map(scan, mesh=mesh, check_vma=False, **specs)
+    sharded = jax.shard_map(
+        scan, mesh=mesh, in_specs=(by_env, by_step_and_env), out_specs=by_env, check_vma=False
+    )
     program, compile_seconds = _compile(sharded, carry, script)
 
     def run() -> Any:

@@ -1,5 +1,6 @@
 """The render mode "human": show states in the best place that is at hand."""
 
+import importlib
 import sys
 import time
 from typing import Any
@@ -59,7 +60,9 @@ class _Notebook:
         if self._handle is not None and self._cell == self._shell.execution_count:
             self._handle.update(image)
         else:
-            self._handle = sys.modules["IPython"].display.display(image, display_id=True)
+            self._handle = importlib.import_module("IPython.display").display(
+                image, display_id=True
+            )
             self._cell = self._shell.execution_count
 
 
