@@ -189,6 +189,24 @@ def test_weights_keys_and_bfloat16_load_with_and_without_jax(path):
         jax.jit(lambda state: gs.save(path, env, state))(env.reset(0)[0])
 
 
+@pytest.mark.jax
+def test_sharded_arrays_are_saved_whole_and_take_the_templates_sharding(path):
+    done = run_python(
+        """
+        import sys, jax, numpy as np, gridscope as gs, toy_scopes
+        jax.config.update("jax_num_cpu_devices", 2)
+        split = jax.NamedSharding(jax.sharding.Mesh(jax.devices("cpu"), "envs"), jax.P("envs"))
+        env = gs.make("tally", plugins=[toy_scopes])
+        saved, like = jax.device_put((np.arange(4), np.zeros(4, int)), split)
+        gs.save(sys.argv[1], env, env.reset(0)[0], extra=saved)
+        loaded = gs.load(sys.argv[1], plugins=[toy_scopes], like=like).extra
+        print(loaded.tolist(), loaded.sharding == split)
+        """,
+        path,
+    )
+    assert done.stdout == "[0, 1, 2, 3] True\n", done.stderr
+
+
 def test_numpy_alone_reads_the_documented_format(small):
     data = small.read_bytes()
     assert hashlib.sha256(data[:-32]).digest() == data[-32:]

@@ -166,6 +166,18 @@ def test_renders():
         assert np.array_equal(pz.render(), pz.functional.render(pz.functional_state, mode))
 
 
+def test_human_mode_shows_the_reset_and_each_step(monkeypatch):
+    from gridscope.viewing.viewer import Viewer
+
+    shown = []
+    monkeypatch.setattr(Viewer, "show", lambda self, env, state: shown.append(int(state.time)))
+    pz = yard(render_mode="human")
+    pz.reset(seed=0)
+    pickle.loads(pickle.dumps(pz)).step(both(0))
+    pz.close()
+    assert shown == [0, 1]
+
+
 @pytest.mark.jax
 def test_compiles_once_and_offers_the_functional_pair():
     import jax

@@ -3,7 +3,7 @@
 import functools
 import secrets
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -56,7 +56,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         functional: the `gs.Env` underneath.
     """
 
-    metadata: ClassVar[dict[str, Any]] = {  # type: ignore[misc]
+    metadata: dict[str, Any] = {  # noqa: RUF012
         "name": "gridscope",
         "render_modes": _RENDER_MODES,
         "render_fps": 8,
@@ -66,7 +66,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
     def __init__(self, env: Env, render_mode: str | None) -> None:
         self.functional = env
         self.render_mode = render_mode
-        vars(self)["metadata"] = {**self.metadata, "name": f"gridscope_{env.config.scope}"}
+        self.metadata = {**self.metadata, "name": f"gridscope_{env.config.scope}"}
         self.possible_agents = [f"agent_{number}" for number in range(env.n_agents)]
         self.agents: list[str] = []
         self._numbers = {name: number for number, name in enumerate(self.possible_agents)}
@@ -101,18 +101,14 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         if seed is None and self._state is None:
             seed = [secrets.randbits(32), secrets.randbits(32)]
         key = as_key(self._state.rng_key if seed is None else seed, get_backend("numpy"))
-        # A choice may be any Python value, and is checked best outside compiled code.
-        if self._on_jax and not choices:
-            state, obs = _compiled(env).reset(key)
-        else:
-            state, obs = env.reset(key, **choices)
+        state, obs = (_compiled(env) if self._on_jax else env).reset(key, **choices)
         observations = self._by_agent(np.array(obs), self.possible_agents)
         self._state, self.agents = state, self.possible_agents.copy()
         if self.render_mode == "human":
             self.render()
         return observations, {a: dict.fromkeys(self._info_keys.values(), 0.0) for a in self.agents}
 
-    def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:  # type: ignore[override]
+    def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
         """Apply one action for each of `agents`. If this raises, nothing has changed."""
         if not self.agents:
             self._started("step")
@@ -203,7 +199,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         return vars(self) | {"_state": tree_map(np.asarray, self._state), "_viewer": None}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields)
+        self.__dict__.update(fields)
         if self._state is not None:
             self.functional_state = self._state
 
@@ -241,7 +237,10 @@ def _compiled(env: Env) -> _Compiled:
 
     # jit would wrap a seed or an action that does not fit 32 bits, so they are read first.
     def reset(seed: Any, **choices: Any) -> tuple[Any, Array]:
-        return compiled_reset(as_key(seed, env.world.backend), **choices)
+        # A choice may be any Python value, such as a name, which jit would refuse.
+        if choices:
+            return env.reset(seed, **choices)
+        return compiled_reset(as_key(seed, env.world.backend))
 
     def step(state: Any, actions: Any) -> Step:
         return compiled_step(state, env.world.actions.coerce(actions))

@@ -1,0 +1,68 @@
+"""Write one small checkpoint for each scope, which every later release must continue exactly.
+
+Each file carries its own test in `extra`: the next actions, and what they must lead to. A file
+that has been released must never change, so existing ones are kept unless --replace is given.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import gridscope as gs
+import numpy as np
+from gridscope.arrays.tree import named_leaves
+from gridscope.checkpoint.container import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent.parent / "tests" / "across" / "checkpoints"
+SETTINGS: dict[str, dict[str, Any]] = {
+    "overcooked": {},
+    "overcooked_ai": {},
+    "overcooked_v2": {},
+    "search_rescue": {},
+    "arc": {"history": 4},
+}
+# The run crosses an automatic reset, which tests the saved key, and ends in mid-episode.
+MAX_STEPS, STEPS_BEFORE, STEPS_AFTER = 60, 40, 60
+
+
+def write(scope: str, path: Path) -> None:
+    env = gs.make(scope, auto_reset=True, max_steps=MAX_STEPS, **SETTINGS[scope])
+    state, _ = env.reset(1)
+    for key in range(STEPS_BEFORE):
+        state = env.step(state, env.sample_actions(key)).state
+
+    saved, steps = state, []
+    for key in range(STEPS_BEFORE, STEPS_BEFORE + STEPS_AFTER):
+        actions = env.sample_actions(key)
+        state, obs, rewards, done, _ = env.step(state, actions)
+        steps.append(
+            {
+                "actions": tuple(actions) if isinstance(actions, tuple) else actions,
+                "rewards": rewards,
+                "done": done,
+                "obs_sum": obs.sum(dtype=np.float64),
+            }
+        )
+    extra = {
+        "steps": gs.tree_map(lambda *values: np.stack(values), *steps),
+        "last_obs": obs,
+        "last_state": dict(named_leaves(state)),
+    }
+    gs.save(path, env, saved, hyperparameters={"steps": STEPS_AFTER}, extra=extra)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--replace", action="store_true", help="overwrite existing files")
+    replace = parser.parse_args().replace
+    for scope in SETTINGS:
+        path = FOLDER / f"{scope}.v{FORMAT_VERSION}.ckpt"
+        if replace or not path.exists():
+            write(scope, path)
+            print(f"wrote {path.name}, {path.stat().st_size:,} bytes")
+        else:
+            print(f"kept {path.name}")
+
+
+if __name__ == "__main__":
+    main()
