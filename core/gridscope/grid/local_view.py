@@ -41,18 +41,20 @@ VIEW_OPTIONS = (
 
 
 def local_view(world: GridWorld) -> FeatureExtractor:
-    last_id = len(world.objects) - 1
-    last_state = max(last_id, *(kind.max_state for kind in world.objects))
-    high = [last_id, last_state, world.n_agents, len(DIRECTIONS), last_id]
-    dtype = np.int8 if max(high) <= np.iinfo(np.int8).max else np.int16
     return FeatureExtractor(
         "local_view",
         # Its tables are built on first use, since most envs never choose it.
-        lambda state: world.cached(_LocalView)(state, dtype),
+        lambda state: world.cached(_LocalView)(state),
         low=0,
-        high=high,
+        high=_highs(world),
         help="The cells around the agent: type id, state, and any agent's number, facing and item.",
     )
+
+
+def _highs(world: GridWorld) -> list[int]:
+    last_id = len(world.objects) - 1
+    last_state = max(last_id, *(kind.max_state for kind in world.objects))
+    return [last_id, last_state, world.n_agents, len(DIRECTIONS), last_id]
 
 
 class _LocalView:
@@ -72,18 +74,22 @@ class _LocalView:
         self._down, self._right = (constant(a.ravel()) for a in _offsets(self._radius))
         self._ahead = constant(OFFSETS)
         self._numbers = constant(np.arange(1, world.n_agents + 1))
+        dtype = np.int8 if max(_highs(world)) <= np.iinfo(np.int8).max else np.int16
+        blank = np.zeros((world.n_cells + 2, len(_CHANNELS)), dtype)
+        blank[-2:, 0] = WALL, world.ids["unused"]
+        self._blank = constant(blank)
         if self._occludes:
             self._inner = [constant(cells) for cells in _inner_neighbours(self._radius)]
             self._nearby = constant(
                 np.maximum(*map(abs, _offsets(self._radius))).reshape(-1, 1) < 2
             )
 
-    def __call__(self, state: GridState, dtype: Any) -> Array:
+    def __call__(self, state: GridState) -> Array:
         world, backend, xp = self._world, self._world.backend, self._world.xp
         cells = self._window_cells(state)
         if self._occludes:
             cells = xp.where(self._visible(state, cells), cells, world.n_cells + 1)
-        view = backend.take(self._looks(state, dtype), backend.materialize(cells))
+        view = backend.take(self._looks(state), backend.materialize(cells))
         if self._rotates:
             facings = view[..., _CHANNELS.index("facing")]
             turned = (facings - 1 + _UP - state.agent_dir[:, None]) % len(DIRECTIONS) + 1
@@ -104,13 +110,11 @@ class _LocalView:
         inside = (rows >= 0) & (rows < world.height) & (columns >= 0) & (columns < world.width)
         return world.xp.where(inside, rows * world.width + columns, world.n_cells)
 
-    def _looks(self, state: GridState, dtype: Any) -> Array:
+    def _looks(self, state: GridState) -> Array:
         """Return the channels of every cell, then of one beyond the map and of a hidden one."""
         world, backend, xp = self._world, self._world.backend, self._world.xp
-        looks = xp.zeros((world.n_cells + 2, len(_CHANNELS)), dtype)
-        looks = backend.set(looks, (slice(-2), 0), state.object_type_map.ravel())
+        looks = backend.set(self._blank, (slice(-2), 0), state.object_type_map.ravel())
         looks = backend.set(looks, (slice(-2), 1), state.object_state_map.ravel())
-        looks = backend.set(looks, (slice(-2, None), 0), [WALL, world.ids["unused"]])
         agents = xp.stack([self._numbers, state.agent_dir + 1, state.agent_inv], axis=1)
         return backend.set(looks, (world.agent_cells(state), slice(2, None)), agents)
 

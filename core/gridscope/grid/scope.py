@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
@@ -32,6 +33,8 @@ from gridscope.grid.world import GridWorld
 if TYPE_CHECKING:
     from gridscope.grid.pen import Pen
 
+_LayoutSource: TypeAlias = str | Sequence[str] | os.PathLike[str]
+
 _ACTION_SETS = {each.name: each for each in (movement.CARDINAL, movement.ROTATION)}
 _ACTION_SET = Option(
     "action_set", "cardinal", "Step in four directions, or turn and walk.", choices=[*_ACTION_SETS]
@@ -58,7 +61,7 @@ class GridScope(Scope):
     Args:
         options: its own. One with a standard option's name, as in `gs.Option("view_radius", 2)`,
             changes that option's default.
-        layouts: `{name: text or rows}`, or `Layout` objects. The first is the default.
+        layouts: `{name: text, rows or Path}`, or `Layout` objects. The first is the default.
         objects: its own object types, or a function of the config that returns them. They are
             numbered by name, after the common ones.
         extra_objects: types numbered after all others, so that adding one shifts no id.
@@ -76,7 +79,7 @@ class GridScope(Scope):
         caption: `caption(world, state)` gives lines to show under the picture.
     """
 
-    layouts: Mapping[str, str | Sequence[str]] | Sequence[Layout] = field(default_factory=dict)
+    layouts: Mapping[str, _LayoutSource] | Sequence[Layout] = field(default_factory=dict)
     objects: Sequence[ObjectType] | Callable[[Config], Sequence[ObjectType]] = ()
     extra_objects: Sequence[ObjectType] = ()
     actions: ActionSet | None = None
@@ -118,8 +121,13 @@ class GridScope(Scope):
 
     def _named_layouts(self) -> list[Layout]:
         if isinstance(self.layouts, Mapping):
-            return [Layout(name, rows) for name, rows in self.layouts.items()]
+            return [self._named_layout(name, source) for name, source in self.layouts.items()]
         return list(self.layouts)
+
+    def _named_layout(self, name: str, source: _LayoutSource) -> Layout:
+        if isinstance(source, os.PathLike):
+            return replace(self._read_layout(source), name=name)
+        return Layout(name, source)
 
     def _read_layout(self, source: Any) -> Layout:
         return read_layout(source, f" {self.spawn_marks}", self.parse_layout)
@@ -134,7 +142,13 @@ class GridScope(Scope):
         if not config.layouts:
             raise ConfigError(f"Scope {self.name!r} has no default layout. Pass `layout=`.")
         draft = GridWorld(self, config, (), lenient=True)
-        added = [kind for handler in choose(draft) for kind in handler.objects]
+        try:
+            added = [kind for handler in choose(draft) for kind in handler.objects]
+        except ConfigError:
+            # An unknown character, read as floor, is the likelier cause, unless a handler adds it.
+            if draft._ids._guessed and not config.handlers:
+                GridWorld(self, config, (), lenient=False)
+            raise
         if added or draft._ids._guessed:
             return GridWorld(self, config, added, lenient=False)
         draft._ids._lenient = False
