@@ -40,7 +40,7 @@ class Scatter:
             return
         floor = world.layout_maps == world.ids["empty"]
         roomy = _with_floor_all_round(floor)
-        for n in np.flatnonzero(scatters):
+        for n in np.flatnonzero(scatters).tolist():
             _check_room(world, n, floor[n], roomy[n], len(buried[n]), len(in_the_open[n]))
         self._scatters = world.per_layout(scatters)
         self._roomy = world.per_layout(roomy.reshape(len(roomy), -1))

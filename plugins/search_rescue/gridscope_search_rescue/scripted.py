@@ -32,9 +32,12 @@ def scripted_actions(env: gs.Env, state: RescueState) -> gs.Array:
     It takes one state of either backend, keeps no memory, and cannot be traced by JAX. It clears
     the built-in layouts and random maps; a puzzle of tools and narrow passages may defeat it.
     """
-    if not isinstance(state, RescueState) or np.ndim(state.time):
-        raise gs.StepError("scripted_actions takes one state of search_rescue, not a batch.")
-    names = _Team(env, gs.tree_map(np.asarray, state)).choose()
+    world = env.world
+    if not isinstance(world, gs.GridWorld) or not isinstance(state, RescueState):
+        raise gs.StepError("scripted_actions takes an env of search_rescue, and then its state.")
+    if np.ndim(state.time) or not world.backend.is_concrete(state):
+        raise gs.StepError("scripted_actions is plain Python. Call it on one state, outside jit.")
+    names = _Team(world, gs.tree_map(np.asarray, state)).choose()
     return np.array([env.action_names.index(name) for name in names], np.int32)
 
 
@@ -43,15 +46,16 @@ def _around(cell: Cell) -> Iterator[Cell]:
 
 
 class _Team:
-    def __init__(self, env: gs.Env, state: RescueState) -> None:
-        names = [kind.name for kind in env.world.objects]
-        self._state, self._action_names = state, env.action_names
-        self._agents = range(env.n_agents)
+    def __init__(self, world: gs.GridWorld, state: RescueState) -> None:
+        names = [kind.name for kind in world.objects]
+        self._state, self._action_names = state, world.actions.names
+        self._agents = range(world.n_agents)
         self._places = [(row, column) for row, column in state.agent_pos.tolist()]
         self._held = [names[item] for item in state.agent_inv]
-        roles = roles_in(env.world, int(state.layout_index))
+        roles = roles_in(world, int(state.layout_index))
         self._tools = [
-            {held, TOOL_OF.get(role or "")} for held, role in zip(self._held, roles, strict=True)
+            {held, TOOL_OF.get(role or "", held)}
+            for held, role in zip(self._held, roles, strict=True)
         ]
         self._cells: dict[str, set[Cell]] = {name: set() for name in (*names, *_DOORS)}
         for row, types in enumerate(state.object_type_map.tolist()):
@@ -109,7 +113,7 @@ class _Team:
         """Return where the tools lie that nobody has and that have work within reach."""
         return {
             cell
-            for tool in _USES.keys() - set[str | None]().union(*self._tools)
+            for tool in _USES.keys() - set[str]().union(*self._tools)
             for cell in self._cells[tool]
             if self._has_work(tool, cell)
         }
@@ -120,7 +124,7 @@ class _Team:
     def _search(
         self, start: Cell, passable: set[Cell], goals: Iterable[Cell] = ()
     ) -> dict[Cell, Cell]:
-        """Map each cell that can be touched from `start` to the one before, up to the first goal."""
+        """Map each cell within touch of `start` to the one before it, up to the first goal."""
         before, queue = {start: start}, deque([start])
         while queue:
             here = queue.popleft()
