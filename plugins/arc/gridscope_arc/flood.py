@@ -1,9 +1,14 @@
 """Find a connected region, a whole row of cells at a time."""
 
+from collections.abc import Callable
+
 import gridscope as gs
 
 from gridscope_arc import bits
 from gridscope_arc.bits import Cells, Grid
+
+# A batch loops until its slowest env is done, so each pass also leaps several rows.
+_LEAPS = (1, 3, 9)
 
 
 def region(grid: Grid, row: gs.Array, col: gs.Array, wanted: gs.Array) -> Cells:
@@ -13,14 +18,36 @@ def region(grid: Grid, row: gs.Array, col: gs.Array, wanted: gs.Array) -> Cells:
     seed = xp.where(wanted, bits.rectangle(row, col, row, col), bits.NONE)
     color = xp.where((grid.planes & seed).max(axis=1) != 0, bits.ALL, bits.NONE)
     alike = ~bits.colored(grid.planes ^ color[:, None]) & bits.valid_area(grid)
+    runs = backend.materialize(_runs(alike))
 
     def grow(progress: tuple[Cells, gs.Array]) -> tuple[Cells, gs.Array]:
-        reached, _ = progress
-        edged = xp.pad(reached, 1)
-        grown = _along_rows((reached | edged[:-2] | edged[2:]) & alike, alike)
+        reached = grown = progress[0]
+        shifted = _shifter(reached)
+        for rows, joined in runs.items():
+            grown = grown | (shifted(rows) & joined)
+        grown = _along_rows(grown, alike)
         return grown, backend.any(grown != reached)
 
     return backend.while_loop(lambda progress: progress[1], grow, (seed, wanted))[0]
+
+
+def _shifter(cells: Cells) -> Callable[[int], Cells]:
+    """Return a function of n that gives row r the content of row `r + n`, or nothing."""
+    margin = max(_LEAPS)
+    edged = gs.backend_of(cells).xp.pad(cells, margin)
+    return lambda rows: edged[margin + rows : margin + rows + bits.SIDE]
+
+
+def _runs(alike: Cells) -> dict[int, Cells]:
+    """For each leap up or down, return the cells from which it passes over `alike` alone."""
+    runs, shifted = {}, _shifter(alike)
+    for sign in (1, -1):
+        joined = alike
+        for rows in range(1, max(_LEAPS) + 1):
+            joined = joined & shifted(sign * rows)
+            if rows in _LEAPS:
+                runs[sign * rows] = joined
+    return runs
 
 
 def _along_rows(reached: Cells, alike: Cells) -> Cells:

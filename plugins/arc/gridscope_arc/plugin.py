@@ -21,6 +21,7 @@ _OPTIONS = (
         "generated",
         "A folder, a file, a list of those, {id: task}, or a name such as 'arc-agi-2/training'.",
         parse=parse_reference,
+        identity=lambda reference: reference["sha256"],
     ),
     gs.Option("selection_format", "bbox", "How an action selects cells.", choices=tuple(FORMATS)),
     gs.Option("mode", "train", "Which of a task's pairs are played.", choices=("train", "test")),

@@ -37,8 +37,8 @@ def parse_reference(value: Any) -> dict[str, Any]:
             place = " and ".join(source) if kind == "paths" else f"{source!r:.40}"
             raise gs.ConfigError(
                 f"The tasks in {place} have changed since this config was made: their hash was "
-                f"{value['sha256']:.12} and is now {tasks.sha256:.12}. Restore them, or pass "
-                "`tasks=` again to start afresh with the new ones."
+                f"{value['sha256']:.12} and is now {tasks.sha256:.12}. Restore them, or say where "
+                "the old ones are with `tasks=`, which gs.make and gs.load both take."
             )
     elif isinstance(value, Mapping):
         tasks = TaskSet(parse_tasks({"task": value} if is_task(value) else value))
@@ -111,6 +111,6 @@ def _compressed(tasks: TaskSet) -> str:
 def _decompressed(source: Any) -> Any:
     try:
         text = zlib.decompressobj().decompress(base64.b64decode(source), MAX_FILE_BYTES).decode()
+        return files.parse_json(text, "the config")
     except (ValueError, TypeError, zlib.error):
         return None
-    return files.parse_json(text, "the config's tasks")

@@ -1,0 +1,249 @@
+"""Loading tasks, refusing bad ones, and finding them again."""
+
+import copy
+import json
+import subprocess
+import sys
+
+import gridscope as gs
+import numpy as np
+import pytest
+from gridscope_arc import task_ids
+from gridscope_arc.tasks import limits, parsing
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+TASK = {
+    "train": [{"input": [[1, 2], [3, 4]], "output": [[5]]}, {"input": [[0]], "output": [[6, 7]]}],
+    "test": [{"input": [[8]], "output": [[9]]}],
+}
+
+
+def write(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(data if isinstance(data, str) else json.dumps(data))
+    return path
+
+
+def hash_of(tasks):
+    return gs.make("arc", tasks=tasks).config.options["tasks"]["sha256"]
+
+
+def changed(place, value):
+    task = node = copy.deepcopy(TASK)
+    for key in place[:-1]:
+        node = node[key]
+    node[place[-1]] = value
+    return task
+
+
+def test_every_form_gives_the_same_tasks(tmp_path):
+    file = write(tmp_path / "folder" / "t.json", TASK)
+    write(tmp_path / "folder" / "._t.json", "litter")
+    write(tmp_path / "folder" / "README.md", "words")
+    hidden = {"t": changed(("test", 0), {"input": [[8]]})}
+    challenges = write(tmp_path / "kaggle" / "arc-agi_training_challenges.json", hidden)
+    solutions = write(tmp_path / "kaggle" / "arc-agi_training_solutions.json", {"t": [[[9]]]})
+    write(tmp_path / "kaggle" / "sample_submission.json", {"t": [{"attempt_1": [[0]]}]})
+    renamed = write(tmp_path / "answers.json", {"t": [[[9]]]}), write(tmp_path / "q.json", hidden)
+    arrays = {s: [{k: np.array(g) for k, g in p.items()} for p in TASK[s]] for s in TASK}
+    forms = [file, str(file), file.parent, [file], challenges, challenges.parent, renamed]
+    forms += [(challenges, solutions), {"t": arrays}]
+    assert {hash_of(form) for form in forms} == {hash_of({"t": TASK})}
+    assert hash_of(renamed[1]) == hash_of(hidden) != hash_of(file)
+    assert task_ids(gs.make("arc", tasks=TASK)) == ("task",)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_crlf_and_extra_keys_are_fine(tmp_path, encoding):
+    task = {"name": '["' * 99, **changed(("train", 0, "note"), {"by": None})}
+    text = json.dumps(task, indent=1).replace("\n", "\r\n")
+    (tmp_path / "t.json").write_bytes(text.encode(encoding))
+    assert hash_of(tmp_path) == hash_of({"t": TASK})
+
+
+CELL = "train", 0, "input", 1, 0
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        *(
+            (changed(CELL, cell), "train pair 0, input, row 1, column 0 .* integer from 0 to 9")
+            for cell in (10, -1, 256, 1.0, "1", True, None, [1], float("nan"), 10**40)
+        ),
+        (changed(CELL[:-1], [3]), "train pair 0, input, row 1 has 1 cells, but row 0 has 2"),
+        (changed(("test", 0, "output"), []), r"test pair 0, output is \[\]"),
+        (changed(("test", 0, "output"), [[]]), r"test pair 0, output, row 0 is \[\]"),
+        (changed(("test", 0, "input"), [1, 2]), "test pair 0, input, row 0 is 1"),
+        (changed(("test", 0, "input"), [[0] * 31]), "test pair 0, input is 1x31, larger than"),
+        (changed(("test", 0, "input"), [[0]] * 999), "test pair 0, input has 999 rows"),
+        (changed(("test", 0, "input"), None), 'test pair 0 has no "input"'),
+        (changed(("train", 1, "output"), None), 'train pair 1 has no "output"'),
+        (changed(("train", 1), [[0]]), "train pair 1 is a list"),
+        (changed(("train",), []), r'"train" is \[\]'),
+        ({"train": TASK["train"]}, '"test" is missing'),
+        ({"x": TASK, "y": 3}, "task 'y': 3 is not a task"),
+        ({"x": [[[1]]]}, "pass the challenges file"),
+        ([TASK], "holds no task"),
+        ({}, "holds no task"),
+        ("", "the file is empty"),
+        (json.dumps(TASK)[:-9], r":1:\d+: this is not JSON"),
+        ('{"train": [], "train": []}', "'train' appears twice"),
+        pytest.param("[" * 100_000, "nested deeper than the limit of 32", id="deep"),
+        pytest.param("9" * 5000, "digits", id="long number"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_pair_and_cell(tmp_path, data, words):
+    write(tmp_path / "a_good.json", TASK)
+    with pytest.raises(gs.ConfigError, match=f"bad.json.*{words}"):
+        gs.make("arc", tasks=write(tmp_path / "bad.json", data).parent)
+
+
+def test_limits_on_a_files_size_and_the_number_of_pairs(tmp_path, monkeypatch):
+    with (tmp_path / "huge.json").open("wb") as file:
+        file.truncate(limits.MAX_FILE_BYTES + 1)
+    with pytest.raises(gs.ConfigError, match=r"huge\.json is larger than the limit"):
+        gs.make("arc", tasks=tmp_path)
+    monkeypatch.setattr(parsing, "MAX_PAIRS", 5)
+    with pytest.raises(gs.ConfigError, match="limit of 5 pairs"):
+        gs.make("arc", tasks={"a": TASK, "b": TASK})
+
+
+def test_bad_sources_name_the_cure(tmp_path):
+    first, second = (write(tmp_path / "data" / part / "t.json", TASK) for part in ("one", "two"))
+    short = write(tmp_path / "kaggle" / "a_challenges.json", {"t": TASK})
+    write(tmp_path / "kaggle" / "a_solutions.json", {"t": []})
+    write(tmp_path / "kaggle" / "b_challenges.json", {"t": TASK})
+    for source, words in [
+        (tmp_path / "data", "holds no .json files. Did you mean .*one or .*two"),
+        (tmp_path / "nothing.json", "cannot be read"),
+        ("arc-agi-2/trainign", "Did you mean 'arc-agi-2/training'"),
+        ([first, second], "has the same id as"),
+        (short.parent, "several of Kaggle's splits"),
+        (short, "a_solutions.json, task 't' has 0 solutions for 1 test pairs"),
+        ({}, "no tasks"),
+        ({1: TASK}, "id must be text"),
+        ([TASK], "names no tasks"),
+        (3, "names no tasks"),
+        ("", "path is empty"),
+        ({"kind": "inline", "source": "?", "sha256": "0"}, "damaged"),
+    ]:
+        with pytest.raises(gs.ConfigError, match=words):
+            gs.make("arc", tasks=source)
+
+
+def test_a_config_finds_its_files_again_and_notices_a_change(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = write(tmp_path / "data" / "t.json", TASK)
+    env = gs.make("arc", tasks="data")
+    text = env.config.to_json()
+    monkeypatch.chdir(file.parent)
+    write(file, json.dumps(TASK, indent=2))
+    assert gs.make(gs.Config.from_json(text)) == env
+    write(file, changed(CELL, 9))
+    with pytest.raises(gs.ConfigError, match="data have changed since"):
+        gs.make(env.config)
+    with pytest.raises(gs.StepError, match="another env"):
+        gs.make("arc", tasks=file).observe(env.reset(0)[0])
+    file.unlink()
+    with pytest.raises(gs.ConfigError, match=r"holds no \.json files"):
+        gs.make(env.config)
+
+
+def test_a_checkpoint_holds_no_tasks_and_follows_them_when_they_move(tmp_path):
+    file = write(tmp_path / "old" / "t.json", TASK)
+    env = gs.make("arc", tasks=file, history=2)
+    state = env.step(env.reset(0)[0], env.sample_actions(0)).state
+    gs.save(tmp_path / "run", env, state)
+    moved = file.parent.rename(tmp_path / "new")
+    with pytest.raises(gs.GridscopeError, match=r"t\.json cannot be read"):
+        gs.load(tmp_path / "run")
+    loaded = gs.load(tmp_path / "run", tasks=moved)
+    np.testing.assert_equal(vars(loaded.state), vars(state))
+    with pytest.raises(gs.GridscopeError):
+        gs.load(tmp_path / "run", tasks={"t": changed(CELL, 9)})
+
+
+def test_a_config_made_from_a_dict_works_in_another_process_without_jax_or_pillow():
+    script = (
+        "import sys, gridscope as gs; env = gs.make(gs.Config.from_json(sys.argv[1]));"
+        "print(env.reset(0, pair=0)[0].grid[1, :3], {'jax', 'PIL', 'arckit'} & set(sys.modules))"
+    )
+    config = gs.make("arc", tasks={"t": TASK}).config.to_json()
+    output = subprocess.check_output([sys.executable, "-c", script, config], text=True)
+    assert output.strip() == "[ 3  4 -1] set()"
+
+
+def test_the_generated_tasks_never_change():
+    # Saved runs find them by this hash.
+    assert hash_of("generated").startswith("d3fe85c041c3d32b")
+
+
+def test_the_sample_tasks_load(reference_data):
+    folder = reference_data / "samples" / "arc_tasks"
+    env = gs.make("arc", tasks=folder, features=["target"])
+    assert len(task_ids(env)) == 8
+    for id in task_ids(env):
+        for i, pair in enumerate(json.loads((folder / f"{id}.json").read_text())["train"]):
+            state, target = env.reset(0, task=id, pair=i)
+            for found, side in ((state.grid, "input"), (target[0], "output")):
+                assert [row[row >= 0].tolist() for row in found if row[0] >= 0] == pair[side]
+
+
+def test_a_data_set_loads_by_name_and_stays_out_of_the_state_and_the_config():
+    pytest.importorskip("arckit")
+    env = gs.make("arc", tasks="arc-agi-2")
+    assert len(task_ids(env)) == 1000
+    assert len(env.config.to_json()) < 1000
+    shapes = [vars(gs.tree_map(np.shape, e.reset(0)[0])) for e in (env, gs.make("arc"))]
+    assert shapes[0] | {"world_id": ""} == shapes[1] | {"world_id": ""}
+    assert env.reset(0, task="007bbfb7")[0].grid_height == 3
+
+
+def test_a_data_set_without_arckit_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "arckit", None)
+    with pytest.raises(gs.ConfigError, match="`datasets` extra"):
+        gs.make("arc", tasks="arc-agi-1/evaluation")
+
+
+def places_in(node, place=()):
+    yield place
+    if isinstance(node, dict | list):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            yield from places_in(node[key], (*place, key))
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(-2, 11) | st.integers() | st.floats() | st.text(),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["input", "output", "train", "test", "sha256"]), inner)
+    ),
+    max_leaves=6,
+)
+
+
+def load_or_refuse(tasks):
+    try:
+        env = gs.make("arc", tasks=tasks, features=["canvas", "target"])
+    except gs.GridscopeError:
+        return
+    assert env.observation_space.contains(env.reset(0)[1][0])
+
+
+@settings(max_examples=80)
+@given(st.sampled_from(list(places_in(TASK))[1:]), JSON)
+def test_a_mutated_task_loads_or_is_refused(tmp_path, place, value):
+    task = changed(place, value)
+    for tasks in (task, {"t": task}, write(tmp_path / "t.json", task), value):
+        if not isinstance(tasks, str | list):
+            load_or_refuse(tasks)
+
+
+@settings(max_examples=80)
+@given(st.integers(0, 150), st.integers(0, 9), st.binary(max_size=4), st.booleans())
+def test_a_mutated_file_loads_or_is_refused(tmp_path, start, length, insert, is_kaggle):
+    data = json.dumps({"t": TASK} if is_kaggle else TASK).encode()
+    (tmp_path / "t.json").write_bytes(data[:start] + insert + data[start + length :])
+    load_or_refuse(tmp_path)
