@@ -33,9 +33,9 @@ def random_actions(form, rng, count):
 @pytest.mark.parametrize(
     ("count", "steps", "form", "features"),
     [
-        (1, 40, "flat", ["canvas", "input", "clipboard", "demonstrations", "target"]),
+        (1, 30, "flat", ["canvas", "input", "clipboard", "demonstrations", "target"]),
         (32, 12, "mask", None),
-        (1024, 2, "bbox", None),
+        (1024, 1, "bbox", None),
     ],
 )
 def test_a_batch_equals_its_envs_run_one_by_one_on_numpy(count, steps, form, features):

@@ -65,6 +65,10 @@ def test_our_recordings_of_jaxarc_replay():
     assert replay([OWN_RECORDINGS], "numpy") == set(range(35))
 
 
+# Each set of parameters costs JAX a compilation, and there are eleven.
+@pytest.mark.parametrize(
+    "backend", ["numpy", pytest.param("jax", marks=[pytest.mark.jax, pytest.mark.slow])]
+)
 def test_reference_traces_replay(backend, reference_data):
     files = sorted((reference_data / "traces").glob("arc*.jsonl.gz"))
     assert len(files) >= 2
