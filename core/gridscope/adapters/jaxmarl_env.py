@@ -171,4 +171,4 @@ def _compile(env: Env, shaping: str | None) -> _Compiled:
         state = env.world.backend.select(dones["__all__"], env._admit(reset_state), state)
         return get_obs(state), state, rewards, dones, info
 
-    return _Compiled(*map(jax.jit, (reset, step, step_env, get_obs)))
+    return _Compiled(jax.jit(reset), jax.jit(step), jax.jit(step_env), jax.jit(get_obs))

@@ -88,7 +88,8 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         self.functional, self.num_envs, self.render_mode = env, num_envs, render_mode
         self.metadata = {"autoreset_mode": mode, "render_modes": [*RENDER_MODES], "render_fps": 8}
         # A space holds a random generator, so these are not the env's own.
-        observed, acted = env._pipeline.observe.space(), env.world.actions.space()
+        observed: gymnasium.Space[Any] = env._pipeline.observe.space()
+        acted = env.world.actions.space()
         if agent_axis:
             observed, acted = (batch_space(space, env.n_agents) for space in (observed, acted))
         self.single_observation_space, self.single_action_space = observed, acted

@@ -123,7 +123,7 @@ def _of(env: Env) -> _Compiled:
         faults = world.actions.faults(world.actions.coerce(actions))
         return world.xp.array([failed.any() for failed, _, _ in faults], bool).any()
 
-    return _Compiled(*map(_over_batch, (env.reset, replaced, is_invalid)))
+    return _Compiled(_over_batch(env.reset), _over_batch(replaced), _over_batch(is_invalid))
 
 
 @functools.lru_cache(maxsize=32)

@@ -1,0 +1,1 @@
+"""Time gridscope beside its published peers. Run `python -m benchmarks --help`."""

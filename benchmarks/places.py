@@ -1,0 +1,93 @@
+"""The processes in which entrants run: on one core, on all of them, or on a GPU."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+ONE_CORE, ALL_CORES, GPU = "one core", "all cores", "GPU"
+
+# Overcooked-AI needs NumPy 1, which has no build for Python 3.13.
+_OWN_ENVIRONMENT = ROOT / ".venv-overcooked-ai"
+_OWN_PACKAGES = ("overcooked-ai==1.1.0", "numpy<2", "scipy")
+
+
+class Failure(Exception):
+    """An entrant cannot be measured: a missing package, too little memory or too little time."""
+
+
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+class Worker:
+    """Talks to one `benchmarks.worker`, and starts another if it dies."""
+
+    def __init__(self, place: str, *, own_environment: bool, log: Path, patience: float) -> None:
+        self._place, self._own_environment = place, own_environment
+        self._log, self._patience = log, patience
+        self._process: Any = None
+
+    def ask(self, *request: Any) -> Any:
+        process = self._process = self._process or self._start()
+        watchdog = threading.Timer(self._patience, process.kill)
+        watchdog.start()
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                print(json.dumps(request), file=process.stdin, flush=True)
+            line = process.stdout.readline()
+        finally:
+            timed_out = watchdog.finished.is_set()
+            watchdog.cancel()
+        if not line:
+            self.close()
+            reason = f"no answer in {self._patience:g} s" if timed_out else "its process died"
+            raise Failure(f"{reason}; see {self._log.name}")
+        reply = json.loads(line)
+        if "error" in reply:
+            raise Failure(reply["error"])
+        return reply["value"]
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._process = None
+
+    def _start(self) -> subprocess.Popen[str]:
+        python = _overcooked_ai_python() if self._own_environment else sys.executable
+        command = [python, "-m", "benchmarks.worker"]
+        # A cache on disk would hide the time that compiling takes.
+        variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+        if self._place != GPU:
+            devices = len(usable_cores()) if self._place == ALL_CORES else 1
+            variables |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
+        if self._place == ONE_CORE:
+            if not hasattr(os, "sched_setaffinity"):
+                raise Failure("this system cannot pin a process to one core")
+            command.append(str(usable_cores()[0]))
+        with self._log.open("a") as log:
+            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            return subprocess.Popen(command, cwd=ROOT, env=variables, text=True, **pipes)
+
+
+def _overcooked_ai_python() -> str:
+    uv, python = shutil.which("uv"), _OWN_ENVIRONMENT / "bin" / "python"
+    if uv is None:
+        raise Failure("uv is needed to make Overcooked-AI's environment")
+    commands = [["pip", "install", "--python", str(python), *_OWN_PACKAGES]]
+    if not python.exists():
+        commands.insert(0, ["venv", "--no-project", "--python", "3.11", str(_OWN_ENVIRONMENT)])
+    for command in commands:
+        done = subprocess.run([uv, *command], capture_output=True, text=True)
+        if done.returncode:
+            raise Failure(f"uv {command[0]} failed: {' '.join(done.stderr.split()):.200}")
+    return str(python)

@@ -1,0 +1,78 @@
+"""A process that builds entrants and times them on request, one JSON line each way.
+
+It also runs in Overcooked-AI's own environment, so it imports an entrant's module only on demand.
+"""
+
+import gc
+import importlib
+import json
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Task:
+    """Work to be timed. `run()` does `steps` env steps, and returns once they are done."""
+
+    run: Callable[[], Any]
+    steps: int | None
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+class Bench:
+    def __init__(self) -> None:
+        self._tasks: dict[str, Task] = {}
+
+    def keep(self, names: list[str]) -> None:
+        self._tasks = {name: task for name, task in self._tasks.items() if name in names}
+        gc.collect()
+
+    def prepare(self, name: str, builder: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        if name not in self._tasks:
+            task = self.call(builder, arguments)
+            if task.steps:
+                task.run()
+            self._tasks[name] = task
+        return self._tasks[name].facts
+
+    def time(self, name: str, least_seconds: float) -> float:
+        """Return steps per second, or seconds for a task that takes no steps."""
+        task, calls, start = self._tasks[name], 0, time.perf_counter()
+        while True:
+            task.run()
+            calls, elapsed = calls + 1, time.perf_counter() - start
+            if not task.steps:
+                return elapsed
+            if elapsed >= least_seconds:
+                return calls * task.steps / elapsed
+
+    def call(self, builder: str, arguments: dict[str, Any]) -> Any:
+        module, name = builder.split(".")
+        return getattr(importlib.import_module(f"benchmarks.{module}"), name)(**arguments)
+
+
+def serve(core: str | None = None) -> None:
+    # Before any library loads, since each sizes its thread pool by the cores that it sees.
+    if core is not None:
+        os.sched_setaffinity(0, {int(core)})
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Peers print.
+    bench = Bench()
+    for line in sys.stdin:
+        verb, *arguments = json.loads(line)
+        try:
+            reply = {"value": getattr(bench, verb)(*arguments)}
+        except Exception as error:
+            traceback.print_exc()
+            reason = str(error).strip().partition("\n")[0]
+            reply = {"error": f"{type(error).__name__}: {reason:.200}"}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    serve(*sys.argv[1:])
