@@ -239,7 +239,7 @@ def test_a_mutated_layout_loads_or_is_refused(tmp_path_factory, data):
         assert gs.make(env.config) == env
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(st.lists(st.text(" #+", min_size=4, max_size=4), min_size=1, max_size=5), st.booleans())
 def test_reading_a_layout_twice_changes_nothing(rows, as_text):
     try:

@@ -190,6 +190,7 @@ def test_weights_keys_and_bfloat16_load_with_and_without_jax(path):
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 def test_sharded_arrays_are_saved_whole_and_take_the_templates_sharding(path):
     done = run_python(
         """

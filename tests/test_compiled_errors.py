@@ -197,6 +197,7 @@ def run_script(body, stdin="", **variables):
     )
 
 
+@pytest.mark.slow
 def test_under_shard_map_the_index_counts_over_all_devices():
     done = run_script(
         """
@@ -216,6 +217,7 @@ def test_under_shard_map_the_index_counts_over_all_devices():
     assert "At batch index 3: Agent 1 was given action 7" in done.stderr
 
 
+@pytest.mark.slow
 def test_on_error_breakpoint_stops_in_the_debugger_and_goes_on():
     done = run_script(
         "print('after', (jax.jit(jax.vmap(env.step))(states, bad).state.time).tolist())",
