@@ -9,17 +9,15 @@ import gymnasium
 import numpy as np
 import pettingzoo
 
+from gridscope.adapters.building import RENDER_MODES, check_render_mode, env_from
 from gridscope.adapters.joint_action import JointAction
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.seeds import as_key
 from gridscope.arrays.tree import Array, named_leaves, tree_map
-from gridscope.engine.build import make
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
 from gridscope.engine.pipeline import Step
 from gridscope.errors import ConfigError, StepError, suggest
-
-_RENDER_MODES = ["human", "rgb_array", "ansi"]
 
 
 class _NeedsJax(ConfigError, AttributeError):
@@ -37,13 +35,8 @@ def parallel_env(
         make_arguments: those of `gs.make`. `auto_reset` affects only `jax_step`, since in
             PettingZoo the caller resets.
     """
-    if render_mode is not None and render_mode not in _RENDER_MODES:
-        raise ConfigError(
-            f"There is no render mode {render_mode!r}. {suggest(render_mode, _RENDER_MODES)}"
-        )
-    if isinstance(id, Env):
-        return ParallelEnv(make(id.config, **make_arguments) if make_arguments else id, render_mode)
-    return ParallelEnv(make(id, **make_arguments), render_mode)
+    check_render_mode(render_mode)
+    return ParallelEnv(env_from(id, **make_arguments), render_mode)
 
 
 class ParallelEnv(pettingzoo.ParallelEnv):
@@ -58,7 +51,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
 
     metadata: dict[str, Any] = {  # noqa: RUF012
         "name": "gridscope",
-        "render_modes": _RENDER_MODES,
+        "render_modes": list(RENDER_MODES),
         "render_fps": 8,
         "is_parallelizable": True,
     }
@@ -75,7 +68,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         self.action_spaces = {name: env.world.actions.space() for name in self._numbers}
         self._joint_action = JointAction(env, self.possible_agents)
         self._info_keys = {term: f"reward_terms/{term}" for term in sorted(env.config.rewards)}
-        self._episodic = make(env.config, auto_reset=False) if env.config.auto_reset else env
+        self._episodic = env_from(env, auto_reset=False)
         self._on_jax = env.config.backend == "jax"
         self._state: Any = None
         self._viewer: Any = None
