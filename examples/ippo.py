@@ -1,7 +1,7 @@
 """Independent PPO with one network that all agents share, on Equinox and Optax.
 
     python examples/ippo.py --out runs/cramped    # overcooked_ai/cramped_room, old dynamics
-    python examples/ippo.py search_rescue --steps 2000000 --out runs/rescue
+    python examples/ippo.py search_rescue --steps 1000000 --out runs/rescue
     python examples/ippo.py --resume --out runs/cramped
 
 It needs gridscope's `jax` extra, optax and matplotlib. docs/training.md explains the choices.
@@ -24,7 +24,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Discrete, flatdim
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
@@ -47,19 +47,19 @@ def setting(default: float, meaning: str) -> Any:
 @dataclasses.dataclass(frozen=True)
 class Settings:
     seed: int = setting(0, "fixes the weights, the episodes and the actions")
-    steps: int = setting(8_000_000, "env steps in the whole run")
+    steps: int = setting(3_000_000, "env steps in the whole run")
     n_envs: int = setting(64, "envs played side by side")
     horizon: int = setting(100, "steps in each env between updates")
     epochs: int = setting(4, "passes over each batch")
     minibatches: int = setting(8, "gradient steps in each pass")
     width: int = setting(64, "units in each of the two hidden layers")
-    learning_rate: float = setting(2e-3, "at the start; it falls to 0")
+    learning_rate: float = setting(1e-3, "at the start; it falls to 0")
     discount: float = setting(0.99, "gamma")
-    trace_decay: float = setting(0.9, "lambda of the advantage estimate")
+    trace_decay: float = setting(0.95, "lambda of the advantage estimate")
     clip: float = setting(0.2, "how far an action's probability may move in one update")
     value_weight: float = setting(0.5, "of the value loss")
-    entropy_weight: float = setting(0.02, "at the start; it falls to 0")
-    shaping_fraction: float = setting(0.5, "the part of the run over which shaping falls to 0")
+    entropy_weight: float = setting(0.08, "at the start; it falls to 0")
+    shaping_fraction: float = setting(0.7, "the part of the run over which shaping falls to 0")
 
     @property
     def n_updates(self) -> int:
@@ -72,42 +72,37 @@ class Settings:
 class Encoder(eqx.Module):
     """Turns observations into the network's inputs, and keeps rewards near 1."""
 
-    one_hot_index: Array
-    one_hot_value: Array
-    scaled_index: Array
-    low: Array
+    entry: Array  # For each input, its index in the flat observation.
+    is_one_hot: Array  # Whether it tells if that entry equals `value`, or how far above it is.
+    value: Array
     span: Array
     reward_unit: Array
 
     def __call__(self, obs: Array) -> Array:
         """(agents, ...) -> (agents, inputs)"""
-        flat = obs.reshape(len(obs), -1)
-        one_hot = flat[:, self.one_hot_index] == self.one_hot_value
-        scaled = (flat[:, self.scaled_index] - self.low) / self.span
-        return jnp.concatenate([one_hot, scaled], axis=1)
+        excess = obs.reshape(len(obs), -1)[:, self.entry] - self.value
+        return jnp.where(self.is_one_hot, excess == 0, excess / self.span)
 
 
 def survey(env: gs.Env) -> Encoder:
     """Learn from random play which entries of an observation change, and how."""
-    size = int(np.prod(env.observation_space.shape))
+    size = flatdim(env.observation_space)
     n_steps = min(env.config.max_steps, 1000)
     n_envs = int(np.clip(SURVEYED_VALUES // (n_steps * env.n_agents * size), 1, 256))
     seen = gs.rollout(env, n_envs=n_envs, n_steps=n_steps, record=["obs", "rewards"]).trajectory
     best_reward = float(np.max(seen["rewards"]))
-    one_hot, scaled = [], []
-    for index, column in enumerate(np.asarray(seen["obs"]).reshape(-1, size).T.copy()):
+    inputs: list[tuple[int, bool, float, float]] = []
+    for entry, column in enumerate(np.asarray(seen["obs"]).reshape(-1, size).T.copy()):
         values, counts = np.unique(column, return_counts=True)
-        if len(values) == 1 and best_reward > 0:
-            continue  # Random play got as far as a reward, and this entry never changed.
+        low, high = float(values[0]), float(values[-1])
         if 1 < len(values) <= MOST_CATEGORIES and column.dtype.kind != "f":
-            one_hot += [(index, value) for value in np.delete(values, counts.argmax())]
-        else:
-            scaled.append((index, values[0], float(values[-1]) - float(values[0]) or 1))
-    one_hot_index, one_hot_value = np.array(one_hot, np.int32).reshape(-1, 2).T
-    scaled_index, low, span = np.array(scaled, np.float32).reshape(-1, 3).T
-    unit = np.float32(best_reward if best_reward > 0 else 1)
-    arrays = one_hot_index, one_hot_value, scaled_index.astype(np.int32), low, span, unit
-    return Encoder(*map(jnp.asarray, arrays))
+            inputs += [(entry, True, float(v), 1.0) for v in np.delete(values, counts.argmax())]
+        # A constant entry may yet change if random play never got as far as a reward.
+        elif low < high or best_reward <= 0 or not inputs:
+            inputs.append((entry, False, low, high - low or 1.0))
+    entries, is_one_hot, value, span = map(np.array, zip(*inputs, strict=True))
+    unit = np.array(best_reward if best_reward > 0 else 1.0)
+    return Encoder(*map(jnp.asarray, (entries, is_one_hot, value, span, unit)))
 
 
 class Network(eqx.Module):
@@ -173,7 +168,7 @@ class Batch(NamedTuple):
 def start(env: gs.Env, settings: Settings, encoder: Encoder) -> tuple[Learner, Envs]:
     network_key, env_key = jax.random.split(jax.random.key(settings.seed))
     state, obs = jax.vmap(env.reset)(jax.random.split(env_key, settings.n_envs))
-    n_inputs, n_actions = encoder(obs[0]).shape[1], int(env.action_space.n)
+    n_inputs, n_actions = encoder(obs[0]).shape[1], flatdim(env.action_space)
     network = Network(n_inputs, settings.width, n_actions, network_key)
     learner = Learner(encoder, network, OPTIMIZER.init(network), jnp.int32(0))
     return learner, Envs(state, jnp.zeros(settings.n_envs))
@@ -285,8 +280,9 @@ def update(
         return (eqx.apply_updates(network, change), optimizer_state), None
 
     carry = learner.network, learner.optimizer_state
-    carry, _ = lax.scan(descend, carry, order.reshape(settings.epochs * settings.minibatches, -1))
-    learner = Learner(learner.encoder, *carry, learner.updates_done + 1)
+    order = order.reshape(settings.epochs * settings.minibatches, -1)
+    (network, optimizer_state), _ = lax.scan(descend, carry, order)
+    learner = Learner(learner.encoder, network, optimizer_state, learner.updates_done + 1)
     return learner, envs, lax.psum(ended, "devices")
 
 
@@ -417,8 +413,9 @@ def configure(arguments: argparse.Namespace) -> tuple[gs.Env, Settings]:
         least = 1 if isinstance(value, int) and name != "seed" else 0
         if not value >= least:
             raise gs.ConfigError(f"--{name.replace('_', '-')} must be at least {least}.")
-    options = ({} if arguments.env else DEFAULT_OPTIONS) | dict(arguments.set)
-    env = gs.make(arguments.env or DEFAULT_ENV, **options | {"backend": "jax", "auto_reset": True})
+    options: dict[str, Any] = ({} if arguments.env else DEFAULT_OPTIONS) | dict(arguments.set)
+    options |= {"backend": "jax", "auto_reset": True}
+    env = gs.make(arguments.env or DEFAULT_ENV, **options)
     if not isinstance(env.action_space, Discrete):
         raise gs.ConfigError(f"This example needs Discrete actions, not {env.action_space}.")
     settings = Settings(**given)

@@ -45,8 +45,7 @@ def batch(ippo):
         certain = jax.numpy.broadcast_to(np.float32([-99, 0]), (*inputs.shape[:-1], 2))
         return certain, 10 * inputs[..., 0]
 
-    none = np.zeros(0, np.int32)
-    encoder = ippo.Encoder(none, none, np.array([0]), np.zeros(1), np.ones(1), np.float32(1))
+    encoder = ippo.Encoder(np.array([0]), np.array([False]), np.zeros(1), np.ones(1), np.float32(1))
     learner = ippo.Learner(encoder, network, None, 0)
     settings = ippo.Settings(horizon=6, discount=0.5)
     collect = jax.jit(lambda envs: ippo.collect(env, settings, learner, envs, 2, jax.random.key(0)))
@@ -76,6 +75,16 @@ def test_a_finished_agent_does_not_count_in_the_loss(ippo, batch):
     advantages = np.arange(12.0).reshape(6, 2)
     assert loss(np.where(batch.active, advantages, 1000)) == loss(advantages)
     assert loss(np.where(batch.active, advantages + 1, advantages)) != loss(advantages)
+
+
+def test_the_inputs_tell_apart_whatever_random_play_saw(ippo, monkeypatch):
+    monkeypatch.setattr(ippo, "SURVEYED_VALUES", 1)
+    env = gs.make("search_rescue", view_radius=1, max_steps=200, auto_reset=True)
+    seen = gs.rollout(env, record="obs").trajectory["obs"]
+    distinct = np.unique(seen.reshape(-1, *seen.shape[3:]), axis=0)
+    inputs = np.asarray(ippo.survey(env)(distinct))
+    assert len(np.unique(inputs, axis=0)) == len(distinct) > 20
+    assert (inputs.min(), inputs.max()) == (0, 1)
 
 
 @pytest.mark.slow
