@@ -45,13 +45,16 @@ def test_every_form_gives_the_same_tasks(tmp_path):
     challenges = write(tmp_path / "kaggle" / "arc-agi_training_challenges.json", hidden)
     solutions = write(tmp_path / "kaggle" / "arc-agi_training_solutions.json", {"t": [[[9]]]})
     write(tmp_path / "kaggle" / "sample_submission.json", {"t": [{"attempt_1": [[0]]}]})
-    renamed = write(tmp_path / "answers.json", {"t": [[[9]]]}), write(tmp_path / "q.json", hidden)
+    renamed = (
+        write(tmp_path / "answers.json", {"t": [[[9]]], "u": []}),
+        write(tmp_path / "q.json", hidden),
+    )
     arrays = {s: [{k: np.array(g) for k, g in p.items()} for p in TASK[s]] for s in TASK}
     forms = [file, str(file), file.parent, [file], challenges, challenges.parent, renamed]
     forms += [(challenges, solutions), {"t": arrays}]
     assert {hash_of(form) for form in forms} == {hash_of({"t": TASK})}
     assert hash_of(renamed[1]) == hash_of(hidden) != hash_of(file)
-    assert task_ids(gs.make("arc", tasks=TASK)) == ("task",)
+    assert task_ids(gs.make("arc", tasks={**TASK, "sha256": "extra"})) == ("task",)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

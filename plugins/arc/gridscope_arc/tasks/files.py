@@ -30,27 +30,29 @@ def read_tasks(paths: Sequence[str]) -> Iterator[Task]:
     files = _files_in([Path(path) for path in paths])
     # Solutions apply to files that may come before them, and only Kaggle's form has any.
     challenges: list[Task] = []
-    solutions: dict[str, tuple[Path, Any]] = {}
+    solution_files: dict[Path, dict[str, Any]] = {}
     for file in files:
         data = parse_json(gs.read_text(file, max_bytes=MAX_FILE_BYTES), str(file))
+        kinds = set(map(type, data.values())) if isinstance(data, dict) else set()
         if is_task(data):
             yield parse_task(file.stem, data, str(file))
-        elif _holds_only(data, dict):
+        elif dict in kinds:
             challenges += parse_tasks(data, str(file))
-        elif _holds_only(data, list):
-            solutions |= {id: (file, grids) for id, grids in data.items()}
-        elif isinstance(data, dict) and any(map(is_task, data.values())):
-            challenges += parse_tasks(data, str(file))
+        elif kinds == {list}:
+            solution_files[file] = data
         else:
             raise gs.ConfigError(f"{file} holds no task. {TASK_FORM}, or a file has {{id: task}}.")
+    ids = {task.id for task in challenges}
+    for file, answers in solution_files.items():
+        if ids.isdisjoint(answers):
+            raise gs.ConfigError(
+                f"{file} is not a task, and as a solutions file it answers none of the "
+                f"challenges given. {TASK_FORM}. For Kaggle's files, pass the challenges "
+                "file, or both in a list."
+            )
+    solutions = {id: (f, grids) for f, data in solution_files.items() for id, grids in data.items()}
     for task in challenges:
-        yield _solved(task, *solutions.pop(task.id)) if task.id in solutions else task
-    for id, (file, _) in solutions.items():
-        raise gs.ConfigError(
-            f"{file} is not a task, and as a solutions file it answers {id!r:.80}, which no "
-            f"challenges file given has. {TASK_FORM}. For Kaggle's files, pass the challenges "
-            "file, or both in a list."
-        )
+        yield _solved(task, *solutions[task.id]) if task.id in solutions else task
 
 
 def parse_json(text: str, origin: str) -> Any:
@@ -84,10 +86,6 @@ def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return data
 
 
-def _holds_only(data: Any, kind: type) -> bool:
-    return isinstance(data, dict) and {type(value) for value in data.values()} == {kind}
-
-
 def _solved(task: Task, file: Path, grids: list[Any]) -> Task:
     where = f"{file}, task {task.id!r:.80}"
     if len(grids) != len(task.test):
@@ -111,7 +109,7 @@ def _files_in(paths: list[Path]) -> list[Path]:
         for file in files
         if file.name.endswith(_CHALLENGES)
     )
-    # Those that the caller names come last, so they win.
+    # Those that the caller names come last, so their solutions win.
     return list(dict.fromkeys([*filter(os.path.isfile, beside), *files]))
 
 

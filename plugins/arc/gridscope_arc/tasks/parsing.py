@@ -120,9 +120,8 @@ def parse_grid(rows: Any, where: str) -> gs.Array:
 
 
 def _listed(items: Any, where: str, what: str) -> Any:
-    if type(items) is not list and getattr(items, "ndim", 0) and len(items) <= SIDE:
-        items = items.tolist()
-    if not (isinstance(items, list | tuple) or getattr(items, "ndim", 0)) or not len(items):
+    is_array = getattr(items, "ndim", 0) > 0
+    if not (is_array or isinstance(items, list | tuple)) or not len(items):
         raise gs.ConfigError(
             f"{where} is {_shown(items)}, but must be a list of one or more {what}."
         )
@@ -131,7 +130,7 @@ def _listed(items: Any, where: str, what: str) -> Any:
             f"{where} has {len(items)} {what}, which no canvas holds. The default is 30x30, and "
             f"the limit {SIDE}x{SIDE}."
         )
-    return items
+    return items.tolist() if is_array else items
 
 
 def _check_cells(row: Any, where: str) -> None:

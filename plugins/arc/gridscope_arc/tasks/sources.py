@@ -30,8 +30,8 @@ _lock = threading.Lock()
 
 def parse_reference(value: Any) -> dict[str, Any]:
     """Load and check the tasks that `value` stands for, and return their reference."""
-    if isinstance(value, Mapping) and isinstance(value.get("sha256"), str):
-        kind, source = value.get("kind"), value.get("source")
+    if isinstance(value, Mapping) and _is_reference(value):
+        kind, source = value["kind"], value["source"]
         tasks = _load(kind, source)
         if tasks.sha256 != value["sha256"]:
             place = " and ".join(source) if kind == "paths" else f"{source!r:.40}"
@@ -58,6 +58,10 @@ def tasks_of(reference: Mapping[str, Any]) -> TaskSet:
     while (tasks := _recent.get(reference["sha256"])) is None:
         parse_reference(reference)
     return tasks
+
+
+def _is_reference(value: Mapping[Any, Any]) -> bool:
+    return set(value) == {"kind", "source", "sha256"} and isinstance(value["sha256"], str)
 
 
 def _locate(value: Any) -> tuple[str, Any]:
