@@ -62,8 +62,12 @@ class Backend(ABC):
         """`xp.sum` as int32 or float32, and faster on short axes."""
 
     @abstractmethod
-    def join(self, pieces: Sequence[Array], dtype: Any) -> Array:
-        """Flatten each piece after its first axis, and put them side by side as `dtype`."""
+    def pad(self, array: Array, shape: Sequence[int]) -> Array:
+        """Return zeros of `shape`, with `array` at the start of every axis."""
+
+    @abstractmethod
+    def join(self, pieces: Sequence[Array], dtype: Any, count: int) -> Array:
+        """Flatten pieces side by side into `count` rows. A piece of length 1 goes in every row."""
 
     @abstractmethod
     def switch(self, index: Array, branches: Sequence[Callable[[T], T]], value: T) -> T:
@@ -82,7 +86,7 @@ class Backend(ABC):
 
     @abstractmethod
     def shortcut(self, needed: Callable[[], Array], fn: Callable[[], T], usual: T) -> T:
-        """Return `fn()`, which the caller promises to equal `usual` unless `needed()` has a true.
+        """Return `fn()`, which the caller promises to equal `usual` if `needed()` is all zero.
 
         NumPy then skips the work. JAX always does it, since branching would cost more.
         """
@@ -116,6 +120,10 @@ class Backend(ABC):
     @abstractmethod
     def _raise_if(self, value: T, failed: Array, message: Message, details: Mapping[str, Any]) -> T:
         """Implement `World.check`."""
+
+    @abstractmethod
+    def _flat_index(self, pairs: Array, strides: Array) -> Array:
+        """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
 
     @abstractmethod
     def _tie(self, array: Array, zero: Array) -> Array:

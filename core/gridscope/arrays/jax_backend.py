@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gridscope.arrays import jax_batching, jax_checks
+from gridscope.arrays import jax_batching, jax_checks, jax_fusion
 from gridscope.arrays.backend import Backend, narrowed
 from gridscope.arrays.checks import Message, describe_failure, raise_now
 from gridscope.arrays.jax_batching import batch_max, branch, is_traced, varying
@@ -38,19 +38,33 @@ class JaxBackend(Backend):
             return jnp.asarray(np.asarray(values, dtype or narrowed(np.asarray(values).dtype)))
 
     def take(self, table: Array, index: Array) -> Array:
+        if not is_traced((table, index)) and jax_batching.is_tracing():
+            values = np.take(np.asarray(table), np.asarray(index), 0, mode="clip")
+            return self.constant(values, values.dtype)
         table = jnp.asarray(table)
         if isinstance(index, int):
-            return table[index]
+            return lax.index_in_dim(table, index, keepdims=False)
         # XLA clamps every gather by itself.
         return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     def set(self, array: Array, index: Any, value: Any) -> Array:
         array = jnp.asarray(array)
         value = jnp.asarray(value).astype(array.dtype)
-        if array.size <= _LARGEST_MASKED_UPDATE and _is_one_integer(index):
-            rows = lax.broadcasted_iota(jnp.int32, array.shape, 0)
-            return jnp.where(rows == jnp.where(index < 0, index + len(array), index), value, array)
-        return array.at[index].set(value)
+        if array.size > _LARGEST_MASKED_UPDATE or not _is_one_integer(index):
+            return array.at[index].set(value)
+        if isinstance(index, int):
+            place = range(len(array))[index]
+            row = lax.broadcast_in_dim(
+                value, (1, *array.shape[1:]), range(array.ndim - value.ndim, array.ndim)
+            )
+            pieces = (
+                lax.slice_in_dim(array, 0, place),
+                row,
+                lax.slice_in_dim(array, place + 1, None),
+            )
+            return lax.concatenate([piece for piece in pieces if len(piece)], 0)
+        rows = lax.broadcasted_iota(jnp.int32, array.shape, 0)
+        return jnp.where(rows == jnp.where(index < 0, index + len(array), index), value, array)
 
     def scatter(self, array: Array, index: Array, values: Any) -> Array:
         values = jnp.asarray(values).astype(array.dtype)
@@ -74,9 +88,11 @@ class JaxBackend(Backend):
         total = functools.partial(jnp.sum, dtype=dtype)
         return _reduce(jnp.add, total, jnp.asarray(array, dtype), axis)
 
-    def join(self, pieces: Sequence[Array], dtype: Any) -> Array:
-        rows = [piece.reshape(len(piece), -1).astype(dtype) for piece in pieces]
-        return jnp.concatenate(rows, axis=1)
+    def pad(self, array: Array, shape: Sequence[int]) -> Array:
+        return jax_fusion.pad(array, shape)
+
+    def join(self, pieces: Sequence[Array], dtype: Any, count: int) -> Array:
+        return jax_fusion.join(pieces, dtype, count)
 
     def switch(self, index: Array, branches: Sequence[Callable[[T], T]], value: T) -> T:
         if is_traced(index):
@@ -86,6 +102,7 @@ class JaxBackend(Backend):
     def either(self, condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
         if not is_traced(condition):
             return if_true() if condition else if_false()
+        condition = jnp.asarray(condition, bool)
         with branch(lambda: condition):
             chosen = if_true()
         with branch(lambda: jnp.logical_not(condition)):
@@ -130,15 +147,7 @@ class JaxBackend(Backend):
         return lax.while_loop(going, advance, varying(value))
 
     def materialize(self, value: T) -> T:
-        if not is_traced(value) or jax.default_backend() != "cpu":
-            return value
-        if jax.__version_info__ >= (0, 12):
-            return lax.optimization_barrier(value)
-        # Older compilers fuse across a barrier, but never across a conditional.
-        always = lax.optimization_barrier(jnp.asarray(True))
-        return lax.cond(
-            always, lambda: varying(value), lambda: varying(jax.tree.map(jnp.zeros_like, value))
-        )
+        return jax_fusion.materialize(value)
 
     def is_concrete(self, value: Any) -> bool:
         return not is_traced(value)
@@ -150,6 +159,9 @@ class JaxBackend(Backend):
         if np.any(np.asarray(failed)):
             raise_now(StepError(describe_failure(failed, message, details)))
         return value
+
+    def _flat_index(self, pairs: Array, strides: Array) -> Array:
+        return pairs[..., 0] * strides[0] + pairs[..., 1] * strides[1]
 
     def _tie(self, array: Array, zero: Array) -> Array:
         return array + zero.astype(array.dtype) if is_traced(zero) else array

@@ -13,6 +13,8 @@ from gridscope.errors import StepError
 
 T = TypeVar("T")
 
+_BOOLS = (np.False_, np.True_)
+
 
 class NumpyBackend(Backend):
     name = "numpy"
@@ -32,24 +34,33 @@ class NumpyBackend(Backend):
         return array
 
     def scatter(self, array: Array, index: Array, values: Any) -> Array:
-        # One spare entry swallows every index past the end.
-        flat = np.empty(array.size + 1, array.dtype)
-        result = flat[:-1].reshape(array.shape)
-        result[...] = array
-        flat[np.minimum(index, array.size)] = values
+        result = array.copy()
+        try:
+            result.ravel()[index] = values
+        except IndexError:
+            inside = index < array.size
+            result.ravel()[index[inside]] = np.broadcast_to(values, index.shape)[inside]
         return result
 
     def any(self, array: Array, axis: int | None = None) -> Array:
-        return np.bool_(np.count_nonzero(array)) if axis is None else array.any(axis)
+        return _BOOLS[bool(np.count_nonzero(array))] if axis is None else array.any(axis)
 
     def all(self, array: Array, axis: int | None = None) -> Array:
-        return np.bool_(np.count_nonzero(array) == array.size) if axis is None else array.all(axis)
+        return (
+            _BOOLS[int(np.count_nonzero(array)) == array.size] if axis is None else array.all(axis)
+        )
 
     def sum(self, array: Array, axis: int | None = None) -> Array:
         return np.add.reduce(array, axis, np.float32 if array.dtype.kind == "f" else np.int32)
 
-    def join(self, pieces: Sequence[Array], dtype: Any) -> Array:
+    def pad(self, array: Array, shape: Sequence[int]) -> Array:
+        padded = np.zeros(shape, array.dtype)
+        padded[tuple(map(slice, array.shape))] = array
+        return padded
+
+    def join(self, pieces: Sequence[Array], dtype: Any, count: int) -> Array:
         rows = [piece.reshape(len(piece), -1) for piece in pieces]
+        rows = [row if len(row) == count else row.repeat(count, axis=0) for row in rows]
         return np.concatenate(rows, axis=1, dtype=dtype, casting="unsafe")
 
     def switch(self, index: Array, branches: Sequence[Callable[[T], T]], value: T) -> T:
@@ -84,6 +95,9 @@ class NumpyBackend(Backend):
         if np.count_nonzero(failed):
             raise_now(StepError(describe_failure(failed, message, details)))
         return value
+
+    def _flat_index(self, pairs: Array, strides: Array) -> Array:
+        return pairs.dot(strides)
 
     def _tie(self, array: Array, zero: Array) -> Array:
         return array

@@ -55,6 +55,10 @@ class Record:
             fields[name] = conform(value, fields[name])
         return assemble(type(self), fields)
 
+    def _with(self, **changes: Any) -> Self:
+        """A quicker `replace` for the engine's own values, whose dtypes are right already."""
+        return assemble(type(self), self.__dict__ | changes)
+
 
 def assemble(cls: type[T], fields: dict[str, Any]) -> T:
     # Skips the frozen dataclass's slow __init__, since NumPy steps make many records.
@@ -65,10 +69,10 @@ def assemble(cls: type[T], fields: dict[str, Any]) -> T:
 
 def conform(value: Any, like: Any) -> Any:
     """Give `value` the dtype of `like`, if it is of the same kind or a narrower one."""
+    if value is like:
+        return value
     dtype = getattr(like, "dtype", None)
     if dtype is None:
-        if value is like:
-            return value
         if type(value) is dict and type(like) is dict:
             return {name: conform(item, like.get(name)) for name, item in value.items()}
         if isinstance(like, tuple) and type(value) is type(like) and len(value) == len(like):
@@ -77,6 +81,8 @@ def conform(value: Any, like: Any) -> Any:
         return value
     if getattr(value, "dtype", None) is dtype:
         return value
+    if type(value) is int and getattr(dtype, "kind", "") == "i":
+        return dtype.type(value)
     if isinstance(value, int | float | list | tuple):
         value = np.asarray(value)
     if not (hasattr(value, "astype") and isinstance(value.dtype, np.dtype)):

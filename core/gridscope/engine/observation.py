@@ -30,7 +30,10 @@ class _Feature:
     high: Array
 
     def compute(self, state: State) -> Array:
-        value = self.extractor.fn(state)
+        """Return the feature with an agent axis, which has length 1 if it is shared."""
+        value = (
+            self.extractor.fn(state)[None] if self.extractor.shared else self.extractor.fn(state)
+        )
         if value.dtype is self.dtype:
             return value
         if self.extractor.dtype is None and narrowed(value.dtype) != self.dtype:
@@ -59,10 +62,12 @@ class Observation:
             self._dtype = np.dtype(np.float32 if has_floats else np.int32)
 
     def __call__(self, state: State) -> Array:
-        backend = self._world.backend
-        if len(self._features) == 1:
-            return backend._owned(self._features[0].compute(state))
-        return backend.join([feature.compute(state) for feature in self._features], self._dtype)
+        world, values = self._world, [feature.compute(state) for feature in self._features]
+        if len(values) > 1:
+            return world.backend.join(values, self._dtype, world.n_agents)
+        if self._features[0].extractor.shared:
+            return world.for_each_agent(values[0].ravel()).reshape(-1, *values[0].shape[1:])
+        return world.backend._owned(values[0])
 
     def space(self) -> "Box":
         from gymnasium.spaces import Box
@@ -78,17 +83,17 @@ class Observation:
 
 def _measure(world: World, extractor: FeatureExtractor, example: Any) -> _Feature:
     value = world.backend._probe(returning_array(extractor.fn), example)
-    if value.shape[:1] != (world.n_agents,):
+    if not extractor.shared and value.shape[:1] != (world.n_agents,):
         raise PluginError(
             f"it returned shape {tuple(value.shape)}, but the first axis must be the agent, as in "
-            f"({world.n_agents}, ...). Broadcast a value that all agents share."
+            f"({world.n_agents}, ...). If all agents see the same, pass `shared=True`."
         )
-    if math.prod(value.shape) > MAX_OBSERVATION_VALUES:
+    shape = tuple(value.shape if extractor.shared else value.shape[1:])
+    if world.n_agents * math.prod(shape) > MAX_OBSERVATION_VALUES:
         raise ConfigError(
-            f"Feature {extractor.name!r} has shape {tuple(value.shape)}, past the limit of "
+            f"Feature {extractor.name!r} has shape {(world.n_agents, *shape)}, past the limit of "
             f"{MAX_OBSERVATION_VALUES:,} values. Use fewer agents, or a smaller map or view."
         )
-    shape = tuple(value.shape[1:])
     dtype = narrowed(value.dtype if extractor.dtype is None else extractor.dtype)
     least, most = _range_of(dtype)
     try:

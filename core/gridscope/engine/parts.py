@@ -40,11 +40,13 @@ class FeatureExtractor(Part):
     Args:
         low, high: inclusive bounds, as numbers or arrays for one agent. By default, the dtype's.
         dtype: what to convert the result to. By default its own, at most 32 bits wide.
+        shared: every agent sees the same, and `fn` returns it once, without the agent axis.
     """
 
     low: Any = None
     high: Any = None
     dtype: Any = None
+    shared: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,15 +54,19 @@ class RewardTerm(Part):
     """A part of the reward: `fn(prev_state, state, actions) -> (n_agents,)`.
 
     Args:
+        on: names of events, if the term is zero in any step without them. NumPy then skips it.
         memory: arrays of the term's own, as each episode starts. They are `state.memory[name]`.
         update: `update(prev_state, state, actions)` returns their next value. It runs before `fn`.
     """
 
+    on: str | Sequence[str] | None = None
     memory: Any = None
     update: Callable[[Any, Any, Any], Any] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.on is not None:
+            object.__setattr__(self, "on", as_names(self.on))
         if self.update is not None and self.memory is None:
             raise PluginError(f"Reward term {self.name!r} has `update`, so it needs `memory` too.")
 

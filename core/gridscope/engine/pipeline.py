@@ -18,7 +18,7 @@ from gridscope.engine.state import State
 from gridscope.engine.world import World
 from gridscope.errors import PluginError
 
-_ZERO = np.int32(0)
+_ZERO, _ONE = np.int32(0), np.int32(1)
 
 
 class Step(NamedTuple):
@@ -104,10 +104,10 @@ class Pipeline:
         actions, zero = self.vet(actions, finished)
 
         def advance(state: State) -> State:
-            state = state.replace(events=self.no_events)
+            state = state._with(events=self.no_events)
             for rule in self._rules:
                 state = rule(state, actions)
-            state = state.replace(time=backend._tie(state.time + 1, zero))
+            state = state._with(time=backend._tie(state.time + _ONE, zero))
             state = self.rewards.update_memory(previous, state, actions)
             return self._flag_ends(previous, state, finished)
 

@@ -1,6 +1,8 @@
 """Weigh and sum the chosen reward terms."""
 
+import functools
 import math
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,10 +10,11 @@ import numpy as np
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.offers import Offer
+from gridscope.engine.parts import RewardTerm
 from gridscope.engine.probe import blaming, require_same_form, returning_array
 from gridscope.engine.state import State
 from gridscope.engine.world import World
-from gridscope.errors import PluginError
+from gridscope.errors import PluginError, suggest
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -31,6 +34,9 @@ class Rewards:
                     self._float_terms.append(name)
 
     def _probe(self, term: Any, example: Any) -> Any:
+        for name in set(term.on or ()) - example.events.keys():
+            raise PluginError(f"there is no event {name!r}. {suggest(name, example.events)}")
+
         def transition(state: State) -> Array:
             actions = self._world.actions.idle()
             if term.update:
@@ -57,21 +63,26 @@ class Rewards:
         self, previous: State, state: State, actions: Any, finished: Array
     ) -> tuple[Array, dict[str, Array]]:
         """Return the weighted sum and each term, all zero for agents that had finished."""
-        xp, backend = self._world.xp, self._world.backend
-        terms = {
-            name: term.fn(previous, state, actions).astype(_FLOAT32)
-            for name, term in self._terms.items()
-        }
-        terms = backend.shortcut(
-            lambda: finished,
-            lambda: {name: xp.where(finished, self._zeros, value) for name, value in terms.items()},
-            terms,
-        )
-        total = self._zeros
-        for name, weight in self._weights.items():
-            if weight:
-                total = total + weight * terms[name]
+        backend, terms, total = self._world.backend, {}, self._zeros
+        for name, term in self._terms.items():
+            terms[name] = value = self._value(term, previous, state, actions, finished)
+            if value is not self._zeros and self._weights[name]:
+                total = total + self._weights[name] * value
         return backend._owned(self._checked(total, terms)), terms
+
+    def _value(
+        self, term: RewardTerm, previous: State, state: State, actions: Any, finished: Array
+    ) -> Array:
+        def compute() -> Array:
+            value = term.fn(previous, state, actions).astype(_FLOAT32)
+            return self._world.xp.where(finished, self._zeros, value)
+
+        def happened() -> Array:
+            return functools.reduce(operator.or_, map(state.events.__getitem__, term.on or ()))
+
+        return (
+            self._world.backend.shortcut(happened, compute, self._zeros) if term.on else compute()
+        )
 
     def _checked(self, total: Array, terms: dict[str, Array]) -> Array:
         if not self._float_terms:

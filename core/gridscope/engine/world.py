@@ -65,12 +65,16 @@ class World:
     def draw_key(self, state: S) -> tuple[S, Array]:
         """Return the state with its key advanced, and a fresh key for one draw."""
         kept, fresh = self.random.split(state.rng_key)
-        return state.replace(rng_key=kept), fresh
+        return state._with(rng_key=kept), fresh
 
     def shared(self, values: Array) -> Array:
         """Give every agent the sum of `values`, as a team reward does."""
         total = self.backend.sum(values)
         return total + self._zeros.astype(total.dtype)
+
+    def for_each_agent(self, value: Array) -> Array:
+        """Give every agent a copy of `value`, on a new first axis."""
+        return value[None].repeat(self.n_agents, axis=0)
 
     def check(self, value: T, failed: Array, message: Message, /, **details: Any) -> T:
         """Raise if any entry of `failed` is true, in compiled code too. Else return `value`.

@@ -1,11 +1,13 @@
 """The fast way to build an observation with channels: one table lookup for each cell."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from gridscope.arrays.tree import Array
-from gridscope.errors import PluginError
+from gridscope.engine.limits import MAX_OBSERVATION_VALUES
+from gridscope.errors import ConfigError, PluginError
 from gridscope.grid.state import GridState
 from gridscope.grid.world import GridWorld
 
@@ -39,21 +41,59 @@ class CellImage:
         self._transposed = transposed
         self._looks = world.backend.constant(looks)
         self._observers = world.backend.constant(np.arange(world.n_agents)[:, None])
+        sides = (world.height, world.width) if radius is None else (2 * radius + 1,) * 2
+        order, channels = -1 if transposed else 1, looks.shape[1]
+        self._shape = (world.n_agents, *sides[::order], channels)
+        if math.prod(self._shape) > MAX_OBSERVATION_VALUES:
+            raise ConfigError(
+                f"An observation of shape {self._shape} is past the limit of "
+                f"{MAX_OBSERVATION_VALUES:,} values. Use fewer agents, or a smaller map or view."
+            )
+        self._strides = np.array([self._shape[2] * channels, channels][::order], np.int32)
+        starts = np.arange(world.n_agents)[:, None] * math.prod(self._shape[1:])
+        self._image_starts = world.backend.constant(starts)
         if radius is not None:
             self._span = world.backend.constant(np.arange(-radius, radius + 1))
 
-    def __call__(self, state: GridState, codes: Array, agent_codes: Array = None) -> Array:
-        """Draw the (height, width) `codes`, with `agent_codes[observer, agent]` over each agent."""
-        world, backend, xp = self._world, self._world.backend, self._world.xp
-        codes = xp.broadcast_to(codes.astype(np.int32), (world.n_agents, world.height, world.width))
+    def __call__(
+        self, state: GridState, codes: Array, agent_codes: Array = None, *, marks: Array = None
+    ) -> Array:
+        """Draw `codes`: (height, width) for all agents, or (agents, height, width) for each.
+
+        Args:
+            agent_codes: (observers, agents) codes to draw on the agents' cells instead.
+            marks: (observers, agents, k) channels to set to 1 on the agents' cells. If observers
+                differ in nothing else, one image is drawn for all, which is faster.
+        """
+        world, backend = self._world, self._world.backend
+        codes = world.xp.asarray(codes, dtype=np.int32)
+        if codes.ndim == 2 and (agent_codes is not None or self._radius is not None):
+            codes = world.for_each_agent(codes)
         if agent_codes is not None:
             places = self._observers * world.n_cells + world.agent_cells(state)
             codes = backend.scatter(codes, places, agent_codes)
         if self._radius is not None:
             codes = self._windows(state, codes)
+        codes = backend.materialize(codes)
         if self._transposed:
-            codes = codes.transpose(0, 2, 1)
-        return backend.take(self._looks, backend.materialize(codes))
+            codes = codes.swapaxes(-1, -2)
+        image = backend.materialize(backend.take(self._looks, codes))
+        if codes.ndim == 2:
+            image = backend.materialize(world.for_each_agent(image.ravel()))
+        if marks is not None:
+            image = backend.scatter(image, self._marked(state, marks), 1)
+        return image.reshape(self._shape)
+
+    def _marked(self, state: GridState, marks: Array) -> Array:
+        """Return the flat indices of the marks, past the end for those out of view."""
+        backend, places = self._world.backend, state.agent_pos
+        if self._radius is not None:
+            places = places - places[:, None] + self._radius
+        starts = backend._flat_index(places, self._strides) + self._image_starts
+        if self._radius is not None:
+            in_view = backend.all((places >= 0) & (places <= 2 * self._radius), axis=-1)
+            starts = self._world.xp.where(in_view, starts, math.prod(self._shape))
+        return starts[..., None] + marks
 
     def _windows(self, state: GridState, codes: Array) -> Array:
         world, xp = self._world, self._world.xp

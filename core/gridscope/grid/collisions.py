@@ -18,11 +18,12 @@ class Collisions:
         if self._world.n_agents == 1:
             return wanted
         apply: Callable[[Array, Array, Array], Array] = getattr(self, f"_{rule}")
-        return self._backend.shortcut(
-            lambda: ((wanted[:, None] == wanted) | (wanted[:, None] == here)) & self._others,
-            lambda: apply(here, wanted, key),
-            wanted,
-        )
+
+        def crowded() -> Array:
+            target = wanted[:, None]
+            return ((target == wanted) | (target == here)) & self._others
+
+        return self._backend.shortcut(crowded, lambda: apply(here, wanted, key), wanted)
 
     def _contested(self, wanted: Array) -> Array:
         return self._backend.any((wanted[:, None] == wanted) & self._others, axis=1)

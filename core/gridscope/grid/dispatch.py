@@ -26,7 +26,7 @@ class Dispatch:
     """Runs contact handlers, given in order of precedence."""
 
     def __init__(self, world: GridWorld, handlers: Sequence[InteractionHandler]) -> None:
-        self._world, self._backend = world, world.backend
+        self._world, self._backend, self._handlers = world, world.backend, list(handlers)
         self._events = sorted({name for handler in handlers for name in handler.events})
         self._layers = sorted({name for handler in handlers for name in handler.layers})
         self._writes = sorted({name for handler in handlers for name in handler.writes})
@@ -87,10 +87,8 @@ class Dispatch:
                 fixed = {"agent": agent, "cell": backend.take(cells, agent), "before": before}
                 given = self._gather(state, agent, fixed["cell"])
                 place = backend.take(rows, agent) + given["object_type"]
-                branches = [functools.partial(self._first, c, state, fixed) for c in self._chains]
-                outcome = backend.switch(
-                    backend.take(self._branches, place) * acts, branches, given
-                )
+                chain = backend.take(self._branches, place) * acts
+                outcome = self._apply(chain, state, fixed, given)
                 return self._write_back(state, agent, fixed["cell"], given, outcome)
 
             return backend.shortcut(lambda: acts, act, state)
@@ -109,24 +107,27 @@ class Dispatch:
             | {name: getattr(state, name) for name in self._writes},
         }
 
-    def _first(
-        self, chain: Sequence[InteractionHandler], state: GridState, fixed: Outcome, given: Outcome
-    ) -> Outcome:
-        """Apply the first handler of `chain` that fits."""
-        if not chain:
-            return given
-        handler, contact = chain[0], self._contact(fixed, given)
+    def _apply(self, chain: Array, state: GridState, fixed: Outcome, given: Outcome) -> Outcome:
+        """Choose the handler, then run it. In one switch, each result would redo the choosing."""
+        backend, contact = self._backend, self._contact(fixed, given)
 
-        def apply(_: Outcome) -> Outcome:
-            result = vars(handler.fn(state, contact))
-            return {name: result[name] for name in given}
+        def first_to_fit(handlers: Sequence[InteractionHandler], nobody: Array) -> Array:
+            if not handlers:
+                return nobody
+            number = np.int32(1 + self._handlers.index(handlers[0]))
+            if handlers[0].when is None:
+                return number
+            fits = handlers[0].when(state, contact)
+            return backend.either(fits, lambda: number, lambda: first_to_fit(handlers[1:], nobody))
 
-        if handler.when is None:
-            return apply(given)
-        fits = self._world.xp.asarray(handler.when(state, contact), dtype=bool)
-        return self._backend.either(
-            fits, lambda: apply(given), lambda: self._first(chain[1:], state, fixed, given)
-        )
+        def run(handler: InteractionHandler, unchanged: Outcome) -> Outcome:
+            result = vars(handler.fn(state, self._contact(fixed, unchanged)))
+            return {name: result[name] for name in unchanged}
+
+        choices = [functools.partial(first_to_fit, handlers) for handlers in self._chains]
+        number = backend.materialize(backend.switch(chain, choices, _ZERO))
+        runs = [functools.partial(run, handler) for handler in self._handlers]
+        return backend.switch(number, [lambda unchanged: unchanged, *runs], given)
 
     def _contact(self, fixed: Outcome, given: Outcome) -> Contact:
         agent = fixed["agent"]
@@ -158,7 +159,7 @@ class Dispatch:
             if count is not _ZERO:
                 total = backend.take(events[name], agent) + count
                 events[name] = backend.set(events[name], agent, total)
-        return state.replace(**changes)
+        return state._with(**changes)
 
 
 def probe_handler(world: GridWorld, handler: InteractionHandler, example: GridState) -> None:

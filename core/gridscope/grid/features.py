@@ -81,18 +81,19 @@ def _full_map_encoding(world: GridWorld) -> FeatureExtractor:
     encoding = world.cached(MapEncoding)
     shape = max(_LEAST_MAP_SIDE, world.height), max(_LEAST_MAP_SIDE, world.width), 3
 
+    blank = np.zeros((world.height, world.width, 1), encoding.dtype)
+
     def full_map_encoding(state: GridState) -> Array:
         types, states = encoding.planes(state)
-        image = world.xp.zeros(shape, encoding.dtype)
-        rows, columns = slice(world.height), slice(world.width)
-        image = world.backend.set(image, (rows, columns, 0), types)
-        image = world.backend.set(image, (rows, columns, 2), states)
-        return world.xp.broadcast_to(image, (world.n_agents, *shape))
+        channels = types[..., None], blank, states[..., None]
+        rows = world.xp.concatenate(channels, axis=-1).reshape(world.height, -1)
+        return world.backend.pad(rows, (shape[0], shape[1] * 3)).reshape(shape)
 
     return FeatureExtractor(
         "full_map_encoding",
         full_map_encoding,
         low=0,
         high=encoding.high,
+        shared=True,
         help="The whole map, padded to 12x12: type id, zero, and cell state or held id.",
     )

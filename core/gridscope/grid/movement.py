@@ -1,5 +1,7 @@
 """The move phase: turn, aim at a cell, and settle collisions."""
 
+import numpy as np
+
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.grid.collisions import Collisions
@@ -19,6 +21,7 @@ ROTATION = ActionSet(
     use="pickup_drop",
 )
 EVENTS = ("moved", "collided")
+_FACINGS = np.array(len(DIRECTIONS), np.int32)
 
 
 def _effect(action: str, facing: int) -> tuple[int, int]:
@@ -37,7 +40,7 @@ class Movement:
 
     def __call__(self, state: GridState, actions: Array) -> GridState:
         world, backend = self._world, self._world.backend
-        situation = actions * 4 + state.agent_dir
+        situation = actions * _FACINGS + state.agent_dir
         here = world.agent_cells(state)
         target = world.neighbours(here, backend.take(self._headings, situation))
         wanted = world.xp.where(world.can_enter(state, target), target, here)
@@ -45,8 +48,9 @@ class Movement:
         if self._rule == "random_priority":
             state, key = world.draw_key(state)
         cells = self._collisions.settle(self._rule, here, wanted, key)
-        return state.replace(
+        moved, collided = (cells != here).astype(np.int32), (cells != wanted).astype(np.int32)
+        return state._with(
             agent_pos=world.positions(cells),
             agent_dir=backend.take(self._facings, situation),
-            events={**state.events, "moved": cells != here, "collided": cells != wanted},
+            events={**state.events, "moved": moved, "collided": collided},
         )

@@ -21,6 +21,7 @@ class Spawner:
         self._types = world.backend.constant(world.layout_maps)
         self._spawns = world.backend.constant(world._maps.spawns)
         self._all_marked = bool((world._maps.spawns != UNMARKED).all())
+        self._is_wall = world.backend.constant(np.arange(len(world.objects)) == WALL)
         start_states = [kind.start_state for kind in world.objects]
         self._start_states = world.backend.constant(start_states, np.int16)
 
@@ -35,13 +36,13 @@ class Spawner:
         if (facing := world._definition.start_facing) is None:
             facings = world.random.randint(facing_key, 0, len(DIRECTIONS), world.n_agents)
         else:
-            facings = world._zeros + DIRECTIONS.index(facing)
+            facings = np.full(world.n_agents, DIRECTIONS.index(facing))
         return GridState.extending(
             blank,
             agent_pos=world.positions(cells),
             agent_dir=facings,
             agent_inv=world._zeros,
-            wall_map=types == WALL,
+            wall_map=backend.take(self._is_wall, types),
             object_type_map=types,
             object_state_map=backend.take(self._start_states, types),
             layout_index=index,

@@ -76,9 +76,13 @@ class PropertyTable:
                 row[:] = rule
         self.names = tuple(kind.name for kind, row in zip(types, values, strict=True) if row.any())
         self._table = backend.constant(values.ravel())
+        self._stride, self._last = (
+            np.array(self._states, np.int32),
+            np.array(self._states - 1, np.int16),
+        )
 
     def __call__(self, object_type: Array, object_state: Array) -> Array:
         if self._states == 1:
             return self._backend.take(self._table, object_type)
-        state = self._backend.xp.minimum(object_state, self._states - 1)
-        return self._backend.take(self._table, object_type * np.int32(self._states) + state)
+        state = self._backend.xp.minimum(object_state, self._last)
+        return self._backend.take(self._table, object_type * self._stride + state)

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from gridscope.grid.scope import GridScope
 
 STAY = len(OFFSETS)
+# NumPy combines two arrays sooner than an array and a Python number.
+_HEADINGS = np.array(STAY + 1, np.int32)
 
 
 class GridWorld(World):
@@ -64,11 +66,12 @@ class GridWorld(World):
         self._positions = self.backend.constant(
             np.stack(np.divmod(np.arange(self.n_cells), self.width), axis=1)
         )
+        self._strides = np.array([self.width, 1], np.int32)
         self._fixtures: dict[str, Fixtures] = {}
 
     def agent_cells(self, state: GridState) -> Array:
         """Return the cell of each agent."""
-        return state.agent_pos[:, 0] * self.width + state.agent_pos[:, 1]
+        return self.backend._flat_index(state.agent_pos, self._strides)
 
     def positions(self, cells: Array) -> Array:
         """Return (row, column) on a new last axis."""
@@ -76,7 +79,7 @@ class GridWorld(World):
 
     def neighbours(self, cells: Array, directions: Array) -> Array:
         """Return the next cell in each direction. At the grid's edge, it is the cell itself."""
-        return self.backend.take(self._neighbours, cells * (STAY + 1) + directions)
+        return self.backend.take(self._neighbours, cells * _HEADINGS + directions)
 
     def at(self, layer: Array, cells: Array) -> Array:
         """Return the entries of a (height, width) array at `cells`."""

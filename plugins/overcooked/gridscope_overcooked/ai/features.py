@@ -30,7 +30,7 @@ _URGENT_STEPS = 40
 
 
 class Encoding:
-    """Every cell has one code: an object, an item on a counter, a pot's state, or an agent."""
+    """Every cell has one code: an object or held item, an item on a counter, or a pot's state."""
 
     def __init__(self, kitchen: AiKitchen, *, as_jaxmarl: bool) -> None:
         self._kitchen, self._as_jaxmarl = kitchen, as_jaxmarl
@@ -39,35 +39,41 @@ class Encoding:
         self.high[_IDLE_COUNTS] = self.high[_SOUP_COUNTS] = kitchen.capacity
         self.high[_TIME_LEFT] = max(1, self._timers - 2)
         self._dtype = np.min_scalar_type(self.high.max())
-        self._types = len(kitchen.world.objects)
-        self._first_pot = 2 * self._types
-        first_agent = self._first_pot + len(kitchen.mixes) * self._timers
+        self._types = np.array(len(kitchen.world.objects), np.int32)
+        self._first_ready_pot = np.array(2 * self._types + 1, np.int32)
+        self._urgent_offset = np.int32(2 * self._types + len(kitchen.mixes) * self._timers)
         is_other = 1 - np.eye(kitchen.world.n_agents, dtype=int)
-        self._agent_codes = kitchen.backend.constant(first_agent + is_other * 4 * self._types)
-        self._urgent_offset = np.int32(first_agent + 8 * self._types)
+        first_marks = np.stack([is_other, np.where(is_other, _OTHER_FACING, _OWN_FACING)], axis=-1)
+        self._first_marks = kitchen.backend.constant(first_marks)
+        self._facing_marks = kitchen.backend.constant(
+            [[0, _FACINGS.index(d)] for d in gs.DIRECTIONS]
+        )
 
     def __call__(self, state: KitchenState) -> gs.Array:
         kitchen, world = self._kitchen, self._kitchen.world
-        on_counter = state.object_state_map + np.int32(self._types)
+        backend = world.backend
+        on_counter = state.object_state_map + self._types
         codes = world.xp.where(world.where(state, "counter"), on_counter, state.object_type_map)
-        pots = state.pot_contents * self._timers + state.pot_timer + (self._first_pot + 1)
-        codes = world.backend.scatter(codes, kitchen.pots.cells(state), pots)
-        agents = self._agent_codes + (state.agent_dir * self._types + state.agent_inv)
-        urgency = self._urgent_offset * (state.time > world.max_steps - _URGENT_STEPS)
-        return world.cached(self._image)(state, codes + urgency, agents + urgency)
+        pots = state.pot_contents * self._timers + state.pot_timer + self._first_ready_pot
+        codes = backend.scatter(codes, kitchen.pots.cells(state), pots)
+        codes = backend.scatter(codes, world.agent_cells(state), state.agent_inv)
+        is_urgent = state.time > world.max_steps - _URGENT_STEPS
+        codes = backend.when(is_urgent, lambda calm: calm + self._urgent_offset, codes)
+        marks = self._first_marks + backend.take(self._facing_marks, state.agent_dir)
+        return world.cached(self._image)(state, codes, marks=marks)
 
     def _image(self, world: gs.GridWorld) -> gs.CellImage:
         objects = self._objects()
         on_counters = objects.copy()
         on_counters[: 1 if self._as_jaxmarl else None, _ONE_HOT["counter"]] = 1
-        calm = np.concatenate([objects, on_counters, self._pots(), self._agents(objects)])
+        calm = np.concatenate([objects, on_counters, self._pots()])
         urgent = calm.copy()
         urgent[:, _URGENCY] = 1
         return gs.CellImage(world, np.concatenate([calm, urgent]), transposed=not self._as_jaxmarl)
 
     def _objects(self) -> Any:
         kitchen = self._kitchen
-        looks = np.zeros((self._types, _CHANNELS), self._dtype)
+        looks = np.zeros((len(kitchen.world.objects), _CHANNELS), self._dtype)
         for name, channel in _ONE_HOT.items():
             looks[kitchen.world.ids[name], channel] = 1
         looks[kitchen.soup_ids[1:], _SOUP_COUNTS] = kitchen.counts[1:]
@@ -83,15 +89,6 @@ class Encoding:
         looks[:, 1:, _SOUP_COUNTS] = counts[:, None]
         looks[:, 1, _SOUP_DONE] = 1
         looks[:, 1:, _TIME_LEFT] = np.arange(self._timers - 1)
-        return looks.reshape(-1, _CHANNELS)
-
-    def _agents(self, held: Any) -> Any:
-        """Return a row for the observer or another, each facing, and each thing held."""
-        looks = np.tile(held, (2, 4, 1, 1))
-        for other, first_facing in enumerate((_OWN_FACING, _OTHER_FACING)):
-            looks[other, :, :, other] = 1
-            for direction, name in enumerate(gs.DIRECTIONS):
-                looks[other, direction, :, first_facing + _FACINGS.index(name)] = 1
         return looks.reshape(-1, _CHANNELS)
 
 

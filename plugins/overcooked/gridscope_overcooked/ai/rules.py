@@ -113,9 +113,12 @@ class AiKitchen(Kitchen):
             potted, plated = events["potted"] > 0, events["plated"] > 0
             return potting * potted + dish * events["useful_dish"] + plating * plated
 
-        yield gs.RewardTerm("delivery", delivery, help="The team's pay for soups delivered.")
-        yield gs.RewardTerm("own_delivery", own_delivery, help="The same, to the deliverer only.")
-        yield gs.RewardTerm("shaping", shaping, help="For potting, a useful dish and plating.")
+        for fn, events, text in (
+            (delivery, ["delivered"], "The team's pay for soups delivered."),
+            (own_delivery, ["delivered"], "The same, to the deliverer only."),
+            (shaping, ["potted", "useful_dish", "plated"], "For steps toward a soup."),
+        ):
+            yield gs.RewardTerm(fn.__name__, fn, on=events, help=text)
 
 
 @contextlib.contextmanager

@@ -28,7 +28,6 @@ class CogridFeatures:
         world, constant = kitchen.world, kitchen.backend.constant
         agents = np.arange(world.n_agents)
         self._others = constant([np.delete(agents, agent) for agent in agents], np.int32)
-        self._self_first = constant([[agent, *np.delete(agents, agent)] for agent in agents])
         self._sides = constant([gs.DIRECTIONS.index(side) for side in _SIDES])
         self._held_ids = constant([world.ids[name] for name in _HELD])
         self._masked_ids = constant([[world.ids[name]] for name in _MASKED], np.int16)
@@ -41,9 +40,6 @@ class CogridFeatures:
     def _statuses(self, state: ClassicState) -> gs.Array:
         started = _COOKING + (state.pot_timer == 0)
         return self._xp.where(state.pot_timer == IDLE, state.pot_contents > 0, started)
-
-    def _for_all(self, values: gs.Array) -> gs.Array:
-        return self._xp.broadcast_to(values, (self._world.n_agents, *values.shape))
 
     def overcooked_inventory(self, state: ClassicState) -> gs.Array:
         return state.agent_inv[:, None] == self._held_ids
@@ -70,33 +66,29 @@ class CogridFeatures:
                 self._backend.take(self._counts, state.pot_contents[pot]),
                 self._xp.where(status == _COOKING, state.pot_timer[pot], -1)[None],
             ]
-            pieces += [self._for_all(piece * exists) for piece in (np.ones(1, np.int32), *own)]
-            pieces += [(state.agent_pos - place) * exists, self._for_all(place)]
-        missing = 12 * max(0, _POTS_SHOWN - state.n_pots)
-        return self._backend.join(
-            [*pieces, self._xp.zeros((world.n_agents, missing), bool)], np.int32
-        )
+            pieces += [(piece * exists)[None] for piece in (np.ones(1, np.int32), *own)]
+            pieces += [(state.agent_pos - place) * exists, place[None]]
+        missing = np.zeros((1, 12 * max(0, _POTS_SHOWN - state.n_pots)), np.int32)
+        return self._backend.join([*pieces, missing], np.int32, world.n_agents)
 
     def dist_to_other_players(self, state: ClassicState) -> gs.Array:
         offsets = state.agent_pos[:, None] - self._backend.take(state.agent_pos, self._others)
         return offsets.reshape(state.n_agents, 2 * (state.n_agents - 1))
 
     def object_type_masks(self, state: ClassicState) -> gs.Array:
-        xp, shape = self._xp, np.maximum(_LEAST_MASK_SHAPE, (state.height, state.width))
+        backend, shape = self._backend, np.maximum(_LEAST_MASK_SHAPE, (state.height, state.width))
         # Only on a counter is the cell's state an item.
         items = state.object_state_map * self._world.where(state, "counter")
-        corner = slice(state.height), slice(state.width)
         types, items = (
-            self._backend.set(xp.zeros(shape, np.int16), corner, layer).ravel()
-            for layer in (state.object_type_map, items)
+            backend.pad(m, shape.tolist()).ravel() for m in (state.object_type_map, items)
         )
-        types, items = self._backend.materialize((types, items))
-        return self._for_all(((types == self._masked_ids) | (items == self._masked_ids)).ravel())
+        masks = (types == self._masked_ids) | (items == self._masked_ids)
+        return backend.materialize(masks.astype(np.int8)).ravel()
 
     def order_observation(self, state: ClassicState) -> gs.Array:
         left = state.order_timer[:, None].astype(np.float32) / np.float32(ORDER_TIME)
-        slots = self._backend.join([state.order_soup[:, None] == self._soup_ids, left], np.float32)
-        return self._for_all(slots.ravel())
+        soups = state.order_soup[:, None] == self._soup_ids
+        return self._backend.join([soups, left], np.float32, len(left)).ravel()
 
     def cogrid(self, state: ClassicState) -> gs.Array:
         here, around = self._world.agent_cells(state)[:, None], self._around(state)
@@ -110,9 +102,14 @@ class CogridFeatures:
             state.agent_pos,
             self._world.can_enter(state, around) & (around != here),
         ]
-        blocks = self._backend.take(self._backend.join(pieces, np.float32), self._self_first)
-        orders = [self.order_observation(state)] if self._kitchen.slots else []
-        return self._backend.join([blocks, self.object_type_masks(state), *orders], np.float32)
+        own = self._backend.materialize(self._backend.join(pieces, np.float32, state.n_agents))
+        # The others follow by index: blocks before the observer's, then those after it.
+        size, blocks = own.shape[1], own.ravel()
+        is_before = np.arange(len(blocks) - size) // size < np.arange(state.n_agents)[:, None]
+        others = self._xp.where(is_before, blocks[:-size], blocks[size:])
+        shared = [self.object_type_masks(state)[None]]
+        shared += [self.order_observation(state)[None]] if self._kitchen.slots else []
+        return self._backend.join([own, others, *shared], np.float32, state.n_agents)
 
 
 def features(kitchen: ClassicKitchen) -> Iterator[gs.FeatureExtractor]:
@@ -120,20 +117,18 @@ def features(kitchen: ClassicKitchen) -> Iterator[gs.FeatureExtractor]:
     reach = max(world.height, world.width)
     most = max(reach, kitchen.capacity, world.options["cook_time"])
 
-    def feature(
-        fn: Callable[..., Any], text: str, low: int = 0, high: int = 1, dtype: Any = np.int32
-    ) -> gs.FeatureExtractor:
-        return gs.FeatureExtractor(fn.__name__, fn, low=low, high=high, dtype=dtype, help=text)
+    def feature(fn: Callable[..., Any], text: str, **settings: Any) -> gs.FeatureExtractor:
+        settings = {"low": 0, "high": 1, "dtype": np.int32} | settings
+        return gs.FeatureExtractor(fn.__name__, fn, help=text, **settings)
 
     signed = functools.partial(feature, low=-reach, high=most)
+    shared = functools.partial(feature, shared=True)
     yield signed(source.cogrid, "CoGrid 0.3.2's default observation.", dtype=np.float32)
     yield feature(source.overcooked_inventory, f"The held item, one-hot: {', '.join(_HELD)}.")
     yield feature(source.next_to_counter, "Whether a counter is right, left, down and up.")
     yield feature(source.next_to_pot, "The same for empty, partly filled, cooking and ready pots.")
     yield signed(source.ordered_pot_features, "Twelve values for each of the first two pots.")
     yield signed(source.dist_to_other_players, "This agent's position minus each other's.")
-    yield feature(source.object_type_masks, "Ten masks of object types, padded to 7x11.")
+    yield shared(source.object_type_masks, "Ten masks of object types, padded to 7x11.")
     if kitchen.slots:
-        yield feature(
-            source.order_observation, "Each order's soup and time left.", dtype=np.float32
-        )
+        yield shared(source.order_observation, "Each order's soup and time left.", dtype=np.float32)

@@ -116,17 +116,19 @@ class ClassicKitchen(Kitchen):
             )
             return shaping(onion | tomato)
 
-        terms = {
-            delivery: "Soups delivered; with orders, those that fill one.",
-            onion_in_pot: "Onions put in a pot.",
-            soup_in_dish: "Soups taken from a pot.",
-        }
+        terms = [
+            (delivery, "delivered", "Soups delivered; with orders, those that fill one."),
+            (onion_in_pot, "potted", "Onions put in a pot."),
+            (soup_in_dish, "plated", "Soups taken from a pot."),
+        ]
         if self.slots:
-            terms[wrong_delivery] = "Soups delivered that nobody ordered."
-            terms[order_expired] = "Orders that ran out of time."
-            terms[ordered_ingredient] = "Ingredients potted while their soup was on order."
-        for fn, text in terms.items():
-            yield gs.RewardTerm(fn.__name__, fn, help=text)
+            terms += [
+                (wrong_delivery, "delivered", "Soups delivered that nobody ordered."),
+                (order_expired, "order_expired", "Orders that ran out of time."),
+                (ordered_ingredient, "potted", "Ingredients potted while their soup was on order."),
+            ]
+        for fn, event, text in terms:
+            yield gs.RewardTerm(fn.__name__, fn, on=event, help=text)
 
     def describe_extras(self, state: ClassicState) -> dict[str, Any]:
         slots = zip(state.order_soup.tolist(), state.order_timer.tolist(), strict=True)

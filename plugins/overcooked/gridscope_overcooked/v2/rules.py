@@ -163,8 +163,11 @@ class V2Kitchen(Kitchen):
         def shaping(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
             return state.events["shaping"]
 
-        yield gs.RewardTerm("delivery", delivery, help="The team's pay, less button costs.")
-        yield gs.RewardTerm("shaping", shaping, help="For each step toward the right soup.")
+        for fn, events, text in (
+            (delivery, ["delivered", "pressed"], "The team's pay, less button costs."),
+            (shaping, ["shaping"], "For each step toward the right soup."),
+        ):
+            yield gs.RewardTerm(fn.__name__, fn, on=events, help=text)
 
     def describe_extras(self, state: V2State) -> dict[str, Any]:
         timers = np.asarray(state.object_state_map * self.world.where(state, "button"))
