@@ -70,7 +70,7 @@ def test_show_describes_every_kind_of_part():
     assert shown.value("spoilt") == "Not a number at step 3. From extras."
     assert shown.value("* leave") == ""
     assert shown.value("ring") == "Ring a bell. From extras."
-    assert "b=ball" in shown.out
+    assert "b ball" in shown.out
 
 
 def test_show_follows_the_settings():

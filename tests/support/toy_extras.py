@@ -38,6 +38,12 @@ class Strokes(gs.Actions):
 
 class Sheet(gs.State):
     sheet: gs.Array
+    nothing: gs.Array
+
+
+def start_sheet(world, state, key):
+    # JAX shards an empty array differently from others.
+    return Sheet.extending(state, sheet=np.zeros((2, 3), np.int32), nothing=np.zeros(0, np.int32))
 
 
 @gs.hookimpl
@@ -48,7 +54,7 @@ def gridscope_scopes():
         actions=Strokes,
         features=["sheet"],
         max_steps=5,
-        start=lambda world, state, key: Sheet.extending(state, sheet=np.zeros((2, 3), np.int32)),
+        start=start_sheet,
         text=lambda world, state: f"sheet {state.sheet.tolist()} {MARKUP} {ESCAPE}",
     )
     yield gs.GridScope("mapless", options=[gs.Option("depth", 3, "How deep.", low=1, high=9)])

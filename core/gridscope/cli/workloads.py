@@ -76,7 +76,8 @@ def scanning(env: Env, n_envs: int, n_steps: int, seed: int) -> Workload:
     sharded = jax.shard_map(
         scan, mesh=mesh, in_specs=(by_env, by_step_and_env), out_specs=by_env, check_vma=False
     )
-    program, compile_seconds = _compile(sharded, carry, script)
+    # Left to itself, JAX would return empty arrays unsharded, and then refuse them as input.
+    program, compile_seconds = _compile(sharded, carry, script, out_shardings=places[0])
 
     def run() -> Any:
         nonlocal carry
@@ -86,9 +87,9 @@ def scanning(env: Env, n_envs: int, n_steps: int, seed: int) -> Workload:
     return Workload(run, n_envs * n_steps, compile_seconds)
 
 
-def _compile(fn: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
+def _compile(fn: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
     import jax
 
     started = time.perf_counter()
-    program = jax.jit(fn).lower(*arguments).compile()
+    program = jax.jit(fn, **options).lower(*arguments).compile()
     return program, time.perf_counter() - started

@@ -174,8 +174,8 @@ def overlay(world: gs.GridWorld, state: Any, pen_at: PenAt) -> None:
 
 def _cells_with(world: gs.GridWorld, state: Any, sprite: Sprite) -> Iterator[tuple[int, int]]:
     types = [number for number, kind in enumerate(world.objects) if kind.sprite is sprite]
-    for row, column in np.argwhere(np.isin(state.object_type_map, types)).tolist():
-        yield row, column
+    rows, columns = np.nonzero(np.isin(state.object_type_map, types))
+    return zip(rows.tolist(), columns.tolist(), strict=True)
 
 
 def _ticket(pen: gs.Pen, soup: str, left: int) -> None:
