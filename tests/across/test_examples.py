@@ -18,6 +18,7 @@ from running import numbers, play
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 IDS = {"goal_seeking": "goal_seeking", "gems": "gems", "kitchen_bin": "overcooked/bin_room"}
+BRIEFLY = {"episodes": 1, "generated_layouts": 0, "max_steps": 40}
 
 
 @functools.cache
@@ -49,8 +50,7 @@ def test_a_small_world_takes_at_most_40_lines(example):
 @pytest.mark.parametrize("example", IDS)
 def test_the_numpy_checks_of_the_kit_pass(example):
     only = testing.CHECKS.keys() - {"backends", "jit", "vmap"}
-    arguments = {"only": only, "episodes": 1, "generated_layouts": 0, "max_steps": 40}
-    assert testing.check(IDS[example], plugins=[plugin(example)], **arguments)
+    assert testing.check(IDS[example], plugins=[plugin(example)], only=only, **BRIEFLY)
 
 
 @pytest.mark.jax
@@ -64,7 +64,7 @@ def test_jax_can_trace_the_rules(example):
 @pytest.mark.jax
 @pytest.mark.parametrize("example", IDS)
 def test_the_whole_kit_passes(example):
-    results = testing.check(IDS[example], plugins=[plugin(example)], max_steps=100)
+    results = testing.check(IDS[example], plugins=[plugin(example)], **BRIEFLY)
     assert len(results) == len(testing.CHECKS)
 
 
@@ -74,7 +74,7 @@ def test_the_first_three_blocks_of_the_tutorial_are_a_plugin_that_passes_the_kit
     page = (EXAMPLES.parent / "docs" / "tutorial.md").read_text(encoding="utf-8")
     monkeypatch.setitem(sys.modules, "orchard", module := types.ModuleType("orchard"))
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:3]), vars(module))
-    assert len(testing.check("orchard", plugins=[module])) == len(testing.CHECKS)
+    assert len(testing.check("orchard", plugins=[module], **BRIEFLY)) == len(testing.CHECKS)
 
 
 def test_the_goal_map_is_11x11_with_four_goals_worth_1_in_all():

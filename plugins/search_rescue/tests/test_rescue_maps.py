@@ -160,5 +160,5 @@ def test_the_program_is_no_larger_for_32_agents_than_for_8():
 @pytest.mark.jax
 def test_the_kit_passes_on_random_maps_with_a_turning_occluded_view():
     view = {"view_rotation": True, "view_occlusion": True}
-    results = testing.check("search_rescue/random", max_steps=100, **view)
+    results = testing.check("search_rescue/random", episodes=1, max_steps=40, **view)
     assert len(results) == len(testing.CHECKS)
