@@ -19,8 +19,8 @@ VOCABULARY = re.compile(
 
 
 def plugin_words(text):
-    # Pillow's way to draw a curve is the one innocent "arc".
-    text = text.replace("draw.arc(", "")
+    # The method that draws part of a circle is the one innocent "arc".
+    text = re.sub(r"(\.|def )arc\(", "(", text)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()
     return sorted({match[0] for match in VOCABULARY.finditer(spaced)})
 

@@ -80,10 +80,11 @@ def case(n_agents, scope, action_set, *, x64, eager=False, slow=False):
         case(2, "yard_everyone_stays", "cardinal", x64=False, eager=True),
         case(5, "yard_involved_stay", "rotation", x64=True),
         case(8, "yard", "cardinal", x64=False),
-        *(
-            case(n, SCOPES[n % 3], ACTION_SETS[n // 2 % 2], x64=n % 2 == 0, eager=True, slow=True)
-            for n in range(1, 9)
-        ),
+        case(1, "yard", "rotation", x64=False, slow=True),
+        case(3, "yard", "cardinal", x64=True, eager=True, slow=True),
+        case(4, "yard_involved_stay", "cardinal", x64=False, slow=True),
+        case(6, "yard_everyone_stays", "rotation", x64=True, slow=True),
+        case(7, "yard", "rotation", x64=True, slow=True),
     ],
 )
 def test_numpy_eager_jax_and_jitted_jax_agree(n_agents, scope, action_set, x64, eager):

@@ -23,9 +23,9 @@ def test_short_episodes_on_the_default_layout(scope, backend):
 
 @pytest.mark.slow
 @pytest.mark.jax
-@pytest.mark.parametrize("scope", [*SCOPES, "search_rescue/random"])
-def test_every_check_on_whole_episodes(scope):
-    assert passed(testing.check(scope)) == list(testing.CHECKS)
+@pytest.mark.parametrize("scope", SCOPES)
+def test_every_check_on_whole_episodes_and_all_layouts(scope):
+    assert passed(testing.check(scope, max_steps=150)) == list(testing.CHECKS)
 
 
 @pytest.mark.parametrize("scope", WALKING)

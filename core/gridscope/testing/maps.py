@@ -41,8 +41,21 @@ class MapMaker:
             raise ConfigError(f"The scope can mark {len(self.marks)} starts, not {n_agents}.")
         return self.marks[:n_agents]
 
-    def draw(self, pick: Pick, n_agents: int, max_side: int, *, complete: bool) -> list[str]:
-        """Return rows with a start for each agent, and if `complete`, all the usual objects."""
+    def draw(self, pick: Pick, n_agents: int, max_side: int, *, complete: bool) -> list[str] | None:
+        """Return rows with a start for each agent, or None if the scope refuses what was drawn.
+
+        A `complete` map has every kind of object that the default layout has.
+        """
+        rows = self._rows(pick, n_agents, max_side, complete, ["", *self._border])
+        if self._accepts(rows):
+            return rows
+        # A scope that refuses maps mostly asks for its usual objects, inside a border.
+        rows = self._rows(pick, n_agents, max_side, True, self._border or [""])
+        return rows if self._accepts(rows) else None
+
+    def _rows(
+        self, pick: Pick, n_agents: int, max_side: int, complete: bool, borders: Sequence[str]
+    ) -> list[str]:
         needed = [*self._marks_for(n_agents), *(self._usual if complete else ())]
         if n_agents > max_side**2:
             raise ConfigError(f"{n_agents} agents do not fit on {max_side}x{max_side} cells.")
@@ -58,11 +71,11 @@ class MapMaker:
         for place in free:
             cells[place] = pick(fillers)
         rows = ["".join(cells[row * width : (row + 1) * width]) for row in range(height)]
-        if border := pick(["", *self._border]):
+        if border := pick(borders):
             edge = border * (width + 2)
             rows = [edge, *(border + row + border for row in rows), edge]
         return rows
 
-    def accepts(self, rows: Sequence[str]) -> bool:
+    def _accepts(self, rows: Sequence[str]) -> bool:
         """Tell whether the scope takes the layout. One that crashes it is worth testing."""
         return not isinstance(self._subject.changed(layout=list(rows)).build_error(), ConfigError)

@@ -140,7 +140,7 @@ class Plan:
                 maker.draw(self._random.choice, maker.n_agents, side, complete=True)
                 for _ in range(_TRIES_FOR_EACH_LAYOUT)
             )
-            if rows := next(filter(maker.accepts, drawn), None):
+            if rows := next(filter(None, drawn), None):
                 case = self._case("generated", subject.changed(layout=rows))
                 case.spawn_marks = maker.marks
                 yield case

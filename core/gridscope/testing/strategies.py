@@ -46,13 +46,13 @@ def layouts(
     if not isinstance(counts, st.SearchStrategy):
         counts = st.just(maker.n_agents if n_agents is None else n_agents)
 
-    def rows(draw: Any) -> list[str]:
+    def rows(draw: Any) -> list[str] | None:
         def pick(options: Any) -> Any:
             return options[draw(st.integers(0, len(options) - 1))]
 
         return maker.draw(pick, draw(counts), max_side, complete=draw(st.booleans()))
 
-    return st.composite(rows)().filter(maker.accepts)
+    return st.composite(rows)().filter(bool)
 
 
 def action_sequences(
