@@ -19,25 +19,28 @@ def make(scope, backend):
     return gs.make(scope, backend=backend, plugins=[toy_scopes], auto_reset=True, max_steps=9)
 
 
-def repeat_or_draw(obs, key, params, previous):
+def repeat_or_draw(obs, key, params, memory):
+    previous, empty = memory
     backend = gs.backend_of(obs)
     random = gs.Random(backend)
     choice, draw = random.split(key)
     repeats = random.bernoulli(choice, params["stickiness"], len(obs))
     drawn = random.randint(draw, 0, params["n_actions"], len(obs))
     actions = backend.xp.where(repeats, previous, drawn)
-    return actions, actions
+    return actions, (actions, empty + params["empty"])
 
 
 def play(env, n_envs, resume=None, **where):
+    params = {"stickiness": env.world.xp.asarray(0.25), "n_actions": len(env.action_names)}
+    empty = np.zeros((0, 3), np.float32)  # Some versions of XLA crash when they shard these.
     return gs.rollout(
         env,
         repeat_or_draw,
         n_envs=n_envs,
         n_steps=12,
         seed=7,
-        params={"stickiness": env.world.xp.asarray(0.25), "n_actions": len(env.action_names)},
-        memory=np.zeros(env.n_agents, np.int32),
+        params=params | {"empty": empty},
+        memory=(np.zeros(env.n_agents, np.int32), empty),
         record=["state", "obs", "actions", "rewards", "done"],
         resume=resume,
         **where,

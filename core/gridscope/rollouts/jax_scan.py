@@ -16,6 +16,7 @@ from gridscope.arrays.tree import Array
 from gridscope.engine.env import Env
 from gridscope.errors import ConfigError
 from gridscope.rollouts.player import Player, Policy, advance, begin
+from gridscope.rollouts.sharding import sharded
 
 _EVERYWHERE, _BY_ENV, _BY_STEP_AND_ENV = Spec(), Spec("envs"), Spec(None, "envs")
 _KEPT_PROGRAMS = 64
@@ -123,19 +124,12 @@ def _hashable(leaf: Any) -> Any:
     return leaf
 
 
-def _sharded(fn: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any) -> Callable[..., Any]:
-    # check_vma would refuse a policy that has a loop starting from a constant.
-    return jax.jit(
-        jax.shard_map(fn, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False)
-    )
-
-
 @functools.lru_cache(_KEPT_PROGRAMS)
 def _start_program(env: Env, mesh: Mesh) -> Callable[..., Any]:
     def start(key: Array, memory: Any, indices: Array) -> Player:
         return jax.vmap(lambda index: begin(env, key, index, memory))(indices)
 
-    return _sharded(start, mesh, (_EVERYWHERE, _EVERYWHERE, _BY_ENV), _BY_ENV)
+    return sharded(start, mesh, (_EVERYWHERE, _EVERYWHERE, _BY_ENV), _BY_ENV)
 
 
 @functools.lru_cache(_KEPT_PROGRAMS)
@@ -146,7 +140,7 @@ def _run_program(
         step = jax.vmap(functools.partial(advance, env, eqx.combine(arrays, rest.tree), record))
         return jax.lax.scan(lambda carry, _: step(carry), players, length=n_steps)
 
-    return _sharded(run, mesh, (_BY_ENV, _EVERYWHERE), (_BY_ENV, _BY_STEP_AND_ENV))
+    return sharded(run, mesh, (_BY_ENV, _EVERYWHERE), (_BY_ENV, _BY_STEP_AND_ENV))
 
 
 @functools.lru_cache(_KEPT_PROGRAMS)
