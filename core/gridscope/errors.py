@@ -39,7 +39,8 @@ def suggest(name: object, known: Iterable[str]) -> str:
     names = sorted(known)
     if not names:
         return "There are none to choose from."
-    nearest = difflib.get_close_matches(str(name)[:200], names, n=1)
-    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    by_lower_case = {each.lower(): each for each in names}
+    nearest = difflib.get_close_matches(str(name)[:200].lower(), by_lower_case, n=1)
+    guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
     more = ", ..." if len(names) > _LONGEST_LISTING else ""
     return f"{guess}Choose from: {', '.join(names[:_LONGEST_LISTING])}{more}."

@@ -160,7 +160,7 @@ def _usual_width(rows: Sequence[str]) -> int:
 
 def _placed(layout: Layout, rows: list[str], line: int, indent: int) -> Layout:
     return dataclasses.replace(
-        layout, rows=tuple(rows), origin=(layout.origin[0] + line, 1 + indent)
+        layout, rows=tuple(rows), origin=(layout.origin[0] + line, layout.origin[1] + indent)
     )
 
 

@@ -36,7 +36,7 @@ class Spawner:
         if (facing := world._definition.start_facing) is None:
             facings = world.random.randint(facing_key, 0, len(DIRECTIONS), world.n_agents)
         else:
-            facings = np.full(world.n_agents, DIRECTIONS.index(facing))
+            facings = np.full(world.n_agents, DIRECTIONS.index(facing), np.int32)
         return GridState.extending(
             blank,
             agent_pos=world.positions(cells),

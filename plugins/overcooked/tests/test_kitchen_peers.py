@@ -1,0 +1,77 @@
+"""Generated play finds no difference from the published packages."""
+
+import functools
+import random
+
+import gridscope as gs
+import numpy as np
+import pytest
+from gridscope_overcooked import build_state
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kitchen_peers import Cogrid, JaxmarlV1, JaxmarlV2, without_contests
+from kitchen_play import cook
+
+pytestmark = pytest.mark.peers
+
+CROWDED = ["WWPRPWW", "0A A A1", "W  A  L", "WBWXWWW"]
+PEERS = {
+    "v1 cramped": lambda: JaxmarlV1("cramped_room", "cramped_room"),
+    "v1 ring": lambda: JaxmarlV1("coord_ring", "coordination_ring"),
+    "v2 cramped": lambda: JaxmarlV2("cramped_room"),
+    "v2 baseline": lambda: JaxmarlV2(
+        "grounded_coord_ring",
+        agent_view_size=2,
+        negative_rewards=True,
+        random_agent_positions=True,
+        indicate_successful_delivery=True,
+        op_ingredient_permutations=[0, 1, 2],
+    ),
+    "v2 crowded": lambda: JaxmarlV2(None, CROWDED, start_cooking_interaction=True),
+    "cogrid cramped": lambda: Cogrid("CrampedRoom", "cramped_room"),
+    "cogrid ring": lambda: Cogrid("CoordinationRing", "coordination_ring"),
+}
+# Random play seldom makes soup, so a planning cook fills in wherever None is drawn.
+PLANS = st.lists(st.none() | st.none() | st.integers(0, 6**4), min_size=120, max_size=200)
+
+
+@functools.cache
+def pair(name):
+    peer = PEERS[name]()
+    return peer, gs.make(**peer.make)
+
+
+@pytest.mark.parametrize("name", PEERS)
+@settings(max_examples=6)
+@given(seed=st.integers(0, 2**31 - 1), plan=PLANS)
+def test_generated_play_matches_the_published_package(name, seed, plan):
+    peer, env = pair(name)
+    start, expected = peer.reset(seed)
+    state, rng = build_state(env, **start), random.Random(seed)
+    np.testing.assert_array_equal(env.observe(state), expected)
+    for drawn in plan:
+        if drawn is None:
+            actions = cook(env, state, rng, noise=0.05)
+        else:
+            actions = [drawn // 6**agent % 6 for agent in range(env.n_agents)]
+        if isinstance(peer, Cogrid):
+            actions = without_contests(env, state, actions)
+        state, obs, _, _, info = env.step(state, actions)
+        expected, terms = peer.step(actions)
+        assert obs.dtype == expected.dtype
+        np.testing.assert_array_equal(obs, expected)
+        for term, values in terms.items():
+            np.testing.assert_array_equal(info["reward_terms"][term], values)
+
+
+def test_the_named_v2_layouts_are_the_published_ones():
+    from jaxmarl.environments.overcooked_v2.layouts import overcooked_v2_layouts
+
+    assert len(overcooked_v2_layouts) == 23
+    for name, theirs in overcooked_v2_layouts.items():
+        env = gs.make(f"overcooked_v2/{name}")
+        state = env.reset(0)[0]
+        assert state.agent_pos.tolist() == [[y, x] for x, y in theirs.agent_positions], name
+        assert (state.height, state.width) == theirs.static_objects.shape, name
+        drawn = {tuple(env.reset(seed)[0].recipe.tolist()) for seed in range(40)}
+        assert drawn == {tuple(sorted(recipe)) for recipe in theirs.possible_recipes}, name

@@ -1,0 +1,50 @@
+"""Recorded episodes of the published kitchens replay exactly."""
+
+from pathlib import Path
+
+import gridscope as gs
+import pytest
+from gridscope_overcooked import build_state
+from kitchen_traces import checksum, read_episodes, replay
+from running import compiled
+
+OWN = read_episodes(Path(__file__).with_name("recordings.jsonl.gz"))
+TRACES = {
+    "cogrid_overcooked": "overcooked",
+    "overcooked_ai": "overcooked_ai",
+    "overcooked_human": "overcooked_ai",
+    "overcooked_v2": "overcooked_v2",
+}
+
+
+@pytest.mark.parametrize("episode", OWN, ids=[episode["name"] for episode in OWN])
+def test_our_recordings_of_the_published_packages(episode, backend):
+    twin = gs.make(**episode["make"])
+    env, state = gs.make(twin.config, backend=backend), build_state(twin, **episode["start"])
+    step = compiled(env, env.step)
+    for time, recorded in enumerate(episode["steps"], 1):
+        state, obs, _, _, info = step(state, recorded["actions"])
+        assert checksum(obs) == recorded["obs_crc32"], time
+        for term, values in recorded["terms"].items():
+            assert info["reward_terms"][term].tolist() == values, time
+    assert any(any(recorded["terms"]["delivery"]) for recorded in episode["steps"])
+
+
+def replay_file(folder, name, backend):
+    episodes = read_episodes(folder / "traces" / f"{name}.jsonl.gz")
+    assert episodes
+    for episode in episodes:
+        replay(TRACES[name], episode, backend)
+
+
+@pytest.mark.parametrize("name", TRACES)
+def test_reference_traces_on_numpy(name, reference_data):
+    replay_file(reference_data, name, "numpy")
+
+
+# Most episodes have a kitchen of their own to compile.
+@pytest.mark.slow
+@pytest.mark.jax
+@pytest.mark.parametrize("name", TRACES)
+def test_reference_traces_on_jax(name, reference_data):
+    replay_file(reference_data, name, "jax")
