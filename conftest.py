@@ -16,6 +16,15 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 HAS_JAX = importlib.util.find_spec("jax") is not None
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """Share the whole suite among the cores, if pytest-xdist is there and `-n` is not given."""
+    is_whole_suite = not config.option.file_or_dir and not hasattr(config, "workerinput")
+    if is_whole_suite and getattr(config.option, "numprocesses", 0) is None:
+        config.option.numprocesses, config.option.maxprocesses = "logical", 8
+        config.option.dist = "worksteal"
+
+
 def pytest_collection_modifyitems(items):
     for item in items:
         if not HAS_JAX and item.get_closest_marker("jax"):

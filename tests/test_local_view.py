@@ -144,7 +144,7 @@ def test_walls_and_shut_doors_cast_shadows():
 )
 def test_rotation_puts_what_is_ahead_at_the_top(facing, expected):
     env = make([" K ", "*+b", " C "], radius=1, rotation=True)
-    view = env.observe(gs.arrange(env.world, env.reset(0)[0], dir=[facing]))[0]
+    view = env.observe(gs.arrange(env, env.reset(0)[0], dir=[facing]))[0]
     assert picture(env, view) == expected
     assert view[1, 1, 3] == gs.DIRECTIONS.index("up") + 1
 

@@ -131,7 +131,7 @@ def test_the_text_picture(env, states):
 
 def test_text_names_objects_that_have_no_character():
     env, state = drawn(["+C "], objects=[gs.ObjectType("gem", can_pick_up=True)])
-    text = env.render(gs.arrange(env.world, state, items=[[0, 1, "gem"], [0, 2, "gem"]]), "ansi")
+    text = env.render(gs.arrange(env, state, items=[[0, 1, "gem"], [0, 2, "gem"]]), "ansi")
     assert text.splitlines()[0].endswith("Cgg")
     assert text.splitlines()[-1] == "gem at (0, 1), (0, 2)"
 

@@ -136,11 +136,11 @@ def test_a_gate_never_shuts_on_an_agent(actions):
 
 def test_the_bin_swallows_five_items_and_the_smell_fades():
     env, state = start("kitchen_bin")
-    state = gs.arrange(env.world, state, pos=[[2, 1], [1, 3]], dir=["left", "up"])
+    state = gs.arrange(env, state, pos=[[2, 1], [1, 3]], dir=["left", "up"])
     assert play(env, state, "pickup_drop noop").rewards.tolist() == [0, 0]
     smell, left_in_hand = 0, []
     for thrown in [1, 1, 1, 1, 1, 0]:
-        state = gs.arrange(env.world, state, held=["onion", None])
+        state = gs.arrange(env, state, held=["onion", None])
         state, obs, rewards, _, _ = env.step(state, numbers(env, "pickup_drop", "noop"))
         smell = 0.9 * smell + thrown
         assert rewards == pytest.approx([-0.1 * smell, 0])

@@ -4,11 +4,10 @@ import gzip
 import json
 import zlib
 
+import gridscope as gs
 import numpy as np
 from gridscope_overcooked import build_state, describe_state
 from running import as_numpy, compiled, numbers
-
-import gridscope as gs
 
 _NOT_STATE = ("obs", "obs_crc32", "actions", "reward", "sparse", "shaped")
 

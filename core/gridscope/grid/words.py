@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gridscope.engine.env import Env
 from gridscope.errors import ConfigError, suggest
 from gridscope.grid.objects import EMPTY
 from gridscope.grid.state import DIRECTIONS, GridState
@@ -13,10 +14,9 @@ from gridscope.grid.world import GridWorld
 S = TypeVar("S", bound=GridState)
 
 
-def describe(world: GridWorld, state: GridState) -> dict[str, Any]:
+def describe(env: Env, state: GridState) -> dict[str, Any]:
     """Return `time`, `pos`, `dir`, `held` and `items` as plain data, which `arrange` accepts."""
-    if np.ndim(state.time):
-        raise ConfigError("This is a batch of states. Pick one from it first.")
+    world, state = _grid_world(env), env._admit(state)
     names = [kind.name for kind in world.objects]
     types, states = np.asarray(state.object_type_map), np.asarray(state.object_state_map)
     surfaces, loose = _surfaces_and_loose_items(world, types)
@@ -31,7 +31,7 @@ def describe(world: GridWorld, state: GridState) -> dict[str, Any]:
 
 
 def arrange(
-    world: GridWorld,
+    env: Env,
     state: S,
     *,
     time: int | None = None,
@@ -46,7 +46,8 @@ def arrange(
         pos, dir, held: for each agent, [row, column], a direction's name, and an item's or None.
         items: [row, column, name] for every item on a counter or the floor.
     """
-    changes: dict[str, Any] = {}
+    world, changes = _grid_world(env), dict[str, Any]()
+    env._admit(state)
     if time is not None:
         if not _is_integer(time) or not 0 <= time < 2**31:
             raise ConfigError(f"`time` must be a number of steps, not {time!r:.80}.")
@@ -54,7 +55,7 @@ def arrange(
     if items is not None:
         changes |= _maps_with(world, state, items)
     if pos is not None:
-        changes["agent_pos"] = [cell_of(world, each) for each in _per_agent(world, "pos", pos)]
+        changes["agent_pos"] = [_cell_of(world, each) for each in _per_agent(world, "pos", pos)]
     if dir is not None:
         changes["agent_dir"] = [_direction(name) for name in _per_agent(world, "dir", dir)]
     if held is not None:
@@ -64,7 +65,13 @@ def arrange(
     return state
 
 
-def cell_of(world: GridWorld, place: Any) -> tuple[int, int]:
+def _grid_world(env: Env) -> GridWorld:
+    if not isinstance(world := getattr(env, "world", None), GridWorld):
+        raise ConfigError(f"The first argument must be an env whose agents walk, not {env!r:.80}.")
+    return world
+
+
+def _cell_of(world: GridWorld, place: Any) -> tuple[int, int]:
     if np.shape(place) != (2,) or not all(map(_is_integer, place)):
         raise ConfigError(f"A position is [row, column], not {place!r:.80}.")
     row, column = int(place[0]), int(place[1])
@@ -110,7 +117,7 @@ def _maps_with(world: GridWorld, state: GridState, items: Any) -> dict[str, Any]
     for entry in items:
         if not isinstance(entry, list | tuple) or len(entry) != 3:
             raise ConfigError(f"An item is [row, column, name], not {entry!r:.80}.")
-        cell, item = cell_of(world, entry[:2]), _item(world, entry[2])
+        cell, item = _cell_of(world, entry[:2]), _item(world, entry[2])
         if surfaces[cell] and states[cell] == EMPTY:
             states[cell] = item
         elif types[cell] == EMPTY and floor_holds_items:

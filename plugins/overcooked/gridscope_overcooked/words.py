@@ -15,7 +15,7 @@ _GRID_KEYS = ("time", "pos", "dir", "held", "items")
 def describe_state(env: gs.Env, state: KitchenState) -> dict[str, Any]:
     """Return the state as plain data, which `build_state(env, **data)` accepts."""
     kitchen = kitchen_of(env.world)
-    grid = gs.describe(kitchen.world, state)
+    grid = gs.describe(env, state)
     return grid | {"pots": describe_pots(kitchen, state)} | kitchen.describe_extras(state)
 
 
@@ -40,7 +40,7 @@ def build_state(env: gs.Env, state: KitchenState | None = None, **parts: Any) ->
     grid = {name: parts.pop(name) for name in _GRID_KEYS if name in parts}
     if (pots := parts.pop("pots", None)) is not None:
         state = state.replace(**pot_arrays(kitchen, int(state.layout_index), pots))
-    return gs.arrange(kitchen.world, kitchen.arrange_extras(state, parts), **grid)
+    return gs.arrange(env, kitchen.arrange_extras(state, parts), **grid)
 
 
 def describe_pots(kitchen: Kitchen, state: KitchenState) -> list[list[Any]]:

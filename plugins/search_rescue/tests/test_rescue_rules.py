@@ -11,7 +11,7 @@ class Game:
     def __init__(self, rows, facing, held=None, **arguments):
         self.env = gs.make("search_rescue", layout=rows, **arguments)
         start, _ = self.env.reset(0)
-        self.state = gs.arrange(self.env.world, start, dir=facing.split(), held=held)
+        self.state = gs.arrange(self.env, start, dir=facing.split(), held=held)
 
     def play(self, *joint_actions):
         """Step through strings such as "toggle noop", and return the last rewards."""
@@ -46,7 +46,7 @@ def test_a_toggle_clears_the_cell_pays_everyone_and_keeps_the_tool(char, role, h
     game = Game([f"+{char}G+"], "right right", [held, None], roles=[role, None])
     assert game.play("toggle noop") == [reward, reward]
     assert game.at(0, 1) == ("empty", 0)
-    assert gs.describe(game.env.world, game.state)["held"] == [held, None]
+    assert gs.describe(game.env, game.state)["held"] == [held, None]
     assert game.play("toggle noop") == [0, 0]
 
 

@@ -15,7 +15,10 @@ ORDER_SLOTS, ORDER_TIME, ORDER_PROBABILITY = 2, 100, 0.02
 
 
 class ClassicState(KitchenState):
-    """With orders, each slot has the type id of the soup wanted, or 0, and its steps left."""
+    """Each order slot has the type id of the soup wanted, or 0, and its steps left.
+
+    Without the option `orders`, both fields are None.
+    """
 
     order_soup: Int[gs.Array, " slots"]
     order_timer: Int[gs.Array, " slots"]
@@ -36,7 +39,8 @@ class ClassicKitchen(Kitchen):
         self.slots = ORDER_SLOTS if world.options["orders"] else 0
 
     def first_state(self, state: gs.GridState) -> ClassicState:
-        no_orders = np.zeros(self.slots, np.int32)
+        # Not an empty array, on which `shard_map` crashes in JAX 0.11.
+        no_orders = np.zeros(self.slots, np.int32) if self.slots else None
         pots = self.empty_pots()
         return ClassicState.extending(state, order_soup=no_orders, order_timer=no_orders, **pots)
 
@@ -131,9 +135,11 @@ class ClassicKitchen(Kitchen):
             yield gs.RewardTerm(fn.__name__, fn, on=event, help=text)
 
     def describe_extras(self, state: ClassicState) -> dict[str, Any]:
+        if not self.slots:
+            return {}
         slots = zip(state.order_soup.tolist(), state.order_timer.tolist(), strict=True)
         orders = [[self.world.objects[soup].name, left] if soup else None for soup, left in slots]
-        return {"orders": orders} if self.slots else {}
+        return {"orders": orders}
 
     def arrange_extras(self, state: ClassicState, extras: dict[str, Any]) -> ClassicState:
         is_full = np.asarray(self.size(state.pot_contents)) == self.capacity
