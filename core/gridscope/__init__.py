@@ -124,6 +124,8 @@ _EDGES = {
 
 
 def _load_edge(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("gridscope.testing")
     if name not in _EDGES:
         raise AttributeError(f"module 'gridscope' has no attribute {name!r}")
     return getattr(importlib.import_module(f"gridscope.{_EDGES[name]}"), name)

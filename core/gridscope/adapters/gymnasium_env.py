@@ -99,5 +99,5 @@ class GymnasiumEnv(gymnasium.Env[Any, Any]):
 
 def _render_modes(env: Env) -> list[str]:
     """Gymnasium's checker tries every mode that is listed."""
-    can_draw = env.scope.draw or isinstance(env.scope, GridScope)
+    can_draw = env.definition.draw or isinstance(env.definition, GridScope)
     return [mode for mode in RENDER_MODES if can_draw or mode != "rgb_array"]

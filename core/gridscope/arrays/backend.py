@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gridscope.arrays.checks import Message
-from gridscope.arrays.tree import Array, conform, tree_map
+from gridscope.arrays.tree import Array
 from gridscope.errors import ConfigError, suggest
 
 T = TypeVar("T")
@@ -107,13 +107,9 @@ class Backend(ABC):
     def is_concrete(self, value: Any) -> bool:
         """Tell whether the array's values are known now, rather than being traced."""
 
+    @abstractmethod
     def select(self, condition: Array, chosen: T, otherwise: T) -> T:
         """`xp.where` with a scalar condition, over two trees. Dtypes are those of `otherwise`."""
-
-        def pick(old: Array, new: Array) -> Array:
-            return old if new is old else self.xp.where(condition, conform(new, old), old)
-
-        return tree_map(pick, otherwise, chosen)
 
     # The engine's side of the backend.
 

@@ -14,7 +14,7 @@ from gridscope.arrays import jax_batching, jax_checks, jax_fusion
 from gridscope.arrays.backend import Backend, narrowed
 from gridscope.arrays.checks import Message, describe_failure, raise_now
 from gridscope.arrays.jax_batching import batch_max, branch, is_traced, varying
-from gridscope.arrays.tree import Array, register_records
+from gridscope.arrays.tree import Array, conform, register_records, tree_map
 from gridscope.errors import StepError
 
 T = TypeVar("T")
@@ -38,14 +38,18 @@ class JaxBackend(Backend):
             return jnp.asarray(np.asarray(values, dtype or narrowed(np.asarray(values).dtype)))
 
     def take(self, table: Array, index: Array) -> Array:
-        if not is_traced((table, index)) and jax_batching.is_tracing():
+        if not is_traced((table, index)) and jax_batching.is_tracing() and table.size:
             values = np.take(np.asarray(table), np.asarray(index), 0, mode="clip")
             return self.constant(values, values.dtype)
         table = jnp.asarray(table)
         if isinstance(index, int):
             return lax.index_in_dim(table, index, keepdims=False)
-        # XLA clamps every gather by itself.
-        return table.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        # This traces several times sooner than indexing. XLA clamps every gather by itself.
+        index = jnp.asarray(index)
+        axes = tuple(range(index.ndim, index.ndim + table.ndim - 1))
+        rows = lax.GatherDimensionNumbers(axes, collapsed_slice_dims=(0,), start_index_map=(0,))
+        starts = lax.expand_dims(index, (index.ndim,))
+        return lax.gather(table, starts, rows, (1, *table.shape[1:]), mode="promise_in_bounds")
 
     def set(self, array: Array, index: Any, value: Any) -> Array:
         array = jnp.asarray(array)
@@ -69,10 +73,11 @@ class JaxBackend(Backend):
     def scatter(self, array: Array, index: Array, values: Any) -> Array:
         values = jnp.asarray(values).astype(array.dtype)
         if index.size * array.size <= _LARGEST_MASKED_SCATTER:
-            places = jnp.arange(array.size, dtype=jnp.int32).reshape(array.shape)
+            places = np.arange(array.size, dtype=np.int32).reshape(array.shape)
+            index = index if is_traced(index) else np.asarray(index)
             values, index = jnp.broadcast_to(values, index.shape).ravel(), index.ravel()
             for i in range(index.size):
-                array = jnp.where(places == index[i], values[i], array)
+                array = jnp.where(index[i] == places, values[i], array)
             return jnp.asarray(array)
         flat = jnp.ravel(array).at[index].set(values, mode="drop", wrap_negative_indices=False)
         return flat.reshape(array.shape)
@@ -96,7 +101,7 @@ class JaxBackend(Backend):
 
     def switch(self, index: Array, branches: Sequence[Callable[[T], T]], value: T) -> T:
         if is_traced(index):
-            return jax_batching.switch(index, branches, value)
+            return jax_batching.switch(index, branches, value, self.select)
         return branches[int(index)](value)
 
     def either(self, condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
@@ -145,6 +150,23 @@ class JaxBackend(Backend):
                 return varying(body(current))
 
         return lax.while_loop(going, advance, varying(value))
+
+    def select(self, condition: Array, chosen: T, otherwise: T) -> T:
+        def simplified(leaf: Array) -> Array:
+            # XLA would spend a kernel on filling a constant array that has one value.
+            if is_traced(leaf) or np.size(leaf) < 2:
+                return leaf
+            values = np.asarray(leaf)
+            return values.flat[0] if (values == values.flat[0]).all() else leaf
+
+        def pick(old: Array, new: Array) -> Array:
+            if new is old:
+                return old
+            if is_traced(condition) and np.shape(new) == np.shape(old):
+                new = simplified(new)
+            return jnp.where(condition, conform(new, old), old)
+
+        return tree_map(pick, otherwise, chosen)
 
     def materialize(self, value: T) -> T:
         return jax_fusion.materialize(value)

@@ -1,5 +1,6 @@
 """Control flow that stays fast under vmap and legal under shard_map."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, tree_map
 
 T = TypeVar("T")
 
@@ -30,8 +31,15 @@ def is_tracing() -> bool:
 
 @custom_vmap
 def batch_max(values: Array) -> Array:
-    """Return the maximum over the array and every enclosing vmap, as an unbatched scalar."""
-    return jnp.max(values)
+    """Return the maximum of non-negative values, over every enclosing vmap too, unbatched."""
+    if jax.default_backend() != "cpu" or not values.ndim:
+        return jnp.max(values)
+    # XLA unrolls a plain reduction into a tree that is slow to compile, but leaves a pair alone.
+    least = jnp.zeros((), values.dtype)
+    pair = lax.reduce(
+        (values, values), (least, least), lambda a, b: tuple(map(lax.max, a, b)), range(values.ndim)
+    )
+    return lax.max(*pair)
 
 
 @batch_max.def_vmap
@@ -76,11 +84,25 @@ def varying(tree: T) -> T:
     return jax.tree.map(mark, tree) if axes else tree
 
 
-def switch(index: Array, branches: Sequence[Callable[[T], T]], value: T) -> T:
+def switch(
+    index: Array, branches: Sequence[Callable[[T], T]], value: T, select: Callable[[Array, T, T], T]
+) -> T:
     """`lax.switch`, except that vmap selects among the branches' results.
 
     JAX's own batching rule first copies every table that a branch uses to each env.
     """
+    if type(index).__name__ == "BatchTracer":
+        # The usual case, and several times quicker to trace than the general one below.
+        result = value
+        for number, fn in enumerate(branches):
+            with branch(functools.partial(jnp.equal, index, number)):
+                outcome = fn(value)
+            kept = tree_map(
+                lambda old, new, now: now if new is old else new, value, outcome, result
+            )
+            result = select(index == number, kept, result)
+        return result
+
     leaves, structure = jax.tree.flatten(varying(jax.tree.map(jnp.asarray, value)))
 
     def trace(number: int) -> Any:

@@ -8,12 +8,13 @@ import numpy as np
 
 from gridscope.arrays.backend import Backend, backend_of, narrowed
 from gridscope.arrays.checks import Message, describe_failure, raise_now
-from gridscope.arrays.tree import Array, tree_map
+from gridscope.arrays.tree import Array, conform, named_leaves, tree_map
 from gridscope.errors import StepError
 
 T = TypeVar("T")
 
 _BOOLS = (np.False_, np.True_)
+_OWN_TYPES = {np.ndarray, *np.sctypeDict.values(), dict, tuple, int, str, bool, type(None)}
 
 
 class NumpyBackend(Backend):
@@ -85,6 +86,12 @@ class NumpyBackend(Backend):
             value = body(value)
         return value
 
+    def select(self, condition: Array, chosen: T, otherwise: T) -> T:
+        def pick(old: Array, new: Array) -> Array:
+            return old if new is old else np.where(condition, conform(new, old), old)
+
+        return tree_map(pick, otherwise, chosen)
+
     def materialize(self, value: T) -> T:
         return value
 
@@ -103,9 +110,9 @@ class NumpyBackend(Backend):
         return array
 
     def _admit(self, state: Any) -> Any:
-        if isinstance(state.rng_key, np.ndarray):
+        if _OWN_TYPES.issuperset(map(type, vars(state).values())):
             return state
-        if not backend_of(state.rng_key).is_concrete(state):
+        if not all(backend_of(leaf).is_concrete(leaf) for _, leaf in named_leaves(state)):
             raise StepError("The NumPy backend cannot be traced by JAX. Use backend='jax'.")
         return tree_map(np.asarray, state)
 

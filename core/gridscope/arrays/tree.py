@@ -43,8 +43,8 @@ class Record:
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed.
 
-        A new value takes its field's dtype unless that would drop a fraction, so lists and
-        NumPy's 64-bit results are fine.
+        A new value takes its field's dtype, so lists and NumPy's 64-bit results are fine. Floats
+        are never turned into integers: an env refuses them.
         """
         fields = self.__dict__.copy()
         for name, value in changes.items():
@@ -84,11 +84,22 @@ def conform(value: Any, like: Any) -> Any:
     if type(value) is int and getattr(dtype, "kind", "") == "i":
         return dtype.type(value)
     if isinstance(value, int | float | list | tuple):
-        value = np.asarray(value)
-    if not (hasattr(value, "astype") and isinstance(value.dtype, np.dtype)):
+        value = _as_array(value)
+    if not hasattr(value, "astype"):
         return value
+    if not isinstance(value.dtype, np.dtype):
+        return sys.modules["jax"].random.key_data(value)
     fits = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}.get(getattr(dtype, "kind", ""), "")
     return value.astype(dtype) if value.dtype.kind in fits else value
+
+
+def _as_array(value: Any) -> Any:
+    jax = sys.modules.get("jax")
+    has_tracer = jax and any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
+    try:
+        return (sys.modules["jax"].numpy if has_tracer else np).asarray(value)
+    except ValueError as error:
+        raise StepError(f"{value!r:.80} is not an array. Give its rows one length.") from error
 
 
 def register_records() -> None:

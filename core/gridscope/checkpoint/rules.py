@@ -9,7 +9,7 @@ from gridscope.errors import CheckpointError
 
 def describe_rules(env: Env) -> dict[str, Any]:
     return {
-        "rules_version": env.scope.rules_version,
+        "rules_version": env.definition.rules_version,
         "actions": list(env.action_names),
         "objects": [kind.name for kind in getattr(env.world, "objects", ())],
     }
@@ -36,7 +36,7 @@ def check_rules(saved: dict[str, Any], env: Env, path: Any) -> None:
 
 
 def check_moved_data(saved: dict[str, Any], moved: Iterable[str], env: Env, path: Any) -> None:
-    declared, current = env.scope._all_options(), env.config.to_dict()["options"]
+    declared, current = env.definition._all_options(), env.config.to_dict()["options"]
     for name in moved:
         identity = declared[name].identity if name in declared else None
         if identity is None:
@@ -53,6 +53,6 @@ def check_moved_data(saved: dict[str, Any], moved: Iterable[str], env: Env, path
 
 def changed_rules(env: Env, path: Any, reason: str) -> CheckpointError:
     return CheckpointError(
-        f"{path} cannot be continued, because the rules of scope {env.scope.name!r} have changed: "
-        f"{reason}. Use the version of its plugin that saved the file."
+        f"{path} cannot be continued, because the rules of scope {env.config.scope!r} have "
+        f"changed: {reason}. Use the version of its plugin that saved the file."
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from gridscope.arrays.backend import get_backend
@@ -18,7 +19,7 @@ from gridscope.errors import ConfigError
 
 
 def make(
-    id: str | Config,
+    id: str | Config | Mapping[str, Any],
     *,
     backend: str | None = None,
     layout: Any = None,
@@ -36,7 +37,7 @@ def make(
     """Build an env. Whatever is left out comes from the config, the layout or the scope.
 
     Args:
-        id: "scope", "scope/layout", or the config of an env to rebuild.
+        id: "scope", "scope/layout", or the config of an env to rebuild, also as a dict.
         backend: "numpy" (the default) or "jax".
         layout: a name, text, a sequence of rows, or a `Path`.
         layouts: several, of any sizes but one number of agents. Each reset draws one.
@@ -61,6 +62,7 @@ def make(
         "checks": checks,
     }
     given = {name: value for name, value in settings.items() if value is not None} | options
+    id = Config.from_dict(id) if isinstance(id, Mapping) else id
     catalog, config = configure(id, given, plugins)
     register_records()
     with get_backend(config.backend)._building():
@@ -114,7 +116,9 @@ def _build(catalog: Catalog, config: Config) -> Env:
     providers = dict(catalog.providers)
     for offers in (handlers, terms, features):
         providers |= offers.chosen_providers
-    world.config = dataclasses.replace(config, providers=providers)
+    # Errors have named a layout's file by its path, which a config must not keep.
+    layouts = [dataclasses.replace(each, name=Path(each.name).name) for each in config.layouts]
+    world.config = dataclasses.replace(config, providers=providers, layouts=tuple(layouts))
     return Env(Pipeline(scope, world, parts))
 
 

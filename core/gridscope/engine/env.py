@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gridscope.arrays.seeds import as_key
-from gridscope.arrays.tree import Array, named_leaves, register_records, tree_map
+from gridscope.arrays.tree import Array, conform, named_leaves, register_records, tree_map
 from gridscope.engine.config import Config
 from gridscope.engine.pipeline import Pipeline, Step
 from gridscope.engine.scope import Scope
@@ -29,7 +29,7 @@ class Env:
     """Made by `gs.make`. It is immutable, equal by config, and can be a static argument of jit.
 
     Attributes:
-        scope: the `Scope` that defines it.
+        definition: the `Scope` that defines it.
         world: its fixed facts, as plugins see them.
         feature_slices: where each feature lies in one agent's flattened observation.
         phases: the first part of a step, as pure functions `fn(state, actions) -> state`.
@@ -37,7 +37,7 @@ class Env:
     """
 
     config: Config
-    scope: Scope
+    definition: Scope
     world: World
     n_agents: int
     action_names: tuple[str, ...]
@@ -45,13 +45,14 @@ class Env:
     phases: Mapping[str, Callable[[Any, Any], Any]]
     reset_choices: tuple[str, ...]
     _pipeline: Pipeline
-    _shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    _forms: tuple[tuple[str, tuple[int, ...], Any], ...]
 
     def __init__(self, pipeline: Pipeline) -> None:
         world, example = pipeline.world, pipeline.example
+        vars(world)["_is_built"] = True
         vars(self).update(
             config=world.config,
-            scope=pipeline.scope,
+            definition=pipeline.scope,
             world=world,
             n_agents=world.n_agents,
             action_names=world.actions.names,
@@ -61,7 +62,9 @@ class Env:
             ),
             reset_choices=pipeline.scope._reset_choices(),
             _pipeline=pipeline,
-            _shapes=tuple((n, v.shape) for n, v in vars(example).items() if hasattr(v, "shape")),
+            _forms=tuple(
+                (n, v.shape, v.dtype) for n, v in vars(example).items() if hasattr(v, "shape")
+            ),
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -135,8 +138,8 @@ class Env:
             raise StepError("A state cannot be rendered inside compiled code. Return it first.")
         state = tree_map(np.asarray, self._admit(state))
         if mode == "ansi":
-            return self.scope._text(self.world, state)
-        return np.array(self.scope._draw(self.world, state), np.uint8)
+            return self.definition._text(self.world, state)
+        return np.array(self.definition._draw(self.world, state), np.uint8)
 
     def _run_phase(self, name: str, state: Any, actions: Any) -> Any:
         pipeline, state = self._pipeline, self._admit(state)
@@ -155,9 +158,13 @@ class Env:
             raise self._foreign(state)
         if state.memory.keys() != example.memory.keys():
             raise self._foreign(state)
-        for name, shape in self._shapes:
-            if getattr(getattr(state, name), "shape", None) != shape:
+        fields = vars(state)
+        for name, shape, dtype in self._forms:
+            value = fields[name]
+            if getattr(value, "shape", None) != shape:
                 raise self._misshapen(state, name, shape)
+            if value.dtype is not dtype:
+                state = _with_dtype(state, name, dtype)
         return self.world.backend._admit(state)
 
     def _foreign(self, state: Any) -> StepError:
@@ -179,3 +186,13 @@ class Env:
         )
         found = np.shape(getattr(state, name))
         return StepError(f"state.{name} has shape {found}, but this env needs {shape}. {cure}")
+
+
+def _with_dtype(state: State, name: str, dtype: Any) -> State:
+    value = conform(getattr(state, name), np.zeros((), dtype))
+    if value.dtype != dtype:
+        raise StepError(
+            f"state.{name} has dtype {value.dtype}, but must be {dtype}. To set it from words, "
+            "use gs.arrange."
+        )
+    return state._with(**{name: value})

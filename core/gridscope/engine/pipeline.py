@@ -118,13 +118,18 @@ class Pipeline:
         rewards, terms = self.rewards(previous, state, actions, finished)
         rewards = backend._tie(rewards, zero)
         done = backend.all(state.terminated | state.truncated)
-        info = {"terminated": state.terminated, "truncated": state.truncated, "reward_terms": terms}
+        flags = {"terminated": state.terminated, "truncated": state.truncated}
+        info = {name: backend._owned(flag) for name, flag in flags.items()} | {
+            "reward_terms": terms
+        }
         if not auto_reset:
             return Step(state, self.observe(state), rewards, done, info)
 
         last, state = state, backend.when(done, self._restart, state, rare=True)
         obs = self.observe(state)
-        info["final_obs"] = backend.when(done, lambda _: self.observe(last), obs, rare=True)
+        info["final_obs"] = backend._owned(
+            backend.shortcut(lambda: done, lambda: self.observe(last), obs)
+        )
         return Step(state, obs, rewards, done, info)
 
     def _restart(self, state: State) -> State:

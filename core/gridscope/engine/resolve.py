@@ -152,6 +152,7 @@ def _named(catalog: Catalog, source: Any) -> Any:
         return catalog.layouts.choose(source).part
     if not isinstance(source, str) or "\n" in source or len(source) > limits.MAX_SIDE * 4:
         return source
+    source = source.removeprefix(f"{catalog.scope.name}/")
     if not _LOOKS_LIKE_A_NAME.fullmatch(source):
         return next((o.part for o in catalog.layouts.own() if o.part.name == source), source)
     if re.search(r"[./\\]", source) and ":" not in source[2:]:

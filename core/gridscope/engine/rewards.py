@@ -65,7 +65,8 @@ class Rewards:
         """Return the weighted sum and each term, all zero for agents that had finished."""
         backend, terms, total = self._world.backend, {}, self._zeros
         for name, term in self._terms.items():
-            terms[name] = value = self._value(term, previous, state, actions, finished)
+            value = self._value(term, previous, state, actions, finished)
+            terms[name] = backend._owned(value)
             if value is not self._zeros and self._weights[name]:
                 total = total + self._weights[name] * value
         return backend._owned(self._checked(total, terms)), terms

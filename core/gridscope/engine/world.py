@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import FrozenInstanceError
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -51,6 +52,11 @@ class World:
         self._zeros = self.backend.constant(np.zeros(self.n_agents, np.int32))
         form = scope._actions(config)
         self.actions = DiscreteActions(self, form) if isinstance(form, ActionSet) else form(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get("_is_built") and not name.startswith("_"):
+            raise FrozenInstanceError(f"A built world cannot change. Pass {name}= to gs.make.")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.scope!r} on {self.backend.name}>"

@@ -1,9 +1,14 @@
 """The state of a world in which agents walk."""
 
+from typing import Any, Self
+
+import numpy as np
 from jaxtyping import Bool, Int
 
+from gridscope.arrays.backend import backend_of
 from gridscope.arrays.tree import Array, static
 from gridscope.engine.state import State
+from gridscope.errors import StepError
 
 DIRECTIONS = ("right", "down", "left", "up")
 OFFSETS = ((0, 1), (1, 0), (0, -1), (-1, 0))
@@ -32,3 +37,25 @@ class GridState(State):
     height: int = static()
     width: int = static()
     action_set: str = static()
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with some fields changed. Known positions and facings are checked."""
+        state = super().replace(**changes)
+        if "agent_pos" in changes:
+            _require_below("agent_pos", state.agent_pos, (self.height, self.width))
+        if "agent_dir" in changes:
+            _require_below("agent_dir", state.agent_dir, len(DIRECTIONS))
+        return state
+
+
+def _require_below(name: str, values: Array, limit: Any) -> None:
+    is_integer = getattr(getattr(values, "dtype", None), "kind", "") == "i"
+    if not is_integer or not backend_of(values).is_concrete(values):
+        return
+    values = np.asarray(values)
+    if values.shape[values.ndim - np.ndim(limit) :] == np.shape(limit):
+        outside = (values < 0) | (values >= limit)
+        if outside.any():
+            raise StepError(
+                f"{name} has {values[outside][0]}, but must be at least 0 and below {limit}."
+            )

@@ -15,15 +15,18 @@ METADATA_FIELDS = 4
 
 
 def empty(world: Any) -> gs.Array:
+    # Not an empty array, on which `shard_map` crashes in JAX 0.11.
+    if not world.options["history"]:
+        return None
     fields = world.actions.selection_fields + METADATA_FIELDS
     return world.xp.zeros((world.options["history"], fields), np.int32)
 
 
 def appended(world: gs.World, state: ArcState, action: Any) -> gs.Array:
     """Return the history with a record of the action that is about to be applied."""
+    if state.history is None:
+        return None
     capacity = len(state.history)
-    if not capacity:
-        return state.history
     fields = *action[1:], action.operation, state.time, state.pair_index, np.int32(1)
     record = world.xp.concatenate([field.astype(np.int32).ravel() for field in fields])
     return world.backend.set(state.history, state.time % capacity, record)

@@ -95,7 +95,10 @@ def reward_terms(world: gs.World) -> Iterable[gs.RewardTerm]:
     def progress(prev_state: ArcState, state: ArcState, actions: Any) -> gs.Array:
         if world.options["mode"] == "test":
             return world.xp.zeros(1, np.int32)
-        return (state.similarity - prev_state.similarity)[None]
+        # Scored afresh, since `replace(grid=...)` cannot update the stored similarity.
+        tables = world.cached(Tables)
+        target = tables.target(tables.number(prev_state.task_index, prev_state.pair_index))
+        return (state.similarity - score(packed_grid(prev_state), target)[0])[None]
 
     yield gs.RewardTerm(
         "step", lambda prev_state, state, actions: world.xp.ones(1, np.int32), help="1 every step."

@@ -18,7 +18,7 @@ class ArcState(gs.State):
         similarity: that of the grid to the target, after the last step.
         task_index: the task's place in `task_ids(env)`.
         pair_index: the pair's place among the task's train or test pairs, by the env's mode.
-        history: a ring buffer of action records, with no rows if history is off.
+        history: a ring buffer of action records, or None if history is off.
     """
 
     grid_planes: Planes
@@ -44,7 +44,8 @@ class ArcState(gs.State):
     @property
     def history_length(self) -> Int[gs.Array, "*batch"]:
         """How many records of `history` are in use."""
-        return gs.backend_of(self.time).xp.minimum(self.time, np.int32(self.history.shape[-2]))
+        capacity = 0 if self.history is None else self.history.shape[-2]
+        return gs.backend_of(self.time).xp.minimum(self.time, np.int32(capacity))
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some fields changed. `grid` and `clipboard` need no padding."""

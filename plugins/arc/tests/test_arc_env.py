@@ -264,7 +264,7 @@ def test_history_takes_only_its_formats_size(form, fields):
     def history(**settings):
         return gs.make("arc", selection_format=form, **settings).reset(0)[0].history
 
-    assert history().nbytes == 0
+    assert history() is None
     assert history(history=1000).nbytes == 1000 * fields * 4
 
 
@@ -303,3 +303,10 @@ def test_pictures_have_one_size_and_the_palette():
     blue, red = (0x00, 0x74, 0xD9), (0xFF, 0x41, 0x36)
     shows = [(image == color).all(-1).any() for image in (first, second) for color in (blue, red)]
     assert shows == [True, False, False, True]
+
+
+def test_a_replaced_grid_is_not_paid_for_by_the_next_step():
+    env = gs.make("arc")
+    state = env.reset(0, task="mirror", pair=0)[0].replace(grid=[[1]])
+    copy = ([28], [0], [0], [0], [0])
+    assert env.step(state, copy).info["reward_terms"]["similarity"].tolist() == [0]

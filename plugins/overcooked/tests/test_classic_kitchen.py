@@ -16,7 +16,7 @@ def shared_pot(options=None, **parts):
     return env, build_state(env, **AT_THE_POT | parts)
 
 
-@pytest.mark.parametrize("layout", [each.name for each in gs.make("overcooked").scope.layouts])
+@pytest.mark.parametrize("layout", [each.name for each in gs.make("overcooked").definition.layouts])
 def test_every_layout_gives_443_values(layout):
     obs = gs.make(f"overcooked/{layout}").reset(0)[1]
     assert (obs.shape, obs.dtype) == ((2, 443), np.int32)

@@ -53,7 +53,9 @@ def test_all_published_layout_files_load_and_step(reference_data):
         assert gs.make(gs.Config.from_json(env.config.to_json())) == env, path.name
 
 
-@pytest.mark.parametrize("name", [each.name for each in gs.make("overcooked_ai").scope.layouts])
+@pytest.mark.parametrize(
+    "name", [each.name for each in gs.make("overcooked_ai").definition.layouts]
+)
 def test_the_named_layouts_equal_the_published_files(name, reference_data):
     path = reference_data / "samples" / "overcooked_layouts" / f"{name}.layout"
     assert gs.make(f"overcooked_ai/{name}") == gs.make("overcooked_ai", layout=path)

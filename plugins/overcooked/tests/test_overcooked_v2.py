@@ -24,7 +24,7 @@ def form(item):
 
 
 def test_all_23_layouts_have_their_channels():
-    layouts = gs.make("overcooked_v2").scope.layouts
+    layouts = gs.make("overcooked_v2").definition.layouts
     assert len(layouts) == 23
     for layout in layouts:
         kinds = 1 + max(int(c) for c in "".join(layout.rows).replace("O", "0") if c.isdigit())

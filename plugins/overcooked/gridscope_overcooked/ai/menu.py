@@ -38,7 +38,7 @@ class Menu:
         values = self._amounts("delivery_reward", "recipe_values", "onion_value", "tomato_value")
         self.times = self._amounts("cook_time", "recipe_times", "onion_time", "tomato_time")
         self.pay = [
-            value * (options["order_bonus"] if mix in bonus else 1)
+            value * (float(options["order_bonus"]) if mix in bonus else 1)
             if value and mix in ordered
             else 0
             for mix, value in zip(mixes, values, strict=True)

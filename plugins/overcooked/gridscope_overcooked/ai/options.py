@@ -53,6 +53,11 @@ def _shaping(value: Any) -> dict[str, float]:
     return {key: _value((value or {}).get(key, default)) for key, default in SHAPING.items()}
 
 
+def _bonus(value: Any) -> float | str:
+    # Stored as text, since JSON has no infinity.
+    return "inf" if value in (math.inf, "inf") else _value(value)
+
+
 def _start_state(value: Any) -> Any:
     if not isinstance(value, Mapping | None):
         raise ValueError(f"{value!r:.80} is not a dict with 'players' and 'objects'")
@@ -71,7 +76,7 @@ OPTIONS = (
     gs.Option("max_num_ingredients", 3, "The capacity of a pot.", low=1, high=8),
     _key("start_all_orders", (), "The recipes that pay. Empty means all.", orders),
     _key("start_bonus_orders", (), "Those that pay order_bonus times as much.", orders),
-    _key("order_bonus", 2, "See start_bonus_orders.", lambda v: v if v == math.inf else _value(v)),
+    _key("order_bonus", 2, "See start_bonus_orders.", _bonus),
     _key("delivery_reward", None, "The value of every recipe, in place of 20.", _value),
     _key("recipe_values", None, "Or the value of each of start_all_orders.", _list_of(_value)),
     _key("onion_value", None, "Or a value for each onion.", _value),

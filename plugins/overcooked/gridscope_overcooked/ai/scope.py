@@ -54,7 +54,7 @@ SCOPE = gs.GridScope(
         use="interact",
     ),
     options=OPTIONS,
-    aliases={"horizon": "max_steps"},
+    aliases={"horizon": "max_steps", "grid": "layout"},
     n_agents=2,
     max_steps=400,
     features=["lossless"],

@@ -11,6 +11,7 @@ from jaxtyping import Int
 from gridscope_overcooked.kitchen import IDLE, Kitchen, KitchenState, Mix, all_mixes
 
 RECIPE_SIZE, COOK_TIME, BUTTON_TIME = 3, 20, 10
+_DEFAULT_RADIUS = 3
 _DELIVERY_PAY, _BUTTON_COST = 20, 5
 _POTTING_PAY, _PLATE_PAY, _STARTING_PAY, _PLATING_PAY = 3, 3, 5, 5
 
@@ -38,6 +39,14 @@ def kinds_in(layout: gs.Layout) -> int:
 
 class V2Kitchen(Kitchen):
     def __init__(self, world: gs.GridWorld) -> None:
+        if (
+            world.options["view_radius"] != _DEFAULT_RADIUS
+            and "local_view" not in world.config.features
+        ):
+            raise gs.ConfigError(
+                "view_radius is for the feature local_view, which is not chosen. For this game's "
+                "own partial view, use agent_view_size."
+            )
         layouts = world.config.layouts
         recipes = list(map(_possible_recipes, layouts, world.layout_options))
         self.kinds = max(map(kinds_in, layouts))
