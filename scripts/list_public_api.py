@@ -49,7 +49,7 @@ def members(path: str, cls: type, *, constructor: bool = True) -> Iterator[str]:
     for name in names:
         if not name.startswith("_") or name == "__call__":
             yield f"{path}.{name}"
-            if inspect.isroutine(member := getattr(cls, name, None)):
+            if inspect.isroutine(member := getattr(cls, name, None)) and callable(member):
                 yield from parameters(f"{path}.{name}", member)
 
 
