@@ -131,7 +131,7 @@ class Plan:
         subject = self._subject
         is_bare = isinstance(subject.id, str) and "/" not in subject.id
         has_layout = any(subject.arguments.get(name) is not None for name in ("layout", "layouts"))
-        if has_layout or not is_bare or not isinstance(subject.numpy.scope, GridScope):
+        if has_layout or not is_bare or not isinstance(subject.numpy.definition, GridScope):
             return
         maker = MapMaker(subject)
         side = max(_GENERATED_SIDE, math.isqrt(3 * maker.n_agents) + 1)
