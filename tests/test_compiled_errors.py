@@ -53,7 +53,8 @@ def test_under_jit_and_filter_jit(env):
 
 def test_under_vmap_and_nested_vmap(env):
     states = batch_of(env)
-    fails(MESSAGE, jax.vmap(env.step), states, BAD)
+    with pytest.raises(gs.StepError, match=MESSAGE):
+        jax.vmap(env.step)(states, BAD)
     nested = gs.tree_map(lambda x: x.reshape(2, 2, *x.shape[1:]), (states, BAD))
     fails("At batch index (1, 0): Agent 1", jax.jit(jax.vmap(jax.vmap(env.step))), *nested)
 

@@ -10,12 +10,12 @@ pytestmark = pytest.mark.jax
 
 ENVS = 256
 # Bytes of state and bytes that a compiled step touches, for one env, and the step's kernels.
-# The last two allow about a third more than the oldest and newest JAX need.
+# The last two allow about a quarter more than the oldest and newest JAX need.
 BUDGETS = {
-    "overcooked_ai": (208, 1, 1),
-    "overcooked_v2": (244, 1, 1),
-    "overcooked": (208, 1, 1),
-    "arc": (1070, 1, 1),
+    "overcooked_ai": (208, 8_500, 95),
+    "overcooked_v2": (244, 9_800, 95),
+    "overcooked": (208, 12_400, 130),
+    "arc": (1070, 37_500, 115),
 }
 
 

@@ -19,7 +19,6 @@ from gridscope.errors import StepError
 
 T = TypeVar("T")
 
-_LONGEST_UNROLLED_LOOP = 2
 _LONGEST_UNROLLED_REDUCTION = 4
 # Up to this size a masked copy, which fuses and vectorises, beats a scatter.
 _LARGEST_MASKED_UPDATE = 64
@@ -56,17 +55,6 @@ class JaxBackend(Backend):
         value = jnp.asarray(value).astype(array.dtype)
         if array.size > _LARGEST_MASKED_UPDATE or not _is_one_integer(index):
             return array.at[index].set(value)
-        if isinstance(index, int):
-            place = range(len(array))[index]
-            row = lax.broadcast_in_dim(
-                value, (1, *array.shape[1:]), range(array.ndim - value.ndim, array.ndim)
-            )
-            pieces = (
-                lax.slice_in_dim(array, 0, place),
-                row,
-                lax.slice_in_dim(array, place + 1, None),
-            )
-            return lax.concatenate([piece for piece in pieces if len(piece)], 0)
         rows = lax.broadcasted_iota(jnp.int32, array.shape, 0)
         return jnp.where(rows == jnp.where(index < 0, index + len(array), index), value, array)
 
@@ -132,7 +120,7 @@ class JaxBackend(Backend):
         return fn()
 
     def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
-        if count > _LONGEST_UNROLLED_LOOP and jax_batching.is_tracing():
+        if count > 1 and jax_batching.is_tracing():
             bounds = jnp.int32(0), jnp.int32(count)
             return lax.fori_loop(*bounds, lambda i, v: varying(body(i, v)), varying(value))
         for index in range(count):

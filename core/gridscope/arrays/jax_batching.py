@@ -103,6 +103,7 @@ def switch(
             result = select(index == number, kept, result)
         return result
 
+    structure: Any
     leaves, structure = jax.tree.flatten(varying(jax.tree.map(jnp.asarray, value)))
 
     def trace(number: int) -> Any:

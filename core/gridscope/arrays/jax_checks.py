@@ -14,9 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gridscope.arrays.checks import Message, describe_failure
-from gridscope.arrays.jax_batching import batch_max, manual_axes
+from gridscope.arrays.checks import Message, describe_failure, raise_now
+from gridscope.arrays.jax_batching import batch_max, is_traced, manual_axes
 from gridscope.arrays.tree import Array
+from gridscope.errors import StepError
 
 T = TypeVar("T")
 
@@ -61,7 +62,7 @@ def raise_if(value: T, failed: Array, message: Message, details: Mapping[str, An
             text = f"At batch index {env[0] if len(env) == 1 else env}: {text}"
         return np.full(batch_shape, _MESSAGES.add(text), np.int32)
 
-    def report() -> Array:
+    def message_number() -> Array:
         shard = lax.axis_index(manual_axes()) if manual_axes() else 0
         number = jax.pure_callback(
             write_message,
@@ -69,9 +70,19 @@ def raise_if(value: T, failed: Array, message: Message, details: Mapping[str, An
             *lax.stop_gradient((failed, dict(details), shard)),
             vmap_method="broadcast_all",
         )
-        return _raise_message(batch_max(number))
+        return batch_max(number)
+
+    any_failed = batch_max(failed)
+    if not is_traced(any_failed) and not manual_axes():
+        # Under vmap without jit. On a GPU, an error in a callback would be lost there.
+        if any_failed:
+            raise_now(StepError(_MESSAGES[int(message_number())]))
+        return value
+
+    def report() -> Array:
+        return _raise_message(message_number())
 
     # Guarding `value` itself would crash under shard_map. Leaving the debugger gives a large
     # number in place of the zero.
-    zero = jnp.minimum(lax.cond(batch_max(failed), report, lambda: jnp.int32(0)), 0)
+    zero = jnp.minimum(lax.cond(any_failed, report, lambda: jnp.int32(0)), 0)
     return jax.tree.map(lambda leaf: leaf + zero.astype(jnp.result_type(leaf)), value)

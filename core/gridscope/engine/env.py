@@ -151,7 +151,7 @@ class Env:
             state = rule(state, actions)
         return self.world.backend._adopt(state)
 
-    def _admit(self, state: Any) -> State:
+    def _admit(self, state: Any) -> Any:
         """Return `state` on this backend, or refuse one that is not of this env."""
         example = self._pipeline.example
         if type(state) is not type(example) or state.world_id != example.world_id:

@@ -17,6 +17,9 @@ _MOVE_ORDER = ("right", "left", "down", "up")
 def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
     backend = world.backend
     one_hot = backend.constant(np.eye(4, dtype=np.int32))
+    inventory_codes = backend.constant(
+        [[0], *([held + 1] for held in range(1, len(world.objects)))]
+    )
     move_order = backend.constant([DIRECTIONS.index(name) for name in _MOVE_ORDER])
 
     def can_move_direction(state: GridState) -> Array:
@@ -25,7 +28,7 @@ def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
         return world.can_enter(state, around) & (around != here)
 
     def inventory(state: GridState) -> Array:
-        return (state.agent_inv + (state.agent_inv > 0))[:, None]
+        return backend.take(inventory_codes, state.agent_inv)
 
     for name in ("agent_pos", "agent_position"):
         yield FeatureExtractor(

@@ -41,7 +41,7 @@ def read_layout(
         lines = [row.removeprefix("\ufeff").rstrip("\r\n") for row in rows]
         layout = _tidied(layout, lines, floor)
     elif _is_room(stripped := [row.strip(_BLANKS) for row in rows], floor) and _is_flush(rows):
-        layout = _placed(layout, stripped, 0, layout.origin[1] - 1 + _indent(rows[0]))
+        layout = _placed(layout, stripped, 0, _indent(rows[0]))
     else:
         layout = dataclasses.replace(layout, rows=rows)
     _check_rectangle(layout)

@@ -118,8 +118,8 @@ def features(kitchen: ClassicKitchen) -> Iterator[gs.FeatureExtractor]:
     most = max(reach, kitchen.capacity, world.options["cook_time"])
 
     def feature(fn: Callable[..., Any], text: str, **settings: Any) -> gs.FeatureExtractor:
-        settings = {"low": 0, "high": 1, "dtype": np.int32} | settings
-        return gs.FeatureExtractor(fn.__name__, fn, help=text, **settings)
+        usual: dict[str, Any] = {"low": 0, "high": 1, "dtype": np.int32}
+        return gs.FeatureExtractor(fn.__name__, fn, help=text, **usual | settings)
 
     signed = functools.partial(feature, low=-reach, high=most)
     shared = functools.partial(feature, shared=True)

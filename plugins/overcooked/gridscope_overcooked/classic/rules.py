@@ -36,6 +36,7 @@ class ClassicKitchen(Kitchen):
             cook_times=world.options["cook_time"],
             starts_when_full=True,
         )
+        self._cook_time = np.array(world.options["cook_time"], np.int32)
         self.slots = ORDER_SLOTS if world.options["orders"] else 0
 
     def first_state(self, state: gs.GridState) -> ClassicState:
@@ -45,19 +46,17 @@ class ClassicKitchen(Kitchen):
         return ClassicState.extending(state, order_soup=no_orders, order_timer=no_orders, **pots)
 
     def tick(self, state: ClassicState) -> ClassicState:
-        state = self._with_pots_shown(state.replace(pot_timer=self.count_down(state.pot_timer)))
+        state = self._with_timers(state, self.count_down(state.pot_timer))
         return self._tick_orders(state) if self.slots else state
 
-    def _with_pots_shown(self, state: ClassicState) -> ClassicState:
-        """Write each pot on the map as CoGrid does, where an idle pot's timer rests at the top."""
-        timer = self.xp.where(
-            state.pot_timer == IDLE, self.world.options["cook_time"], state.pot_timer
+    def _with_timers(self, state: ClassicState, timers: gs.Array) -> ClassicState:
+        """Also write each pot on the map as CoGrid does, where an idle timer rests at the top."""
+        left = self.xp.where(timers == IDLE, self._cook_time, timers)
+        size = self.size(state.pot_contents)
+        shown = self.backend.scatter(
+            state.object_state_map, self.pots.cells(state), size + size * left
         )
-        shown = self.size(state.pot_contents) * (1 + timer)
-        cells = self.pots.cells(state)
-        return state.replace(
-            object_state_map=self.backend.scatter(state.object_state_map, cells, shown)
-        )
+        return state.replace(pot_timer=timers, object_state_map=shown)
 
     def _tick_orders(self, state: ClassicState) -> ClassicState:
         world, xp = self.world, self.xp
@@ -158,7 +157,7 @@ class ClassicKitchen(Kitchen):
                 order_soup=[self.world.ids[order[0]] if order else 0 for order in orders],
                 order_timer=[int(order[1]) if order else 0 for order in orders],
             )
-        return self._with_pots_shown(state)
+        return self._with_timers(state, state.pot_timer)
 
 
 def _is_order(order: Any) -> bool:
