@@ -8,8 +8,6 @@ from typing import Any
 from benchmarks.places import Failure, Worker
 from benchmarks.rows import Entrant, Heat
 
-_COMPILATIONS = 3
-
 
 class Referee:
     def __init__(self, *, runs: int, seconds: float, patience: float, log: Path) -> None:
@@ -38,8 +36,7 @@ class Referee:
             lane.ask("keep", [other.name for other in lanes])
         for lane in lanes:
             lane.prepare()
-        is_compiling = lanes[0].record["unit"] == "s"
-        for _ in range(min(self._runs, _COMPILATIONS) if is_compiling else self._runs):
+        for _ in range(self._runs):
             for lane in lanes:
                 lane.time(self._seconds)
         return [lane.summary() for lane in lanes]

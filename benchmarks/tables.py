@@ -55,7 +55,7 @@ def _introduction(results: dict[str, Any]) -> str:
         f"# Benchmarks\n\n{machine['cores']} cores of {machine['processor']}, with a load of "
         f"{machine['load_at_start']} at the start.{card} {versions}.\n\nFigures are env steps per "
         f"second unless a unit is given. Each is the median of {method['runs']} runs taken in "
-        "turns (of up to 3 for the compile row). In brackets is the spread: the range of those "
+        "turns. In brackets is the spread: the range of those "
         f"runs as a share of the median.{warning}"
     )
 

@@ -57,13 +57,14 @@ def raise_if(value: T, failed: Array, message: Message, details: Mapping[str, An
         env = tuple(np.argwhere(failed)[0][: len(batch_shape)].tolist())
         values = {name: np.asarray(array)[env] for name, array in details.items()}
         text = describe_failure(failed[env], message, values)
-        if env:
+        if env and shard is not None:
             env = (env[0] + int(np.asarray(shard)[env]) * batch_shape[0], *env[1:])
+        if env:
             text = f"At batch index {env[0] if len(env) == 1 else env}: {text}"
         return np.full(batch_shape, _MESSAGES.add(text), np.int32)
 
     def message_number() -> Array:
-        shard = lax.axis_index(manual_axes()) if manual_axes() else 0
+        shard = lax.axis_index(manual_axes()) if manual_axes() else None
         number = jax.pure_callback(
             write_message,
             jax.ShapeDtypeStruct((), jnp.int32),

@@ -44,12 +44,12 @@ class NumpyBackend(Backend):
         return result
 
     def any(self, array: Array, axis: int | None = None) -> Array:
-        return _BOOLS[bool(np.count_nonzero(array))] if axis is None else array.any(axis)
+        return _BOOLS[_has_true(array)] if axis is None else array.any(axis)
 
     def all(self, array: Array, axis: int | None = None) -> Array:
-        return (
-            _BOOLS[int(np.count_nonzero(array)) == array.size] if axis is None else array.all(axis)
-        )
+        if axis is None:
+            return _BOOLS[0 not in np.asarray(array, bool).tobytes()]
+        return array.all(axis)
 
     def sum(self, array: Array, axis: int | None = None) -> Array:
         return np.add.reduce(array, axis, np.float32 if array.dtype.kind == "f" else np.int32)
@@ -60,7 +60,7 @@ class NumpyBackend(Backend):
         return padded
 
     def join(self, pieces: Sequence[Array], dtype: Any, count: int) -> Array:
-        rows = [piece.reshape(len(piece), -1) for piece in pieces]
+        rows = [piece if piece.ndim == 2 else piece.reshape(len(piece), -1) for piece in pieces]
         rows = [row if len(row) == count else row.repeat(count, axis=0) for row in rows]
         return np.concatenate(rows, axis=1, dtype=dtype, casting="unsafe")
 
@@ -74,7 +74,7 @@ class NumpyBackend(Backend):
         return fn(value) if condition else value
 
     def shortcut(self, needed: Callable[[], Array], fn: Callable[[], T], usual: T) -> T:
-        return fn() if np.count_nonzero(needed()) else usual
+        return fn() if _has_true(needed()) else usual
 
     def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
         for index in range(count):
@@ -99,7 +99,7 @@ class NumpyBackend(Backend):
         return True
 
     def _raise_if(self, value: T, failed: Array, message: Message, details: Mapping[str, Any]) -> T:
-        if np.count_nonzero(failed):
+        if _has_true(failed):
             raise_now(StepError(describe_failure(failed, message, details)))
         return value
 
@@ -139,3 +139,8 @@ class NumpyBackend(Backend):
 
     def _key(self, first: Any, second: Any) -> Array:
         return np.array((first, second), np.uint32)
+
+
+def _has_true(array: Array) -> bool:
+    # On the small arrays of a step, this is several times quicker than NumPy's own `any`.
+    return 1 in np.asarray(array, bool).tobytes()

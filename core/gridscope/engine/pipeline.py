@@ -118,9 +118,10 @@ class Pipeline:
         rewards, terms = self.rewards(previous, state, actions, finished)
         rewards = backend._tie(rewards, zero)
         done = backend.all(state.terminated | state.truncated)
-        flags = {"terminated": state.terminated, "truncated": state.truncated}
-        info = {name: backend._owned(flag) for name, flag in flags.items()} | {
-            "reward_terms": terms
+        info = {
+            "terminated": backend._owned(state.terminated),
+            "truncated": backend._owned(state.truncated),
+            "reward_terms": terms,
         }
         if not auto_reset:
             return Step(state, self.observe(state), rewards, done, info)

@@ -78,12 +78,16 @@ class Rewards:
             value = term.fn(previous, state, actions).astype(_FLOAT32)
             return self._world.xp.where(finished, self._zeros, value)
 
-        def happened() -> Array:
-            return functools.reduce(operator.or_, map(state.events.__getitem__, term.on or ()))
-
-        return (
-            self._world.backend.shortcut(happened, compute, self._zeros) if term.on else compute()
-        )
+        if not term.on:
+            return compute()
+        # Events that nothing recorded are still the very zeros that the step began with.
+        counts = [
+            count for name in term.on if (count := state.events[name]) is not self._world._zeros
+        ]
+        if not counts:
+            return self._zeros
+        happened = functools.partial(functools.reduce, operator.or_, counts)
+        return self._world.backend.shortcut(happened, compute, self._zeros)
 
     def _checked(self, total: Array, terms: dict[str, Array]) -> Array:
         if not self._float_terms:

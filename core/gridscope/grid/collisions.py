@@ -12,6 +12,7 @@ class Collisions:
     def __init__(self, world: GridWorld) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
         self._others = world.backend.constant(~np.eye(world.n_agents, dtype=bool))
+        self._others_twice = world.backend.constant(np.tile(self._others, 2))
         self._earlier = world.backend.constant(np.tri(world.n_agents, k=-1, dtype=bool))
 
     def settle(self, rule: str, here: Array, wanted: Array, key: Array) -> Array:
@@ -20,8 +21,7 @@ class Collisions:
         apply: Callable[[Array, Array, Array], Array] = getattr(self, f"_{rule}")
 
         def crowded() -> Array:
-            target = wanted[:, None]
-            return ((target == wanted) | (target == here)) & self._others
+            return (wanted[:, None] == self._xp.concatenate((wanted, here))) & self._others_twice
 
         return self._backend.shortcut(crowded, lambda: apply(here, wanted, key), wanted)
 

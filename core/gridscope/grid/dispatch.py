@@ -84,12 +84,13 @@ class Dispatch:
             acts = backend.take(acting, agent)
 
             def act() -> GridState:
-                fixed = {"agent": agent, "cell": backend.take(cells, agent), "before": before}
-                given = self._gather(state, agent, fixed["cell"])
-                place = backend.take(rows, agent) + given["object_type"]
+                cell = backend.take(cells, agent)
+                place = backend.take(rows, agent) + self._world.at(state.object_type_map, cell)
                 chain = backend.take(self._branches, place) * acts
-                outcome = self._apply(chain, state, fixed, given)
-                return self._write_back(state, agent, fixed["cell"], given, outcome)
+                fixed = {"agent": agent, "cell": cell, "before": before}
+                return backend.shortcut(
+                    lambda: chain, lambda: self._apply(chain, state, fixed), state
+                )
 
             return backend.shortcut(lambda: acts, act, state)
 
@@ -107,9 +108,10 @@ class Dispatch:
             | {name: getattr(state, name) for name in self._writes},
         }
 
-    def _apply(self, chain: Array, state: GridState, fixed: Outcome, given: Outcome) -> Outcome:
+    def _apply(self, chain: Array, state: GridState, fixed: Outcome) -> GridState:
         """Choose the handler, then run it. In one switch, each result would redo the choosing."""
-        backend, contact = self._backend, self._contact(fixed, given)
+        backend, given = self._backend, self._gather(state, fixed["agent"], fixed["cell"])
+        contact = self._contact(fixed, given)
 
         def first_to_fit(handlers: Sequence[InteractionHandler], nobody: Array) -> Array:
             if not handlers:
@@ -126,8 +128,13 @@ class Dispatch:
 
         choices = [functools.partial(first_to_fit, handlers) for handlers in self._chains]
         number = backend.materialize(backend.switch(chain, choices, _ZERO))
-        runs = [functools.partial(run, handler) for handler in self._handlers]
-        return backend.switch(number, [lambda unchanged: unchanged, *runs], given)
+
+        def run_chosen() -> GridState:
+            runs = [functools.partial(run, handler) for handler in self._handlers]
+            outcome = backend.switch(number, [lambda unchanged: unchanged, *runs], given)
+            return self._write_back(state, fixed["agent"], fixed["cell"], given, outcome)
+
+        return backend.shortcut(lambda: number, run_chosen, state)
 
     def _contact(self, fixed: Outcome, given: Outcome) -> Contact:
         agent = fixed["agent"]
@@ -137,8 +144,6 @@ class Dispatch:
     def _write_back(
         self, state: GridState, agent: Array, cell: Array, given: Outcome, outcome: Outcome
     ) -> GridState:
-        if outcome is given:
-            return state
         backend = self._backend
 
         def at_cell(name: str, value: Array) -> Array:

@@ -64,7 +64,7 @@ def standard_handlers(world: GridWorld) -> Iterator[InteractionHandler]:
         "counter",
         exchange,
         on=[kind.name for kind in world.objects if kind.can_place_on],
-        when=lambda state, contact: (contact.held == EMPTY) | (contact.object_state == EMPTY),
+        when=lambda state, contact: (contact.held == EMPTY) != (contact.object_state == EMPTY),
         help="Put an item on an empty counter, or take one from it.",
     )
     yield InteractionHandler(

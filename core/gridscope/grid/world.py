@@ -87,11 +87,10 @@ class GridWorld(World):
 
     def can_enter(self, state: GridState, cells: Array) -> Array:
         """Tell whether an agent could step onto each cell if no other were there."""
-        types, states = (
-            self.at(state.object_type_map, cells),
-            self.at(state.object_state_map, cells),
-        )
-        return self.can_overlap(types, states) & ~self.at(state.wall_map, cells)
+        take = self.backend.take
+        types = take(state.object_type_map.ravel(), cells)
+        passable = self.can_overlap(types, take(state.object_state_map.ravel(), cells))
+        return passable & ~take(state.wall_map.ravel(), cells)
 
     def where(self, state: GridState, *names: str) -> Array:
         """Return a (height, width) mask of the cells that hold any of the named types."""
