@@ -118,6 +118,10 @@ class Backend(ABC):
         """Implement `World.check`."""
 
     @abstractmethod
+    def _traced_once(self, fn: Callable[[Any], Array]) -> Callable[[Any], Array]:
+        """Return `fn`, for a program that calls it twice and need not trace it twice."""
+
+    @abstractmethod
     def _flat_index(self, pairs: Array, strides: Array) -> Array:
         """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
 

@@ -120,9 +120,12 @@ class JaxBackend(Backend):
         return fn()
 
     def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
-        if count > 1 and jax_batching.is_tracing():
+        # On a CPU even two turns compile sooner as a loop. On a GPU each turn launches kernels.
+        longest_unrolled = 1 if jax.default_backend() == "cpu" else 2
+        if count > longest_unrolled and jax_batching.is_tracing():
             bounds = jnp.int32(0), jnp.int32(count)
-            return lax.fori_loop(*bounds, lambda i, v: varying(body(i, v)), varying(value))
+            with jax_batching.looping_over(value):
+                return lax.fori_loop(*bounds, lambda i, v: varying(body(i, v)), varying(value))
         for index in range(count):
             value = body(index, value)
         return value
@@ -169,6 +172,10 @@ class JaxBackend(Backend):
         if np.any(np.asarray(failed)):
             raise_now(StepError(describe_failure(failed, message, details)))
         return value
+
+    def _traced_once(self, fn: Callable[[Any], Array]) -> Callable[[Any], Array]:
+        cached = jax.jit(lambda value: fn(value), inline=True)
+        return lambda value: cached(value) if jax_batching.is_tracing() else fn(value)
 
     def _flat_index(self, pairs: Array, strides: Array) -> Array:
         return pairs[..., 0] * strides[0] + pairs[..., 1] * strides[1]

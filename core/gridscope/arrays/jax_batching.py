@@ -17,10 +17,25 @@ from gridscope.arrays.tree import Array, tree_map
 T = TypeVar("T")
 
 _branch_conditions: ContextVar[tuple[Callable[[], Array], ...]] = ContextVar("branch", default=())
+_in_batched_loop = ContextVar("batched", default=False)
 
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _is_batched(tree: Any) -> bool:
+    return any(type(leaf).__name__ == "BatchTracer" for leaf in jax.tree.leaves(tree))
+
+
+@contextmanager
+def looping_over(carry: Any) -> Iterator[None]:
+    """Note for `switch` that a loop is under vmap, which its body could not tell."""
+    token = _in_batched_loop.set(_in_batched_loop.get() or _is_batched(carry))
+    try:
+        yield
+    finally:
+        _in_batched_loop.reset(token)
 
 
 def is_tracing() -> bool:
@@ -91,7 +106,7 @@ def switch(
 
     JAX's own batching rule first copies every table that a branch uses to each env.
     """
-    if type(index).__name__ == "BatchTracer":
+    if _in_batched_loop.get() or _is_batched(index):
         # The usual case, and several times quicker to trace than the general one below.
         result = value
         for number, fn in enumerate(branches):

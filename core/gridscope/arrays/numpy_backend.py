@@ -103,6 +103,9 @@ class NumpyBackend(Backend):
             raise_now(StepError(describe_failure(failed, message, details)))
         return value
 
+    def _traced_once(self, fn: Callable[[Any], Array]) -> Callable[[Any], Array]:
+        return fn
+
     def _flat_index(self, pairs: Array, strides: Array) -> Array:
         return pairs.dot(strides)
 

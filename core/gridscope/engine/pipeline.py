@@ -56,6 +56,7 @@ class Pipeline:
         self.rewards = Rewards(world, parts.terms, self.example)
         self.observe = Observation(world, parts.features, self.example)
         world._checking = checking
+        self._observe_twice = world.backend._traced_once(self.observe)
 
         functions = scope._phases(world, handlers)
         self.phases = {name: functions[name] for name in scope.phases if functions.get(name)}
@@ -127,9 +128,9 @@ class Pipeline:
             return Step(state, self.observe(state), rewards, done, info)
 
         last, state = state, backend.when(done, self._restart, state, rare=True)
-        obs = self.observe(state)
+        obs = self._observe_twice(state)
         info["final_obs"] = backend._owned(
-            backend.shortcut(lambda: done, lambda: self.observe(last), obs)
+            backend.shortcut(lambda: done, lambda: self._observe_twice(last), obs)
         )
         return Step(state, obs, rewards, done, info)
 
