@@ -11,7 +11,7 @@ import pettingzoo
 
 from gridscope.adapters.building import RENDER_MODES, check_render_mode, env_from
 from gridscope.adapters.joint_action import JointAction
-from gridscope.arrays.backend import get_backend
+from gridscope.arrays.backend import get_backend, range_of
 from gridscope.arrays.seeds import as_key
 from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.config import Config
@@ -155,7 +155,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
     @functools.cached_property
     def state_space(self) -> gymnasium.spaces.Box:
         leaves = list(_lasting_leaves(self._episodic._pipeline.example))
-        bounds = np.array([_range_of(leaf.dtype) for leaf in leaves], np.float32)
+        bounds = np.array([range_of(leaf.dtype) for leaf in leaves], np.float32)
         low, high = np.repeat(bounds, [leaf.size for leaf in leaves], axis=0).T
         return gymnasium.spaces.Box(low, high, dtype=np.float32)
 
@@ -264,9 +264,3 @@ def _lasting_leaves(state: Any) -> Iterator[Any]:
     for name, leaf in named_leaves(state):
         if name != "rng_key" and not name.startswith("events."):
             yield leaf
-
-
-def _range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)

@@ -168,6 +168,13 @@ def narrowed(dtype: Any) -> np.dtype[Any]:
     return np.dtype(f"{dtype.kind}4") if dtype.kind in "iuf" and dtype.itemsize > 4 else dtype
 
 
+def range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
+    """Return the least and the greatest value of `dtype`, as the bounds of a space."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+
+
 def get_backend(name: str) -> Backend:
     """Return the backend called "numpy" or "jax"."""
     if not isinstance(name, str) or name not in ("numpy", "jax"):

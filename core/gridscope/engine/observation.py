@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gridscope.arrays.backend import narrowed
+from gridscope.arrays.backend import narrowed, range_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.limits import MAX_OBSERVATION_VALUES
 from gridscope.engine.offers import Offer
@@ -77,7 +77,7 @@ class Observation:
         else:
             low = np.concatenate([feature.low.ravel() for feature in self._features])
             high = np.concatenate([feature.high.ravel() for feature in self._features])
-        low, high = (np.clip(bound, *_range_of(self._dtype)) for bound in (low, high))
+        low, high = (np.clip(bound, *range_of(self._dtype)) for bound in (low, high))
         return Box(np.array(low, self._dtype), np.array(high, self._dtype), dtype=self._dtype.type)
 
 
@@ -95,7 +95,7 @@ def _measure(world: World, extractor: FeatureExtractor, example: Any) -> _Featur
             f"{MAX_OBSERVATION_VALUES:,} values. Use fewer agents, or a smaller map or view."
         )
     dtype = narrowed(value.dtype if extractor.dtype is None else extractor.dtype)
-    least, most = _range_of(dtype)
+    least, most = range_of(dtype)
     try:
         low = np.broadcast_to(np.asarray(_or(extractor.low, least), float), shape)
         high = np.broadcast_to(np.asarray(_or(extractor.high, most), float), shape)
@@ -108,9 +108,3 @@ def _measure(world: World, extractor: FeatureExtractor, example: Any) -> _Featur
 
 def _or(value: Any, default: Any) -> Any:
     return default if value is None else value
-
-
-def _range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
