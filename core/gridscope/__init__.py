@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 from gridscope.arrays.backend import Backend, backend_of, get_backend
 from gridscope.arrays.random import Random
-from gridscope.arrays.tree import Array, Record, static, tree_map
+from gridscope.arrays.tree import Array, ArrayLike, Record, static, tree_map
 from gridscope.engine.actions import ActionFault, Actions, ActionSet
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
 from gridscope.engine.files import read_text
+from gridscope.engine.jaxmarl_view import JaxMarlView
 from gridscope.engine.layout import Layout
 from gridscope.engine.options import Option
 from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
-from gridscope.engine.pipeline import Step
+from gridscope.engine.results import Step
 from gridscope.engine.scope import Scope
 from gridscope.engine.state import State
 from gridscope.engine.world import World
@@ -28,6 +29,7 @@ from gridscope.errors import (
     StepError,
     suggest,
 )
+from gridscope.grid import strategy as _  # noqa: F401  It registers itself for grid scopes.
 from gridscope.grid.cell_image import CellImage
 from gridscope.grid.contact import Contact
 from gridscope.grid.objects import ObjectType
@@ -48,7 +50,7 @@ if TYPE_CHECKING:
     from gridscope.rollouts import Rollout, rollout
     from gridscope.viewing.gif import save_gif
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AGENT_COLORS",
@@ -57,6 +59,7 @@ __all__ = [
     "ActionSet",
     "Actions",
     "Array",
+    "ArrayLike",
     "Backend",
     "CellImage",
     "Checkpoint",
@@ -72,6 +75,7 @@ __all__ = [
     "GridWorld",
     "GridscopeError",
     "InteractionHandler",
+    "JaxMarlView",
     "Layout",
     "LayoutError",
     "ObjectType",
@@ -111,7 +115,23 @@ __all__ = [
 # These load on first use, so that `import gridscope` stays light.
 _EDGES = {
     "Checkpoint": "checkpoint",
+    "CrossPlay": "rollouts",
+    "Decal": "grid.decal",
+    "Evaluation": "rollouts",
+    "Policy": "engine.policy",
+    "PolicyNetwork": "policies.trained",
+    "Recording": "recordings",
     "Rollout": "rollouts",
+    "STAY": "grid.state",
+    "Team": "policies",
+    "TrainedPolicy": "policies.trained",
+    "View": "grid.view",
+    "cross_play": "rollouts",
+    "evaluate": "rollouts",
+    "load_policy": "policies.trained",
+    "load_recording": "recordings",
+    "save_policy": "policies.trained",
+    "sb3_env": "adapters.sb3",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",
     "load": "checkpoint",

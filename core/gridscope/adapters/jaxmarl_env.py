@@ -12,7 +12,7 @@ from gridscope.arrays.backend import backend_of
 from gridscope.arrays.seeds import as_key
 from gridscope.arrays.tree import Array, tree_map
 from gridscope.engine.config import Config
-from gridscope.engine.env import Env
+from gridscope.engine.env import Env, pipeline_of
 from gridscope.errors import ConfigError, StepError, suggest
 
 _USUAL_SHAPING = "shaping"
@@ -148,7 +148,9 @@ def _compile(env: Env, shaping: str | None) -> _Compiled:
         return dict(zip(_names(env), array, strict=True))
 
     def transition(env: Env, key: Array, state: Any, actions: Any) -> Transition:
-        state, obs, rewards, done, info = env.step(env._admit(state).replace(rng_key=key), actions)
+        state, obs, rewards, done, info = env.step(
+            pipeline_of(env).admit(state).replace(rng_key=key), actions
+        )
         dones = by_agent(info["terminated"] | info["truncated"]) | {"__all__": done}
         # Scripts reshape every other entry of the info, so it has nothing else.
         shaped = {"shaped_reward": by_agent(info["reward_terms"][shaping])} if shaping else {}
@@ -168,7 +170,9 @@ def _compile(env: Env, shaping: str | None) -> _Compiled:
         _, state, rewards, dones, info = result = transition(env, key, state, actions)
         if reset_state is None:
             return result
-        state = env.world.backend.select(dones["__all__"], env._admit(reset_state), state)
+        state = env.world.backend.select(
+            dones["__all__"], pipeline_of(env).admit(reset_state), state
+        )
         return get_obs(state), state, rewards, dones, info
 
     return _Compiled(jax.jit(reset), jax.jit(step), jax.jit(step_env), jax.jit(get_obs))

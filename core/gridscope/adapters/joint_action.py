@@ -63,7 +63,7 @@ class JointAction:
         if isinstance(idle, dict):
             return {f: stack_part(i, f, list(idle), idle[f]) for i, f in enumerate(idle)}
         if isinstance(idle, Record):
-            names = idle._array_fields
+            names = idle.__array_fields__
             parts = {f: stack_part(i, f, names, getattr(idle, f)) for i, f in enumerate(names)}
             return assemble(type(idle), vars(idle) | parts)
         rows = list(idle)

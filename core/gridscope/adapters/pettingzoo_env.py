@@ -11,12 +11,13 @@ import pettingzoo
 
 from gridscope.adapters.building import RENDER_MODES, check_render_mode, env_from
 from gridscope.adapters.joint_action import JointAction
-from gridscope.arrays.backend import get_backend, range_of
+from gridscope.arrays.backend import get_backend
+from gridscope.arrays.dtypes import range_of
 from gridscope.arrays.seeds import as_key
 from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.config import Config
-from gridscope.engine.env import Env
-from gridscope.engine.pipeline import Step
+from gridscope.engine.env import Env, pipeline_of
+from gridscope.engine.results import Step
 from gridscope.errors import ConfigError, StepError, suggest
 
 
@@ -64,7 +65,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         self.agents: list[str] = []
         self._numbers = {name: number for number, name in enumerate(self.possible_agents)}
         # A space holds a random generator, so no two agents or envs may share one.
-        self.observation_spaces = {name: env._pipeline.observe.space() for name in self._numbers}
+        self.observation_spaces = {name: pipeline_of(env).observe.space() for name in self._numbers}
         self.action_spaces = {name: env.world.actions.space() for name in self._numbers}
         self._joint_action = JointAction(env, self.possible_agents)
         self._info_keys = {term: f"reward_terms/{term}" for term in sorted(env.config.rewards)}
@@ -142,7 +143,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
 
     @functional_state.setter
     def functional_state(self, state: Any) -> None:
-        state = self._episodic._admit(state)
+        state = pipeline_of(self._episodic).admit(state)
         finished = np.asarray(state.terminated) | np.asarray(state.truncated)
         self._state = state
         self.agents = [name for name, i in self._numbers.items() if not finished[i]]
@@ -154,7 +155,7 @@ class ParallelEnv(pettingzoo.ParallelEnv):
 
     @functools.cached_property
     def state_space(self) -> gymnasium.spaces.Box:
-        leaves = list(_lasting_leaves(self._episodic._pipeline.example))
+        leaves = list(_lasting_leaves(pipeline_of(self._episodic).example))
         bounds = np.array([range_of(leaf.dtype) for leaf in leaves], np.float32)
         low, high = np.repeat(bounds, [leaf.size for leaf in leaves], axis=0).T
         return gymnasium.spaces.Box(low, high, dtype=np.float32)

@@ -17,7 +17,7 @@ from gridscope.arrays.backend import get_backend
 from gridscope.arrays.seeds import as_key
 from gridscope.arrays.tree import Array, tree_map
 from gridscope.engine.config import Config
-from gridscope.engine.env import Env
+from gridscope.engine.env import Env, pipeline_of
 from gridscope.errors import ConfigError, StepError, suggest
 
 _MODES = {mode.name.lower(): mode for mode in AutoresetMode}
@@ -88,7 +88,7 @@ class VectorEnv(gymnasium.vector.VectorEnv):
         self.functional, self.num_envs, self.render_mode = env, num_envs, render_mode
         self.metadata = {"autoreset_mode": mode, "render_modes": [*RENDER_MODES], "render_fps": 8}
         # A space holds a random generator, so these are not the env's own.
-        observed: gymnasium.Space[Any] = env._pipeline.observe.space()
+        observed: gymnasium.Space[Any] = pipeline_of(env).observe.space()
         acted = env.world.actions.space()
         if agent_axis:
             observed, acted = (batch_space(space, env.n_agents) for space in (observed, acted))

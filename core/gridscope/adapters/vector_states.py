@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.engine.env import Env
-from gridscope.engine.pipeline import Step
+from gridscope.engine.config import checks_are_on
+from gridscope.engine.env import Env, pipeline_of
+from gridscope.engine.results import Step
 from gridscope.errors import StepError
 
 Advance = Callable[[Env, Any, Any], Step]
@@ -22,11 +23,11 @@ def step_or_restart(env: Env, state: Any, actions: Any) -> Step:
     over = backend.all(state.terminated | state.truncated)
 
     def restart(result: Step) -> Step:
-        fresh = env._pipeline._restart(result.state)
+        fresh = pipeline_of(env).restart(result.state)
         flags = {"terminated": fresh.terminated, "truncated": fresh.truncated}
         return Step(fresh, env.observe(fresh), result.rewards, ~over, result.info | flags)
 
-    return backend.when(over, restart, env.step(state, actions), rare=True)
+    return pipeline_of(env).runtime.when(over, restart, env.step(state, actions), rare=True)
 
 
 class NumpyStates:
@@ -91,7 +92,7 @@ class JaxStates:
             with _at(index):
                 advance(self._env, self.one(index), _pick(actions, index))
 
-        if self._env.world._checking:
+        if checks_are_on(self._env.config):
             for index in np.flatnonzero(_of(self._env).is_invalid(actions))[:1]:
                 blame(int(index))
         try:

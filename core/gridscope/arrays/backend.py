@@ -1,53 +1,86 @@
-"""The backend as a value: what rules need beyond the array namespace."""
+"""The backend as a value: what rules need beyond the array namespace, and what each call means."""
 
+import builtins
 import functools
+import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from gridscope.arrays.checks import Message
-from gridscope.arrays.tree import Array
-from gridscope.errors import ConfigError, suggest
+from gridscope.arrays import forms
+from gridscope.arrays.checks import is_trial
+from gridscope.arrays.dtypes import narrowed, range_of
+from gridscope.arrays.runtime import Runtime
+from gridscope.arrays.tree import Array, ArrayLike, is_traced
+from gridscope.errors import ConfigError, PluginError, suggest
 
 T = TypeVar("T")
 
+# Each backend's class, and the packages that it needs. The extra of its name installs them.
+_BACKENDS = {
+    "numpy": ("numpy_backend:NumpyBackend", ()),
+    "jax": ("jax_backend:JaxBackend", ("jax", "equinox")),
+    "native": ("numpy_backend:NativeBackend", ("jax", "equinox", "llvmlite")),
+}
+_MOST_WIDENINGS = 8
+_tracing: ContextVar["Backend | None"] = ContextVar("tracing", default=None)
+
 
 class Backend(ABC):
-    """Functional updates and control flow that mean the same on NumPy and JAX.
+    """Functional updates and control flow that mean the same on every backend.
 
-    Indices must be in range unless a method says otherwise: NumPy raises where JAX clamps.
+    **Indices.** A negative index counts from the end. One that is still out of range reads the
+    nearest entry, and writes nothing. Entries that are written to one place must be equal.
+
+    **Written values** are converted to the array's dtype, as `astype` converts them.
+
+    **Branches and loops** return the narrowest dtype, of at most 32 bits, that holds all their
+    possible results, broadcast to one shape. A Python number takes the dtype of the arrays in
+    the other cases, if it fits. Results that differ in structure raise `PluginError`. A condition
+    is one value, and true if it is not zero. Branches must be pure: one that is not taken may
+    run all the same, though its checks never fire.
+
+    Attributes:
+        name: "numpy", "jax" or "native".
+        xp: the array namespace, `numpy` or `jax.numpy`.
     """
 
     name: str
     xp: Any
 
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self.xp = runtime, runtime.xp
+
     def __repr__(self) -> str:
         return f"get_backend({self.name!r})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return get_backend, (self.name,)
 
     @abstractmethod
-    def constant(self, values: Any, dtype: Any = None) -> Array:
-        """Convert a table once, at build time. Without `dtype`, 64-bit values become 32-bit."""
+    def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
+        """Convert a table once, at build time.
 
-    @abstractmethod
-    def take(self, table: Array, index: Array) -> Array:
-        """Return `table[index]` for non-negative indices, faster than indexing does."""
-
-    @abstractmethod
-    def set(self, array: Array, index: Any, value: Any) -> Array:
-        """Return a copy of `array` with `array[index] = value`."""
-
-    @abstractmethod
-    def scatter(self, array: Array, index: Array, values: Any) -> Array:
-        """Like `set` at flat, non-negative indices, leaving out those past the end.
-
-        Entries that share an index must have the same value.
+        Without `dtype`, 64-bit values become 32-bit, and integers that do not fit are refused.
+        Only NumPy can keep a 64-bit `dtype`.
         """
+
+    @abstractmethod
+    def take(self, table: Array, index: ArrayLike) -> Array:
+        """Return the rows `table[index]`, for one integer or an array of them."""
+
+    @abstractmethod
+    def set(self, array: Array, index: object, value: ArrayLike) -> Array:
+        """Return a copy of `array` with `array[index] = value`, for any index that NumPy takes."""
+
+    @abstractmethod
+    def scatter(self, array: Array, index: ArrayLike, values: ArrayLike) -> Array:
+        """Like `set`, for one integer or an array of them that index the flattened array."""
 
     @abstractmethod
     def any(self, array: Array, axis: int | None = None) -> Array:
@@ -59,148 +92,212 @@ class Backend(ABC):
 
     @abstractmethod
     def sum(self, array: Array, axis: int | None = None) -> Array:
-        """`xp.sum` as int32 or float32, and faster on short axes."""
+        """`xp.sum` as float32 for floats and int32 for all else, and faster on short axes."""
 
     @abstractmethod
     def pad(self, array: Array, shape: Sequence[int]) -> Array:
-        """Return zeros of `shape`, with `array` at the start of every axis."""
+        """Return zeros of `shape`, with `array`, which must fit, at the start of every axis."""
 
     @abstractmethod
-    def join(self, pieces: Sequence[Array], dtype: Any, count: int) -> Array:
+    def join(self, pieces: Sequence[Array], dtype: DTypeLike, count: int) -> Array:
         """Flatten pieces side by side into `count` rows. A piece of length 1 goes in every row."""
 
     @abstractmethod
-    def switch(self, index: Array, branches: Sequence[Callable[[T], T]], value: T) -> T:
-        """Return `branches[index](value)`. Under vmap every branch runs."""
+    def select(self, condition: ArrayLike, chosen: T, otherwise: T) -> T:
+        """`xp.where` with a scalar condition, over two trees.
 
-    @abstractmethod
-    def either(self, condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
-        """Return the result of one function, chosen by a scalar. Compiled code runs both."""
-
-    @abstractmethod
-    def when(self, condition: Array, fn: Callable[[T], T], value: T, *, rare: bool = False) -> T:
-        """Return `fn(value)` if the scalar `condition` holds, else `value`.
-
-        With `rare`, compiled code skips `fn` unless some env of the batch needs it.
+        Dtypes are those of `otherwise`, unless that would turn floats into integers or numbers
+        into booleans.
         """
-
-    @abstractmethod
-    def shortcut(self, needed: Callable[[], Array], fn: Callable[[], T], usual: T) -> T:
-        """Return `fn()`, which the caller promises to equal `usual` if `needed()` is all zero.
-
-        NumPy then skips the work. JAX always does it, since branching would cost more.
-        """
-
-    @abstractmethod
-    def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
-        """Apply `value = body(i, value)` for i below `count`. Compile time stays flat."""
-
-    @abstractmethod
-    def while_loop(self, going: Callable[[T], Array], body: Callable[[T], T], value: T) -> T:
-        """Apply `value = body(value)` as long as `going(value)`."""
 
     @abstractmethod
     def materialize(self, value: T) -> T:
         """Return `value`, and keep the compiler from recomputing it inside its consumers."""
 
-    @abstractmethod
-    def is_concrete(self, value: Any) -> bool:
+    def is_concrete(self, value: object) -> bool:
         """Tell whether the array's values are known now, rather than being traced."""
+        return not is_traced(value)
 
-    @abstractmethod
-    def select(self, condition: Array, chosen: T, otherwise: T) -> T:
-        """`xp.where` with a scalar condition, over two trees. Dtypes are those of `otherwise`."""
+    def switch(self, index: ArrayLike, branches: Sequence[Callable[[T], T]], value: T) -> T:
+        """Return `branches[index](value)`. On JAX every branch runs."""
+        if not branches or np.shape(index) != () or kind_of(index) not in "biu":
+            raise PluginError(
+                f"`switch` takes one integer and at least one branch, not {index!r:.60} and "
+                f"{len(branches)} branches."
+            )
+        convert = self._converter("switch", branches, value)
+        if convert:
+            branches = [_then(branch, convert) for branch in branches]
+        number = self.take(np.arange(len(branches), dtype=np.int32), index)
+        return self._runtime.switch(number, branches, value)
 
-    # The engine's side of the backend.
+    def either(
+        self, condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]
+    ) -> T:
+        """Return the result of one function, chosen by a scalar. On JAX both run."""
+        if convert := self._converter("either", (if_false, if_true)):
+            if_true, if_false = _then(if_true, convert), _then(if_false, convert)
+        return self._runtime.either(_one(condition, "either"), if_true, if_false)
 
-    @abstractmethod
-    def _raise_if(self, value: T, failed: Array, message: Message, details: Mapping[str, Any]) -> T:
-        """Implement `World.check`."""
+    def when(
+        self, condition: ArrayLike, fn: Callable[[T], T], value: T, *, rare: bool = False
+    ) -> T:
+        """Return `fn(value)` if the scalar `condition` holds, else `value`.
 
-    @abstractmethod
-    def _traced_once(self, fn: Callable[[Any], Array]) -> Callable[[Any], Array]:
-        """Return `fn`, for a program that calls it twice and need not trace it twice."""
+        With `rare`, JAX skips `fn` for the envs of a batch that do not need it, where it can.
+        """
+        condition = _one(condition, "when")
+        if convert := self._converter("when", (fn,), value, or_else=(value,)):
+            given = value
+            return self._runtime.when(
+                condition, lambda _: convert(fn(given)), convert(given), rare=rare
+            )
+        return self._runtime.when(condition, fn, value, rare=rare)
 
-    @abstractmethod
-    def _flat_index(self, pairs: Array, strides: Array) -> Array:
-        """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
+    def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
+        """Return `fn()`, which the caller promises to equal `usual` if `needed()` is all zero.
 
-    @abstractmethod
-    def _tie(self, array: Array, zero: Array) -> Array:
-        """Return `array`, made to depend on the zero that a check returned."""
+        NumPy and native code then skip the work. JAX always does it, since branching costs more.
+        """
+        if convert := self._converter("shortcut", (fn,), or_else=(usual,)):
+            fn, usual = _then(fn, convert), convert(usual)
+        return self._runtime.shortcut(needed, fn, usual)
 
-    @abstractmethod
-    def _admit(self, state: Any) -> Any:
-        """Prepare a state that enters the env: this backend's arrays, with no gradient."""
+    def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
+        """Apply `value = body(i, value)` for i below `count`. Compile time stays flat."""
+        convert, value = self._carried("fori_loop", body, value, 0)
+        return self._runtime.fori_loop(count, _then(body, convert) if convert else body, value)
 
-    @abstractmethod
-    def _adopt(self, tree: T) -> T:
-        """Prepare what leaves the env likewise."""
+    def while_loop(self, going: Callable[[T], ArrayLike], body: Callable[[T], T], value: T) -> T:
+        """Apply `value = body(value)` as long as `going(value)`."""
+        convert, value = self._carried("while_loop", body, value)
+        if is_trial():
+            # A loop in a branch that is not taken might never end.
+            return value
+        return self._runtime.while_loop(going, _then(body, convert) if convert else body, value)
 
-    @abstractmethod
-    def _owned(self, array: Array) -> Array:
-        """Return an array that the caller may write to without harming anything."""
+    def _converter(
+        self,
+        what: str,
+        branches: Sequence[Callable[..., T]],
+        *arguments: object,
+        or_else: Sequence[T] = (),
+    ) -> Callable[[T], T] | None:
+        place = forms.place_of(*branches)
+        if forms.is_agreed(place):
+            return None
+        cases = [functools.partial(_itself, value) for value in or_else]
+        cases += [functools.partial(branch, *arguments) for branch in branches]
+        return forms.converter(self._runtime, what, place, cases)
 
-    @abstractmethod
-    def _probe(self, fn: Callable[..., Any], *arguments: Any) -> Any:
-        """Return a tree with the shapes and dtypes of `fn(*arguments)`, as cheaply as possible."""
-
-    @abstractmethod
-    def _building(self) -> AbstractContextManager[Any]:
-        """Make arrays concrete, even if an env is built inside a traced function."""
-
-    @abstractmethod
-    def _key_words(self, key: Array) -> tuple[Any, Any]:
-        """Return a key's two halves as 32-bit words."""
-
-    @abstractmethod
-    def _word(self, value: Any) -> Any:
-        """Return an integer as a word that mixes with those of `_key_words`."""
-
-    @abstractmethod
-    def _key(self, first: Any, second: Any) -> Array:
-        """Undo `_key_words`."""
+    def _carried(
+        self, what: str, body: Callable[..., T], value: T, *leading: object
+    ) -> tuple[Callable[[T], T] | None, T]:
+        """Widen a loop's value until a turn keeps its form. Return the converter and the value."""
+        place, last = forms.place_of(body), None
+        if forms.is_agreed(place):
+            return None, value
+        for _ in range(_MOST_WIDENINGS):
+            cases = functools.partial(_itself, value), functools.partial(body, *leading, value)
+            convert = forms.converter(self._runtime, what, None if last else place, cases)
+            if convert is None or forms.is_same(convert(value), value):
+                return convert or last, value
+            last, value = convert, convert(value)
+        raise PluginError(f"Each turn of `{what}` makes its value larger. Keep its shapes fixed.")
 
 
-def narrowed(dtype: Any) -> np.dtype[Any]:
-    """Return the dtype that JAX uses by default for `dtype`: at most 32 bits wide."""
-    dtype = np.dtype(dtype)
-    return np.dtype(f"{dtype.kind}4") if dtype.kind in "iuf" and dtype.itemsize > 4 else dtype
+def _itself(value: T) -> T:
+    return value
 
 
-def range_of(dtype: np.dtype[Any]) -> tuple[float, float]:
-    """Return the least and the greatest value of `dtype`, as the bounds of a space."""
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+def _then(fn: Callable[..., T], convert: Callable[[T], T]) -> Callable[..., T]:
+    return lambda *arguments: convert(fn(*arguments))
+
+
+def _one(condition: Any, what: str) -> ArrayLike:
+    shape = getattr(condition, "shape", ())
+    if shape and condition.size != 1:
+        raise PluginError(
+            f"The condition of `{what}` has shape {shape}, but must be one value. Use "
+            "`backend.any` or `backend.all` on it, or `xp.where` to choose entry by entry."
+        )
+    return condition.reshape(()) if shape else condition
+
+
+def kind_of(value: object) -> str:
+    """Return NumPy's letter for the kind of an array or a number."""
+    dtype = getattr(value, "dtype", None)
+    return getattr(np.asarray(value).dtype if dtype is None else dtype, "kind", "O")
+
+
+def table_of(values: object, dtype: DTypeLike | None) -> Array:
+    """Implement `Backend.constant` in NumPy."""
+    if dtype is not None:
+        return np.array(values, dtype)
+    table = np.asarray(values)
+    low, high = range_of(narrow := narrowed(table.dtype))
+    if narrow != table.dtype and narrow.kind != "f" and ((table < low) | (table > high)).any():
+        raise PluginError(
+            f"A constant has values from {table.min()} to {table.max()}, which {narrow} cannot "
+            "hold. Pass a `dtype` that can, such as uint32 or float32."
+        )
+    return table.astype(narrow)
+
+
+def check_taken(table: Array, index: object) -> None:
+    if kind_of(index) not in "biu" or not np.ndim(table) or (np.size(index) and not len(table)):
+        raise PluginError(
+            f"`take` needs integer indices and a table with rows, but has {index!r:.60} and a "
+            f"table of shape {np.shape(table)}."
+        )
+
+
+def check_padding(array: Array, shape: Sequence[int]) -> None:
+    if array.ndim != len(shape) or builtins.any(map(int.__gt__, array.shape, map(int, shape))):
+        raise PluginError(f"An array of shape {array.shape} cannot be padded to {tuple(shape)}.")
+
+
+def runtime_of(backend: Backend) -> Runtime:
+    """Return the engine's side of `backend`."""
+    return backend._runtime
 
 
 def get_backend(name: str) -> Backend:
-    """Return the backend called "numpy" or "jax"."""
-    if not isinstance(name, str) or name not in ("numpy", "jax"):
-        raise ConfigError(f"There is no backend {name!r}. {suggest(name, ('numpy', 'jax'))}")
+    """Return the backend called "numpy", "jax" or "native"."""
+    if not isinstance(name, str) or name not in _BACKENDS:
+        raise ConfigError(f"There is no backend {name!r}. {suggest(name, _BACKENDS)}")
     return _load_backend(name)
 
 
 @functools.cache
 def _load_backend(name: str) -> Backend:
-    if name == "numpy":
-        from gridscope.arrays.numpy_backend import NumpyBackend
-
-        return NumpyBackend()
+    location, packages = _BACKENDS[name]
     try:
-        from gridscope.arrays.jax_backend import JaxBackend
+        for package in packages:
+            __import__(package)
     except ImportError as error:
         raise ConfigError(
-            f"The JAX backend needs jax and equinox, which cannot be imported ({error}). Install "
-            "gridscope with its `jax` extra, or `pip install jax equinox`, or use backend='numpy'."
+            f"The {name.replace('jax', 'JAX')} backend needs {', '.join(packages)}, which "
+            f"cannot be imported ({error}). "
+            f"Install gridscope with its `{name}` extra, or `pip install {' '.join(packages)}`, "
+            "or use backend='numpy'."
         ) from error
-    return JaxBackend()
+    return pkgutil.resolve_name(f"gridscope.arrays.{location}")()
 
 
-def backend_of(*arrays: Any) -> Backend:
+def backend_of(*arrays: object) -> Backend:
     """Return the JAX backend if any argument is a JAX array, else the NumPy one."""
     for array in arrays:
         if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
-            return _load_backend("jax")
+            return _tracing.get() or _load_backend("jax")
     return _load_backend("numpy")
+
+
+@contextmanager
+def tracing_with(backend: Backend) -> Iterator[None]:
+    """Make `backend_of` give `backend` for JAX's arrays, while rules are traced for it."""
+    token = _tracing.set(backend)
+    try:
+        yield
+    finally:
+        _tracing.reset(token)

@@ -1,17 +1,48 @@
-"""The wording of a failed run-time check, and whether checks are on."""
+"""The wording of a failed run-time check, and whether it raises, sets a flag or does nothing."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gridscope.errors import ConfigError, suggest
+from gridscope.arrays.tree import ArrayLike
+from gridscope.errors import ConfigError, StepError, suggest
 
 # Text with placeholders, or a function of the values that they would stand for.
 Message: TypeAlias = str | Callable[[Mapping[str, Any]], str]
 
 _MODES = ("raise", "breakpoint", "nan", "off")
+
+
+@dataclass
+class Flag:
+    """Where checks report instead of raising. One with no `trace` is for a mere trial."""
+
+    trace: object
+    failed: ArrayLike = False
+
+
+_flag: ContextVar[Flag | None] = ContextVar("flag", default=None)
+current_flag = _flag.get
+
+
+@contextmanager
+def flagging(trace: object = None) -> Iterator[Flag]:
+    token = _flag.set(flag := Flag(None if is_trial() else trace))
+    try:
+        yield flag
+    finally:
+        _flag.reset(token)
+
+
+def is_trial() -> bool:
+    """Tell whether this code runs only to show the shapes and dtypes of its result."""
+    flag = current_flag()
+    return flag is not None and flag.trace is None
 
 
 def error_mode() -> str:
@@ -22,7 +53,7 @@ def error_mode() -> str:
     return mode
 
 
-def describe_failure(failed: Any, message: Message, details: Mapping[str, Any]) -> str:
+def describe_failure(failed: ArrayLike, message: Message, details: Mapping[str, ArrayLike]) -> str:
     """Fill `message` in for the first true entry of one env's `failed`."""
     failed = np.asarray(failed)
     where = tuple(int(i) for i in np.argwhere(failed)[0])
@@ -36,9 +67,9 @@ def describe_failure(failed: Any, message: Message, details: Mapping[str, Any]) 
     return message
 
 
-def raise_now(error: Exception) -> None:
+def fail(text: str) -> None:
     """Raise a failed check whose values are known, stopping in the debugger first if asked."""
     if error_mode() == "breakpoint":
-        print(error)
+        print(text)
         breakpoint()
-    raise error
+    raise StepError(text)

@@ -1,21 +1,20 @@
-"""The JAX backend. On concrete values it branches in Python, so eager steps compile little."""
+"""The JAX backend, in the forms that XLA compiles best."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from numpy.typing import DTypeLike
 
-from gridscope.arrays import jax_batching, jax_checks, jax_fusion
-from gridscope.arrays.backend import Backend, narrowed
-from gridscope.arrays.checks import Message, describe_failure, raise_now
-from gridscope.arrays.jax_batching import batch_max, branch, is_traced, varying
-from gridscope.arrays.tree import Array, conform, register_records, tree_map
-from gridscope.errors import StepError
+from gridscope.arrays import jax_fusion
+from gridscope.arrays.backend import Backend, check_padding, check_taken, table_of
+from gridscope.arrays.dtypes import narrowed
+from gridscope.arrays.indices import flat_indices, index_parts, is_mask
+from gridscope.arrays.jax_runtime import JaxRuntime, select
+from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
 
@@ -27,42 +26,45 @@ _LARGEST_MASKED_SCATTER = 256
 
 class JaxBackend(Backend):
     name = "jax"
-    xp = jnp
 
-    def __init__(self) -> None:
-        register_records()
+    def __init__(self, runtime: JaxRuntime | None = None) -> None:
+        super().__init__(runtime or JaxRuntime())
 
-    def constant(self, values: Any, dtype: Any = None) -> Array:
-        with self._building():
-            return jnp.asarray(np.asarray(values, dtype or narrowed(np.asarray(values).dtype)))
+    def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
+        with self._runtime.building():
+            return jnp.asarray(table_of(values, dtype))
 
-    def take(self, table: Array, index: Array) -> Array:
-        if not is_traced((table, index)) and jax_batching.is_tracing() and table.size:
-            values = np.take(np.asarray(table), np.asarray(index), 0, mode="clip")
-            return self.constant(values, values.dtype)
-        table = jnp.asarray(table)
-        if isinstance(index, int):
-            return lax.index_in_dim(table, index, keepdims=False)
-        # This traces several times sooner than indexing. XLA clamps every gather by itself.
-        index = jnp.asarray(index)
-        axes = tuple(range(index.ndim, index.ndim + table.ndim - 1))
-        rows = lax.GatherDimensionNumbers(axes, collapsed_slice_dims=(0,), start_index_map=(0,))
-        starts = lax.expand_dims(index, (index.ndim,))
-        return lax.gather(table, starts, rows, (1, *table.shape[1:]), mode="promise_in_bounds")
+    def take(self, table: Array, index: ArrayLike) -> Array:
+        index = index if hasattr(index, "dtype") else _array(index)
+        check_taken(table, index)
+        if not len(table):
+            return jnp.zeros((*np.shape(index), *table.shape[1:]), table.dtype)
+        index = _from_start(index, len(table))
+        if not is_traced(index) and not index.ndim:
+            index = min(max(int(index), 0), len(table) - 1)
+        return self._runtime.take(table, index)
 
-    def set(self, array: Array, index: Any, value: Any) -> Array:
-        array = jnp.asarray(array)
-        value = jnp.asarray(value).astype(array.dtype)
-        if array.size > _LARGEST_MASKED_UPDATE or not _is_one_integer(index):
-            return array.at[index].set(value)
-        rows = lax.broadcasted_iota(jnp.int32, array.shape, 0)
-        return jnp.where(rows == jnp.where(index < 0, index + len(array), index), value, array)
+    def set(self, array: Array, index: object, value: ArrayLike) -> Array:
+        array, value = jnp.asarray(array), _array(value).astype(array.dtype)
+        parts = list(index_parts(jnp, index, array.shape))
+        first, axis = parts[0] if len(parts) == 1 else (None, None)
+        if not array.size:
+            return array
+        if axis == 0 and not first.ndim and array.size <= _LARGEST_MASKED_UPDATE:
+            rows = lax.broadcasted_iota(jnp.int32, array.shape, 0)
+            return jnp.where(rows == _from_start(first, len(array)), value, array)
+        if is_mask(first) and value.ndim <= array.ndim - first.ndim:
+            return jnp.where(first[(..., *[None] * (array.ndim - first.ndim))], value, array)
+        places = tuple(p for part, axis in parts for p in _as_places(part, axis, array, value))
+        return array.at[places].set(value, mode="drop")
 
-    def scatter(self, array: Array, index: Array, values: Any) -> Array:
-        values = jnp.asarray(values).astype(array.dtype)
+    def scatter(self, array: Array, index: ArrayLike, values: ArrayLike) -> Array:
+        index, values = flat_indices(jnp, index), _array(values).astype(array.dtype)
+        if is_mask(index) or not array.size:
+            return self.set(array.ravel(), index, values).reshape(array.shape)
+        index = _from_start(index, array.size)
         if index.size * array.size <= _LARGEST_MASKED_SCATTER:
             places = np.arange(array.size, dtype=np.int32).reshape(array.shape)
-            index = index if is_traced(index) else np.asarray(index)
             values, index = jnp.broadcast_to(values, index.shape).ravel(), index.ravel()
             for i in range(index.size):
                 array = jnp.where(index[i] == places, values[i], array)
@@ -82,136 +84,46 @@ class JaxBackend(Backend):
         return _reduce(jnp.add, total, jnp.asarray(array, dtype), axis)
 
     def pad(self, array: Array, shape: Sequence[int]) -> Array:
+        check_padding(array, shape)
         return jax_fusion.pad(array, shape)
 
-    def join(self, pieces: Sequence[Array], dtype: Any, count: int) -> Array:
-        return jax_fusion.join(pieces, dtype, count)
+    def join(self, pieces: Sequence[Array], dtype: DTypeLike, count: int) -> Array:
+        return jax_fusion.join(pieces, narrowed(dtype), count)
 
-    def switch(self, index: Array, branches: Sequence[Callable[[T], T]], value: T) -> T:
-        if is_traced(index):
-            return jax_batching.switch(index, branches, value, self.select)
-        return branches[int(index)](value)
-
-    def either(self, condition: Array, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
-        if not is_traced(condition):
-            return if_true() if condition else if_false()
-        condition = jnp.asarray(condition, bool)
-        with branch(lambda: condition):
-            chosen = if_true()
-        with branch(lambda: jnp.logical_not(condition)):
-            return self.select(condition, chosen, if_false())
-
-    def when(self, condition: Array, fn: Callable[[T], T], value: T, *, rare: bool = False) -> T:
-        if not is_traced(condition):
-            return fn(value) if condition else value
-        condition = jnp.asarray(condition, bool)
-
-        def apply_where_needed() -> T:
-            with branch(lambda: condition):
-                return self.select(condition, fn(value), value)
-
-        if not rare:
-            return apply_where_needed()
-        return lax.cond(
-            batch_max(condition), lambda: varying(apply_where_needed()), lambda: varying(value)
-        )
-
-    def shortcut(self, needed: Callable[[], Array], fn: Callable[[], T], usual: T) -> T:
-        return fn()
-
-    def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
-        # On a CPU even two turns compile sooner as a loop. On a GPU each turn launches kernels.
-        longest_unrolled = 1 if jax.default_backend() == "cpu" else 2
-        if count > longest_unrolled and jax_batching.is_tracing():
-            bounds = jnp.int32(0), jnp.int32(count)
-            with jax_batching.looping_over(value):
-                return lax.fori_loop(*bounds, lambda i, v: varying(body(i, v)), varying(value))
-        for index in range(count):
-            value = body(index, value)
-        return value
-
-    def while_loop(self, going: Callable[[T], Array], body: Callable[[T], T], value: T) -> T:
-        while not is_traced(condition := going(value)):
-            if not condition:
-                return value
-            value = body(value)
-
-        def advance(current: T) -> T:
-            with branch(lambda: going(current)):
-                return varying(body(current))
-
-        return lax.while_loop(going, advance, varying(value))
-
-    def select(self, condition: Array, chosen: T, otherwise: T) -> T:
-        def simplified(leaf: Array) -> Array:
-            # XLA would spend a kernel on filling a constant array that has one value.
-            if is_traced(leaf) or np.size(leaf) < 2:
-                return leaf
-            values = np.asarray(leaf)
-            return values.flat[0] if (values == values.flat[0]).all() else leaf
-
-        def pick(old: Array, new: Array) -> Array:
-            if new is old:
-                return old
-            if is_traced(condition) and np.shape(new) == np.shape(old):
-                new = simplified(new)
-            return jnp.where(condition, conform(new, old), old)
-
-        return tree_map(pick, otherwise, chosen)
+    def select(self, condition: ArrayLike, chosen: T, otherwise: T) -> T:
+        return select(condition, chosen, otherwise)
 
     def materialize(self, value: T) -> T:
         return jax_fusion.materialize(value)
 
-    def is_concrete(self, value: Any) -> bool:
-        return not is_traced(value)
 
-    def _raise_if(self, value: T, failed: Array, message: Message, details: Mapping[str, Any]) -> T:
-        failed = jax_batching.if_taken(failed)
-        if is_traced((failed, dict(details))):
-            return jax_checks.raise_if(value, failed, message, details)
-        if np.any(np.asarray(failed)):
-            raise_now(StepError(describe_failure(failed, message, details)))
-        return value
+def _array(value: object) -> Array:
+    """Keep a known value in NumPy, where working on it adds nothing to the program."""
+    return jnp.asarray(value) if is_traced(value) else np.asarray(value)
 
-    def _traced_once(self, fn: Callable[[Any], Array]) -> Callable[[Any], Array]:
-        cached = jax.jit(lambda value: fn(value), inline=True)
-        return lambda value: cached(value) if jax_batching.is_tracing() else fn(value)
 
-    def _flat_index(self, pairs: Array, strides: Array) -> Array:
-        return pairs[..., 0] * strides[0] + pairs[..., 1] * strides[1]
+def _from_start(index: Any, length: int) -> Array:
+    """Return int32 indices that count from the start. Those out of range stay so."""
+    if not is_traced(index):
+        wide = np.asarray(index, np.int64)
+        return np.clip(wide + length * (wide < 0), -1, length).astype(np.int32)
+    if index.dtype.kind != "i":
+        wide = index.astype(np.uint32)
+        return lax.min(wide, np.uint32(length)).astype(np.int32)
+    index = lax.convert_element_type(index, np.int32)
+    return lax.select(lax.lt(index, np.int32(0)), lax.add(index, np.int32(length)), index)
 
-    def _tie(self, array: Array, zero: Array) -> Array:
-        return array + zero.astype(array.dtype) if is_traced(zero) else array
 
-    def _admit(self, state: Any) -> Any:
-        return self._adopt(state)
-
-    def _owned(self, array: Array) -> Array:
-        return array
-
-    def _adopt(self, tree: T) -> T:
-        def adopt(leaf: Array) -> Array:
-            leaf = leaf if isinstance(leaf, jax.Array) else jnp.asarray(leaf)
-            # A weakly typed result, passed back in, would be compiled for anew.
-            leaf = lax.convert_element_type(leaf, leaf.dtype) if leaf.weak_type else leaf
-            return lax.stop_gradient(leaf) if leaf.dtype.kind == "f" else leaf
-
-        return varying(jax.tree.map(adopt, tree))
-
-    def _probe(self, fn: Callable[..., Any], *arguments: Any) -> Any:
-        return jax.eval_shape(lambda *inputs: fn(*inputs), *arguments)
-
-    def _building(self) -> contextlib.AbstractContextManager[Any]:
-        return jax.core.eval_context()
-
-    def _key_words(self, key: Array) -> tuple[Any, Any]:
-        return key[0], key[1]
-
-    def _word(self, value: Any) -> Any:
-        return np.uint32(value) if isinstance(value, int) else value.astype(jnp.uint32)
-
-    def _key(self, first: Any, second: Any) -> Array:
-        return jnp.where(np.array([True, False]), first, second)
+def _as_places(part: Any, axis: int | None, array: Array, value: Array) -> Sequence[object]:
+    """Turn a part of an index into parts that JAX can trace."""
+    if axis is not None:
+        places = _from_start(part, array.shape[axis])
+        return [jnp.where(places < 0, array.shape[axis], places)]
+    if not (is_mask(part) and is_traced(part)):
+        return [part]
+    # The count of true entries is unknown, unless there is one value for each.
+    is_one_each = value.ndim > array.ndim - part.ndim and len(value) != 1
+    return jnp.nonzero(part, size=len(value) if is_one_each else part.size, fill_value=part.shape)
 
 
 def _reduce(
@@ -224,9 +136,3 @@ def _reduce(
         return reduce(array, axis=axis)
     slices = (lax.index_in_dim(array, i, axis, keepdims=False) for i in range(array.shape[axis]))
     return functools.reduce(combine, slices)
-
-
-def _is_one_integer(index: Any) -> bool:
-    if isinstance(index, int):
-        return not isinstance(index, bool)
-    return getattr(index, "shape", None) == () and index.dtype.kind in "iu"

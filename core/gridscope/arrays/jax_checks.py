@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gridscope.arrays.checks import Message, describe_failure, raise_now
-from gridscope.arrays.jax_batching import batch_max, is_traced, manual_axes
-from gridscope.arrays.tree import Array
-from gridscope.errors import StepError
+from gridscope.arrays.checks import Message, describe_failure, fail
+from gridscope.arrays.jax_batching import batch_max
+from gridscope.arrays.jax_internals import manual_axes
+from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ def _raise_message(number: Array) -> Array:
     return eqx.branched_error_if(jnp.int32(0), number >= 0, number, _MESSAGES)
 
 
-def raise_if(value: T, failed: Array, message: Message, details: Mapping[str, Any]) -> T:
+def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str, Any]) -> T:
     """Return `value`, tied to a check that raises if any entry of `failed` is true."""
     failed = jnp.asarray(failed)
     own_axes = failed.ndim
@@ -77,7 +77,7 @@ def raise_if(value: T, failed: Array, message: Message, details: Mapping[str, An
     if not is_traced(any_failed) and not manual_axes():
         # Under vmap without jit. On a GPU, an error in a callback would be lost there.
         if any_failed:
-            raise_now(StepError(_MESSAGES[int(message_number())]))
+            fail(_MESSAGES[int(message_number())])
         return value
 
     def report() -> Array:

@@ -7,13 +7,14 @@ long and indexed plainly. These functions change no values, and other devices ne
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gridscope.arrays.jax_batching import is_tracing
+from gridscope.arrays.dtypes import DType
+from gridscope.arrays.jax_internals import BARRIER_STOPS_FUSION, is_tracing
 from gridscope.arrays.tree import Array
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ def compiles_for_cpu() -> bool:
 def materialize(value: T) -> T:
     if not compiles_for_cpu():
         return value
-    if jax.__version_info__ >= (0, 12):
+    if BARRIER_STOPS_FUSION:
         return lax.optimization_barrier(value)
     # Older compilers fuse across a barrier, but not across control flow. A conditional compiles
     # sooner but copies its values, and a loop that never runs does not.
@@ -52,8 +53,8 @@ def pad(array: Array, shape: Sequence[int]) -> Array:
     return materialize(lax.dynamic_update_slice(zeros, array, (0,) * array.ndim))
 
 
-def join(pieces: Sequence[Array], dtype: Any, count: int) -> Array:
-    rows = [piece.reshape(len(piece), -1) for piece in pieces]
+def join(pieces: Sequence[Array], dtype: DType, count: int) -> Array:
+    rows = [piece.reshape(len(piece), math.prod(piece.shape[1:])) for piece in pieces]
     widths = [row.shape[1] for row in rows]
     widest = widths.index(max(widths))
 

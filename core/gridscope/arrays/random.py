@@ -5,12 +5,12 @@ Appleby, public domain) over the key and a counter, which for one counter permut
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.backend import Backend
-from gridscope.arrays.tree import Array
+from gridscope.arrays.backend import Backend, runtime_of
+from gridscope.arrays.runtime import Word
+from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 _GOLDEN_RATIO = 0x9E3779B9
 # Draws, splits and folds count from far apart, so that one key can never give two the same.
@@ -24,35 +24,35 @@ class Random:
     """Random draws on one backend. Give every draw a fresh key, from `split`."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+        self._runtime = runtime_of(backend)
         self._xp = backend.xp
         constants = (0xFFFFFFFF, _GOLDEN_RATIO, 0x85EBCA6B, 0xC2B2AE35)
-        self._mask, self._stride, self._first, self._second = map(backend._word, constants)
+        self._mask, self._stride, self._first, self._second = map(self._runtime.word, constants)
 
-    def _mix(self, word: Any) -> Any:
+    def _mix(self, word: Word) -> Word:
         word = ((word ^ (word >> 16)) * self._first) & self._mask
         word = ((word ^ (word >> 13)) * self._second) & self._mask
         return word ^ (word >> 16)
 
-    def _block(self, key: Array, offset: Any) -> tuple[Any, Any]:
-        high, low = self._backend._key_words(key)
+    def _block(self, key: Array, offset: Word) -> tuple[Word, Word]:
+        high, low = self._runtime.key_words(key)
         high = self._mix((high + offset) & self._mask)
         low = self._mix(low ^ high)
         return self._mix((high + low) & self._mask), low
 
-    def _offset(self, counter: int) -> Any:
-        return self._backend._word((counter + 1) * _GOLDEN_RATIO % 2**32)
+    def _offset(self, counter: int) -> Word:
+        return self._runtime.word((counter + 1) * _GOLDEN_RATIO % 2**32)
 
     def split(self, key: Array, count: int = 2) -> tuple[Array, ...]:
         """Return `count` new keys. For many, or inside a loop, use `fold_in`."""
         blocks = (self._block(key, self._offset(_SPLIT_COUNTERS + i)) for i in range(count))
-        return tuple(self._backend._key(*block) for block in blocks)
+        return tuple(self._runtime.key(*block) for block in blocks)
 
-    def fold_in(self, key: Array, number: Any) -> Array:
-        """Return a new key for each non-negative `number`, which may be traced."""
-        word = self._backend._word(self._xp.asarray(number, dtype=np.uint32))
+    def fold_in(self, key: Array, number: ArrayLike) -> Array:
+        """Return a new key for each 32-bit `number`, which may be traced."""
+        word = self._runtime.word(number)
         offset = (word * self._stride + self._offset(_FOLD_COUNTERS)) & self._mask
-        return self._backend._key(*self._block(key, offset))
+        return self._runtime.key(*self._block(key, offset))
 
     def bits(self, key: Array, shape: Shape = ()) -> Array:
         """Return uniform uint32 values."""
@@ -62,19 +62,23 @@ class Random:
         offsets = self._xp.arange(1, size + 1, dtype=np.uint32) * self._stride
         return self._block(key, offsets)[0].reshape(shape)
 
-    def randint(self, key: Array, low: Any, high: Any, shape: Shape = ()) -> Array:
+    def randint(self, key: Array, low: ArrayLike, high: ArrayLike, shape: Shape = ()) -> Array:
         """Return int32 values from `low` up to, not including, `high`.
 
-        Their chances differ by at most `(high - low) / 2**32` of each other.
+        Their chances differ by at most `(high - low) / 2**32` of each other. An empty range
+        gives `low`.
         """
-        span = self._xp.asarray(high - low, dtype=np.uint32)
-        return ((self.bits(key, shape) % span).astype(np.int32) + low).astype(np.int32)
+        xp = self._xp if is_traced((low, high)) else np
+        low, high = xp.asarray(low), xp.asarray(high)
+        start = low.astype(np.uint32)
+        span = xp.where(high > low, xp.subtract(high.astype(np.uint32), start), np.uint32(1))
+        return self._xp.add(self.bits(key, shape) % span, start).astype(np.int32)
 
     def uniform(self, key: Array, shape: Shape = ()) -> Array:
         """Return float32 values in [0, 1). They are exact, so rules may branch on them."""
         return (self.bits(key, shape) >> 8).astype(np.float32) * np.float32(2**-24)
 
-    def bernoulli(self, key: Array, probability: Any, shape: Shape = ()) -> Array:
+    def bernoulli(self, key: Array, probability: ArrayLike, shape: Shape = ()) -> Array:
         """Return true with the given probability."""
         return self.uniform(key, shape) < self._xp.asarray(probability, dtype=np.float32)
 
@@ -84,5 +88,7 @@ class Random:
 
     def choice(self, key: Array, allowed: Array) -> Array:
         """Return the flat index of a uniformly drawn true entry, or 0 if there is none."""
+        if not allowed.size:
+            return self._xp.zeros((), np.int32)
         scores = (self.bits(key, allowed.size) >> 1).astype(np.int32)
         return self._xp.argmax(self._xp.where(allowed.ravel(), scores, -1)).astype(np.int32)

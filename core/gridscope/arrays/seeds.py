@@ -1,24 +1,27 @@
 """Turn what users call a seed into a key."""
 
 import sys
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gridscope.arrays.backend import Backend, backend_of
-from gridscope.arrays.tree import Array
+from gridscope.arrays.backend import Backend
+from gridscope.arrays.tree import Array, ArrayLike, is_traced
 from gridscope.errors import ConfigError
+
+Seed: TypeAlias = ArrayLike | Sequence[int]
 
 SEED_FORMS = "A seed is an integer in [0, 2**32), a pair of uint32, or a threefry JAX key."
 
 
-def as_key(seed: Any, backend: Backend) -> Array:
+def as_key(seed: object, backend: Backend) -> Array:
     """Return the two uint32 of a seed, refusing anything that would be silently changed."""
     words = _untyped(seed)
-    if backend_of(words).is_concrete(words):
+    if not is_traced(words):
         words = _checked_values(words, seed)
-    elif backend.name == "numpy":
-        raise ConfigError("The NumPy backend cannot be traced by JAX. Use backend='jax'.")
+    elif backend.xp is np:
+        raise ConfigError("Only the JAX backend can be traced by JAX. Use backend='jax'.")
     if words.dtype.kind not in "iu" or words.shape not in ((), (2,)):
         raise ConfigError(
             f"The seed has dtype {words.dtype} and shape {words.shape}. {SEED_FORMS} "
@@ -28,7 +31,7 @@ def as_key(seed: Any, backend: Backend) -> Array:
     return words if words.shape else words * np.array([0, 1], np.uint32)
 
 
-def _untyped(seed: Any) -> Any:
+def _untyped(seed: object) -> Any:
     jax = sys.modules.get("jax")
     if jax is None or not isinstance(seed, jax.Array):
         return seed
@@ -39,7 +42,7 @@ def _untyped(seed: Any) -> Any:
     return jax.random.key_data(seed)
 
 
-def _checked_values(words: Any, seed: Any) -> Array:
+def _checked_values(words: object, seed: object) -> Array:
     try:
         values = np.asarray(words)
     except (ValueError, TypeError):

@@ -1,19 +1,30 @@
-"""Frozen records of arrays, which become pytrees once JAX is loaded."""
+"""Arrays, frozen records of them, and the one walk over such trees, which needs no JAX."""
 
 import dataclasses
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
-from gridscope.errors import StepError, suggest
+from gridscope.arrays import pytrees
+from gridscope.arrays.running import agreeing_places
+from gridscope.errors import PluginWarning, StepError, suggest
 
-# A NumPy or JAX array. jaxtyping's own `Array` would import JAX.
-Array: TypeAlias = Any
+if TYPE_CHECKING:
+    import jax
+    from numpy.typing import NDArray
+
+    Array: TypeAlias = NDArray[Any] | jax.Array
+    ArrayLike: TypeAlias = Array | np.generic | bool | int | float
+else:
+    # Naming JAX's class would import JAX, so only type checkers see it.
+    Array = ArrayLike = Any
+
 T = TypeVar("T")
 
-_unregistered: list[type["Record"]] = []
+_ACCEPTED_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}
 
 
 def static(**field_arguments: Any) -> Any:
@@ -25,26 +36,25 @@ def static(**field_arguments: Any) -> Any:
 class Record:
     """Subclass this to get a frozen, keyword-only dataclass that JAX treats as a pytree."""
 
-    _array_fields: ClassVar[tuple[str, ...]]
-    _static_fields: ClassVar[tuple[str, ...]]
+    __array_fields__: ClassVar[tuple[str, ...]]
+    __static_fields__: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True, kw_only=True, eq=False)(cls)
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
-        cls._static_fields = tuple(f.name for f in fields if f.metadata.get("static"))
-        cls._array_fields = tuple(f.name for f in fields if not f.metadata.get("static"))
-        _unregistered.append(cls)
-        register_records()
+        cls.__static_fields__ = tuple(f.name for f in fields if f.metadata.get("static"))
+        cls.__array_fields__ = tuple(f.name for f in fields if not f.metadata.get("static"))
+        pytrees.register_record(cls, cls.__array_fields__, cls.__static_fields__)
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        register_records()
+    def __setstate__(self, fields: dict[str, object]) -> None:
         self.__dict__.update(fields)
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """Return a copy with some fields changed.
 
         A new value takes its field's dtype, so lists and NumPy's 64-bit results are fine. Floats
-        are never turned into integers: an env refuses them.
+        are never turned into integers: an env refuses them. Nor may an integer be too large for
+        its field.
         """
         fields = self.__dict__.copy()
         for name, value in changes.items():
@@ -52,12 +62,10 @@ class Record:
                 raise StepError(
                     f"{type(self).__name__} has no field {name!r}. {suggest(name, fields)}"
                 )
-            fields[name] = conform(value, fields[name])
+            if (converted := conform(value, fields[name])) is not value:
+                _check_fit(name, value, converted)
+            fields[name] = converted
         return assemble(type(self), fields)
-
-    def _with(self, **changes: Any) -> Self:
-        """A quicker `replace` for the engine's own values, whose dtypes are right already."""
-        return assemble(type(self), self.__dict__ | changes)
 
 
 def assemble(cls: type[T], fields: dict[str, Any]) -> T:
@@ -65,6 +73,11 @@ def assemble(cls: type[T], fields: dict[str, Any]) -> T:
     record = object.__new__(cls)
     object.__setattr__(record, "__dict__", fields)
     return record
+
+
+def updated(record: T, **changes: object) -> T:
+    """A quicker `replace` for the engine's own values, whose dtypes are right already."""
+    return assemble(type(record), record.__dict__ | changes)
 
 
 def conform(value: Any, like: Any) -> Any:
@@ -76,12 +89,11 @@ def conform(value: Any, like: Any) -> Any:
         if type(value) is dict and type(like) is dict:
             return {name: conform(item, like.get(name)) for name, item in value.items()}
         if isinstance(like, tuple) and type(value) is type(like) and len(value) == len(like):
-            items = list(map(conform, value, like))
-            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+            return with_children(value, map(conform, value, like))
         return value
     if getattr(value, "dtype", None) is dtype:
         return value
-    if type(value) is int and getattr(dtype, "kind", "") == "i":
+    if type(value) is int and getattr(dtype, "kind", "") == "i" and -128 <= value < 128:
         return dtype.type(value)
     if isinstance(value, int | float | list | tuple):
         value = _as_array(value)
@@ -89,58 +101,101 @@ def conform(value: Any, like: Any) -> Any:
         return value
     if not isinstance(value.dtype, np.dtype):
         return sys.modules["jax"].random.key_data(value)
-    fits = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}.get(getattr(dtype, "kind", ""), "")
-    return value.astype(dtype) if value.dtype.kind in fits else value
+    fits = value.dtype.kind in _ACCEPTED_KINDS.get(getattr(dtype, "kind", ""), "")
+    return value.astype(dtype) if fits else value
 
 
-def _as_array(value: Any) -> Any:
-    jax = sys.modules.get("jax")
-    has_tracer = jax and any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(value))
+def _check_fit(name: str, given: Any, converted: Any) -> None:
+    """Report known integers that a narrower dtype has wrapped round."""
+    dtype, in_rules = getattr(converted, "dtype", None), agreeing_places() is not None
+    if dtype is None:
+        if type(given) is dict and not in_rules:
+            for key, value in given.items():
+                _check_fit(f"{name}.{key}", value, converted[key])
+        return
+    # Rules may rely on 32-bit arithmetic, which NumPy does in 64 bits and this conversion wraps.
+    if getattr(dtype, "kind", "") not in ("i", "u") or (in_rules and dtype.itemsize >= 4):
+        return
+    if not isinstance(converted, np.ndarray | np.generic) and is_traced(converted):
+        return
+    if not isinstance(getattr(given, "dtype", dtype), np.dtype):
+        return
+    values = np.asarray(given)
+    if values.tolist() == converted.tolist():
+        return
+    text = f"{name} is {dtype}, which cannot hold {values[values != converted].flat[0]}"
+    if not in_rules:
+        raise StepError(
+            f"{text}. Give it values from {np.iinfo(dtype).min} to {np.iinfo(dtype).max}."
+        )
+    warnings.warn(f"{text}, so it wraps round. Give it a wider dtype.", PluginWarning, stacklevel=3)
+
+
+def _as_array(value: object) -> Array:
     try:
-        return (sys.modules["jax"].numpy if has_tracer else np).asarray(value)
+        return (sys.modules["jax"].numpy if is_traced(value) else np).asarray(value)
     except ValueError as error:
         raise StepError(f"{value!r:.80} is not an array. Give its rows one length.") from error
 
 
-def register_records() -> None:
-    """Tell JAX of every record class, if the program has imported JAX."""
-    if _unregistered and hasattr(sys.modules.get("jax"), "tree_util"):
-        register = sys.modules["jax"].tree_util.register_dataclass
-        while _unregistered:
-            cls = _unregistered.pop()
-            register(cls, list(cls._array_fields), list(cls._static_fields))
+def is_traced(tree: object) -> bool:
+    """Tell whether JAX is tracing any leaf, so that its values are not known yet."""
+    jax = sys.modules.get("jax")
+    return jax is not None and any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
+
+
+def children(node: object) -> dict[Any, Any] | None:
+    """Return the parts of a record, dict, tuple or list by name or position. A leaf has none."""
+    if isinstance(node, Record):
+        return {name: getattr(node, name) for name in node.__array_fields__}
+    if isinstance(node, dict):
+        return node
+    if isinstance(node, tuple | list):
+        return dict(zip(getattr(node, "_fields", range(len(node))), node, strict=True))
+    return None
+
+
+def with_children(node: T, parts: Iterable[object]) -> T:
+    """Undo `children`: return a node like `node` that holds `parts`, in the same order."""
+    build: Any = type(node)
+    if isinstance(node, Record):
+        return updated(node, **dict(zip(node.__array_fields__, parts, strict=True)))
+    if isinstance(node, dict):
+        return dict(zip(node, parts, strict=True))  # type: ignore[return-value]
+    return build(*parts) if hasattr(node, "_fields") else build(parts)
 
 
 def tree_map(fn: Callable[..., Any], tree: T, *others: Any) -> T:
     """Map over the leaves of records, dicts, tuples and lists, without JAX."""
-    node: Any = tree
-    if isinstance(node, Record):
-        fields = node.__dict__.copy()
-        for name in node._array_fields:
-            fields[name] = tree_map(fn, fields[name], *(getattr(o, name) for o in others))
-        return assemble(type(tree), fields)
-    if isinstance(node, dict):
-        node = {key: tree_map(fn, node[key], *(o[key] for o in others)) for key in node}
-    elif isinstance(node, tuple | list):
-        items = [tree_map(fn, *group) for group in zip(node, *others, strict=True)]
-        node = type(node)(*items) if hasattr(node, "_fields") else type(node)(items)
-    elif node is not None:
-        node = fn(node, *others)
-    return node
-
-
-def named_leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield each leaf with its dotted path, in the order that JAX flattens them."""
-    children: Any
+    own = children(tree)
+    if own is None:
+        return tree if tree is None else fn(tree, *others)
+    groups: Sequence[Iterable[object]]
     if isinstance(tree, Record):
-        children = ((name, getattr(tree, name)) for name in tree._array_fields)
+        groups = [[getattr(other, name) for name in own] for other in others]
     elif isinstance(tree, dict):
-        children = ((key, tree[key]) for key in sorted(tree))
-    elif isinstance(tree, tuple | list):
-        children = zip(getattr(tree, "_fields", range(len(tree))), tree, strict=True)
+        groups = [[other[key] for key in own] for other in others]
     else:
+        groups = others
+    return with_children(tree, [tree_map(fn, *g) for g in zip(own.values(), *groups, strict=True)])
+
+
+def named_leaves(tree: object, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield each leaf with its dotted path, in the order that JAX flattens them."""
+    parts = children(tree)
+    if parts is None:
         if tree is not None:
             yield path, tree
         return
-    for name, child in children:
-        yield from named_leaves(child, f"{path}.{name}" if path else str(name))
+    for name in sorted(parts) if isinstance(tree, dict) else parts:
+        yield from named_leaves(parts[name], f"{path}.{name}" if path else str(name))
+
+
+def tree_index(tree: T, index: object) -> T:
+    """Index every leaf, as to pick one env from a batch."""
+    return tree_map(lambda leaf: leaf[index], tree)
+
+
+def tree_stack(trees: Sequence[T], axis: int = 0) -> T:
+    """Stack trees of one form into NumPy arrays, as to make a batch of envs."""
+    return tree_map(lambda *leaves: np.stack(leaves, axis), *trees)

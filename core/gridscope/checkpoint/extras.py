@@ -54,7 +54,7 @@ def _is_part_of_the_program(leaf: Any) -> bool:
 def _branch(node: Any, name: str) -> tuple[dict[Any, Any], _Rebuild] | None:
     """Return a node's children by key and a way to put others in their place; None for a leaf."""
     if isinstance(node, Record):
-        fields = node._array_fields
+        fields = node.__array_fields__
         return {field: getattr(node, field) for field in fields}, lambda items: assemble(
             type(node), vars(node) | dict(zip(fields, items, strict=True))
         )

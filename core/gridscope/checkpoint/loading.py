@@ -18,7 +18,7 @@ from gridscope.checkpoint.records import Entry, read_record
 from gridscope.checkpoint.rules import changed_rules, check_moved_data, check_rules
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
-from gridscope.engine.env import Env
+from gridscope.engine.env import Env, pipeline_of
 from gridscope.errors import CheckpointError, GridscopeError
 
 if TYPE_CHECKING:
@@ -118,7 +118,7 @@ def _read_state(
     file: BinaryIO, entries: list[Entry], batch_shape: tuple[int, ...], env: Env, path: Any
 ) -> Any:
     """Match the records to the state's arrays by name. Static fields come from `env`."""
-    example = env._pipeline.example
+    example = pipeline_of(env).example
     wanted = dict(named_leaves(example))
     forms = {name: ((*batch_shape, *leaf.shape), leaf.dtype) for name, leaf in wanted.items()}
     saved = {entry.name: entry for entry in entries}

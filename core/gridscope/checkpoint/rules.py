@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from gridscope.engine.env import Env
+from gridscope.engine.env import Env, pipeline_of
 from gridscope.errors import CheckpointError
 
 
@@ -36,7 +36,7 @@ def check_rules(saved: dict[str, Any], env: Env, path: Any) -> None:
 
 
 def check_moved_data(saved: dict[str, Any], moved: Iterable[str], env: Env, path: Any) -> None:
-    declared, current = env.definition._all_options(), env.config.to_dict()["options"]
+    declared, current = pipeline_of(env).strategy.options(), env.config.to_dict()["options"]
     for name in moved:
         identity = declared[name].identity if name in declared else None
         if identity is None:

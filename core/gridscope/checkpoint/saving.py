@@ -9,7 +9,7 @@ import numpy as np
 from gridscope.arrays.tree import Array, named_leaves
 from gridscope.checkpoint import container, extras, records
 from gridscope.checkpoint.rules import describe_rules
-from gridscope.engine.env import Env
+from gridscope.engine.env import Env, pipeline_of
 from gridscope.engine.frozen import freeze, thaw
 from gridscope.errors import CheckpointError, ConfigError
 
@@ -73,11 +73,13 @@ def _functional(env: Any, state: Any) -> tuple[Env, Any]:
 
 def _arrays_of(env: Env, state: Any) -> list[tuple[str, Array]]:
     """Return the state's named arrays, having made sure that they could be loaded again."""
-    example: Any = env._pipeline.example
+    example: Any = pipeline_of(env).example
     wanted = dict(named_leaves(example))
     found = dict(named_leaves(state)) if type(state) is type(example) else {}
     if found.keys() != wanted.keys() or state.world_id != example.world_id:
-        raise CheckpointError(f"The state cannot be saved with this env. {env._foreign(state)}")
+        raise CheckpointError(
+            f"The state cannot be saved with this env. {pipeline_of(env).admit.foreign(state)}"
+        )
     batch_shape = np.shape(state.time)
     for name, leaf in found.items():
         shape, dtype = (*batch_shape, *wanted[name].shape), wanted[name].dtype

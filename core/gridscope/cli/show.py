@@ -7,12 +7,13 @@ from gridscope.cli.legend import legend_of
 from gridscope.cli.listing import layout_names
 from gridscope.cli.output import count, say, table
 from gridscope.cli.settings import EnvId, LayoutFile, Settings, env_keywords, id_of
-from gridscope.engine.build import _choose_handlers, make
+from gridscope.engine.build import choose_handlers, make, setup_for
 from gridscope.engine.catalog import Catalog
 from gridscope.engine.env import Env
 from gridscope.engine.frozen import thaw
 from gridscope.engine.offers import Offer, Offers
 from gridscope.engine.options import Option
+from gridscope.engine.strategy import strategy_of
 from gridscope.engine.world import World
 from gridscope.errors import ConfigError
 
@@ -47,7 +48,7 @@ def _show_scope(catalog: Catalog, values: Mapping[str, Any]) -> None:
     table([[", ".join(layout_names(catalog))]], heading="Layouts")
     options = [
         (name, _value_of(option, values), f"{option.help} {_allowed(option)}".strip())
-        for name, option in scope._all_options().items()
+        for name, option in strategy_of(scope).options().items()
     ]
     options += [(alias, "", f"The same as {target}.") for alias, target in scope.aliases.items()]
     table(options, heading="Options")
@@ -102,11 +103,11 @@ def _handler_rows(catalog: Catalog, env: Env) -> list[tuple[str, ...]]:
     # A handler may add objects, so it is asked while a world is still a draft, as `make` does.
     def describe(draft: World) -> list[Any]:
         offers: Offers = catalog.handlers(draft)
-        in_use = dict.fromkeys(_choose_handlers(catalog, draft, offers), "")
+        in_use = dict.fromkeys(choose_handlers(catalog, draft, offers), "")
         rows[:] = _rows(catalog, offers.everything(), in_use)
         return [offer.part for offer in in_use]
 
-    catalog.scope._world(env.config, describe)
+    catalog.strategy.world(setup_for(catalog, env.config, env.world.backend), describe)
     return rows
 
 

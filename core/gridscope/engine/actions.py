@@ -5,12 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gridscope.arrays.backend import backend_of
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, ArrayLike, Record, is_traced
+from gridscope.engine.config import checks_are_on
+from gridscope.engine.integers import INT32, read_array, read_integers
 from gridscope.errors import ConfigError, PluginError, StepError, suggest
 
 if TYPE_CHECKING:
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 
     from gridscope.engine.world import World
 
-_INT32 = np.dtype(np.int32)
+# One integer for each agent, or the arrays of a scope's structured actions.
+ActionsLike: TypeAlias = ArrayLike | Sequence[object] | Mapping[str, object] | Record
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class ActionFault(NamedTuple):
 
     failed: Array
     message: str
-    details: Mapping[str, Any]
+    details: Mapping[str, ArrayLike]
 
 
 class Actions(ABC):
@@ -90,52 +92,30 @@ class Actions(ABC):
             raise ConfigError(f"There is no action {name!r}. {suggest(name, self.names)}")
         return self.names.index(name)
 
-    def integers(self, values: Any, what: str = "actions") -> Array:
+    def integers(self, values: object, what: str = "actions") -> Array:
         """Return one int32 for each agent, refusing whatever a cast would change."""
-        array = values if hasattr(values, "dtype") else _as_array(values, what)
         shape = (self.world.n_agents,)
-        if array.shape != shape:
-            raise StepError(
-                f"The {what} have shape {array.shape}, but the env needs {shape}: one for each "
-                "agent. For a batch of envs, use jax.vmap(env.step)."
-            )
-        if array.dtype is not _INT32:
-            array = self._as_int32(array, what)
+        array: Any = values
+        if getattr(array, "dtype", None) is not INT32 or array.shape != shape:
+            array = self._converted(values, what, shape)
         return self.world.xp.asarray(array)
 
-    def _as_int32(self, array: Array, what: str) -> Array:
-        backend = backend_of(array)
-        concrete = backend.is_concrete(array)
-        if getattr(array.dtype, "kind", "") not in ("i", "u"):
-            shown = f", {np.asarray(array).tolist()!r:.80}" if concrete else ""
-            raise StepError(f"The {what} must be integers, but have dtype {array.dtype}{shown}.")
-        narrow = array.astype(_INT32)
-        if narrow.tolist() == array.tolist() if concrete else np.can_cast(array.dtype, _INT32):
-            return narrow
-        if concrete and self.world._checking:
-            agent = int(np.argmax(np.asarray(narrow) != np.asarray(array)))
+    def _converted(self, values: object, what: str, shape: tuple[int]) -> Array:
+        given = read_array(values, what)
+        if given.shape != shape:
             raise StepError(
-                f"Agent {agent} was given {array[agent]} in the {what}, far outside the valid "
+                f"The {what} have shape {given.shape}, but the env needs {shape}: one for each "
+                "agent. For a batch of envs, use jax.vmap(env.step) or gs.vector_env."
+            )
+        array = read_integers(values, what)
+        is_changed = not is_traced(array) and array.tolist() != given.tolist()
+        if is_changed and checks_are_on(self.world.config):
+            agent = int(np.argmax(np.asarray(array) != np.asarray(given)))
+            raise StepError(
+                f"Agent {agent} was given {given[agent]} in the {what}, far outside the valid "
                 f"range of {self.space()}."
             )
-        # Saturate, since a cast would wrap 2**32 round to a valid 0.
-        low = 0 if array.dtype.kind == "u" else -(2**31)
-        return backend.xp.minimum(backend.xp.maximum(array, low), 2**31 - 1).astype(_INT32)
-
-
-def _as_array(values: Any, what: str) -> Array:
-    if isinstance(values, Mapping):
-        raise StepError(
-            f"The {what} are a dict, but env.step takes an array with one for each agent. "
-            "For dicts, use gs.parallel_env."
-        )
-    items = values if isinstance(values, list | tuple) else [values]
-    if any(type(item) is bool or getattr(item, "dtype", None) == np.bool_ for item in items):
-        raise StepError(f"The {what} must be integers, but {values!r:.80} has a bool.")
-    try:
-        return backend_of(*items).xp.asarray(values)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise StepError(f"The {what} must be integers, one for each agent: {error}") from error
+        return array
 
 
 class DiscreteActions(Actions):
@@ -157,7 +137,7 @@ class DiscreteActions(Actions):
 
         return Discrete(len(self.names))
 
-    def coerce(self, actions: Any) -> Array:
+    def coerce(self, actions: object) -> Array:
         return self.integers(actions)
 
     def faults(self, actions: Array) -> Iterable[ActionFault]:

@@ -1,29 +1,31 @@
 """`gs.make`: from an id or a config to an env."""
 
 import dataclasses
+import functools
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from gridscope.arrays.backend import get_backend
-from gridscope.arrays.tree import register_records
+from gridscope.arrays.backend import Backend, get_backend, runtime_of
+from gridscope.arrays.running import as_rules
 from gridscope.engine.catalog import Catalog
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
 from gridscope.engine.offers import Offer, Offers
 from gridscope.engine.parts import as_names
 from gridscope.engine.pipeline import Parts, Pipeline
-from gridscope.engine.resolve import LayoutName, arguments_of, resolve
-from gridscope.engine.world import World
-from gridscope.errors import ConfigError
+from gridscope.engine.resolve import LayoutName, arguments_of, omitted_options, resolve
+from gridscope.engine.world import Setup, World
+from gridscope.errors import ConfigError, PluginWarning
+from gridscope.typevars import StateT, WorldT
 
 
 def make(
-    id: str | Config | Mapping[str, Any],
+    id: str | Config | Mapping[str, object],
     *,
     backend: str | None = None,
-    layout: Any = None,
-    layouts: Sequence[Any] | None = None,
+    layout: object = None,
+    layouts: Sequence[object] | None = None,
     n_agents: int | None = None,
     max_steps: int | None = None,
     features: Sequence[str] | None = None,
@@ -31,16 +33,18 @@ def make(
     handlers: Sequence[str] | None = None,
     auto_reset: bool | None = None,
     checks: bool | None = None,
-    plugins: Sequence[Any] = (),
-    **options: Any,
-) -> Env:
+    plugins: Sequence[object] = (),
+    **options: object,
+) -> Env[StateT, WorldT]:
     """Build an env. Whatever is left out comes from the config, the layout or the scope.
 
     Args:
         id: "scope", "scope/layout", or the config of an env to rebuild, also as a dict.
-        backend: "numpy" (the default) or "jax".
+        backend: "numpy" (the default), "jax", or "native" for machine code behind NumPy arrays.
         layout: a name, text, a sequence of rows, or a `Path`.
         layouts: several, of any sizes but one number of agents. Each reset draws one.
+        n_agents: the size of the team.
+        max_steps: the time limit of an episode.
         features: the names of the observation's parts, in order.
         rewards: `{term name: weight}`, replacing all the scope's defaults.
         handlers: the names of further interaction handlers.
@@ -64,19 +68,28 @@ def make(
     given = {name: value for name, value in settings.items() if value is not None} | options
     id = Config.from_dict(id) if isinstance(id, Mapping) else id
     catalog, config = configure(id, given, plugins)
-    register_records()
-    with get_backend(config.backend)._building():
-        return _build(catalog, config)
+    backend_in_use = get_backend(config.backend)
+    pipeline = build_pipeline(catalog, config, backend_in_use)
+    for problem in pipeline.unreachable:
+        warnings.warn(problem, PluginWarning, stacklevel=2)
+    if config.backend != "native":
+        return Env(pipeline)
+    from gridscope.engine.native.env import NativeEnv
+
+    return NativeEnv(pipeline, functools.partial(build_pipeline, catalog, config))
 
 
-def configure(id: str | Config, given: dict[str, Any], plugins: Any) -> tuple[Catalog, Config]:
+def configure(
+    id: str | Config, given: dict[str, object], plugins: object
+) -> tuple[Catalog, Config]:
     plugins = tuple(plugins) if isinstance(plugins, list | tuple) else (plugins,)
     if isinstance(id, Config):
         if not isinstance(id.scope, str) or not _all_text(id.providers):
             raise ConfigError("The config is damaged: its scope and providers must be text.")
         plugins = plugins or id.plugins
         catalog = Catalog(id.scope, plugins, id.providers)
-        return catalog, resolve(catalog, arguments_of(id, catalog.scope, given), plugins)
+        stored = catalog.scope.upgrade(id) if catalog.scope.upgrade else id
+        return catalog, resolve(catalog, arguments_of(stored, catalog.scope, given), given, plugins)
     if not isinstance(id, str):
         raise ConfigError(f"The id must be 'scope', 'scope/layout' or a config, not {id!r:.80}.")
     scope_name, slash, layout_name = id.partition("/")
@@ -88,24 +101,46 @@ def configure(id: str | Config, given: dict[str, Any], plugins: Any) -> tuple[Ca
                 f"the id to {scope_name!r}."
             )
         given = given | {"layout": LayoutName(layout_name)}
-    return catalog, resolve(catalog, given, plugins)
+    return catalog, resolve(catalog, given, given, plugins)
 
 
-def _all_text(providers: Any) -> bool:
+def _all_text(providers: object) -> bool:
     return isinstance(providers, Mapping) and all(isinstance(p, str) for p in providers.values())
 
 
-def _build(catalog: Catalog, config: Config) -> Env:
-    scope = catalog.scope
+def build_pipeline(catalog: Catalog, config: Config, backend: Backend) -> Pipeline:
+    strategy = catalog.strategy
+    setup = setup_for(catalog, config, backend)
+    with runtime_of(backend).building():
+        world, parts, providers = _choose_parts(catalog, setup)
+        # Errors have named a layout's file by its path, which a config must not keep.
+        layouts = [dataclasses.replace(each, name=Path(each.name).name) for each in config.layouts]
+        setup.config = dataclasses.replace(config, providers=providers, layouts=tuple(layouts))
+        pipeline = as_rules(Pipeline, set())(strategy, world, parts)
+    setup.is_sealed = True
+    return pipeline
+
+
+def setup_for(catalog: Catalog, config: Config, backend: Backend) -> Setup:
+    strategy = catalog.strategy
+    return Setup(
+        catalog.scope, config, backend, strategy.actions(config), omitted_options(strategy)
+    )
+
+
+def _choose_parts(catalog: Catalog, setup: Setup) -> tuple[World, Parts, dict[str, str]]:
+    config = setup.config
     asked: dict[World, tuple[Offers, list[Offer]]] = {}
 
     def handlers_of(world: World) -> tuple[Offers, list[Offer]]:
         if world not in asked:
             offers = catalog.handlers(world)
-            asked[world] = offers, _choose_handlers(catalog, world, offers)
+            asked[world] = offers, choose_handlers(catalog, world, offers)
         return asked[world]
 
-    world = scope._world(config, lambda draft: [offer.part for offer in handlers_of(draft)[1]])
+    world = catalog.strategy.world(
+        setup, lambda draft: [offer.part for offer in handlers_of(draft)[1]]
+    )
     handlers, chosen_handlers = handlers_of(world)
     terms, features = catalog.reward_terms(world), catalog.features(world)
     parts = Parts(
@@ -116,19 +151,16 @@ def _build(catalog: Catalog, config: Config) -> Env:
     providers = dict(catalog.providers)
     for offers in (handlers, terms, features):
         providers |= offers.chosen_providers
-    # Errors have named a layout's file by its path, which a config must not keep.
-    layouts = [dataclasses.replace(each, name=Path(each.name).name) for each in config.layouts]
-    world.config = dataclasses.replace(config, providers=providers, layouts=tuple(layouts))
-    return Env(Pipeline(scope, world, parts))
+    return world, parts, providers
 
 
-def _choose_handlers(catalog: Catalog, world: World, offers: Offers) -> list[Offer]:
+def choose_handlers(catalog: Catalog, world: World, offers: Offers) -> list[Offer]:
     """Return the handlers in order of precedence: the caller's, the scope's, the standard ones."""
     own = catalog.scope.handlers
     if own is None:
         own = [offer.part.name for offer in offers.own()]
     elif callable(own):
         own = own(world.options)
-    standard = [f"gridscope:{name}" for name in catalog.scope._standard_handlers(world)]
+    standard = [f"gridscope:{name}" for name in catalog.strategy.standard_handlers(world)]
     names = [*world.config.handlers, *as_names(own), *standard]
     return list(dict.fromkeys(offers.choose(name) for name in names))

@@ -4,11 +4,12 @@ import functools
 import importlib
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from types import ModuleType
 from typing import Any
 
+from gridscope.arrays.checks import error_mode
 from gridscope.engine.frozen import FrozenMap, freeze, thaw
 from gridscope.engine.layout import Layout
 from gridscope.errors import ConfigError
@@ -37,7 +38,7 @@ class Config:
     checks: bool
     options: Mapping[str, Any]
     providers: Mapping[str, str] = field(default_factory=FrozenMap)
-    plugins: tuple[Any, ...] = ()
+    plugins: tuple[object, ...] = ()
 
     def __post_init__(self) -> None:
         for name in ("features", "rewards", "handlers", "options", "providers"):
@@ -53,7 +54,7 @@ class Config:
         return {f.name: getattr(self, f.name) for f in fields(self)}
 
     @functools.cached_property
-    def _identity(self) -> tuple[Any, ...]:
+    def _identity(self) -> tuple[object, ...]:
         values = self._arguments() | {"plugins": tuple(map(id, vars(self)["_plugin_objects"]))}
         return tuple(values.values())
 
@@ -67,11 +68,11 @@ class Config:
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Config) and self._identity == other._identity)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         plugins = [_ByName(p) if _is_importable(p) else p for p in self.plugins]
         return _unpickle, (self._arguments() | {"plugins": plugins},)
 
-    def __deepcopy__(self, memo: Any) -> "Config":
+    def __deepcopy__(self, memo: object) -> "Config":
         return self
 
     def to_dict(self) -> dict[str, Any]:
@@ -87,7 +88,7 @@ class Config:
         return json.dumps(self.to_dict())
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any], *, plugins: Any = ()) -> "Config":
+    def from_dict(cls, data: Mapping[str, Any], *, plugins: Sequence[object] = ()) -> "Config":
         """Undo `to_dict`. Pass again whatever the env had in `plugins=`."""
         try:
             layouts = tuple(Layout(**entry) for entry in data["layouts"])
@@ -101,15 +102,19 @@ class Config:
             ) from error
 
     @classmethod
-    def from_json(cls, text: str | bytes, *, plugins: Any = ()) -> "Config":
+    def from_json(cls, text: str | bytes, *, plugins: Sequence[object] = ()) -> "Config":
         try:
-            data = json.loads(text)
+            data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
         except (ValueError, TypeError, RecursionError) as error:
             raise ConfigError(f"The config is not JSON: {error}") from error
         return cls.from_dict(data, plugins=plugins)
 
 
-def _hooks_of(plugin: Any) -> list[Any]:
+def checks_are_on(config: Config) -> bool:
+    return config.checks and error_mode() in ("raise", "breakpoint")
+
+
+def _hooks_of(plugin: object) -> list[object]:
     hooks = [getattr(plugin, name) for name in dir(plugin) if name.startswith("gridscope_")]
     return [getattr(hook, "__func__", hook) for hook in hooks]
 
@@ -124,7 +129,7 @@ class _ByName:
     def __init__(self, module: ModuleType) -> None:
         self.name = module.__name__
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return importlib.import_module, (self.name,)
 
 

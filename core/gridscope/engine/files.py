@@ -1,35 +1,38 @@
-"""Read text files as people save them."""
+"""Read text files as people save them, and write files without ever leaving half of one."""
 
-import codecs
+import contextlib
+import json
 import os
+import secrets
+import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
-from gridscope.errors import ConfigError
-
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKED_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+from gridscope.errors import ConfigError, GridscopeError
 
 
 def read_text(path: str | os.PathLike[str], *, max_bytes: int) -> str:
-    """Return a file's text, from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """Return a file's text, from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark.
+
+    A file larger than `max_bytes` is refused before it is read.
+    """
+    if not isinstance(max_bytes, int) or max_bytes < 0:
+        raise ConfigError(f"max_bytes must be a whole number of bytes, not {max_bytes!r:.80}.")
     try:
         with Path(path).expanduser().open("rb") as file:
             size = os.fstat(file.fileno()).st_size
             data = b"" if size > max_bytes else file.read(max_bytes + 1)
-    except (OSError, ValueError, RuntimeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise ConfigError(f"{path} cannot be read: {reason}. Check the path.") from error
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ConfigError(
+            f"{path!s:.300} cannot be read: {_reason(error)}. Check the path."
+        ) from error
     if max(size, len(data)) > max_bytes:
         raise ConfigError(
             f"{path} is larger than the limit of {max_bytes:,} bytes. Is it the right file?"
         )
     try:
-        return data.decode(_encoding_of(data))
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(
@@ -38,11 +41,55 @@ def read_text(path: str | os.PathLike[str], *, max_bytes: int) -> str:
         ) from error
 
 
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKED_ENCODINGS:
-        if data.startswith(mark):
-            return encoding
-    # Unmarked UTF-16 shows in the zero byte beside an ASCII first character.
-    if data[:2].count(0) == 1 and len(data) % 2 == 0:
-        return "utf-16-le" if data[0] else "utf-16-be"
-    return "utf-8-sig"
+@contextlib.contextmanager
+def atomic_write(
+    path: str | os.PathLike[str], refusal: type[GridscopeError] = ConfigError
+) -> Iterator[BinaryIO]:
+    """Yield a file that replaces `path`, or the file behind a link, once all is on the disk."""
+    target = located(path, refusal)
+    partial = target.with_name(f".{target.name[:50]}.{secrets.token_hex(6)}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(OSError):
+            shutil.copymode(target, partial)
+        os.replace(partial, target)
+    except OSError as error:
+        raise refusal(
+            f"{path} cannot be written: {_reason(error)}. Any earlier file there is unchanged. "
+            "Check that the folder exists, is writable and has room."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+    _flush_folder(target.parent)
+
+
+def located(path: str | os.PathLike[str], refusal: type[GridscopeError] = ConfigError) -> Path:
+    """Return the ordinary file that `path` names, following links. It need not exist."""
+    try:
+        target = Path(path).expanduser().resolve()
+        is_special = target.exists() and not target.is_file()
+    except (TypeError, ValueError, RuntimeError, OSError) as error:
+        raise refusal(
+            f"{path!r:.80} cannot be a file's path, which comes first: {error}"
+        ) from error
+    if is_special:
+        raise refusal(f"{path} is a folder or a device. Give the path of a file.")
+    return target
+
+
+def _flush_folder(folder: Path) -> None:
+    # The new name survives a power cut only after this. Not every system allows it.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _reason(error: Exception) -> object:
+    return getattr(error, "strerror", None) or error

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gridscope.arrays.backend import narrowed, range_of
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.dtypes import DType, narrowed, range_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.limits import MAX_OBSERVATION_VALUES
 from gridscope.engine.offers import Offer
@@ -22,10 +23,11 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class _Feature:
-    extractor: FeatureExtractor
+class Feature:
+    world: World
+    extractor: FeatureExtractor[State]
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
+    dtype: DType
     low: Array
     high: Array
 
@@ -41,18 +43,33 @@ class _Feature:
                 f"Feature {self.extractor.name!r} gave dtype {self.dtype} when the env was built, "
                 f"and now gives {value.dtype}. Keep to one dtype, or declare it with `dtype=`."
             )
-        return value.astype(self.dtype)
+        return self._checked(value).astype(self.dtype)
+
+    def _checked(self, value: Array) -> Array:
+        """Refuse numbers that the conversion to an integer dtype would wrap round."""
+        given = narrowed(value.dtype)
+        if self.dtype.kind not in "iu" or np.can_cast(given, self.dtype):
+            return value
+        (least, most), (low, high) = range_of(given), range_of(self.dtype)
+        ends = np.array([max(least, low), min(most, high)]).astype(given)
+        return self.world.check(
+            value,
+            (value < ends[0]) | (value > ends[1]),
+            f"Feature {self.extractor.name!r} gave {{value}}, which its dtype, {self.dtype}, "
+            "cannot hold. Declare a wider `dtype=`, or clip the values.",
+            value=value,
+        )
 
 
 class Observation:
-    def __init__(self, world: World, chosen: Mapping[str, Offer], example: Any) -> None:
-        self._world = world
+    def __init__(self, world: World, chosen: Mapping[str, Offer], example: State) -> None:
+        self._world, self._owned = world, runtime_of(world.backend).owned
         self._features = []
         self.slices: dict[str, slice] = {}
         size = 0
         for name, (plugin, extractor) in chosen.items():
             with blaming(f"Feature {name!r} of {plugin.package!r}"):
-                feature = _measure(world, extractor, example)
+                feature = measure(world, extractor, example)
             self._features.append(feature)
             self.slices[name] = slice(size, size := size + math.prod(feature.shape))
         if len(self._features) == 1:
@@ -67,7 +84,7 @@ class Observation:
             return world.backend.join(values, self._dtype, world.n_agents)
         if self._features[0].extractor.shared:
             return world.for_each_agent(values[0].ravel()).reshape(-1, *values[0].shape[1:])
-        return world.backend._owned(values[0])
+        return self._owned(values[0])
 
     def space(self) -> "Box":
         from gymnasium.spaces import Box
@@ -81,8 +98,8 @@ class Observation:
         return Box(np.array(low, self._dtype), np.array(high, self._dtype), dtype=self._dtype.type)
 
 
-def _measure(world: World, extractor: FeatureExtractor, example: Any) -> _Feature:
-    value = world.backend._probe(returning_array(extractor.fn), example)
+def measure(world: World, extractor: FeatureExtractor[State], example: State) -> Feature:
+    value = runtime_of(world.backend).probe(returning_array(extractor.fn), example)
     if not extractor.shared and value.shape[:1] != (world.n_agents,):
         raise PluginError(
             f"it returned shape {tuple(value.shape)}, but the first axis must be the agent, as in "
@@ -103,8 +120,8 @@ def _measure(world: World, extractor: FeatureExtractor, example: Any) -> _Featur
         raise PluginError(f"`low` and `high` must broadcast to its shape, {shape}.") from error
     if not np.all(low <= high):
         raise PluginError("`low` must not be above `high`.")
-    return _Feature(extractor, shape, dtype, low, high)
+    return Feature(world, extractor, shape, dtype, low, high)
 
 
-def _or(value: Any, default: Any) -> Any:
+def _or(value: object, default: float) -> object:
     return default if value is None else value

@@ -22,6 +22,7 @@ class Offers:
         others: the rest. They are asked only for a name that the trusted ones lack.
         ask: calls the hook on one plugin.
         providers: the packages that an earlier build of this config chose.
+        yielding: names for which the others come before the last trusted group.
     """
 
     def __init__(
@@ -30,11 +31,13 @@ class Offers:
         part_type: type,
         trusted: Sequence[Sequence[Plugin]],
         others: Sequence[Plugin],
-        ask: Callable[[Plugin], list[Any]],
+        ask: Callable[[Plugin], list[object]],
         providers: Mapping[str, str],
+        yielding: Sequence[str] = (),
     ) -> None:
         self._kind, self._part_type, self._ask = kind, part_type, ask
         self._trusted, self._others, self._providers = trusted, others, providers
+        self._yielding = yielding
         self._answers: dict[Plugin, list[Offer]] = {}
         self._failures: list[tuple[str, Exception]] = []
         self.chosen_providers: dict[str, str] = {}
@@ -53,6 +56,8 @@ class Offers:
         package = package or remembered
         if package:
             groups = [[p for p in self._plugins() if normalized(p.package) == normalized(package)]]
+        elif bare in self._yielding:
+            groups = [*map(list, self._trusted[:-1]), list(self._others), list(self._trusted[-1])]
         else:
             groups = [*map(list, self._trusted), list(self._others)]
         for group in groups:

@@ -26,22 +26,25 @@ class Option:
         identity: for an option that points at outside data, gives the part of the stored value
             that tells which data it is, such as a hash. States and checkpoints then stay valid
             when the data moves.
+        omit_default: leave it out of the config while it has its default, so that adding it to
+            a published scope changes no stored config.
     """
 
     name: str
-    default: Any
+    default: object
     help: str = ""
     _: KW_ONLY
     kind: type | None = None
-    choices: Sequence[Any] | None = None
+    choices: Sequence[object] | None = None
     low: float | None = None
     high: float | None = None
-    parse: Callable[[Any], Any] | None = None
+    parse: Callable[[Any], object] | None = None
     per_layout: bool = False
     observation_only: bool = False
-    identity: Callable[[Any], Any] | None = None
+    identity: Callable[[Any], object] | None = None
+    omit_default: bool = False
 
-    def resolve(self, value: Any) -> Any:
+    def resolve(self, value: object) -> Any:
         """Return the stored form of `value`, or raise `ConfigError`."""
         try:
             return freeze(self.parse(value)) if self.parse else self._checked(freeze(value))

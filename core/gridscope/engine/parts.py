@@ -1,14 +1,24 @@
 """The named parts that plugins offer."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from __future__ import annotations
 
-from gridscope.arrays.tree import Array
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, Generic
+
+from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.errors import PluginError
+from gridscope.typevars import StateT
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike as Numbers
+    from numpy.typing import DTypeLike
+
+    from gridscope.grid.contact import Contact
+    from gridscope.grid.objects import ObjectType
 
 
-def check_name(name: Any, owner: object) -> None:
+def check_name(name: object, owner: object) -> None:
     if not isinstance(name, str) or not name or any(c in name for c in ":/,= "):
         raise PluginError(
             f"{name!r:.80} cannot be the name of a {type(owner).__name__}. The name comes first, "
@@ -17,7 +27,11 @@ def check_name(name: Any, owner: object) -> None:
 
 
 def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+    if isinstance(names, str):
+        return (names,)
+    if not isinstance(names, Iterable):
+        raise PluginError(f"Expected a name or a list of names, not {names!r:.80}.")
+    return tuple(names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +48,7 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class FeatureExtractor(Part):
+class FeatureExtractor(Part, Generic[StateT]):
     """A part of the observation: `fn(state) -> (n_agents, ...)`.
 
     Args:
@@ -43,14 +57,15 @@ class FeatureExtractor(Part):
         shared: every agent sees the same, and `fn` returns it once, without the agent axis.
     """
 
-    low: Any = None
-    high: Any = None
-    dtype: Any = None
+    fn: Callable[[StateT], Array] = field(kw_only=False)
+    low: Numbers | None = None
+    high: Numbers | None = None
+    dtype: DTypeLike | None = None
     shared: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class RewardTerm(Part):
+class RewardTerm(Part, Generic[StateT]):
     """A part of the reward: `fn(prev_state, state, actions) -> (n_agents,)`.
 
     Args:
@@ -59,9 +74,10 @@ class RewardTerm(Part):
         update: `update(prev_state, state, actions)` returns their next value. It runs before `fn`.
     """
 
+    fn: Callable[[StateT, StateT, Any], Array] = field(kw_only=False)
     on: str | Sequence[str] | None = None
-    memory: Any = None
-    update: Callable[[Any, Any, Any], Any] | None = None
+    memory: object = None
+    update: Callable[[StateT, StateT, Any], object] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -72,17 +88,22 @@ class RewardTerm(Part):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class InteractionHandler(Part):
+class InteractionHandler(Part, Generic[StateT]):
     """What an action does.
 
-    With `on`, it is `fn(state, contact) -> contact`, called for one agent and one cell. Of the
-    handlers that fit, only the first applies: the caller's, then the scope's, then the standard
-    ones. Without `on`, it is `fn(state, actions) -> state`, called once in every step.
+    With `on`, it is `fn(state, contact) -> contact`, called for one agent and one cell. It may
+    also return a state. Of the handlers that fit, only the first applies: the caller's, then
+    the scope's, then the standard ones.
+
+    Without `on`, it is `fn(state, actions) -> state`, called once in every step.
 
     Args:
-        on: the names of the object types that it acts on.
+        on: the names of the object types that it acts on, or "agent".
         action: the name of the action, by default the one that picks things up. With "enter", it
-            acts when an agent has moved onto the cell.
+            acts when an agent has moved onto the cell, and with "always", in every step.
+        reach: which cell it acts on: "faced", "underfoot", "adjacent" (each of the four), "bumped"
+            (the one that blocks a step), or a number n for the first thing within n cells ahead.
+        together: it is called once for each cell, for all the agents that reach it.
         when: `when(state, contact)` tells whether it applies. By default it always does.
         events: the names that it passes to `record`. Rewards read them in `state.events`.
         writes: fields of the state that it replaces whole, through `contact.replace`.
@@ -91,22 +112,26 @@ class InteractionHandler(Part):
         memory: arrays of its own, as each episode starts. They are `state.memory[name]`.
     """
 
+    fn: Callable[[StateT, Any], Contact | StateT] = field(kw_only=False)
     on: str | Sequence[str] | None = None
     action: str | None = None
-    when: Callable[[Any, Any], Array] | None = None
+    when: Callable[[StateT, Contact], ArrayLike] | None = None
     events: Sequence[str] = ()
     writes: Sequence[str] = ()
     layers: Sequence[str] = ()
-    objects: Sequence[Any] = ()
-    memory: Any = None
+    objects: Sequence[ObjectType] = ()
+    memory: object = None
+    reach: str | int = "faced"
+    together: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for field in ("on", "events", "writes", "layers"):
-            if getattr(self, field) is not None:
-                object.__setattr__(self, field, as_names(getattr(self, field)))
-        if self.on is None and (self.action or self.when or self.writes or self.layers):
+        for name in ("on", "events", "writes", "layers"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, as_names(getattr(self, name)))
+        is_aimed = self.action or self.when or self.reach != "faced" or self.together
+        if self.on is None and (is_aimed or self.writes or self.layers):
             raise PluginError(
                 f"Handler {self.name!r} needs `on`, the object types that it acts on. Without it "
-                "a handler is fn(state, actions), with no action, when, writes or layers."
+                "a handler is fn(state, actions), with no action, reach, when, writes or layers."
             )

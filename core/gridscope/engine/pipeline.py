@@ -1,34 +1,35 @@
 """The order of events in a reset and a step."""
 
-import hashlib
-import json
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.backend import narrowed
-from gridscope.arrays.tree import Array, tree_map
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.dtypes import narrowed
+from gridscope.arrays.running import as_rules
+from gridscope.arrays.tree import Array, tree_map, updated
+from gridscope.engine import trials
+from gridscope.engine.admission import Admission, world_id
+from gridscope.engine.endings import flag_ends
+from gridscope.engine.global_state import GlobalState
 from gridscope.engine.observation import Observation
 from gridscope.engine.offers import Offer
-from gridscope.engine.probe import blaming, require_same_form
+from gridscope.engine.probe import blaming
+from gridscope.engine.results import Step, StepInfo, Transition
 from gridscope.engine.rewards import Rewards
-from gridscope.engine.scope import Phase, Scope
 from gridscope.engine.state import State
-from gridscope.engine.world import World
+from gridscope.engine.strategy import Strategy
+from gridscope.engine.vetting import action_mask, vet
+from gridscope.engine.world import World, agent_zeros
 from gridscope.errors import PluginError
 
-_ZERO, _ONE = np.int32(0), np.int32(1)
+T = TypeVar("T")
+P = ParamSpec("P")
 
-
-class Step(NamedTuple):
-    """The result of `env.step`."""
-
-    state: Any
-    obs: Array
-    rewards: Array
-    done: Array
-    info: dict[str, Any]
+_ZERO: Any = np.int32(0)
+_ONE = np.int32(1)
 
 
 class Parts(NamedTuple):
@@ -38,31 +39,43 @@ class Parts(NamedTuple):
 
 
 class Pipeline:
-    """An env's pure functions. Their arguments have been checked and converted."""
+    """An env's pure functions. They take checked arguments, and are called through `entry`.
 
-    def __init__(self, scope: Scope, world: World, parts: Parts) -> None:
-        self.scope, self.world = scope, world
+    Attributes:
+        example: a state, of which only the shapes and dtypes count.
+        admit: checks a caller's state, and returns it in this backend's arrays.
+        unreachable: a sentence for each rule that the scope's phases leave out.
+    """
+
+    def __init__(self, strategy: Strategy, world: World, parts: Parts) -> None:
+        self.strategy, self.scope, self.world, self.parts = strategy, strategy.scope, world, parts
+        self.runtime = runtime_of(world.backend)
         handlers = [offer.part for offer in parts.handlers]
-        events = {*scope._all_events(), *(name for h in handlers for name in h.events)}
-        self.no_events = dict.fromkeys(sorted(events), world._zeros)
-        self.world_id = _digest(scope, world)
+        events = {*strategy.events(), *(name for h in handlers for name in h.events)}
+        self.no_events = dict.fromkeys(sorted(events), agent_zeros(world))
+        self.world_id = world_id(strategy, world)
         self._nobody = world.backend.constant(np.zeros(world.n_agents, bool))
         self._first_memory = _first_memory(world, [*parts.handlers, *parts.terms.values()])
+        self._agreeing: set[Hashable] = set()
 
-        checking, world._checking = world._checking, False
-        with blaming(f"The start of scope {scope.name!r}"):
-            self.example = world.backend._probe(self.start, world.backend.constant([0, 0], "u4"))
-        self._probe_rules(parts.handlers)
+        with blaming(f"The start of scope {self.scope.name!r}"):
+            self.example = self.runtime.probe(self.start, world.backend.constant([0, 0], "u4"))
+        trials.try_rules(strategy, world, parts.handlers, self.example)
+        self.unreachable = trials.unreachable_rules(strategy, parts.handlers)
+        self.admit = Admission(world, self.example)
         self.rewards = Rewards(world, parts.terms, self.example)
         self.observe = Observation(world, parts.features, self.example)
-        world._checking = checking
-        self._observe_twice = world.backend._traced_once(self.observe)
+        self._observe_twice = self.runtime.traced_once(self.observe)
 
-        functions = scope._phases(world, handlers)
-        self.phases = {name: functions[name] for name in scope.phases if functions.get(name)}
+        rules = strategy.phases(world, handlers)
+        self.phases = {name: rules[name] for name in self.scope.phases if rules.get(name)}
         self._rules = [rule for rules in self.phases.values() for rule in rules]
 
-    def start(self, key: Array, **choices: Any) -> State:
+    def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
+        """Wrap a function that runs this env's rules, and returns arrays to a caller."""
+        return self.runtime.entry(as_rules(fn, self._agreeing))
+
+    def start(self, key: Array, **choices: object) -> State:
         world = self.world
         kept, fresh = world.random.split(key)
         blank = State(
@@ -75,110 +88,79 @@ class Pipeline:
             n_agents=world.n_agents,
             world_id=self.world_id,
         )
-        state = self.scope._start(world, blank, fresh, **choices)
+        state = self.strategy.start(world, blank, fresh, **choices)
         if not isinstance(state, State):
             raise PluginError(f"it returned {state!r:.60}, but must return the state.")
         return tree_map(lambda leaf: _narrow_array(world, leaf), state)
 
-    def vet(self, actions: Any, finished: Array) -> tuple[Any, Array]:
-        """Check the actions, and make idle those that must not act.
+    def restart(self, state: State) -> State:
+        """Start the episode that follows the one of `state`."""
+        return self.start(state.rng_key, **self.strategy.kept_choices(self.world, state))
 
-        Also returns a zero, which every output must use so that the check is never dropped.
-        """
-        world, xp = self.world, self.world.xp
-        zero, barred = _ZERO, finished
-        for failed, message, details in world.actions.faults(actions):
-            zero = world.check(zero, failed, message, **details)
-            barred = barred | failed
-        barred = world.backend._tie(barred, zero)
-
-        def idle_if_barred(idle: Array, own: Array) -> Array:
-            return xp.where(barred.reshape(barred.shape + (1,) * (own.ndim - 1)), idle, own)
-
-        return world.backend.shortcut(
-            lambda: barred, lambda: tree_map(idle_if_barred, world.actions.idle(), actions), actions
-        ), zero
-
-    def step(self, previous: State, actions: Any) -> Step:
-        backend, auto_reset = self.world.backend, self.world.config.auto_reset
+    def transition(self, previous: State, actions: object) -> Transition:
+        """Apply the rules and pay the rewards. Nothing is restarted or observed."""
+        world, runtime = self.world, self.runtime
         finished = previous.terminated | previous.truncated
-        actions, zero = self.vet(actions, finished)
+        # The results depend on this zero, so that a compiler cannot drop the check of the actions.
+        actions, checked = vet(world, actions, finished)
 
         def advance(state: State) -> State:
-            state = state._with(events=self.no_events)
+            state = updated(state, events=self.no_events)
             for rule in self._rules:
                 state = rule(state, actions)
-            state = state._with(time=backend._tie(state.time + _ONE, zero))
+            state = updated(state, time=runtime.tie(state.time + _ONE, checked))
             state = self.rewards.update_memory(previous, state, actions)
-            return self._flag_ends(previous, state, finished)
+            return flag_ends(world, previous, state, finished)
 
-        if auto_reset:
+        if world.config.auto_reset:
             state = advance(previous)
         else:
-            state = backend.when(~backend.all(finished), advance, previous)
+            state = runtime.when(~world.backend.all(finished), advance, previous)
         rewards, terms = self.rewards(previous, state, actions, finished)
-        rewards = backend._tie(rewards, zero)
-        done = backend.all(state.terminated | state.truncated)
-        info = {
-            "terminated": backend._owned(state.terminated),
-            "truncated": backend._owned(state.truncated),
+        info: StepInfo = {
+            "terminated": runtime.owned(state.terminated),
+            "truncated": runtime.owned(state.truncated),
             "reward_terms": terms,
         }
-        if not auto_reset:
-            return Step(state, self.observe(state), rewards, done, info)
+        done = world.backend.all(state.terminated | state.truncated)
+        return Transition(state, runtime.tie(rewards, checked), done, info)
 
-        last, state = state, backend.when(done, self._restart, state, rare=True)
+    def step(self, previous: State, actions: object, *, events: bool = False) -> Step[State]:
+        """Make a transition, restart if the env does so itself, and observe.
+
+        With `events`, the info also has this step's events, which a restart would clear.
+        """
+        last, rewards, done, info = self.transition(previous, actions)
+        if events:
+            playing = ~self.world.backend.all(previous.terminated | previous.truncated)
+            info["events"] = {name: counts * playing for name, counts in last.events.items()}
+        if not self.world.config.auto_reset:
+            return Step(last, self.observe(last), rewards, done, info)
+        state = self.runtime.when(done, self.restart, last, rare=True)
         obs = self._observe_twice(state)
-        info["final_obs"] = backend._owned(
-            backend.shortcut(lambda: done, lambda: self._observe_twice(last), obs)
-        )
+        info["final_obs"] = self._final_obs(last, done, obs)
         return Step(state, obs, rewards, done, info)
 
-    def _restart(self, state: State) -> State:
-        return self.start(state.rng_key, **self.scope._kept_choices(self.world, state))
+    def action_mask(self, state: State) -> Array:
+        return action_mask(self.world, state)
 
-    def _flag_ends(self, previous: State, state: State, finished: Array) -> State:
-        world, scope = self.world, self.scope
-        if scope.terminated:
-            ended = world.xp.logical_and(scope.terminated(world, previous, state), ~finished)
-            state = state.replace(terminated=state.terminated | ended)
-        out_of_time = state.time >= world.max_steps
+    @functools.cached_property
+    def global_state(self) -> GlobalState:
+        with self.runtime.building():
+            return GlobalState(self.strategy, self.world, self.example)
 
-        def truncate() -> State:
-            spared = finished if scope.truncate_terminated else state.terminated
-            return state.replace(truncated=state.truncated | (out_of_time & ~spared))
-
-        return world.backend.shortcut(lambda: out_of_time, truncate, state)
-
-    def _probe_rules(self, handlers: Sequence[Offer]) -> None:
-        world, scope = self.world, self.scope
-
-        def probe(rule: Phase) -> None:
-            def apply(state: State) -> None:
-                require_same_form(rule(state, world.actions.idle()), state, "state")
-
-            world.backend._probe(apply, self.example)
-
-        if tick := scope.tick:
-            with blaming(f"The tick of scope {scope.name!r}"):
-                probe(lambda state, _: tick(world, state))
-        if scope.terminated:
-            with blaming(f"The termination of scope {scope.name!r}"):
-                probe(lambda state, _: self._flag_ends(state, state, self._nobody))
-        for plugin, handler in handlers:
-            with blaming(f"Handler {handler.name!r} of {plugin.package!r}"):
-                if handler.on is None:
-                    probe(handler.fn)
-                else:
-                    scope._probe_contact(world, handler, self.example)
+    def _final_obs(self, last: State, done: Array, obs: Array) -> Array:
+        # Without a restart it is the observation that has been made already.
+        final = self.runtime.shortcut(lambda: done, lambda: self._observe_twice(last), obs)
+        return self.runtime.owned(final)
 
 
-def _narrow_array(world: World, leaf: Any) -> Array:
+def _narrow_array(world: World, leaf: Array) -> Array:
     leaf = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
     return world.xp.asarray(leaf, dtype=narrowed(leaf.dtype))
 
 
-def _first_memory(world: World, offers: Sequence[Offer]) -> dict[str, Any]:
+def _first_memory(world: World, offers: Sequence[Offer]) -> dict[str, object]:
     memory = {}
     for _, part in offers:
         if part.memory is not None:
@@ -187,17 +169,3 @@ def _first_memory(world: World, offers: Sequence[Offer]) -> dict[str, Any]:
             first = np.asarray(part.memory) if isinstance(part.memory, list) else part.memory
             memory[part.name] = tree_map(world.backend.constant, first)
     return dict(sorted(memory.items()))
-
-
-def _digest(scope: Scope, world: World) -> str:
-    """Sum up the settings that give a state its meaning."""
-    settings = world.config.to_dict()
-    declared = scope._all_options()
-    options = {
-        name: identity(value) if (identity := declared[name].identity) else value
-        for name, value in settings["options"].items()
-        if not declared[name].observation_only
-    }
-    layouts = [(layout["rows"], layout["defaults"]) for layout in settings["layouts"]]
-    text = json.dumps([layouts, world.n_agents, settings["handlers"], options], sort_keys=True)
-    return f"{scope.name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"

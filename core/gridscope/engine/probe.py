@@ -1,13 +1,12 @@
-"""Try parts once while an env is built, so that a faulty one is named then."""
+"""Name the part at fault when one fails its trial, and say how to mend it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.backend import narrowed
-from gridscope.arrays.tree import named_leaves
+from gridscope.arrays.dtypes import narrowed
+from gridscope.arrays.tree import Array, named_leaves
 from gridscope.errors import ConfigError, PluginError
 
 _TRACER_ERRORS = (
@@ -48,8 +47,8 @@ def _cure_for(error: Exception) -> str:
     return _WRITE_CURE if any(words in str(error) for words in _WRITE_ERRORS) else ""
 
 
-def returning_array(fn: Callable[..., Any]) -> Callable[..., Any]:
-    def checked(*arguments: Any) -> Any:
+def returning_array(fn: Callable[..., Array]) -> Callable[..., Array]:
+    def checked(*arguments: object) -> Array:
         value = fn(*arguments)
         if getattr(getattr(value, "dtype", None), "kind", "") not in ("b", "i", "u", "f"):
             raise PluginError(
@@ -61,7 +60,7 @@ def returning_array(fn: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-def require_same_form(result: Any, expected: Any, what: str) -> None:
+def require_same_form(result: object, expected: object, what: str) -> None:
     """Raise unless `result` has the type, fields, shapes and dtypes of `expected`."""
     if type(result) is not type(expected):
         raise PluginError(f"it returned {result!r:.60}, but must return the {what}.")
@@ -76,6 +75,6 @@ def require_same_form(result: Any, expected: Any, what: str) -> None:
             )
 
 
-def form_of(leaf: Any) -> str:
+def form_of(leaf: Array) -> str:
     leaf = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
     return f"{narrowed(leaf.dtype)} of shape {tuple(leaf.shape)}"

@@ -24,11 +24,11 @@ class Plugin:
     """An object with hooks, and the package that it came from."""
 
     package: str
-    source: Any
+    source: object
     installed: bool
     manager: pluggy.PluginManager
 
-    def call(self, hook: str, **arguments: Any) -> list[Any]:
+    def call(self, hook: str, **arguments: object) -> list[Any]:
         """Return all that one hook yields or returns."""
         offers: list[Any] = []
         for result in getattr(self.manager.hook, hook)(**arguments):
@@ -73,10 +73,10 @@ def normalized(package: str) -> str:
     return re.sub(r"[-_.]+", "-", package).strip("-").lower()
 
 
-def all_plugins(given: Iterable[Any]) -> list[Plugin]:
+def all_plugins(given: Iterable[object]) -> list[Plugin]:
     """Return the installed plugins, then those passed in `plugins=`."""
     plugins = list(installed().plugins)
-    functions: dict[str, Any] = {}
+    functions: dict[str, object] = {}
     for source in given:
         if isinstance(source, str):
             raise PluginError(
@@ -98,7 +98,7 @@ def all_plugins(given: Iterable[Any]) -> list[Plugin]:
     return plugins
 
 
-def register(source: Any, package: str, *, is_installed: bool = False) -> Plugin:
+def register(source: object, package: str, *, is_installed: bool = False) -> Plugin:
     manager = pluggy.PluginManager("gridscope")
     manager.add_hookspecs(hookspecs)
     holder = _instance_of(source, package) if _needs_instance(source) else source
@@ -110,7 +110,7 @@ def register(source: Any, package: str, *, is_installed: bool = False) -> Plugin
     return Plugin(package, source, is_installed, manager)
 
 
-def _needs_instance(source: Any) -> bool:
+def _needs_instance(source: object) -> bool:
     return inspect.isclass(source) and any(
         "self" in inspect.signature(method).parameters
         for _, method in inspect.getmembers(source, inspect.isfunction)
@@ -118,7 +118,7 @@ def _needs_instance(source: Any) -> bool:
     )
 
 
-def _instance_of(source: type, package: str) -> Any:
+def _instance_of(source: type, package: str) -> object:
     try:
         return source()
     except TypeError as error:
@@ -128,11 +128,14 @@ def _instance_of(source: type, package: str) -> Any:
         ) from error
 
 
-def _check_hooks(manager: pluggy.PluginManager, holder: Any, package: str) -> None:
+def _check_hooks(manager: pluggy.PluginManager, holder: object, package: str) -> None:
     """Catch the slips that pluggy lets pass in silence."""
     callers = manager.get_hookcallers(holder) or []
     for caller in callers:
         if caller.name not in HOOKS:
+            # A plugin may be written for a later version too.
+            if all(each.optionalhook for each in caller.get_hookimpls()):
+                continue
             raise PluginError(
                 f"Plugin {package!r} has the unknown hook {caller.name!r}. "
                 f"{suggest(caller.name, HOOKS)}"

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 from gridscope.arrays.backend import get_backend
 from gridscope.engine import limits
@@ -15,7 +15,10 @@ from gridscope.engine.frozen import FrozenMap
 from gridscope.engine.layout import Layout
 from gridscope.engine.options import Option
 from gridscope.engine.scope import Scope
+from gridscope.engine.strategy import Strategy
 from gridscope.errors import ConfigError, LayoutError, suggest
+
+Arguments: TypeAlias = Mapping[str, Any]
 
 _LAYOUT_SETTINGS = ("n_agents", "max_steps", "features", "rewards", "handlers")
 _CALLER_SETTINGS = ("backend", "auto_reset", "checks", "layout", "layouts", "plugins")
@@ -25,13 +28,20 @@ _MAX_STEPS = Option("max_steps", 1, low=1, high=limits.MAX_STEPS)
 _LOOKS_LIKE_A_NAME = re.compile(r"(?=.*[a-z]{2})[\w.:/\\~-]+")
 
 
-def resolve(catalog: Catalog, given: Mapping[str, Any], plugins: tuple[Any, ...]) -> Config:
-    """`given` holds only what the caller set. It wins over layouts' and the scope's defaults."""
-    scope = catalog.scope
-    declared = scope._all_options()
-    given = _unaliased(scope, given, (*declared, *_LAYOUT_SETTINGS, *_CALLER_SETTINGS))
+def resolve(
+    catalog: Catalog, given: Arguments, typed: Arguments, plugins: tuple[object, ...]
+) -> Config:
+    """Fill in what `given` leaves out, from the layouts' defaults and then the scope's.
+
+    `typed` is the part of `given` that comes from this call, and not from a stored config.
+    """
+    scope, strategy = catalog.scope, catalog.strategy
+    declared = strategy.options()
+    known = (*declared, *_LAYOUT_SETTINGS, *_CALLER_SETTINGS)
+    given, typed = _unaliased(scope, given, known), FrozenMap(_unaliased(scope, typed, known))
     layouts = _layouts(catalog, given.get("layout"), given.get("layouts"))
-    suggested = [_suggestions(scope, declared, layout, given) for layout in layouts]
+    layouts = [strategy.settle_layout(layout, typed) for layout in layouts]
+    suggested = [_suggestions(strategy, declared, layout, given) for layout in layouts]
 
     def setting(name: str, default: Any) -> Any:
         if name in given:
@@ -54,6 +64,7 @@ def resolve(catalog: Catalog, given: Mapping[str, Any], plugins: tuple[Any, ...]
     def scope_default(value: Any) -> Any:
         return value(FrozenMap(options)) if callable(value) else value
 
+    omitted = list(omitted_options(strategy).items())
     handlers = [*_names("handlers", given.get("handlers", ()))]
     handlers += [name for own in suggested for name in _names("handlers", own.get("handlers", ()))]
     return Config(
@@ -70,12 +81,17 @@ def resolve(catalog: Catalog, given: Mapping[str, Any], plugins: tuple[Any, ...]
         handlers=tuple(dict.fromkeys(handlers)),
         auto_reset=Option("auto_reset", False).resolve(given.get("auto_reset", False)),
         checks=Option("checks", True).resolve(given.get("checks", True)),
-        options=FrozenMap(options),
+        options=FrozenMap((n, v) for n, v in options.items() if (n, v) not in omitted),
         plugins=plugins,
     )
 
 
-def arguments_of(config: Config, scope: Scope, changes: Mapping[str, Any]) -> dict[str, Any]:
+def omitted_options(strategy: Strategy) -> dict[str, object]:
+    """Return the defaults that a config leaves out."""
+    return {n: o.resolve(o.default) for n, o in strategy.options().items() if o.omit_default}
+
+
+def arguments_of(config: Config, scope: Scope, changes: Arguments) -> dict[str, Any]:
     """Return the arguments that rebuild `config` with `changes`."""
     if "layout" in changes or "layouts" in changes:
         raise ConfigError(
@@ -99,7 +115,7 @@ def arguments_of(config: Config, scope: Scope, changes: Mapping[str, Any]) -> di
     return arguments
 
 
-def _unaliased(scope: Scope, given: Mapping[str, Any], known: Iterable[str]) -> dict[str, Any]:
+def _unaliased(scope: Scope, given: Arguments, known: Iterable[str]) -> dict[str, Any]:
     known = set(known)
     settings: dict[str, Any] = {}
     for name, value in given.items():
@@ -116,7 +132,7 @@ def _unaliased(scope: Scope, given: Mapping[str, Any], known: Iterable[str]) -> 
     return settings
 
 
-def _layouts(catalog: Catalog, layout: Any, layouts: Any) -> list[Layout]:
+def _layouts(catalog: Catalog, layout: object, layouts: object) -> list[Layout]:
     if layout is not None and layouts is not None:
         raise ConfigError("Give only one of `layouts=`, `layout=` and a layout in the id.")
     if layouts is None and layout is None:
@@ -135,7 +151,7 @@ def _layouts(catalog: Catalog, layout: Any, layouts: Any) -> list[Layout]:
         source = _named(catalog, source)
         if len(layouts) > 1 and not isinstance(source, Layout | os.PathLike):
             source = Layout(f"<layouts[{number}]>", source)
-        layout = catalog.scope._read_layout(source)
+        layout = catalog.strategy.read_layout(source)
         height, width = max(height, len(layout.rows)), max(width, len(layout.rows[0]))
         if len(layouts) * height * width > limits.MAX_CELLS_IN_ALL_LAYOUTS:
             raise LayoutError(
@@ -146,10 +162,10 @@ def _layouts(catalog: Catalog, layout: Any, layouts: Any) -> list[Layout]:
     return read
 
 
-def _named(catalog: Catalog, source: Any) -> Any:
+def _named(catalog: Catalog, source: object) -> object:
     """Look `source` up if it is a layout's name rather than its text."""
     if isinstance(source, LayoutName):
-        return catalog.layouts.choose(source).part
+        return _by_name(catalog, source)
     if not isinstance(source, str) or "\n" in source or len(source) > limits.MAX_SIDE * 4:
         return source
     source = source.removeprefix(f"{catalog.scope.name}/")
@@ -161,7 +177,16 @@ def _named(catalog: Catalog, source: Any) -> Any:
             f"The layout {source!r} looks like a file. Pass it as pathlib.Path({source!r}), since "
             f"a string is a layout's name or its text.{exists}"
         )
-    return catalog.layouts.choose(source).part
+    return _by_name(catalog, source)
+
+
+def _by_name(catalog: Catalog, name: str) -> Layout:
+    try:
+        return catalog.layouts.choose(name).part
+    except ConfigError:
+        if made := catalog.strategy.layout_named(name):
+            return made
+        raise
 
 
 class LayoutName(str):
@@ -169,16 +194,16 @@ class LayoutName(str):
 
 
 def _suggestions(
-    scope: Scope, declared: Mapping[str, Option], layout: Layout, given: Mapping[str, Any]
+    strategy: Strategy, declared: Mapping[str, Option], layout: Layout, given: Arguments
 ) -> dict[str, Any]:
     """Return the layout's checked defaults, other than those that the caller overrides."""
     try:
-        own = _unaliased(scope, layout.defaults, (*declared, *_LAYOUT_SETTINGS))
+        own = _unaliased(strategy.scope, layout.defaults, (*declared, *_LAYOUT_SETTINGS))
         for name in own.keys() & declared.keys() - given.keys():
             own[name] = declared[name].resolve(own[name])
     except ConfigError as error:
         raise ConfigError(f"{layout.name}: {error}") from error
-    return {"n_agents": scope._agents_in(layout), **own}
+    return {"n_agents": strategy.agents_in(layout), **own}
 
 
 def _agreed(name: str, layouts: list[Layout], values: list[Any], default: Any) -> Any:
@@ -191,7 +216,7 @@ def _agreed(name: str, layouts: list[Layout], values: list[Any], default: Any) -
     return values[0] if values else default
 
 
-def _names(setting: str, value: Any) -> tuple[str, ...]:
+def _names(setting: str, value: object) -> tuple[str, ...]:
     names = (value,) if isinstance(value, str) else value
     if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
         raise ConfigError(
@@ -201,7 +226,7 @@ def _names(setting: str, value: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _features(value: Any) -> tuple[str, ...]:
+def _features(value: object) -> tuple[str, ...]:
     names = _names("features", value)
     if not names:
         raise ConfigError("An env needs at least one feature. Name some in `features=`.")
@@ -211,7 +236,7 @@ def _features(value: Any) -> tuple[str, ...]:
     return names
 
 
-def _rewards(value: Any, given: Mapping[str, Any]) -> FrozenMap:
+def _rewards(value: object, given: Arguments) -> FrozenMap:
     if not isinstance(value, Mapping) or not all(isinstance(name, str) for name in value):
         raise ConfigError(f"`rewards` must be a dict of term names to weights, not {value!r:.80}.")
     weights = dict(value)

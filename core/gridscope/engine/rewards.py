@@ -8,20 +8,25 @@ from typing import Any
 
 import numpy as np
 
+from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.offers import Offer
 from gridscope.engine.parts import RewardTerm
 from gridscope.engine.probe import blaming, require_same_form, returning_array
 from gridscope.engine.state import State
-from gridscope.engine.world import World
+from gridscope.engine.world import World, agent_zeros
 from gridscope.errors import PluginError, suggest
 
 _FLOAT32 = np.dtype(np.float32)
 
 
 class Rewards:
-    def __init__(self, world: World, chosen: Mapping[str, Offer], example: Any) -> None:
-        self._world = world
+    def __init__(self, world: World, chosen: Mapping[str, Offer], example: State) -> None:
+        self._world, self._runtime, self._no_counts = (
+            world,
+            runtime_of(world.backend),
+            agent_zeros(world),
+        )
         self._zeros = world.backend.constant(np.zeros(world.n_agents, np.float32))
         # Sorted, so that equal configs round alike.
         self._terms = {name: chosen[name].part for name in sorted(chosen)}
@@ -33,7 +38,7 @@ class Rewards:
                 if self._probe(term, example).dtype.kind == "f":
                     self._float_terms.append(name)
 
-    def _probe(self, term: Any, example: Any) -> Any:
+    def _probe(self, term: RewardTerm[State], example: State) -> Array:
         for name in set(term.on or ()) - example.events.keys():
             raise PluginError(f"there is no event {name!r}. {suggest(name, example.events)}")
 
@@ -44,7 +49,7 @@ class Rewards:
                 require_same_form(updated, state, "memory")
             return returning_array(term.fn)(state, state, actions)
 
-        value = self._world.backend._probe(transition, example)
+        value = self._runtime.probe(transition, example)
         if tuple(value.shape) != (self._world.n_agents,):
             raise PluginError(
                 f"it returned shape {tuple(value.shape)}, but must return one value for each "
@@ -52,7 +57,7 @@ class Rewards:
             )
         return value
 
-    def update_memory(self, previous: State, state: State, actions: Any) -> State:
+    def update_memory(self, previous: State, state: State, actions: object) -> State:
         if not self._updating:
             return state
         return state.remember(
@@ -60,19 +65,24 @@ class Rewards:
         )
 
     def __call__(
-        self, previous: State, state: State, actions: Any, finished: Array
+        self, previous: State, state: State, actions: object, finished: Array
     ) -> tuple[Array, dict[str, Array]]:
         """Return the weighted sum and each term, all zero for agents that had finished."""
-        backend, terms, total = self._world.backend, {}, self._zeros
+        runtime, terms, total = self._runtime, {}, self._zeros
         for name, term in self._terms.items():
             value = self._value(term, previous, state, actions, finished)
-            terms[name] = backend._owned(value)
+            terms[name] = runtime.owned(value)
             if value is not self._zeros and self._weights[name]:
                 total = total + self._weights[name] * value
-        return backend._owned(self._checked(total, terms)), terms
+        return runtime.owned(self._checked(total, terms)), terms
 
     def _value(
-        self, term: RewardTerm, previous: State, state: State, actions: Any, finished: Array
+        self,
+        term: RewardTerm[State],
+        previous: State,
+        state: State,
+        actions: object,
+        finished: Array,
     ) -> Array:
         def compute() -> Array:
             value = term.fn(previous, state, actions).astype(_FLOAT32)
@@ -81,13 +91,11 @@ class Rewards:
         if not term.on:
             return compute()
         # Events that nothing recorded are still the very zeros that the step began with.
-        counts = [
-            count for name in term.on if (count := state.events[name]) is not self._world._zeros
-        ]
+        counts = [count for name in term.on if (count := state.events[name]) is not self._no_counts]
         if not counts:
             return self._zeros
         happened = functools.partial(functools.reduce, operator.or_, counts)
-        return self._world.backend.shortcut(happened, compute, self._zeros)
+        return self._runtime.shortcut(happened, compute, self._zeros)
 
     def _checked(self, total: Array, terms: dict[str, Array]) -> Array:
         if not self._float_terms:

@@ -1,27 +1,25 @@
 """A kind of world: its actions, options, defaults and the rules that are not handlers."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, Generic, TypeAlias
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.actions import Actions, ActionSet
 from gridscope.engine.config import Config
-from gridscope.engine.layout import Layout
+from gridscope.engine.jaxmarl_view import JaxMarlView
 from gridscope.engine.options import Option
-from gridscope.engine.parts import InteractionHandler, as_names, check_name
-from gridscope.engine.state import State
-from gridscope.engine.world import World
-from gridscope.errors import ConfigError, PluginError
+from gridscope.engine.parts import FeatureExtractor, as_names, check_name
+from gridscope.errors import PluginError
+from gridscope.typevars import StateT, WorldT
 
-Phase: TypeAlias = Callable[[Any, Any], Any]
+Bounds: TypeAlias = Mapping[str, tuple[ArrayLike, ArrayLike]]
 Options: TypeAlias = Mapping[str, Any]
 PHASES = ("tick", "move", "interact")
 
 
 @dataclass(frozen=True, eq=False)
-class Scope:
+class Scope(Generic[StateT, WorldT]):
     """A kind of world. Use `GridScope` for one in which agents walk.
 
     Args:
@@ -41,12 +39,20 @@ class Scope:
         truncate_terminated: whether an agent that terminates on the last step is also truncated.
         draw: `draw(world, state)` returns an RGB image, as a uint8 array or from Pillow.
         text: `text(world, state)` returns a picture in characters. Both get NumPy arrays.
+        action_mask: `action_mask(world, state)` gives (n_agents, n_actions) booleans, true for
+            the actions that make sense now. The rules must still cope with the others.
+        state_bounds: `state_bounds(world)` gives `{field: (low, high)}` for the state's own
+            fields, and for memory as `"memory.NAME"`. They become `env.global_state_space`.
+        global_state: `global_state(world)` gives a shared feature for `env.global_state`, in
+            place of all the state's fields side by side.
+        upgrade: `upgrade(config)` brings a config that an earlier version stored up to date.
+        jaxmarl: `jaxmarl(world)` gives what `gs.jaxmarl_env` adds for this scope.
     """
 
     name: str
     _: KW_ONLY
     help: str = ""
-    actions: ActionSet | Callable[[Any], Actions] | None = None
+    actions: ActionSet | Callable[[WorldT], Actions] | None = None
     rules_version: int = 1
     options: Sequence[Option] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -59,12 +65,17 @@ class Scope:
     handlers: Sequence[str] | Callable[[Options], Sequence[str]] | None = None
     phases: Sequence[str] = PHASES
     events: Sequence[str] = ()
-    start: Callable[..., State] | None = None
-    tick: Callable[[Any, Any], State] | None = None
-    terminated: Callable[[Any, Any, Any], Array] | None = None
+    start: Callable[..., StateT] | None = None
+    tick: Callable[[WorldT, StateT], StateT] | None = None
+    terminated: Callable[[WorldT, StateT, StateT], ArrayLike] | None = None
     truncate_terminated: bool = True
-    draw: Callable[[Any, Any], Any] | None = None
-    text: Callable[[Any, Any], str] | None = None
+    draw: Callable[[WorldT, StateT], object] | None = None
+    text: Callable[[WorldT, StateT], str] | None = None
+    action_mask: Callable[[WorldT, StateT], Array] | None = None
+    state_bounds: Callable[[WorldT], Bounds] | None = None
+    global_state: Callable[[WorldT], FeatureExtractor[StateT]] | None = None
+    upgrade: Callable[[Config], Config] | None = None
+    jaxmarl: Callable[[WorldT], JaxMarlView] | None = None
 
     def __post_init__(self) -> None:
         check_name(self.name, self)
@@ -74,67 +85,3 @@ class Scope:
             raise PluginError(
                 f"Scope {self.name!r} has phases {self.phases}. Use each of {PHASES} at most once."
             )
-
-    # What follows is the engine's side, which the grid layer extends.
-
-    _standard_plugin: ClassVar[Any] = None
-
-    def _all_options(self) -> dict[str, Option]:
-        return {option.name: option for option in self.options}
-
-    def _named_layouts(self) -> list[Layout]:
-        return []
-
-    def _read_layout(self, source: Any) -> Layout:
-        raise ConfigError(f"Scope {self.name!r} has no layouts. Leave the layout out.")
-
-    def _agents_in(self, layout: Layout) -> int:
-        return self.n_agents
-
-    def _actions(self, config: Config) -> ActionSet | Callable[[Any], Actions]:
-        if self.actions is None:
-            raise PluginError(
-                f"Scope {self.name!r} needs `actions=`. If its agents walk, make it a GridScope."
-            )
-        return self.actions
-
-    def _world(self, config: Config, choose: Callable[[World], list[InteractionHandler]]) -> World:
-        """Build the world. `choose` gives the handlers, for scopes to which they add objects."""
-        return World(self, config)
-
-    def _standard_handlers(self, world: Any) -> Sequence[str]:
-        return ()
-
-    def _all_events(self) -> Sequence[str]:
-        return self.events
-
-    def _reset_choices(self) -> tuple[str, ...]:
-        parameters = inspect.signature(self.start).parameters.values() if self.start else ()
-        return tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-
-    def _kept_choices(self, world: Any, state: Any) -> dict[str, Any]:
-        """Return the arguments of `reset` that an automatic reset carries over."""
-        return {}
-
-    def _start(self, world: Any, state: State, key: Array, **choices: Any) -> State:
-        return self.start(world, state, key, **choices) if self.start else state
-
-    def _phases(self, world: Any, handlers: Sequence[InteractionHandler]) -> dict[str, list[Phase]]:
-        """Return the functions that each phase applies, in order."""
-        tick = self.tick
-        return {
-            "tick": [lambda state, actions: tick(world, state)] if tick else [],
-            "interact": [handler.fn for handler in handlers if handler.on is None],
-        }
-
-    def _probe_contact(self, world: Any, handler: InteractionHandler, state: Any) -> None:
-        """Raise if a handler with `on` does not keep its contract."""
-        raise PluginError(f"it has `on`, but scope {self.name!r} has no objects.")
-
-    def _draw(self, world: Any, state: Any) -> Any:
-        if self.draw is None:
-            raise ConfigError(f"Scope {self.name!r} cannot be drawn. Give it `draw=`.")
-        return self.draw(world, state)
-
-    def _text(self, world: Any, state: Any) -> str:
-        return self.text(world, state) if self.text else repr(state)

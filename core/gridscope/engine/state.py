@@ -1,10 +1,11 @@
 """What every world's state has."""
 
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 from jaxtyping import Bool, Int, UInt32
 
-from gridscope.arrays.tree import Array, Record, static
+from gridscope.arrays.tree import Array, ArrayLike, Record, static
 from gridscope.errors import PluginError, suggest
 
 
@@ -28,20 +29,20 @@ class State(Record):
     world_id: str = static()
 
     @classmethod
-    def extending(cls, state: "State", **fields: Any) -> Self:
+    def extending(cls, state: "State", **fields: object) -> Self:
         """Return `state` as this subclass, given the fields that the subclass adds."""
         return cls(**{**vars(state), **fields})
 
-    def record(self, **counts: Any) -> Self:
+    def record(self, **counts: ArrayLike) -> Self:
         """Return a copy with numbers added to the named events."""
         return self.replace(events=with_counts(self.events, counts))
 
-    def remember(self, **values: Any) -> Self:
+    def remember(self, **values: object) -> Self:
         """Return a copy with the named parts' memory replaced."""
         return self.replace(memory=with_values(self.memory, values))
 
 
-def with_counts(events: dict[str, Array], counts: dict[str, Any]) -> dict[str, Array]:
+def with_counts(events: dict[str, Array], counts: Mapping[str, ArrayLike]) -> dict[str, Array]:
     _require_declared(counts, events, "event", "Name it in `events=`.")
     return {**events, **{name: events[name] + count for name, count in counts.items()}}
 
@@ -51,7 +52,7 @@ def with_values(memory: dict[str, Any], values: dict[str, Any]) -> dict[str, Any
     return {**memory, **values}
 
 
-def _require_declared(used: dict[str, Any], declared: dict[str, Any], kind: str, cure: str) -> None:
+def _require_declared(used: Iterable[str], declared: Collection[str], kind: str, cure: str) -> None:
     for name in used:
         if name not in declared:
             raise PluginError(f"There is no {kind} {name!r}. {cure} {suggest(name, declared)}")

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import FrozenInstanceError
+from collections.abc import Callable, Mapping
+from dataclasses import FrozenInstanceError, dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.backend import get_backend
-from gridscope.arrays.checks import Message, error_mode
+from gridscope.arrays.backend import Backend, runtime_of
+from gridscope.arrays.checks import Message
 from gridscope.arrays.random import Random
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import Actions, ActionSet, DiscreteActions
-from gridscope.engine.config import Config
+from gridscope.engine.config import Config, checks_are_on
+from gridscope.engine.frozen import FrozenMap
 from gridscope.engine.state import State
 
 if TYPE_CHECKING:
@@ -23,40 +24,61 @@ T = TypeVar("T")
 S = TypeVar("S", bound=State)
 
 
+@dataclass
+class Setup:
+    """What a world is made from. The builder completes the config, and then seals it."""
+
+    scope: Scope[Any, Any]
+    config: Config
+    backend: Backend
+    actions: ActionSet | Callable[[World], Actions]
+    omitted_options: Mapping[str, object]
+    is_sealed: bool = False
+
+
 class World:
     """The fixed facts and tools of one env. Hooks receive it, and `env.world` gives it.
 
     Attributes:
         scope: the scope's name.
+        definition: the `Scope` itself.
         xp: `numpy` or `jax.numpy`.
         backend: functional updates and control flow.
-        random: draws that are the same on both backends.
+        random: draws that are the same on every backend.
+        n_agents: the size of the team.
+        max_steps: the time limit.
         options: the scope's options, by name.
         actions: the form of the actions; `actions.index(name)` gives an action's number.
     """
 
     actions: Actions
 
-    def __init__(self, scope: Scope, config: Config) -> None:
-        self.scope = scope.name
-        self.config = config
-        self.backend = get_backend(config.backend)
+    def __init__(self, setup: Setup) -> None:
+        self._setup, config = setup, setup.config
+        self.scope: str = setup.scope.name
+        self.definition = setup.scope
+        self.backend = setup.backend
         self.xp = self.backend.xp
         self.random = Random(self.backend)
         self.n_agents = config.n_agents
         self.max_steps = config.max_steps
-        self.options = config.options
-        self._definition = scope
-        self._checking = config.checks and error_mode() in ("raise", "breakpoint")
-        self._cache: dict[Any, Any] = {}
-        self._zeros = self.backend.constant(np.zeros(self.n_agents, np.int32))
-        form = scope._actions(config)
+        self.options: Mapping[str, Any] = FrozenMap({**setup.omitted_options, **config.options})
+        self._runtime = runtime_of(self.backend)
+        self._checking = checks_are_on(config)
+        self._cache: dict[object, Any] = {}
+        self._zeros = agent_zeros(self)
+        form = setup.actions
         self.actions = DiscreteActions(self, form) if isinstance(form, ActionSet) else form(self)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if vars(self).get("_is_built") and not name.startswith("_"):
+    def __setattr__(self, name: str, value: object) -> None:
+        if not name.startswith("_") and self._setup.is_sealed:
             raise FrozenInstanceError(f"A built world cannot change. Pass {name}= to gs.make.")
         super().__setattr__(name, value)
+
+    @property
+    def config(self) -> Config:
+        """The env's settings."""
+        return self._setup.config
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self.scope!r} on {self.backend.name}>"
@@ -64,14 +86,14 @@ class World:
     def cached(self, builder: Callable[[Self], T]) -> T:
         """Return `builder(world)`, computed once. Use it for tables that several parts share."""
         if builder not in self._cache:
-            with self.backend._building():
+            with self._runtime.building():
                 self._cache[builder] = builder(self)
         return self._cache[builder]
 
     def draw_key(self, state: S) -> tuple[S, Array]:
         """Return the state with its key advanced, and a fresh key for one draw."""
         kept, fresh = self.random.split(state.rng_key)
-        return state._with(rng_key=kept), fresh
+        return updated(state, rng_key=kept), fresh
 
     def shared(self, values: Array) -> Array:
         """Give every agent the sum of `values`, as a team reward does."""
@@ -82,7 +104,7 @@ class World:
         """Give every agent a copy of `value`, on a new first axis."""
         return value[None].repeat(self.n_agents, axis=0)
 
-    def check(self, value: T, failed: Array, message: Message, /, **details: Any) -> T:
+    def check(self, value: T, failed: ArrayLike, message: Message, /, **details: ArrayLike) -> T:
         """Raise if any entry of `failed` is true, in compiled code too. Else return `value`.
 
         Go on with the result in place of `value`: a compiler drops a check that nothing uses.
@@ -91,4 +113,13 @@ class World:
         """
         if not self._checking:
             return value
-        return self.backend._raise_if(value, failed, message, details)
+        return self._runtime.raise_if(value, failed, message, details)
+
+
+def agent_zeros(world: World) -> Array:
+    """Return one int32 zero for each agent. It is always the same array, so `is` can tell it."""
+    return world.cached(_zeros)
+
+
+def _zeros(world: World) -> Array:
+    return world.backend.constant(np.zeros(world.n_agents, np.int32))

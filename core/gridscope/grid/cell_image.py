@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.limits import MAX_OBSERVATION_VALUES
 from gridscope.errors import ConfigError, PluginError
@@ -89,7 +90,7 @@ class CellImage:
         backend, places = self._world.backend, state.agent_pos
         if self._radius is not None:
             places = places - places[:, None] + self._radius
-        starts = backend._flat_index(places, self._strides) + self._image_starts
+        starts = runtime_of(backend).flat_index(places, self._strides) + self._image_starts
         if self._radius is not None:
             in_view = backend.all((places >= 0) & (places <= 2 * self._radius), axis=-1)
             starts = self._world.xp.where(in_view, starts, math.prod(self._shape))

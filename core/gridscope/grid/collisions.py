@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.grid.world import GridWorld
 
@@ -11,6 +12,7 @@ from gridscope.grid.world import GridWorld
 class Collisions:
     def __init__(self, world: GridWorld) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
+        self._runtime = runtime_of(world.backend)
         self._others = world.backend.constant(~np.eye(world.n_agents, dtype=bool))
         self._others_twice = world.backend.constant(np.tile(self._others, 2))
         self._earlier = world.backend.constant(np.tri(world.n_agents, k=-1, dtype=bool))
@@ -23,7 +25,7 @@ class Collisions:
         def crowded() -> Array:
             return (wanted[:, None] == self._xp.concatenate((wanted, here))) & self._others_twice
 
-        return self._backend.shortcut(crowded, lambda: apply(here, wanted, key), wanted)
+        return self._runtime.shortcut(crowded, lambda: apply(here, wanted, key), wanted)
 
     def _contested(self, wanted: Array) -> Array:
         return self._backend.any((wanted[:, None] == wanted) & self._others, axis=1)
@@ -46,7 +48,7 @@ class Collisions:
         cells = send_back(wanted)
         # An agent sent back blocks the one behind it, which takes a third agent.
         if self._world.n_agents > 2:
-            cells = self._backend.while_loop(unsettled, send_back, cells)
+            cells = self._runtime.while_loop(unsettled, send_back, cells)
         return self._xp.where(self._swapping(here, cells), here, cells)
 
     def _random_priority(self, here: Array, wanted: Array, key: Array) -> Array:
@@ -61,7 +63,7 @@ class Collisions:
             target = backend.sum(wanted * mover)
             return xp.where(mover & ~backend.any(cells == target), target, cells)
 
-        return backend.fori_loop(len(here), take_turn, here)
+        return self._runtime.fori_loop(len(here), take_turn, here)
 
 
 RULES = ("random_priority", "everyone_stays", "involved_stay")

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.tree import Array, assemble
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.tree import Array, assemble, updated
 from gridscope.engine.parts import InteractionHandler
 from gridscope.engine.probe import require_same_form
+from gridscope.engine.world import agent_zeros
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.contact import Contact
 from gridscope.grid.state import GridState
@@ -27,6 +29,7 @@ class Dispatch:
 
     def __init__(self, world: GridWorld, handlers: Sequence[InteractionHandler]) -> None:
         self._world, self._backend, self._handlers = world, world.backend, list(handlers)
+        self._runtime = runtime_of(world.backend)
         self._events = sorted({name for handler in handlers for name in handler.events})
         self._layers = sorted({name for handler in handlers for name in handler.layers})
         self._writes = sorted({name for handler in handlers for name in handler.writes})
@@ -67,10 +70,10 @@ class Dispatch:
             vacant = ~backend.any(faced[:, None] == here, axis=1)
             return self._in_turn(state, acting & vacant, actions, faced)
 
-        return backend.shortcut(lambda: acting, interact, state)
+        return self._runtime.shortcut(lambda: acting, interact, state)
 
     def on_entered_cells(self, state: GridState, actions: Array) -> GridState:
-        triggers = self._world._zeros + self._entering
+        triggers = agent_zeros(self._world) + self._entering
         moved = state.events["moved"] > 0
         return self._in_turn(state, moved, triggers, self._world.agent_cells(state))
 
@@ -88,13 +91,13 @@ class Dispatch:
                 place = backend.take(rows, agent) + self._world.at(state.object_type_map, cell)
                 chain = backend.take(self._branches, place) * acts
                 fixed = {"agent": agent, "cell": cell, "before": before}
-                return backend.shortcut(
+                return self._runtime.shortcut(
                     lambda: chain, lambda: self._apply(chain, state, fixed), state
                 )
 
-            return backend.shortcut(lambda: acts, act, state)
+            return self._runtime.shortcut(lambda: acts, act, state)
 
-        return backend.fori_loop(self._world.n_agents, take_turn, before)
+        return self._runtime.fori_loop(self._world.n_agents, take_turn, before)
 
     def _gather(self, state: GridState, agent: Array, cell: Array) -> Outcome:
         at = self._world.at
@@ -120,21 +123,23 @@ class Dispatch:
             if handlers[0].when is None:
                 return number
             fits = handlers[0].when(state, contact)
-            return backend.either(fits, lambda: number, lambda: first_to_fit(handlers[1:], nobody))
+            return self._runtime.either(
+                fits, lambda: number, lambda: first_to_fit(handlers[1:], nobody)
+            )
 
         def run(handler: InteractionHandler, unchanged: Outcome) -> Outcome:
             result = vars(handler.fn(state, self._contact(fixed, unchanged)))
             return {name: result[name] for name in unchanged}
 
         choices = [functools.partial(first_to_fit, handlers) for handlers in self._chains]
-        number = backend.materialize(backend.switch(chain, choices, _ZERO))
+        number = backend.materialize(self._runtime.switch(chain, choices, _ZERO))
 
         def run_chosen() -> GridState:
             runs = [functools.partial(run, handler) for handler in self._handlers]
-            outcome = backend.switch(number, [lambda unchanged: unchanged, *runs], given)
+            outcome = self._runtime.switch(number, [lambda unchanged: unchanged, *runs], given)
             return self._write_back(state, fixed["agent"], fixed["cell"], given, outcome)
 
-        return backend.shortcut(lambda: number, run_chosen, state)
+        return self._runtime.shortcut(lambda: number, run_chosen, state)
 
     def _contact(self, fixed: Outcome, given: Outcome) -> Contact:
         agent = fixed["agent"]
@@ -164,14 +169,16 @@ class Dispatch:
             if count is not _ZERO:
                 total = backend.take(events[name], agent) + count
                 events[name] = backend.set(events[name], agent, total)
-        return state._with(**changes)
+        return updated(state, **changes)
 
 
 def probe_handler(world: GridWorld, handler: InteractionHandler, example: GridState) -> None:
     """Try a handler on a made-up contact, and raise if its result has the wrong form."""
     for name in (*handler.layers, *handler.writes):
-        if name not in example._array_fields:
-            raise PluginError(f"the state has no {name!r}. {suggest(name, example._array_fields)}")
+        if name not in example.__array_fields__:
+            raise PluginError(
+                f"the state has no {name!r}. {suggest(name, example.__array_fields__)}"
+            )
     for name in handler.layers:
         if getattr(example, name).shape != (world.height, world.width):
             raise PluginError(f"its layer {name!r} must have the map's shape. Use `writes=`.")
@@ -188,4 +195,4 @@ def probe_handler(world: GridWorld, handler: InteractionHandler, example: GridSt
             with contextlib.suppress(IndexError):
                 require_same_form(handler.fn(state, contact), contact, "contact")
 
-    world.backend._probe(attempt, example)
+    runtime_of(world.backend).probe(attempt, example)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, updated
 from gridscope.engine.actions import ActionSet
 from gridscope.grid.collisions import Collisions
 from gridscope.grid.state import DIRECTIONS, GridState
@@ -49,7 +49,8 @@ class Movement:
             state, key = world.draw_key(state)
         cells = self._collisions.settle(self._rule, here, wanted, key)
         moved, collided = (cells != here).astype(np.int32), (cells != wanted).astype(np.int32)
-        return state._with(
+        return updated(
+            state,
             agent_pos=world.positions(cells),
             agent_dir=backend.take(self._facings, situation),
             events={**state.events, "moved": moved, "collided": collided},

@@ -31,7 +31,7 @@ def draw_picture(world: GridWorld, state: GridState) -> Image.Image:
 
 class _Painter:
     def __init__(self, world: GridWorld) -> None:
-        self._world, self._scope = world, world._definition
+        self._world, self._scope = world, world.definition
         # Video encoders want even sizes.
         fitting = _LONGEST_SIDE // max(world.height, world.width) // 2 * 2
         self._side = max(_SMALLEST_TILE, min(_LARGEST_TILE, fitting))

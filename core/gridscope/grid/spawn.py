@@ -7,6 +7,7 @@ import numpy as np
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.state import State
+from gridscope.engine.world import agent_zeros
 from gridscope.errors import ConfigError
 from gridscope.grid.maps import UNMARKED
 from gridscope.grid.objects import EMPTY, WALL
@@ -33,7 +34,7 @@ class Spawner:
         types, cells = backend.take(self._types, which), backend.take(self._spawns, which)
         if not self._all_marked:
             cells = self._with_unmarked_placed(cell_key, types, cells)
-        if (facing := world._definition.start_facing) is None:
+        if (facing := world.definition.start_facing) is None:
             facings = world.random.randint(facing_key, 0, len(DIRECTIONS), world.n_agents)
         else:
             facings = np.full(world.n_agents, DIRECTIONS.index(facing), np.int32)
@@ -41,7 +42,7 @@ class Spawner:
             blank,
             agent_pos=world.positions(cells),
             agent_dir=facings,
-            agent_inv=world._zeros,
+            agent_inv=agent_zeros(world),
             wall_map=backend.take(self._is_wall, types),
             object_type_map=types,
             object_state_map=backend.take(self._start_states, types),

@@ -39,7 +39,7 @@ def draw_text(world: GridWorld, state: GridState) -> str:
             f"agent {agent} at ({row}, {column}), facing {DIRECTIONS[facing]}{holding}{done}"
         )
     notes += _unlisted_objects(world, state)
-    if caption := world._definition.caption:
+    if caption := world.definition.caption:
         lines = caption(world, state)
         notes += [lines] if isinstance(lines, str) else map(str, lines)
     return "\n".join([*("".join(row).rstrip() for row in cells), *notes])

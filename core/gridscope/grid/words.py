@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gridscope.engine.env import Env
+from gridscope.arrays.backend import runtime_of
+from gridscope.engine.env import Env, pipeline_of
 from gridscope.errors import ConfigError, suggest
 from gridscope.grid.objects import EMPTY
 from gridscope.grid.state import DIRECTIONS, GridState
@@ -16,7 +17,7 @@ S = TypeVar("S", bound=GridState)
 
 def describe(env: Env, state: GridState) -> dict[str, Any]:
     """Return `time`, `pos`, `dir`, `held` and `items` as plain data, which `arrange` accepts."""
-    world, state = _grid_world(env), env._admit(state)
+    world, state = _grid_world(env), pipeline_of(env).admit(state)
     names = [kind.name for kind in world.objects]
     types, states = np.asarray(state.object_type_map), np.asarray(state.object_state_map)
     surfaces, loose = _surfaces_and_loose_items(world, types)
@@ -47,7 +48,7 @@ def arrange(
         items: [row, column, name] for every item on a counter or the floor.
     """
     world, changes = _grid_world(env), dict[str, Any]()
-    env._admit(state)
+    pipeline_of(env).admit(state)
     if time is not None:
         if not _is_integer(time) or not 0 <= time < 2**31:
             raise ConfigError(f"`time` must be a number of steps, not {time!r:.80}.")
@@ -60,7 +61,7 @@ def arrange(
         changes["agent_dir"] = [_direction(name) for name in _per_agent(world, "dir", dir)]
     if held is not None:
         changes["agent_inv"] = [_item(world, name) for name in _per_agent(world, "held", held)]
-    state = world.backend._admit(state.replace(**changes))
+    state = runtime_of(world.backend).admit(state.replace(**changes))
     _check_standing_room(world, state)
     return state
 
@@ -113,7 +114,7 @@ def _maps_with(world: GridWorld, state: GridState, items: Any) -> dict[str, Any]
     types, states = np.array(state.object_type_map), np.array(state.object_state_map)
     surfaces, loose = _surfaces_and_loose_items(world, types)
     types[loose], states[loose | surfaces] = EMPTY, EMPTY
-    floor_holds_items = "pick_up" in world._definition.standard_handlers
+    floor_holds_items = "pick_up" in world.definition.standard_handlers
     for entry in items:
         if not isinstance(entry, list | tuple) or len(entry) != 3:
             raise ConfigError(f"An item is [row, column, name], not {entry!r:.80}.")

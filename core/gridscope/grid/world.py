@@ -9,9 +9,8 @@ import numpy as np
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import DiscreteActions
-from gridscope.engine.config import Config
 from gridscope.engine.frozen import FrozenMap
-from gridscope.engine.world import World
+from gridscope.engine.world import Setup, World
 from gridscope.grid.maps import Maps, legend_of
 from gridscope.grid.objects import ObjectType
 from gridscope.grid.state import OFFSETS, GridState
@@ -39,12 +38,11 @@ class GridWorld(World):
     """
 
     actions: DiscreteActions
-    _definition: GridScope
+    definition: GridScope
 
-    def __init__(
-        self, scope: GridScope, config: Config, added: Sequence[ObjectType], *, lenient: bool
-    ) -> None:
-        super().__init__(scope, config)
+    def __init__(self, setup: Setup, added: Sequence[ObjectType], *, lenient: bool) -> None:
+        super().__init__(setup)
+        scope, config = self.definition, setup.config
         own = scope.objects(config) if callable(scope.objects) else scope.objects
         self.objects = numbered(own, [*scope.extra_objects, *added])
         self._ids = ObjectIds(self.objects, lenient=lenient)
@@ -71,7 +69,7 @@ class GridWorld(World):
 
     def agent_cells(self, state: GridState) -> Array:
         """Return the cell of each agent."""
-        return self.backend._flat_index(state.agent_pos, self._strides)
+        return self._runtime.flat_index(state.agent_pos, self._strides)
 
     def positions(self, cells: Array) -> Array:
         """Return (row, column) on a new last axis."""
@@ -119,7 +117,7 @@ class GridWorld(World):
             return backend.set(cells, agent, cell), backend.set(free, cell, False)
 
         start = self._zeros, self.xp.ones(self.n_cells, bool)
-        return backend.fori_loop(self.n_agents, place, start)[0]
+        return self._runtime.fori_loop(self.n_agents, place, start)[0]
 
     def per_layout(self, values: Any, dtype: Any = None) -> Callable[..., Array]:
         """Turn one NumPy value for each layout into a lookup, `fn(state)` or `fn(state, index)`.
@@ -143,7 +141,7 @@ class GridWorld(World):
     def fixtures(self, name: str) -> Fixtures:
         """Number the objects of a type that never moves, so that each can have state of its own."""
         if name not in self._fixtures:
-            with self.backend._building():
+            with self._runtime.building():
                 self._fixtures[name] = Fixtures(self, self.ids[name])
         return self._fixtures[name]
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.backend import backend_of, narrowed
+from gridscope.arrays.backend import backend_of
+from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.seeds import as_key
-from gridscope.arrays.tree import Array, named_leaves, register_records, tree_map
+from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.env import Env
 from gridscope.errors import ConfigError, suggest
 from gridscope.rollouts.numpy_loop import NumpyLoop
@@ -51,7 +52,6 @@ def rollout(
     """
     if not isinstance(env, Env):
         raise ConfigError(f"gs.rollout takes an env from gs.make first, not {env!r:.80}.")
-    register_records()
     player = Policy(policy, params, tree_map(_as_array, memory))
     _check_policy(player)
     if n_envs is not None:

@@ -11,8 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
-from gridscope.arrays.jax_batching import is_traced
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, is_traced
 from gridscope.engine.env import Env
 from gridscope.errors import ConfigError
 from gridscope.rollouts.player import Player, Policy, advance, begin

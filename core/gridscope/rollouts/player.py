@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridscope.arrays.tree import Array, named_leaves, tree_map
-from gridscope.engine.env import Env
+from gridscope.engine.env import Env, pipeline_of
 from gridscope.errors import StepError
 
 RECORDABLE = (
@@ -73,8 +73,10 @@ def advance(
     ends = done & playing
     step = Tally(ends.astype(np.int32), playing.astype(np.int32), rewards, info["reward_terms"])
     current = tree_map(xp.add, player.current, step)
-    finished = backend.when(ends, lambda total: tree_map(xp.add, total, current), player.finished)
-    current, memory = backend.when(
+    finished = pipeline_of(env).runtime.when(
+        ends, lambda total: tree_map(xp.add, total, current), player.finished
+    )
+    current, memory = pipeline_of(env).runtime.when(
         done, lambda _: (tree_map(xp.zeros_like, current), policy.first_memory), (current, memory)
     )
 
@@ -88,18 +90,18 @@ def _act(env: Env, policy: Policy, player: Player, key: Array) -> tuple[Any, Any
         return env.world.actions.sample(key), None
     params = () if policy.params is None else (policy.params,)
     # On NumPy the policy could otherwise write into the recorded observation.
-    obs = env.world.backend._owned(player.obs)
+    obs = pipeline_of(env).runtime.owned(player.obs)
     if player.memory is None:
         actions, memory = policy.fn(obs, key, *params), None
     else:
-        own = tree_map(env.world.backend._owned, player.memory)
+        own = tree_map(pipeline_of(env).runtime.owned, player.memory)
         result = policy.fn(obs, key, *params, own)
         if not isinstance(result, tuple) or len(result) != 2:
             raise StepError(
                 f"With `memory=`, the policy must return (actions, memory), not {result!r:.80}."
             )
         actions, memory = result[0], _like(env, result[1], player.memory)
-    return tree_map(env.world.backend._owned, env.world.actions.coerce(actions)), memory
+    return tree_map(pipeline_of(env).runtime.owned, env.world.actions.coerce(actions)), memory
 
 
 def form(memory: Any) -> dict[str, tuple[int, ...]]:

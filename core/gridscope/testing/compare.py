@@ -63,7 +63,7 @@ def _fields(tree: dict[str, Any]) -> dict[str, Any]:
     for root, branch in tree.items():
         fields |= {name: np.asarray(leaf) for name, leaf in named_leaves(branch, root)}
         if isinstance(branch, Record):
-            fields |= {f"{root}.{n}": repr(getattr(branch, n)) for n in branch._static_fields}
+            fields |= {f"{root}.{n}": repr(getattr(branch, n)) for n in branch.__static_fields__}
     return fields
 
 

@@ -49,7 +49,7 @@ class _Writer:
         if value is None or isinstance(value, bool | int | float | str | range):
             return repr(value)
         if isinstance(value, Record):
-            return self.write({name: getattr(value, name) for name in value._array_fields})
+            return self.write({name: getattr(value, name) for name in value.__array_fields__})
         if isinstance(value, Mapping):
             items = (f"{self.write(key)}: {self.write(item)}" for key, item in value.items())
             return f"{{{', '.join(items)}}}"

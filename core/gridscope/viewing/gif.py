@@ -12,7 +12,7 @@ import numpy as np
 from gridscope.arrays.tree import tree_map
 from gridscope.engine.env import Env
 from gridscope.engine.options import Option
-from gridscope.engine.pipeline import Step
+from gridscope.engine.results import Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, PluginError
 from gridscope.rollouts import Rollout

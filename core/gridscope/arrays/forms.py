@@ -1,0 +1,147 @@
+"""Give the results of branches one shape and dtype, though a backend may run only one of them.
+
+The other branches are tried for their form. An env remembers where they agree already, as they
+nearly always do, and does not try those again.
+"""
+
+import functools
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gridscope.arrays.checks import is_trial
+from gridscope.arrays.dtypes import DType, narrowed, range_of
+from gridscope.arrays.running import agreeing_places
+from gridscope.arrays.runtime import Runtime
+from gridscope.arrays.tree import named_leaves, tree_map
+from gridscope.errors import PluginError
+
+T = TypeVar("T")
+
+
+class _Leaf(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DType
+    # A Python number takes the dtype of the arrays beside it, if it fits.
+    is_weak: bool
+    number: float = 0
+
+
+class Form:
+    """The shape and dtype of one array. It is no tuple, so that trees treat it as a leaf."""
+
+    def __init__(self, leaves: Sequence[_Leaf]) -> None:
+        self.shape = np.broadcast_shapes(*(leaf.shape for leaf in leaves))
+        self.dtype = _common_dtype(leaves)
+        self.is_shared = all(leaf[:3] == (self.shape, self.dtype, False) for leaf in leaves)
+
+
+def place_of(*functions: Callable[..., object]) -> Hashable:
+    """Name a place in a rule by the code of its branches."""
+    try:
+        return tuple([getattr(fn, "func", fn).__code__ for fn in functions])
+    except AttributeError:
+        return None
+
+
+def is_agreed(place: Hashable) -> bool:
+    return place in (agreeing_places() or ())
+
+
+def converter(
+    runtime: Runtime, what: str, place: Hashable, branches: Sequence[Callable[[], object]]
+) -> Callable[[T], T] | None:
+    """Return what gives any branch's result their common form, or None if they all have it."""
+    results = [result for branch in branches for result in _tried(runtime, branch)]
+    if not results:
+        return None
+    names = [[name for name, _ in named_leaves(result)] for result in results]
+    try:
+        if any(each != names[0] for each in names):
+            raise ValueError
+        forms = tree_map(_form_of, *results)
+    except (ValueError, TypeError, KeyError, AttributeError):
+        shown = " and ".join(dict.fromkeys(map(_described, results)))
+        raise PluginError(
+            f"The results of `{what}` cannot be given one form: they are {shown}. Return the "
+            "same structure and shapes in every case."
+        ) from None
+    if all(form.is_shared for _, form in named_leaves(forms) if isinstance(form, Form)):
+        if place and (agreeing := agreeing_places()) is not None and not is_trial():
+            agreeing.add(place)
+        return None
+    return lambda result: tree_map(functools.partial(_cast, runtime.xp), result, forms)
+
+
+def is_same(one: object, other: object) -> bool:
+    """Tell whether a converter left every leaf as it was."""
+    pairs = zip(named_leaves(one), named_leaves(other), strict=True)
+    return all(new is old for (_, new), (_, old) in pairs)
+
+
+def _tried(runtime: Runtime, branch: Callable[[], object]) -> list[object]:
+    numbers: dict[str, float] = {}
+
+    def run() -> object:
+        result = branch()
+        numbers.update((n, leaf) for n, leaf in named_leaves(result) if _is_number(leaf))
+        return result
+
+    # A branch that is not taken may well index out of range or divide by zero.
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        try:
+            result = runtime.probe(run)
+        except Exception:
+            return []
+    # JAX's probe forgets the values of Python numbers.
+    by_identity = {id(leaf): numbers[n] for n, leaf in named_leaves(result) if n in numbers}
+    return [tree_map(lambda leaf: by_identity.get(id(leaf), leaf), result)]
+
+
+def _is_number(leaf: object) -> bool:
+    return type(leaf) in (bool, int, float)
+
+
+def _form_of(*leaves: Any) -> object:
+    if not all(_is_number(x) or isinstance(getattr(x, "dtype", 0), np.dtype) for x in leaves):
+        return leaves[0]
+    return Form([_leaf_of(leaf) for leaf in leaves])
+
+
+def _leaf_of(leaf: Any) -> _Leaf:
+    if _is_number(leaf):
+        return _Leaf((), narrowed(type(leaf)), True, leaf)
+    return _Leaf(tuple(leaf.shape), leaf.dtype, getattr(leaf, "weak_type", False))
+
+
+def _common_dtype(leaves: Sequence[_Leaf]) -> DType:
+    dtypes = [narrowed(leaf.dtype) for leaf in leaves if not leaf.is_weak]
+    for leaf in leaves:
+        if leaf.is_weak and not any(_holds(dtype, leaf) for dtype in dtypes):
+            dtypes.append(narrowed(leaf.dtype))
+    common = np.result_type(*dtypes)
+    if common.kind == "i" and common.itemsize > 4:
+        # No 32-bit dtype holds both uint32 and negative numbers, so the first result decides.
+        return next(dtype for dtype in [*dtypes, narrowed(common)] if dtype.itemsize == 4)
+    return narrowed(common)
+
+
+def _holds(dtype: DType, weak: _Leaf) -> bool:
+    low, high = range_of(dtype)
+    kinds = {"b": "biuf", "f": "f"}.get(weak.dtype.kind, "iuf")
+    return dtype.kind in kinds and (dtype.kind == "f" or low <= weak.number <= high)
+
+
+def _cast(xp: ModuleType, leaf: Any, form: object) -> object:
+    if not isinstance(form, Form) or _leaf_of(leaf)[:3] == (form.shape, form.dtype, False):
+        return leaf
+    array = (np if _is_number(leaf) else xp).asarray(leaf).astype(form.dtype)
+    return xp.array(xp.broadcast_to(array, form.shape))[()]
+
+
+def _described(tree: object) -> str:
+    shapes = [f"{name} of shape {np.shape(leaf)}".strip() for name, leaf in named_leaves(tree)]
+    return f"{type(tree).__name__} {', '.join(shapes)}"[:300]

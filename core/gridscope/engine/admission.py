@@ -1,0 +1,91 @@
+"""Refuse a state that is not of this env, and say why."""
+
+import hashlib
+import json
+from typing import Any
+
+import numpy as np
+
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.dtypes import DType
+from gridscope.arrays.tree import named_leaves, updated
+from gridscope.engine.config import Config
+from gridscope.engine.state import State
+from gridscope.engine.strategy import Strategy
+from gridscope.engine.world import World
+from gridscope.errors import StepError
+
+
+def world_id(strategy: Strategy, world: World) -> str:
+    """Sum up the settings and rules that give a state its meaning."""
+    settings, declared = world.config.to_dict(), strategy.options()
+    options = {
+        name: identity(value) if (identity := declared[name].identity) else value
+        for name, value in settings["options"].items()
+        if not declared[name].observation_only
+    }
+    layouts = [(layout["rows"], layout["defaults"]) for layout in settings["layouts"]]
+    rules = strategy.scope.rules_version, settings["handlers"], strategy.identity(world)
+    text = json.dumps([layouts, world.n_agents, options, rules], sort_keys=True)
+    return f"{strategy.scope.name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
+
+
+def title_of(config: Config) -> str:
+    layout = f"/{config.layouts[0].name}" if len(config.layouts) == 1 else ""
+    return f"<Env {config.scope}{layout}, n_agents={config.n_agents}, on {config.backend}>"
+
+
+class Admission:
+    def __init__(self, world: World, example: State) -> None:
+        self._world, self._example = world, example
+        self._convert = runtime_of(world.backend).admit
+        self._forms = [
+            (n, v.shape, v.dtype) for n, v in vars(example).items() if hasattr(v, "shape")
+        ]
+
+    def __call__(self, state: Any) -> Any:
+        """Return `state` on this backend, or refuse one that is not of this env."""
+        example = self._example
+        if type(state) is not type(example) or state.world_id != example.world_id:
+            raise self.foreign(state)
+        if state.memory.keys() != example.memory.keys():
+            raise self.foreign(state)
+        fields = vars(state)
+        for name, shape, dtype in self._forms:
+            value = fields[name]
+            if getattr(value, "shape", None) != shape:
+                raise _misshapen(state, name, shape)
+            if value.dtype is not dtype:
+                state = _with_dtype(state, name, dtype)
+        return self._convert(state)
+
+    def foreign(self, state: object) -> StepError:
+        if not isinstance(state, State):
+            return StepError(
+                f"Expected a state, but got {type(state).__name__}. `env.reset` returns "
+                "(state, obs), and `env.step` takes the state first, then the actions."
+            )
+        return StepError(
+            f"This state is from another env ({state.world_id}) than "
+            f"{title_of(self._world.config)} ({self._example.world_id}): the scope, layout, "
+            "agents, rules or reward memory differ. Use the env that made it, or a state from "
+            "this env's `reset`."
+        )
+
+
+def _misshapen(state: State, name: str, shape: tuple[int, ...]) -> StepError:
+    batched = all(np.ndim(leaf) for _, leaf in named_leaves(state))
+    cure = "For a batch, use jax.vmap, or pick one env from it." if batched else "Keep its shape."
+    found = np.shape(getattr(state, name))
+    return StepError(f"state.{name} has shape {found}, but this env needs {shape}. {cure}")
+
+
+def _with_dtype(state: State, name: str, dtype: DType) -> State:
+    template = updated(state, **{name: np.zeros((), dtype)})
+    state = template.replace(**{name: getattr(state, name)})
+    if (found := getattr(state, name).dtype) != dtype:
+        raise StepError(
+            f"state.{name} has dtype {found}, but must be {dtype}. To set it from words, use "
+            "gs.arrange."
+        )
+    return state

@@ -1,0 +1,63 @@
+"""Try a scope's rules once while an env is built, so that a faulty one is named then."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gridscope.arrays.backend import runtime_of
+from gridscope.engine.endings import flag_ends
+from gridscope.engine.offers import Offer
+from gridscope.engine.probe import blaming, require_same_form, returning_array
+from gridscope.engine.state import State
+from gridscope.engine.strategy import Phase, Strategy
+from gridscope.engine.world import World
+from gridscope.errors import PluginError
+
+
+def try_rules(strategy: Strategy, world: World, handlers: Sequence[Offer], example: State) -> None:
+    scope, runtime = strategy.scope, runtime_of(world.backend)
+
+    def probe(rule: Phase) -> None:
+        def apply(state: State) -> None:
+            require_same_form(rule(state, world.actions.idle()), state, "state")
+
+        runtime.probe(apply, example)
+
+    if tick := scope.tick:
+        with blaming(f"The tick of scope {scope.name!r}"):
+            probe(lambda state, _: tick(world, state))
+    if scope.terminated:
+        with blaming(f"The termination of scope {scope.name!r}"):
+            probe(lambda state, _: flag_ends(world, state, state, np.zeros(world.n_agents, bool)))
+    if own_mask := scope.action_mask:
+        with blaming(f"The action mask of scope {scope.name!r}"):
+            mask = runtime.probe(returning_array(lambda state: own_mask(world, state)), example)
+            shape = world.n_agents, len(world.actions.names)
+            if mask.shape not in (shape, shape[1:]) or mask.dtype.kind == "f":
+                raise PluginError(
+                    f"it returned {mask.dtype} of shape {mask.shape}, but must return booleans "
+                    f"of shape {shape}: (agents, actions)."
+                )
+    for plugin, handler in handlers:
+        with blaming(f"Handler {handler.name!r} of {plugin.package!r}"):
+            if handler.on is None:
+                probe(handler.fn)
+            else:
+                strategy.probe_contact(world, handler, example)
+
+
+def unreachable_rules(strategy: Strategy, handlers: Sequence[Offer]) -> list[str]:
+    """Describe the author's rules that can never run, since their phase is left out."""
+    scope = strategy.scope
+    rules = [("The tick", "tick")] if scope.tick else []
+    rules += [
+        (f"Handler {handler.name!r}", strategy.phase_of(handler))
+        for plugin, handler in handlers
+        if plugin.source is not strategy.standard_plugin
+    ]
+    return [
+        f"{rule} of scope {scope.name!r} never runs, since the scope's phases, {scope.phases}, "
+        f"leave out {phase!r}. Add that phase, or remove the rule."
+        for rule, phase in rules
+        if phase not in scope.phases
+    ]
