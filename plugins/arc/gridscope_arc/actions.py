@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from gridscope_arc import selection
-from gridscope_arc.bits import Grid
+from gridscope_arc.bits import Grid, packing_of
 from gridscope_arc.canvases import as_array
 from gridscope_arc.operation import IDLE, NAMES
 
@@ -55,6 +55,7 @@ class ArcActions(gs.Actions):
         if world.n_agents != 1:
             raise gs.ConfigError(f"ARC has one agent, not {world.n_agents}. Leave n_agents out.")
         self.canvas = world.options["canvas"]
+        self.packing = packing_of(self.canvas)
         self.allowed = world.options["allowed_operations"] or tuple(range(len(NAMES)))
         self._allowed_ids = world.backend.constant(self.allowed)
         self._is_barred = world.backend.constant([i not in self.allowed for i in range(len(NAMES))])
@@ -142,7 +143,9 @@ class BboxActions(ArcActions):
 
     def select(self, action: Any, grid: Grid) -> selection.Selection:
         (r1, c1), (r2, c2) = action[1:3], action[-2:]
-        return selection.of_box(selection.clamped_box(r1, c1, r2, c2, self.canvas), grid)
+        return selection.of_box(
+            self.packing, selection.clamped_box(r1, c1, r2, c2, self.canvas), grid
+        )
 
 
 class PointActions(BboxActions):
@@ -236,7 +239,7 @@ class MaskActions(ArcActions):
         return MaskAction(self._sample_operation(first), mask)
 
     def select(self, action: MaskAction, grid: Grid) -> selection.Selection:
-        return selection.of_mask(action.mask, grid)
+        return selection.of_mask(self.packing, action.mask, grid)
 
 
 FORMATS: dict[str, type[ArcActions]] = {

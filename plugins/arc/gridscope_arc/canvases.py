@@ -5,7 +5,7 @@ from typing import Any
 import gridscope as gs
 import numpy as np
 
-from gridscope_arc.bits import PADDING, SIDE, Canvas
+from gridscope_arc.bits import MAX_SIDE, PADDING, Canvas
 from gridscope_arc.operation import N_COLORS
 
 DEFAULT_CANVAS = (30, 30)
@@ -17,11 +17,11 @@ def parse_canvas(value: Any) -> Canvas:
     if not (
         isinstance(sides, list | tuple)
         and len(sides) == 2
-        and all(np.issubdtype(type(side), np.integer) and 1 <= side <= SIDE for side in sides)
+        and all(np.issubdtype(type(side), np.integer) and 1 <= side <= MAX_SIDE for side in sides)
     ):
         raise gs.ConfigError(
             f"{value!r:.80} is not a canvas size. Give (height, width), or one number for both, "
-            f"from 1 to {SIDE}."
+            f"from 1 to {MAX_SIDE}."
         )
     return int(sides[0]), int(sides[1])
 
@@ -29,7 +29,7 @@ def parse_canvas(value: Any) -> Canvas:
 def as_array(values: Any, what: str, kinds: str) -> gs.Array:
     """Return `values` as an array, refusing a dtype whose kind is not among `kinds`."""
     try:
-        array = values if hasattr(values, "dtype") else np.asarray(values)
+        array = values if gs.backend_of(values).name == "jax" else np.asarray(values)
     except (ValueError, TypeError) as error:
         raise gs.StepError(f"The {what} is not a rectangular array: {error}") from error
     if getattr(array.dtype, "kind", "?") not in kinds:
@@ -38,7 +38,7 @@ def as_array(values: Any, what: str, kinds: str) -> gs.Array:
     return array
 
 
-def checked_canvas(values: Any, what: str, canvas: Canvas = (SIDE, SIDE)) -> gs.Array:
+def checked_canvas(values: Any, what: str, canvas: Canvas = (MAX_SIDE, MAX_SIDE)) -> gs.Array:
     """Return a grid, padded or not, that fits `canvas`. Its cells are checked unless traced."""
     grid = as_array(values, what, "iu")
     if grid.ndim != 2 or not (1 <= grid.shape[0] <= canvas[0] and 1 <= grid.shape[1] <= canvas[1]):

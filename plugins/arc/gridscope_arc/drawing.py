@@ -21,7 +21,7 @@ _TEXT, _FAINT, _ACCENT = "#F2F4F8", "#9AA3B5", "#FFFFFF"
 _GRID, _INSET, _GAP, _HEADER, _TITLE = 256, 8, 16, 44, 28
 _CARD_SIDE = _GRID + 2 * _INSET
 _SIZE = 3 * _CARD_SIDE + 4 * _GAP, _HEADER + _CARD_SIDE + _TITLE + _INSET
-_LARGEST_CELL = 40
+_LARGEST_CELL, _SMALLEST_LINED_CELL = 40, 4
 
 
 def draw(world: gs.World, state: ArcState) -> Image.Image:
@@ -51,10 +51,11 @@ def draw(world: gs.World, state: ArcState) -> Image.Image:
 
 def _draw_cells(pen: ImageDraw.ImageDraw, grid: gs.Array, x: int, y: int, cell: int) -> None:
     left, top = x - grid.shape[1] * cell // 2, y - len(grid) * cell // 2
+    line = _LINE if cell >= _SMALLEST_LINED_CELL else None
     for r, row in enumerate(grid.tolist()):
         for c, color in enumerate(row):
             corner = left + c * cell, top + r * cell
-            pen.rectangle((*corner, corner[0] + cell, corner[1] + cell), PALETTE[color], _LINE)
+            pen.rectangle((*corner, corner[0] + cell, corner[1] + cell), PALETTE[color], line)
 
 
 @functools.cache

@@ -28,7 +28,7 @@ def _for_the_agent(world: gs.World, view: Callable[..., gs.Array]) -> Callable[.
 def pair_input(world: gs.World, state: ArcState) -> gs.Array:
     tables = world.cached(Tables)
     number = tables.number(state.task_index, state.pair_index)
-    return bits.unpack(tables.input(number), state.canvas)
+    return tables.packing.unpack(tables.input(number))
 
 
 def visible_target(world: gs.World, state: ArcState) -> gs.Array:
@@ -36,7 +36,7 @@ def visible_target(world: gs.World, state: ArcState) -> gs.Array:
         return world.xp.full(state.canvas, bits.PADDING, np.int8)
     tables = world.cached(Tables)
     number = tables.number(state.task_index, state.pair_index)
-    return bits.unpack(tables.target(number), state.canvas)
+    return tables.packing.unpack(tables.target(number))
 
 
 def _demonstrations(world: gs.World, state: ArcState) -> gs.Array:
@@ -46,6 +46,6 @@ def _demonstrations(world: gs.World, state: ArcState) -> gs.Array:
         places = places + (places >= state.pair_index)
     is_used = places < take(tables.n_train, state.task_index)
     numbers = take(tables.first_train, state.task_index) + xp.where(is_used, places, 0)
-    sides = [bits.unpack(side(numbers), state.canvas) for side in (tables.input, tables.target)]
+    sides = [tables.packing.unpack(side(numbers)) for side in (tables.input, tables.target)]
     shown = xp.where(is_used[:, None, None, None], xp.stack(sides, axis=1), np.int8(0))
     return shown.reshape(-1, *state.canvas)

@@ -12,6 +12,7 @@ import numpy as np
 from gridscope_arc.state import ArcState
 
 METADATA_FIELDS = 4
+MAX_BYTES = 2**29
 
 
 def empty(world: Any) -> gs.Array:
@@ -19,6 +20,11 @@ def empty(world: Any) -> gs.Array:
     if not world.options["history"]:
         return None
     fields = world.actions.selection_fields + METADATA_FIELDS
+    if (size := 4 * world.options["history"] * fields) > MAX_BYTES:
+        raise gs.ConfigError(
+            f"A history of {world.options['history']:,} masks on this canvas takes {size:,} bytes, "
+            f"past the limit of {MAX_BYTES:,}. Use a shorter `history=`."
+        )
     return world.xp.zeros((world.options["history"], fields), np.int32)
 
 

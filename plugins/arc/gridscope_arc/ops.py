@@ -1,6 +1,6 @@
 """The grid operations, the similarity and the selection decoders, on plain arrays.
 
-A grid is a 2-D integer array of at most 32x32: colours 0 to 9 at the top left, and -1 in any
+A grid is a 2-D integer array of at most 128x128: colours 0 to 9 at the top left, and -1 in any
 padding. A selection is a boolean array of the same shape. Each function runs on the backend of
 its arguments and can be jitted alone. They are the env's own rules, wrapped in conversions.
 """
@@ -10,8 +10,8 @@ from typing import Any
 import gridscope as gs
 import numpy as np
 
-from gridscope_arc import bits, scoring
-from gridscope_arc.bits import Canvas
+from gridscope_arc import scoring
+from gridscope_arc.bits import MAX_SIDE, Canvas, packing_of
 from gridscope_arc.canvases import DEFAULT_CANVAS, as_array, checked_canvas, parse_canvas
 from gridscope_arc.editing import edit
 from gridscope_arc.operation import IDLE, N_COLORS, NAMES, Operation
@@ -46,7 +46,8 @@ def select_bbox(r1: Any, c1: Any, r2: Any, c2: Any, *, canvas: Canvas = DEFAULT_
     """Select the rectangle between two corners in any order, both included."""
     canvas = parse_canvas(canvas)
     r1, c1, r2, c2 = (_integer(value, "coordinate") for value in (r1, c1, r2, c2))
-    return bits.unpack_cells(bits.rectangle(*clamped_box(r1, c1, r2, c2, canvas)), canvas)
+    packing = packing_of(canvas)
+    return packing.unpack_cells(packing.rectangle(clamped_box(r1, c1, r2, c2, canvas)))
 
 
 def select_mask(mask: Any, *, canvas: Canvas = DEFAULT_CANVAS) -> gs.Array:
@@ -137,28 +138,31 @@ def is_solved(grid: Any, target: Any) -> gs.Array:
 
 def _score(grid: Any, target: Any) -> tuple[gs.Array, gs.Array]:
     grid, target = checked_canvas(grid, "grid"), checked_canvas(target, "target")
-    return scoring.score(bits.pack(grid), bits.pack(target))
+    packing = packing_of(tuple(map(max, grid.shape, target.shape)))
+    return scoring.score(packing, packing.pack(grid), packing.pack(target))
 
 
 def _apply(
     grid: Any, selection: Any, operation: gs.Array, clipboard: Any = None, input: Any = None
 ) -> tuple[gs.Array, gs.Array]:
-    dtype = np.promote_types(getattr(grid, "dtype", np.int8), np.int8)
-    grid = checked_canvas(grid, "grid")
+    given = as_array(grid, "grid", "iu").dtype if hasattr(grid, "dtype") else np.int8
+    grid, dtype = checked_canvas(grid, "grid"), np.promote_types(given, np.int8)
     canvas = grid.shape
     mask = select_mask(selection, canvas=canvas)
     clipboard = checked_canvas([[0]] if clipboard is None else clipboard, "clipboard", canvas)
     input = grid if input is None else checked_canvas(input, "input", canvas)
     arrays = grid, mask, operation, clipboard, input
     grid, mask, operation, clipboard, input = map(gs.backend_of(*arrays).xp.asarray, arrays)
-    packed = bits.pack(grid)
+    packing = packing_of(canvas)
+    packed, copied, original = (
+        packing.pack(grid),
+        packing.pack_colors(clipboard),
+        packing.pack(input),
+    )
     edited, copied = edit(
-        operation, of_mask(mask, packed), packed, bits.pack_colors(clipboard), bits.pack(input)
+        packing, operation, of_mask(packing, mask, packed), packed, copied, original
     )
-    return (
-        bits.unpack(edited, canvas).astype(dtype),
-        bits.unpack_colors(copied, canvas).astype(dtype),
-    )
+    return packing.unpack(edited).astype(dtype), packing.unpack_colors(copied).astype(dtype)
 
 
 def _integer(value: Any, what: str) -> gs.Array:
@@ -167,7 +171,7 @@ def _integer(value: Any, what: str) -> gs.Array:
         raise gs.StepError(f"The {what} must be one integer, but has shape {array.shape}.")
     # Saturate, since a cast would wrap a huge number round to a small one.
     xp = gs.backend_of(array).xp
-    return xp.clip(array, -1 if array.dtype.kind == "i" else 0, 127).astype(np.int32)
+    return xp.clip(array, -1 if array.dtype.kind == "i" else 0, MAX_SIDE - 1).astype(np.int32)
 
 
 def _nth(first: int, value: Any, count: int, what: str) -> gs.Array:

@@ -19,7 +19,7 @@ _OPTIONS = (
     gs.Option(
         "tasks",
         "generated",
-        "A folder, a file, a list of those, {id: task}, or a name such as 'arc-agi-2/training'.",
+        "A folder, a file, a name such as 'arc-agi-2/training', a list of those, or {id: task}.",
         parse=parse_reference,
         identity=lambda reference: reference["sha256"],
     ),

@@ -71,9 +71,14 @@ def act(world: Any, state: ArcState, actions: Any) -> ArcState:
     grid, target = packed_grid(state), tables.target(number)
     selection = world.actions.select(action, grid)
     grid, clipboard = edit(
-        action.operation, selection, grid, state.clipboard_planes, tables.input(number)
+        tables.packing,
+        action.operation,
+        selection,
+        grid,
+        state.clipboard_planes,
+        tables.input(number),
     )
-    similarity, solved = score(grid, target)
+    similarity, solved = score(tables.packing, grid, target)
     submitted = among(action.operation, Operation.SUBMIT)
     return state.replace(
         **grid_fields(grid),
@@ -98,7 +103,8 @@ def reward_terms(world: gs.World) -> Iterable[gs.RewardTerm]:
         # Scored afresh, since `replace(grid=...)` cannot update the stored similarity.
         tables = world.cached(Tables)
         target = tables.target(tables.number(prev_state.task_index, prev_state.pair_index))
-        return (state.similarity - score(packed_grid(prev_state), target)[0])[None]
+        before, _ = score(tables.packing, packed_grid(prev_state), target)
+        return (state.similarity - before)[None]
 
     yield gs.RewardTerm(
         "step", lambda prev_state, state, actions: world.xp.ones(1, np.int32), help="1 every step."

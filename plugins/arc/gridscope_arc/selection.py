@@ -3,19 +3,8 @@
 from typing import NamedTuple
 
 import gridscope as gs
-import numpy as np
 
-from gridscope_arc import bits
-from gridscope_arc.bits import ROWS, SIDE, Canvas, Cells, Grid
-
-
-class Box(NamedTuple):
-    """A rectangle, with its last row and column included."""
-
-    top: gs.Array
-    left: gs.Array
-    bottom: gs.Array
-    right: gs.Array
+from gridscope_arc.bits import Box, Canvas, Cells, Grid, Packing, whole
 
 
 class Selection(NamedTuple):
@@ -42,33 +31,27 @@ def clamped_box(r1: gs.Array, c1: gs.Array, r2: gs.Array, c2: gs.Array, canvas: 
     return Box(xp.minimum(r1, r2), xp.minimum(c1, c2), xp.maximum(r1, r2), xp.maximum(c1, c2))
 
 
-def of_box(box: Box, grid: Grid) -> Selection:
+def of_box(packing: Packing, box: Box, grid: Grid) -> Selection:
     xp = gs.backend_of(*box, *grid).xp
     bottom, right = xp.minimum(box.bottom, grid.height - 1), xp.minimum(box.right, grid.width - 1)
     inside = Box(box.top, box.left, bottom, right)
     is_empty = (box.top > bottom) | (box.left > right)
-    return _selection(bits.rectangle(*inside), is_empty, inside, box.bottom, box.right, grid)
+    return _selection(packing.rectangle(inside), is_empty, inside, box.bottom, box.right, grid)
 
 
-def of_mask(mask: gs.Array, grid: Grid) -> Selection:
-    xp = gs.backend_of(mask, *grid).xp
-    selected = bits.pack_cells(mask != 0)
-    last = xp.max(xp.where(selected != 0, ROWS * SIDE + bits.last_columns(selected), -1))
-    cells = selected & bits.valid_area(grid)
-    bottom = xp.max(xp.where(cells != 0, ROWS, -1))
-    box = Box(*top_left(cells), bottom, xp.max(bits.last_columns(cells)))
-    return _selection(cells, bottom < 0, box, last // SIDE, last % SIDE, grid)
-
-
-def top_left(cells: Cells) -> tuple[gs.Array, gs.Array]:
-    """Return the least row and the least column among `cells`, or 32 if there are none."""
-    xp = gs.backend_of(cells).xp
-    return xp.min(xp.where(cells != 0, ROWS, SIDE)), xp.min(bits.first_columns(cells))
+def of_mask(packing: Packing, mask: gs.Array, grid: Grid) -> Selection:
+    xp, width = gs.backend_of(mask, *grid).xp, packing.width
+    selected = packing.pack_cells(mask != 0)
+    ends = packing.last_columns(selected)
+    last = xp.max(xp.where(ends >= 0, packing.rows[: packing.height] * width + ends, -1))
+    cells = selected & packing.valid_area(grid)
+    bottom = xp.max(xp.where(cells != 0, packing.rows, -1))
+    box = Box(*packing.top_left(cells), bottom, xp.max(packing.last_columns(cells)))
+    return _selection(cells, bottom < 0, box, last // width, last % width, grid)
 
 
 def _selection(
     cells: Cells, is_empty: gs.Array, box: Box, last_row: gs.Array, last_col: gs.Array, grid: Grid
 ) -> Selection:
-    whole = Box(np.int32(0), np.int32(0), grid.height - 1, grid.width - 1)
-    box = gs.backend_of(is_empty).either(is_empty, lambda: whole, lambda: box)
+    box = gs.backend_of(is_empty).either(is_empty, lambda: whole(grid), lambda: box)
     return Selection(cells, is_empty, box, last_row, last_col)

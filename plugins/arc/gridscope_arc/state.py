@@ -6,8 +6,7 @@ import gridscope as gs
 import numpy as np
 from jaxtyping import Float, Int
 
-from gridscope_arc import bits
-from gridscope_arc.bits import Canvas, Grid, Planes
+from gridscope_arc.bits import Canvas, Grid, Planes, packing_of
 from gridscope_arc.canvases import checked_canvas
 
 
@@ -34,12 +33,12 @@ class ArcState(gs.State):
     @property
     def grid(self) -> Int[gs.Array, "*batch height width"]:
         """The working grid on the canvas, as int8 padded with -1."""
-        return bits.unpack(packed_grid(self), self.canvas)
+        return packing_of(self.canvas).unpack(packed_grid(self))
 
     @property
     def clipboard(self) -> Int[gs.Array, "*batch height width"]:
         """The clipboard, as int8 of the canvas's size."""
-        return bits.unpack_colors(self.clipboard_planes, self.canvas)
+        return packing_of(self.canvas).unpack_colors(self.clipboard_planes)
 
     @property
     def history_length(self) -> Int[gs.Array, "*batch"]:
@@ -51,10 +50,10 @@ class ArcState(gs.State):
         """Return a copy with some fields changed. `grid` and `clipboard` need no padding."""
         if "grid" in changes:
             grid = checked_canvas(changes.pop("grid"), "grid", self.canvas)
-            changes |= grid_fields(bits.pack(grid))
+            changes |= grid_fields(packing_of(self.canvas).pack(grid))
         if "clipboard" in changes:
             clipboard = checked_canvas(changes.pop("clipboard"), "clipboard", self.canvas)
-            changes["clipboard_planes"] = bits.pack_colors(clipboard)
+            changes["clipboard_planes"] = packing_of(self.canvas).pack_colors(clipboard)
         return super().replace(**changes)
 
 

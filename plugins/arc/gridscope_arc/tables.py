@@ -1,10 +1,13 @@
 """An env's tasks as read-only arrays, held once outside the state and found by index."""
 
+from collections.abc import Iterator, Sequence
+
 import gridscope as gs
 import numpy as np
 
-from gridscope_arc import bits, scoring
-from gridscope_arc.bits import PADDING, Canvas, Grid
+from gridscope_arc import scoring
+from gridscope_arc.bits import PADDING, Canvas, Grid, Packing, packing_of
+from gridscope_arc.tasks.limits import MAX_TABLE_BYTES
 from gridscope_arc.tasks.parsing import SPLITS, Task
 from gridscope_arc.tasks.sources import tasks_of
 
@@ -27,8 +30,8 @@ class Tables:
         task_set, canvas = tasks_of(world.options["tasks"]), world.options["canvas"]
         self.tasks, self.ids = task_set.tasks, task_set.ids
         self._take, constant = world.backend.take, world.backend.constant
-        for task in self.tasks:
-            _require_fit(task, canvas)
+        self.packing = packing_of(canvas)
+        _require_fit(self.tasks, canvas)
 
         n_train, n_test = np.array([(len(t.train), len(t.test)) for t in self.tasks]).T
         first_train = np.cumsum(n_train + n_test) - n_train - n_test
@@ -38,9 +41,10 @@ class Tables:
         self.first_played = constant(first_train + n_train * is_test)
 
         pairs = [pair for task in self.tasks for pair in task.train + task.test]
-        inputs = _packed([pair.input for pair in pairs], canvas)
-        targets = _packed([pair.output for pair in pairs], canvas)
-        self.first_similarity = constant(scoring.score(inputs, targets)[0])
+        _require_room(len(pairs), self.packing)
+        inputs = _packed([pair.input for pair in pairs], self.packing)
+        targets = _packed([pair.output for pair in pairs], self.packing)
+        self.first_similarity = constant(scoring.score(self.packing, inputs, targets)[0])
         self._inputs, self._targets = gs.tree_map(constant, (inputs, targets))
 
     def number(self, task_index: gs.Array, pair_index: gs.Array) -> gs.Array:
@@ -54,25 +58,42 @@ class Tables:
         return Grid(*(self._take(table, number) for table in self._targets))
 
 
-def _require_fit(task: Task, canvas: Canvas) -> None:
-    for split in SPLITS:
-        for i, pair in enumerate(getattr(task, split)):
-            for side, grid in zip(pair._fields, pair, strict=True):
-                if grid is not None and (len(grid) > canvas[0] or grid.shape[1] > canvas[1]):
-                    raise gs.ConfigError(
-                        f"{task.origin}: {split} pair {i}, {side} is {len(grid)}x{grid.shape[1]}, "
-                        f"larger than the {canvas[0]}x{canvas[1]} canvas. Leave the task out, or "
-                        "pass a larger `canvas=`."
-                    )
+def _require_fit(tasks: Sequence[Task], canvas: Canvas) -> None:
+    for task, split, i, side, (height, width) in _grid_sizes(tasks):
+        if height > canvas[0] or width > canvas[1]:
+            fitting = tuple(np.max([size for *_, size in _grid_sizes(tasks)], axis=0).tolist())
+            raise gs.ConfigError(
+                f"{task.origin}: {split} pair {i}, {side} is {height}x{width}, larger than the "
+                f"{canvas[0]}x{canvas[1]} canvas. Pass `canvas={fitting}`, which holds all these "
+                "tasks, or leave the task out."
+            )
 
 
-def _packed(grids: list[gs.Array | None], canvas: Canvas) -> Grid:
+def _grid_sizes(tasks: Sequence[Task]) -> Iterator[tuple[Task, str, int, str, tuple[int, ...]]]:
+    for task in tasks:
+        for split in SPLITS:
+            for i, pair in enumerate(getattr(task, split)):
+                for side, grid in zip(pair._fields, pair, strict=True):
+                    if grid is not None:
+                        yield task, split, i, side, grid.shape
+
+
+def _require_room(n_pairs: int, packing: Packing) -> None:
+    n_words = n_pairs * 2 * 4 * len(packing.rows)
+    if (size := 4 * n_words) > MAX_TABLE_BYTES:
+        raise gs.ConfigError(
+            f"{n_pairs:,} pairs on a canvas of {packing.canvas} take {size:,} bytes, past the "
+            f"limit of {MAX_TABLE_BYTES:,}. Use fewer tasks, or a smaller `canvas=`."
+        )
+
+
+def _packed(grids: list[gs.Array | None], packing: Packing) -> Grid:
     chunks = []
     for start in range(0, len(grids), _GRIDS_PACKED_AT_ONCE):
         chunk = grids[start : start + _GRIDS_PACKED_AT_ONCE]
-        canvases = np.full((len(chunk), *canvas), PADDING, np.int8)
+        canvases = np.full((len(chunk), *packing.canvas), PADDING, np.int8)
         for padded, grid in zip(canvases, chunk, strict=True):
             if grid is not None:
                 padded[: len(grid), : grid.shape[1]] = grid
-        chunks.append(bits.pack(canvases))
+        chunks.append(packing.pack(canvases))
     return Grid(*map(np.concatenate, zip(*chunks, strict=True)))

@@ -17,8 +17,8 @@ def cells(text):
     return np.array([[int(char) for char in row] for row in text.split("/")])
 
 
-def padded(grid, side=32):
-    return np.pad(grid, [(0, side - n) for n in grid.shape], constant_values=-1)
+def padded(grid, canvas=32):
+    return np.pad(grid, [(0, n) for n in np.subtract(canvas, grid.shape)], constant_values=-1)
 
 
 def searched(grid, start):
@@ -57,29 +57,30 @@ def modelled(grid, mask, op, clipboard, original):
         box[:] = np.flip(box, 27 - op).copy()
     elif op == 29 and clipboard.any():
         y, x = np.argwhere(clipboard).min(0)
-        for r, c in chosen:
-            grid[r, c] = np.pad(clipboard, (0, 32))[r - top + y, c - left + x]
+        rows, columns = chosen.T
+        grid[rows, columns] = np.pad(clipboard, (0, 128))[rows - top + y, columns - left + x]
     elif op in (30, 31):
         grid[inside if len(chosen) or op == 30 else ...] = 0
     elif op == 32:
         grid = original
     elif op == 33 and mask.any():
         r, c = np.argwhere(mask)[-1]
-        grid = np.pad(grid, (0, 32))[: r + 1, : c + 1]
+        grid = np.pad(grid, (0, 128))[: r + 1, : c + 1]
     return grid, clipboard
 
 
-def random_case(rng, side):
-    grid, original = (rng.integers(10, size=rng.integers(1, side + 1, 2)) for _ in range(2))
+def random_case(rng, canvas):
+    sides = np.array(canvas)
+    grid, original = (rng.integers(10, size=rng.integers(1, sides + 1)) for _ in range(2))
     grid = np.where(rng.random(grid.shape) < rng.random(), 7, grid)
-    mask, clipboard = np.zeros((side, side), bool), np.zeros((side, side), int)
-    top, left = rng.integers(grid.shape if rng.random() < 0.8 else (side, side))
-    height, width = rng.integers(1, side + 1, 2)
+    mask, clipboard = np.zeros(canvas, bool), np.zeros(canvas, int)
+    top, left = rng.integers(grid.shape if rng.random() < 0.8 else canvas)
+    height, width = rng.integers(1, sides + 1)
     square = min(height, *(grid.shape - np.array([top, left])))
     height, width = [(0, 0), (1, 1), (square, square), (height, width)][rng.integers(4)]
     mask[top : top + height, left : left + width] = True
     mask &= rng.random(mask.shape) < rng.choice([1, 1, 0.5])
-    corner = clipboard[rng.integers(side + 1) :, rng.integers(side) :]
+    corner = clipboard[rng.integers(sides[0] + 1) :, rng.integers(sides[1]) :]
     corner[:] = rng.integers(10, size=corner.shape)
     return grid, mask, clipboard, original
 
@@ -89,17 +90,25 @@ def any_operation(grid, mask, op, clipboard, original):
 
 
 @pytest.mark.parametrize(
-    ("backend", "side"),
-    [("numpy", 5), ("numpy", 32), pytest.param("jax", 32, marks=pytest.mark.jax)],
+    ("backend", "canvas"),
+    [
+        *(
+            ("numpy", c)
+            for c in [(5, 5), (32, 32), (1, 33), (3, 128), (70, 5), (40, 70), (128, 128)]
+        ),
+        pytest.param("jax", (32, 32), marks=pytest.mark.jax),
+        pytest.param("jax", (9, 70), marks=pytest.mark.jax),
+    ],
+    ids=str,
 )
-def test_every_operation_follows_the_model_and_leaves_the_padding(backend, side):
+def test_every_operation_follows_the_model_and_leaves_the_padding(backend, canvas):
     apply = any_operation if backend == "numpy" else pytest.importorskip("jax").jit(any_operation)
-    rng = np.random.default_rng(side)
-    for op in [*range(35), *range(20, 34)] * 12:
-        grid, mask, clipboard, original = random_case(rng, side)
+    rng = np.random.default_rng(canvas)
+    for op in [*range(35), *range(20, 34)] * (12 if min(canvas) <= 32 else 4):
+        grid, mask, clipboard, original = random_case(rng, canvas)
         wanted, copied = modelled(grid, mask, op, clipboard, original)
-        found = apply(padded(grid, side), mask, op, clipboard, padded(original, side))
-        assert np.array_equal(found[0], padded(wanted, side)), Operation(op)
+        found = apply(padded(grid, canvas), mask, op, clipboard, padded(original, canvas))
+        assert np.array_equal(found[0], padded(wanted, canvas)), Operation(op)
         assert np.array_equal(found[1], copied), Operation(op)
 
 
@@ -158,13 +167,14 @@ def test_flood_fill_is_a_breadth_first_search(height, width, seed, density):
 
 
 @pytest.mark.parametrize("turns", range(4))
-def test_flood_fill_reaches_the_end_of_a_snake(turns):
-    snake = np.ones((30, 30), int)
+@pytest.mark.parametrize(("canvas", "length"), [((30, 30), 465), ((10, 100), 505)])
+def test_flood_fill_reaches_the_end_of_a_snake(turns, canvas, length):
+    snake = np.ones(canvas, int)
     snake[::2] = snake[1::4, -1] = snake[3::4, 0] = 0
-    start = np.zeros((30, 30), bool)
+    start = np.zeros(canvas, bool)
     start[0, 0] = True
     found = ops.flood_fill(np.rot90(snake, turns), np.rot90(start, turns), 5)
-    assert np.count_nonzero(found == 5) == np.count_nonzero(snake == 0) == 465
+    assert np.count_nonzero(found == 5) == np.count_nonzero(snake == 0) == length
 
 
 def test_similarity_counts_target_cells_and_solved_needs_the_size():
@@ -173,6 +183,7 @@ def test_similarity_counts_target_cells_and_solved_needs_the_size():
     assert ops.similarity(cells("123/456/789"), cells("1")) == 1
     assert not ops.is_solved(cells("123/456/789"), cells("1"))
     assert ops.is_solved(padded(cells("12")), cells("12"))
+    assert ops.similarity(np.ones((40, 3), int), np.ones((1, 100), int)) == np.float32(0.03)
 
 
 def test_coordinates_are_clamped():
@@ -190,8 +201,11 @@ def test_coordinates_are_clamped():
         (lambda: ops.fill([[1, -1], [1, 1]], [[True] * 2] * 2, 1), "1 at row 1, column 1"),
         (lambda: ops.fill([[1.5]], [[True]], 1), "must hold integers"),
         (lambda: ops.fill([[1]], ops.select_point(0, 0), 1), "selection has shape"),
-        (lambda: ops.similarity(np.zeros((33, 1), int), [[1]]), r"shape \(33, 1\)"),
+        (lambda: ops.similarity(np.zeros((129, 1), int), [[1]]), r"shape \(129, 1\)"),
         (lambda: ops.select_point(0.5, 0), "must hold integers"),
+        (lambda: ops.fill(np.array([["1"]]), [[True]], 1), "must hold integers"),
+        (lambda: ops.fill(np.ones((1, 1), int).dtype, [[True]], 1), "must hold integers"),
+        (lambda: ops.fill(np.int8, [[True]], 1), "must hold integers"),
     ],
 )
 def test_bad_arguments_are_named(call, words):

@@ -8,8 +8,8 @@ import sys
 import gridscope as gs
 import numpy as np
 import pytest
-from gridscope_arc import task_ids
-from gridscope_arc.tasks import limits, parsing
+from gridscope_arc import BboxAction, Operation, tables, task_ids
+from gridscope_arc.tasks import datasets, limits, parsing
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -111,6 +111,10 @@ def test_limits_on_a_files_size_and_the_number_of_pairs(tmp_path, monkeypatch):
     monkeypatch.setattr(parsing, "MAX_PAIRS", 5)
     with pytest.raises(gs.ConfigError, match="limit of 5 pairs"):
         gs.make("arc", tasks={"a": TASK, "b": TASK})
+    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 3 * 1024)
+    gs.make("arc", tasks=TASK)
+    with pytest.raises(gs.ConfigError, match=r"3 pairs on a canvas .* past the limit"):
+        gs.make("arc", tasks=TASK, canvas=64)
 
 
 def test_bad_sources_name_the_cure(tmp_path):
@@ -129,6 +133,9 @@ def test_bad_sources_name_the_cure(tmp_path):
         ({1: TASK}, "id must be text"),
         ([TASK], "names no tasks"),
         (3, "names no tasks"),
+        (2024.1, r"as \./2024\.10"),
+        ([], "names no tasks"),
+        (["generated", "genrated"], "Did you mean 'generated'"),
         ("", "path is empty"),
         ({"kind": "inline", "source": "?", "sha256": "0"}, "damaged"),
     ]:
@@ -160,7 +167,7 @@ def test_a_checkpoint_holds_no_tasks_and_follows_them_when_they_move(tmp_path):
     state = env.step(env.reset(0)[0], env.sample_actions(0)).state
     gs.save(tmp_path / "run", env, state)
     moved = file.parent.rename(tmp_path / "new")
-    with pytest.raises(gs.GridscopeError, match=r"t\.json cannot be read"):
+    with pytest.raises(gs.GridscopeError, match=r"t\.json cannot be read.*`tasks=`"):
         gs.load(tmp_path / "run")
     loaded = gs.load(tmp_path / "run", tasks=moved)
     np.testing.assert_equal(vars(loaded.state), vars(state))
@@ -192,6 +199,69 @@ def test_the_sample_tasks_load(reference_data):
             state, target = env.reset(0, task=id, pair=i)
             for found, side in ((state.grid, "input"), (target[0], "output")):
                 assert [row[row >= 0].tolist() for row in found if row[0] >= 0] == pair[side]
+
+
+def test_the_tasks_of_1d_arc_load_on_the_canvas_that_the_error_names(reference_data):
+    folder = reference_data / "samples" / "arc_tasks_wide"
+    with pytest.raises(gs.ConfigError, match=r"Pass `canvas=\(1, 48\)`"):
+        gs.make("arc", tasks=folder)
+    env = gs.make("arc", tasks=folder, canvas=(1, 48))
+    for id in task_ids(env):
+        row = json.loads((folder / f"{id}.json").read_text())["train"][0]["input"][0]
+        assert env.reset(0, task=id, pair=0)[1][0, 0, : len(row)].tolist() == row
+
+
+@pytest.mark.parametrize("canvas", [(2, 100), (128, 128)])
+def test_a_wide_task_is_solved_saved_and_drawn(canvas, tmp_path):
+    grid = np.random.default_rng(0).integers(10, size=(2, 100))
+    pairs = [{"input": grid, "output": grid[:, ::-1]}]
+    env = gs.make("arc", tasks={"train": pairs, "test": pairs}, canvas=canvas)
+    flip, submit = ([[op], [0], [0], [127], [127]] for op in (Operation.FLIP_HORIZONTAL, 34))
+    gs.save(tmp_path / "run", env, env.step(env.reset(0)[0], BboxAction(*flip)).state)
+    run = gs.load(tmp_path / "run")
+    assert run.env.step(run.state, submit).info["reward_terms"]["success"][0] == 1
+    colors = {tuple(pixel) for pixel in env.render(run.state).reshape(-1, 3)[::3].tolist()}
+    assert {(0x00, 0x74, 0xD9), (0x87, 0x0C, 0x25)} <= colors
+
+
+def test_task_files_beside_a_challenges_file_are_loaded_after_its_tasks(tmp_path):
+    write(tmp_path / "z_challenges.json", {"theirs": TASK})
+    write(tmp_path / "mine.json", TASK)
+    assert task_ids(gs.make("arc", tasks=tmp_path)) == ("theirs", "mine")
+    for name, data in [("theirs.json", TASK), ("notes.json", [1])]:
+        file = write(tmp_path / name, data)
+        with pytest.warns(UserWarning, match=f"{name} is left out"):
+            assert task_ids(gs.make("arc", tasks=tmp_path)) == ("theirs", "mine")
+        file.unlink()
+
+
+def test_a_config_that_meant_only_the_challenges_file_of_its_folder_still_does(tmp_path):
+    config = gs.make("arc", tasks=write(tmp_path / "a_challenges.json", {"t": TASK})).config
+    write(tmp_path / "mine.json", TASK)
+    data = config.to_dict()
+    data["options"]["tasks"]["source"] = [str(tmp_path)]
+    assert gs.make(data).config == config
+
+
+def test_a_list_joins_data_sets_and_paths_and_keeps_a_shared_task_once(tmp_path, monkeypatch):
+    sets = {
+        "arc-agi-1/training": {"same": TASK, "mended": TASK},
+        "arc-agi-2/training": {"same": TASK, "mended": changed(CELL, 9), "new": TASK},
+    }
+    monkeypatch.setattr(datasets, "load", lambda n: parsing.TaskSet(parsing.parse_tasks(sets[n])))
+    env = gs.make(
+        "arc", tasks=["arc-agi-1", "arc-agi-2/training", write(tmp_path / "t.json", TASK)]
+    )
+    assert task_ids(env) == ("same", "mended", "arc-agi-2/training/mended", "new", "t")
+    assert gs.make(gs.Config.from_json(env.config.to_json())) == env
+    assert hash_of(["generated"]) == hash_of("generated")
+
+
+@pytest.mark.parametrize("number", [0, 2024])
+def test_a_folder_may_be_named_by_a_number(tmp_path, monkeypatch, number):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / str(number) / "t.json", TASK)
+    assert hash_of(number) == hash_of([number]) == hash_of({"t": TASK})
 
 
 def test_a_data_set_loads_by_name_and_stays_out_of_the_state_and_the_config():

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,13 +22,47 @@ from gridscope_arc.tasks.parsing import (
     parse_tasks,
 )
 
-_CHALLENGES, _SOLUTIONS = "challenges.json", "solutions.json"
+_CHALLENGES, _SOLUTIONS, _SUBMISSION = "challenges.json", "solutions.json", "sample_submission.json"
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 
 
 def read_tasks(paths: Sequence[str]) -> Iterator[Task]:
     """Yield the tasks of files and folders, with the outputs that any solutions files give."""
-    files = _files_in([Path(path) for path in paths])
+    files, ids = _files_in([Path(path) for path in challenges_only(paths)]), set()
+    for task in _tasks_in(files):
+        ids.add(task.id)
+        yield task
+    # Kaggle's folders collect other JSON files too, so a fault in one of those is no error.
+    listed = [file for path in paths if os.path.isdir(path) for file in _listing(Path(path))]
+    known = set(files)
+    for file in (file for file in listed if file not in known and file.name != _SUBMISSION):
+        try:
+            tasks = list(_tasks_in([file]))
+            if repeated := ids.intersection(task.id for task in tasks):
+                raise gs.ConfigError(f"The task {min(repeated)!r:.80} has been loaded already.")
+        except gs.ConfigError as error:
+            warnings.warn(f"{file} is left out. {error}", stacklevel=2)
+        else:
+            ids.update(task.id for task in tasks)
+            yield from tasks
+
+
+def challenges_only(paths: Sequence[str]) -> list[str]:
+    """Return `paths`, with each folder that has one of Kaggle's challenges files replaced by it."""
+    return [_challenges_in(path) or path for path in paths]
+
+
+def _challenges_in(path: str) -> str | None:
+    listed = _listing(Path(path)) if os.path.isdir(path) else []
+    challenges = [file.name for file in listed if file.name.endswith(_CHALLENGES)]
+    if len(challenges) > 1:
+        raise gs.ConfigError(
+            f"{path} holds several of Kaggle's splits. Pass one file: {', '.join(challenges)}."
+        )
+    return os.path.join(path, challenges[0]) if challenges else None
+
+
+def _tasks_in(files: Sequence[Path]) -> Iterator[Task]:
     # Solutions apply to files that may come before them, and only Kaggle's form has any.
     challenges: list[Task] = []
     solution_files: dict[Path, dict[str, Any]] = {}
@@ -102,8 +137,7 @@ def _solved(task: Task, file: Path, grids: list[Any]) -> Task:
 
 def _files_in(paths: list[Path]) -> list[Path]:
     files = [file for path in paths for file in (_listing(path) if os.path.isdir(path) else [path])]
-    if len(files) > MAX_FILES:
-        raise gs.ConfigError(f"{len(files):,} task files are past the limit of {MAX_FILES:,}.")
+    _require_few(files)
     beside = (
         file.with_name(file.name.removesuffix(_CHALLENGES) + _SOLUTIONS)
         for file in files
@@ -113,18 +147,19 @@ def _files_in(paths: list[Path]) -> list[Path]:
     return list(dict.fromkeys([*filter(os.path.isfile, beside), *files]))
 
 
+def _require_few(files: Sequence[Path]) -> None:
+    if len(files) > MAX_FILES:
+        raise gs.ConfigError(f"{len(files):,} task files are past the limit of {MAX_FILES:,}.")
+
+
 def _listing(folder: Path) -> list[Path]:
     try:
         # Hidden files are editors' and archivers' litter.
         names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
     except OSError as error:
         raise gs.ConfigError(f"{folder} cannot be read: {error.strerror}.") from error
-    challenges = [name for name in names if name.endswith(_CHALLENGES)]
-    if len(challenges) > 1:
-        raise gs.ConfigError(
-            f"{folder} holds several of Kaggle's splits. Pass one file: {', '.join(challenges)}."
-        )
-    files = [folder / name for name in challenges or names if name.lower().endswith(".json")]
+    files = [folder / name for name in names if name.lower().endswith(".json")]
+    _require_few(files)
     if not files:
         below = {f.parent for pattern in ("*/*.json", "*/*/*.json") for f in folder.glob(pattern)}
         cure = f"Did you mean {' or '.join(map(str, sorted(below)[:4]))}?" if below else ""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import gridscope as gs
 import numpy as np
 
-from gridscope_arc.bits import SIDE
+from gridscope_arc.bits import MAX_SIDE
 from gridscope_arc.tasks.limits import MAX_PAIRS
 
 SPLITS = ("train", "test")
@@ -125,10 +125,10 @@ def _listed(items: Any, where: str, what: str) -> Any:
         raise gs.ConfigError(
             f"{where} is {_shown(items)}, but must be a list of one or more {what}."
         )
-    if len(items) > SIDE:
+    if len(items) > MAX_SIDE:
         raise gs.ConfigError(
             f"{where} has {len(items)} {what}, which no canvas holds. The default is 30x30, and "
-            f"the limit {SIDE}x{SIDE}."
+            f"the limit {MAX_SIDE}x{MAX_SIDE}."
         )
     return items.tolist() if is_array else items
 

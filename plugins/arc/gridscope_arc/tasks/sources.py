@@ -1,6 +1,7 @@
 """The `tasks` option: from what users pass to a small reference, and from that to the tasks.
 
-A reference is `{"kind": ..., "source": ..., "sha256": ...}`. It is all that a config holds.
+A reference is `{"kind": ..., "source": ..., "sha256": ...}`. It is all that a config holds. The
+source of the kind "paths" lists absolute paths and the names of data sets.
 """
 
 import base64
@@ -8,20 +9,21 @@ import json
 import os
 import threading
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import gridscope as gs
 
 from gridscope_arc.tasks import datasets, files, generated
 from gridscope_arc.tasks.limits import MAX_FILE_BYTES
-from gridscope_arc.tasks.parsing import SPLITS, TaskSet, is_task, parse_tasks
+from gridscope_arc.tasks.parsing import SPLITS, Task, TaskSet, is_task, parse_tasks
 
 _NAMES = (generated.NAME, *datasets.NAMES)
 _FORMS = (
-    "Give a folder, a file, a list of those, a dict {id: task}, or one of the names "
-    f"{', '.join(_NAMES)}."
+    f"Give a folder, a file, one of the names {', '.join(_NAMES)}, a list of those, or a dict "
+    "{id: task}."
 )
+_IF_MOVED = "If they have moved, say where they are with `tasks=`, which gs.make and gs.load take."
 _RECENT_SETS = 8
 # By hash, so that building an env does not read again what its config has just been made from.
 _recent: dict[str, TaskSet] = {}
@@ -31,15 +33,8 @@ _lock = threading.Lock()
 def parse_reference(value: Any) -> dict[str, Any]:
     """Load and check the tasks that `value` stands for, and return their reference."""
     if isinstance(value, Mapping) and _is_reference(value):
-        kind, source = value["kind"], value["source"]
-        tasks = _load(kind, source)
-        if tasks.sha256 != value["sha256"]:
-            place = " and ".join(source) if kind == "paths" else f"{source!r:.40}"
-            raise gs.ConfigError(
-                f"The tasks in {place} have changed since this config was made: their hash was "
-                f"{value['sha256']:.12} and is now {tasks.sha256:.12}. Restore them, or say where "
-                "the old ones are with `tasks=`, which gs.make and gs.load both take."
-            )
+        kind = value["kind"]
+        source, tasks = _found_again(kind, value["source"], value["sha256"])
     elif isinstance(value, Mapping):
         tasks = TaskSet(parse_tasks({"task": value} if is_task(value) else value))
         kind, source = "inline", _compressed(tasks)
@@ -64,21 +59,51 @@ def _is_reference(value: Mapping[Any, Any]) -> bool:
     return set(value) == {"kind", "source", "sha256"} and isinstance(value["sha256"], str)
 
 
+def _found_again(kind: str, source: Any, sha256: str) -> tuple[Any, TaskSet]:
+    try:
+        tasks = _load(kind, source)
+    except gs.ConfigError as error:
+        if kind != "paths":
+            raise
+        raise gs.ConfigError(f"The config's tasks cannot be loaded. {error} {_IF_MOVED}") from error
+    if tasks.sha256 == sha256:
+        return source, tasks
+    # A config of gridscope-arc 0.1 means only the challenges file of a folder that has one.
+    if kind == "paths" and (narrower := files.challenges_only(source)) != list(source):
+        return _found_again(kind, narrower, sha256)
+    place = " and ".join(source) if kind == "paths" else f"{source!r:.40}"
+    raise gs.ConfigError(
+        f"The tasks in {place} have changed since this config was made: their hash was "
+        f"{sha256:.12} and is now {tasks.sha256:.12}. Restore them. {_IF_MOVED}"
+    )
+
+
 def _locate(value: Any) -> tuple[str, Any]:
     if value is None:
         return "name", generated.NAME
-    if isinstance(value, str) and (value in _NAMES or not os.path.exists(_absolute(value))):
-        for name in (value.lower(), f"{value.lower()}/training"):
-            if name in _NAMES:
-                return "name", name
-        raise gs.ConfigError(
-            f"There is no file, folder or data set {value!r:.200}. Check the path, or give a name. "
-            + gs.suggest(value, _NAMES)
-        )
-    paths = value if isinstance(value, list | tuple) else [value]
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise gs.ConfigError(f"This {type(value).__name__} names no tasks. {_FORMS}")
-    return "paths", [_absolute(path) for path in paths]
+    if isinstance(value, list | tuple) and value:
+        return "paths", [_place(item) for item in value]
+    place = value if isinstance(value, str) and value in _NAMES else _place(value)
+    return ("name", place) if place in _NAMES else ("paths", [place])
+
+
+def _place(item: Any) -> str:
+    """Return an absolute path, or the name of a data set."""
+    # The command line reads `tasks=2024` as a number.
+    if type(item) is int and abs(item) < 2**64 and os.path.exists(str(item)):
+        item = str(item)
+    if not isinstance(item, str | os.PathLike):
+        cure = "Write a folder such as 2024.10 as ./2024.10." if type(item) in (int, float) else ""
+        raise gs.ConfigError(f"This {type(item).__name__} names no tasks. {_FORMS} {cure}".strip())
+    if os.path.exists(path := _absolute(item)) or not isinstance(item, str):
+        return path
+    for name in (item.lower(), f"{item.lower()}/training"):
+        if name in _NAMES:
+            return name
+    raise gs.ConfigError(
+        f"There is no file, folder or data set {item!r:.200}. Check the path, or give a name. "
+        + gs.suggest(item, _NAMES)
+    )
 
 
 def _absolute(path: Any) -> str:
@@ -89,12 +114,29 @@ def _absolute(path: Any) -> str:
 
 def _load(kind: Any, source: Any) -> TaskSet:
     if kind == "name" and source in _NAMES:
-        return generated.load() if source == generated.NAME else datasets.load(source)
+        return _named(source)
     if kind == "paths" and isinstance(source, list | tuple) and set(map(type, source)) == {str}:
-        return TaskSet(files.read_tasks(source))
+        return TaskSet(_gathered(source))
     if kind == "inline" and isinstance(data := _decompressed(source), dict):
         return TaskSet(parse_tasks(data))
     raise gs.ConfigError(f"The config's reference to its tasks is damaged. {_FORMS}")
+
+
+def _named(name: str) -> TaskSet:
+    return generated.load() if name == generated.NAME else datasets.load(name)
+
+
+def _gathered(places: Sequence[str]) -> Iterator[Task]:
+    """Yield the tasks of the data sets, then those of the paths."""
+    seen: dict[str, Task] = {}
+    for name in dict.fromkeys(place for place in places if place in _NAMES):
+        for task in _named(name).tasks:
+            # ARC-AGI-2 repeats tasks of ARC-AGI-1, some of them with corrections.
+            if (first := seen.setdefault(task.id, task)) is task:
+                yield task
+            elif TaskSet([first]).sha256 != TaskSet([task]).sha256:
+                yield task._replace(id=f"{name}/{task.id}")
+    yield from files.read_tasks([place for place in places if place not in _NAMES])
 
 
 def _compressed(tasks: TaskSet) -> str:
