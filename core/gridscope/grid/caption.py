@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gridscope.grid.pen import font
 
 if TYPE_CHECKING:
     from PIL import Image
+
+    from gridscope.grid.pen import Font
 
 _MARGIN, _GAP, _ELLIPSIS = 6, "     ", "..."
 _FONT_SIZES = (13, 12, 11, 10, 9)
@@ -38,7 +40,7 @@ def fit(notes: Sequence[str], width: int, height: int) -> tuple[list[str], int]:
     return [_cut(line, face, width) for line in lines], size
 
 
-def _wrap(notes: Sequence[str], face: Any, width: int) -> list[str]:
+def _wrap(notes: Sequence[str], face: Font, width: int) -> list[str]:
     """Break between notes where that is enough, and otherwise between words."""
     lines: list[str] = []
     for note in notes:
@@ -54,7 +56,7 @@ def _wrap(notes: Sequence[str], face: Any, width: int) -> list[str]:
     return lines
 
 
-def _cut(line: str, face: Any, width: int) -> str:
+def _cut(line: str, face: Font, width: int) -> str:
     if face.getlength(line) <= width:
         return line
     line = line[:width]

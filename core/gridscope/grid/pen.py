@@ -4,15 +4,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from gridscope.grid import sprites
+from gridscope.grid.state import OFFSETS
 
 if TYPE_CHECKING:
-    from PIL import Image
+    from PIL import Image, ImageFont
+
+    Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 Point = tuple[float, float]
 Box = tuple[float, float, float, float]
+
+AGENT_COLORS = (
+    "#2f7de1",
+    "#1fa971",
+    "#b455d6",
+    "#e8772e",
+    "#16a5b8",
+    "#e0508c",
+    "#8a9a1f",
+    "#6b5fd3",
+)
+INK, SHADOW = "#2b2a33", "#2b2a3330"
+_SKINS = ("#f7d2b0", "#c98f62", "#eebc8e", "#a06c46")
+_HAIRS = ("#7a4b2a", "#4d3632", "#b5652b", "#483640")
 
 
 class Pen:
@@ -51,7 +67,7 @@ class Pen:
 
     def agent(self, number: int, direction: int) -> None:
         """Draw the standard figure. A hat fits from x = 0.26 to 0.74, down to y = 0.36."""
-        sprites.agent(self, number, direction)
+        _figure(self, number, direction)
 
     def rectangle(
         self,
@@ -62,6 +78,7 @@ class Pen:
         outline: str | None = None,
         width: float = 0.03,
     ) -> None:
+        """Draw a box, with corners rounded by `radius`. A `fill` of None draws only the outline."""
         left, top, right, bottom = map(round, self._corners(box))
         # Pillow can fail on a radius that leaves no straight side.
         rounding = min(self._pixels(radius), (min(right - left, bottom - top) - 2) // 2)
@@ -72,6 +89,7 @@ class Pen:
     def ellipse(
         self, box: Box, fill: str | None, *, outline: str | None = None, width: float = 0.03
     ) -> None:
+        """Draw the ellipse that fits `box`."""
         self._draw.ellipse(self._corners(box), fill, outline, self._pixels(width))
 
     def circle(
@@ -83,6 +101,7 @@ class Pen:
         outline: str | None = None,
         width: float = 0.03,
     ) -> None:
+        """Draw a circle around (x, y)."""
         x, y = centre
         box = (x - radius, y - radius, x + radius, y + radius)
         self.ellipse(box, fill, outline=outline, width=width)
@@ -99,6 +118,7 @@ class Pen:
         outline: str | None = None,
         width: float = 0.03,
     ) -> None:
+        """Draw the shape that has these corners."""
         if fill:
             self._draw.polygon([self._point(*point) for point in points], fill)
         if outline:
@@ -112,14 +132,44 @@ class Pen:
             self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), color)
 
     def text(self, centre: Point, text: str, color: str, *, size: float = 0.4) -> None:
+        """Write text, centred on (x, y), with letters `size` high."""
         # A hairline stroke makes the thin built-in font bold enough to survive reduction.
         pixels = max(1, self._pixels(size))
         place = self._point(*centre)
         self._draw.text(place, text, color, font(pixels), "mm", stroke_width=pixels // 30)
 
 
+def color_of(agent: int) -> str:
+    return AGENT_COLORS[agent % len(AGENT_COLORS)]
+
+
+def _figure(pen: Pen, number: int, direction: int) -> None:
+    """A figure seen from the front, the side or behind, with its number on its shirt."""
+    color, (down, right) = color_of(number), OFFSETS[direction]
+    skin, hair = _SKINS[number % len(_SKINS)], _HAIRS[number % len(_HAIRS)]
+    pen.ellipse((0.2, 0.83, 0.8, 0.98), SHADOW)
+    for x in (0.41 + 0.03 * right, 0.59 + 0.03 * right):
+        pen.ellipse((x - 0.085, 0.85, x + 0.085, 0.95), INK)
+    for x in (0.5 + 0.25 * right,) if right else (0.25, 0.75):
+        pen.circle((x, 0.72), 0.065, skin, outline=INK, width=0.02)
+    pen.rectangle((0.27, 0.55, 0.73, 0.9), color, radius=0.14, outline=INK, width=0.025)
+    pen.text((0.48 - 0.04 * right, 0.76), str(number), "white", size=0.22 if number < 100 else 0.17)
+
+    if right:
+        pen.circle((0.5 + 0.225 * right, 0.47), 0.05, skin, outline=INK, width=0.02)
+    head = (0.27, 0.2, 0.73, 0.63)
+    pen.ellipse(head, hair)
+    if down >= 0:
+        pen.ellipse((0.3 + 0.1 * max(right, 0), 0.31, 0.7 + 0.1 * min(right, 0), 0.62), skin)
+    pen.ellipse(head, None, outline=INK, width=0.025)
+    for x in (0.5 + 0.11 * right,) if right else (0.42, 0.58) if down > 0 else ():
+        pen.ellipse((x - 0.028, 0.405, x + 0.028, 0.49), INK)
+    if down > 0:
+        pen.arc((0.44, 0.47, 0.56, 0.565), 30, 150, INK, width=0.02)
+
+
 @functools.cache
-def font(pixels: int) -> Any:
+def font(pixels: int) -> Font:
     from PIL import ImageFont
 
     return ImageFont.load_default(pixels)

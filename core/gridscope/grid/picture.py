@@ -11,7 +11,7 @@ from gridscope.errors import PluginError, suggest
 from gridscope.grid import sprites
 from gridscope.grid.caption import write_caption
 from gridscope.grid.objects import EMPTY
-from gridscope.grid.pen import Pen
+from gridscope.grid.pen import AGENT_COLORS, INK, Pen
 from gridscope.grid.state import OFFSETS, GridState
 from gridscope.grid.world import GridWorld
 
@@ -44,7 +44,7 @@ class _Painter:
 
         board, caption = self._board(state), self._scope.caption
         size = max(board.width, _LEAST_WIDTH), board.height + (_TWO_LINES if caption else _ONE_LINE)
-        picture = Image.new("RGB", size, sprites.INK)
+        picture = Image.new("RGB", size, INK)
         picture.paste(board, ((picture.width - board.width) // 2, 0))
         notes = caption(self._world, state) if caption else ()
         notes = [notes] if isinstance(notes, str) else notes
@@ -87,7 +87,7 @@ class _Painter:
 
     def _point(self, board: Image.Image, agent: int, row: int, column: int, facing: int) -> None:
         """Put an arrowhead on the edge that the agent faces, where no sprite can hide it."""
-        pointer = self._pointer(agent % len(sprites.AGENT_COLORS), facing)
+        pointer = self._pointer(agent % len(AGENT_COLORS), facing)
         down, right = OFFSETS[facing]
 
         def start(cell: int, step: int, length: int) -> int:
@@ -135,6 +135,6 @@ class _Painter:
 
     def _draw_agent(self, pen: Pen, state: GridState, agent: int) -> None:
         direction, held = int(state.agent_dir[agent]), int(state.agent_inv[agent])
-        (self._scope.agent_sprite or sprites.agent)(pen, agent, direction)
+        (self._scope.agent_sprite or Pen.agent)(pen, agent, direction)
         if held != EMPTY:
             self._draw_item(sprites.hands(pen, direction), held)

@@ -1,29 +1,10 @@
 """How the common objects and agents look."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from gridscope.grid.pen import AGENT_COLORS as AGENT_COLORS
+from gridscope.grid.pen import INK, SHADOW, Pen, color_of
 from gridscope.grid.state import OFFSETS
 
-if TYPE_CHECKING:
-    from gridscope.grid.pen import Pen
-
-AGENT_COLORS = (
-    "#2f7de1",
-    "#1fa971",
-    "#b455d6",
-    "#e8772e",
-    "#16a5b8",
-    "#e0508c",
-    "#8a9a1f",
-    "#6b5fd3",
-)
-INK = "#2b2a33"
-_SKINS = ("#f7d2b0", "#c98f62", "#eebc8e", "#a06c46")
-_HAIRS = ("#7a4b2a", "#4d3632", "#b5652b", "#483640")
 _GOLD, _DARK_GOLD = "#f6c935", "#8a6410"
-_SHADOW = "#2b2a3330"
 _WHOLE = (0, 0, 1, 1)
 # Where a held item's centre lies, by facing. It leaves the face and the hat in view.
 _HANDS = ((0.74, 0.7), (0.74, 0.75), (0.26, 0.7), (0.74, 0.58))
@@ -88,7 +69,7 @@ def plain(pen: Pen, color: str, name: str, *, walkable: bool, portable: bool) ->
     if walkable:
         pen.rectangle((0.08, 0.08, 0.92, 0.92), None, radius=0.2, outline=color, width=0.12)
     elif portable:
-        pen.ellipse((0.22, 0.68, 0.78, 0.88), _SHADOW)
+        pen.ellipse((0.22, 0.68, 0.78, 0.88), SHADOW)
         pen.circle((0.5, 0.5), 0.32, color, outline=INK)
     else:
         pen.rectangle((0.06, 0.06, 0.94, 0.94), color, radius=0.1, outline=INK)
@@ -96,33 +77,11 @@ def plain(pen: Pen, color: str, name: str, *, walkable: bool, portable: bool) ->
     pen.text((0.5, 0.5), name[0].upper(), INK, size=0.27)
 
 
-def color_of(agent: int) -> str:
-    return AGENT_COLORS[agent % len(AGENT_COLORS)]
-
-
-def agent(pen: Pen, number: int, direction: int) -> None:
-    """A figure seen from the front, the side or behind, with its number on its shirt."""
-    color, (down, right) = color_of(number), OFFSETS[direction]
-    skin, hair = _SKINS[number % len(_SKINS)], _HAIRS[number % len(_HAIRS)]
-    pen.ellipse((0.2, 0.83, 0.8, 0.98), _SHADOW)
-    for x in (0.41 + 0.03 * right, 0.59 + 0.03 * right):
-        pen.ellipse((x - 0.085, 0.85, x + 0.085, 0.95), INK)
-    for x in (0.5 + 0.25 * right,) if right else (0.25, 0.75):
-        pen.circle((x, 0.72), 0.065, skin, outline=INK, width=0.02)
-    pen.rectangle((0.27, 0.55, 0.73, 0.9), color, radius=0.14, outline=INK, width=0.025)
-    pen.text((0.48 - 0.04 * right, 0.76), str(number), "white", size=0.22 if number < 100 else 0.17)
-
-    if right:
-        pen.circle((0.5 + 0.225 * right, 0.47), 0.05, skin, outline=INK, width=0.02)
-    head = (0.27, 0.2, 0.73, 0.63)
-    pen.ellipse(head, hair)
-    if down >= 0:
-        pen.ellipse((0.3 + 0.1 * max(right, 0), 0.31, 0.7 + 0.1 * min(right, 0), 0.62), skin)
-    pen.ellipse(head, None, outline=INK, width=0.025)
-    for x in (0.5 + 0.11 * right,) if right else (0.42, 0.58) if down > 0 else ():
-        pen.ellipse((x - 0.028, 0.405, x + 0.028, 0.49), INK)
-    if down > 0:
-        pen.arc((0.44, 0.47, 0.56, 0.565), 30, 150, INK, width=0.02)
+def gauge(pen: Pen, part: float) -> None:
+    """A bar along the bottom, which shows the state of an object that has no sprite."""
+    pen.rectangle((0.12, 0.8, 0.88, 0.94), INK)
+    if part > 0:
+        pen.rectangle((0.14, 0.82, 0.14 + 0.72 * min(part, 1), 0.92), "white")
 
 
 def hands(pen: Pen, direction: int) -> Pen:
@@ -139,3 +98,10 @@ def pointer(pen: Pen, number: int, direction: int) -> None:
         for ahead, aside in ((0.26, 0), (-0.14, 0.36), (-0.14, -0.36))
     ]
     pen.polygon(corners, color_of(number), outline="white", width=0.08)
+
+
+def inner_pointer(pen: Pen, number: int, direction: int) -> None:
+    """An arrowhead just inside the edge that the agent faces."""
+    down, right = OFFSETS[direction]
+    x, y = 0.5 + 0.37 * right, 0.5 + 0.37 * down
+    pointer(pen.within((x - 0.25, y - 0.25, x + 0.25, y + 0.25)), number, direction)
