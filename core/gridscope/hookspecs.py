@@ -7,7 +7,7 @@ Omit an argument that you do not need, but give it no default: pluggy would neve
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import pluggy
@@ -15,6 +15,7 @@ import pluggy
 if TYPE_CHECKING:
     from gridscope.engine.layout import Layout
     from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
+    from gridscope.engine.policy import Policy
     from gridscope.engine.scope import Scope
     from gridscope.engine.world import World
 
@@ -64,4 +65,28 @@ def gridscope_feature_extractors(world: World) -> Iterable[FeatureExtractor]:
 @hookspec
 def gridscope_layouts(scope: str) -> Iterable[Layout]:
     """Offer named layouts for the scope called `scope`, your own or another package's."""
+    raise NotImplementedError
+
+
+@hookspec
+def gridscope_policies(world: World) -> Iterable[Policy]:
+    """Offer named policies, which can fill any seat in rollouts, scoring, games and adapters.
+
+    Called when a policy is asked for by name, and never by `gs.make`. Yield nothing for a scope
+    that you do not know. `random` and `idle` are always the core's.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def gridscope_commands() -> Iterable[Callable[..., object]]:
+    """Offer commands for `gridscope`, as functions whose parameters Typer can read.
+
+    A function's name is the command's, and its docstring the help. A parameter called `env`
+    stands for ID, `--layout` and `--set`, and gets the NumPy env that they describe; if its
+    default is None, the ID may be left out. A `GridscopeError` is shown as one message.
+
+    Called only by the command line, and only for installed packages. Import heavy libraries
+    inside it, since every `gs.make` loads your module.
+    """
     raise NotImplementedError

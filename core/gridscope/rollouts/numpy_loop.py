@@ -1,45 +1,55 @@
 """A rollout as a plain loop, one env after another."""
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.engine.env import Env
-from gridscope.errors import ConfigError, StepError
-from gridscope.rollouts.player import Player, Policy, advance, begin
+from gridscope.rollouts.player import Carry, advance, begin
+from gridscope.rollouts.progress import Report
+from gridscope.rollouts.runner import Runner, pick
+
+T = TypeVar("T")
+
+_STEPS_IN_A_REPORT = 256
 
 
-class NumpyLoop:
-    def __init__(self, env: Env, n_envs: int, devices: Any) -> None:
-        if devices is not None:
-            raise ConfigError("`devices=` needs an env with backend='jax'.")
-        self._env, self._n_envs = env, n_envs
+class NumpyLoop(Runner):
+    def start(self, key: Array, first_index: int = 0) -> None:
+        self.first_index = first_index
+        for index in range(self.n_envs):
+            with self._naming(index, lambda: None):
+                carry = begin(self.actor, self.plan, key, np.uint32(first_index + index))
+            if index == 0:
+                self.carries = tree_map(lambda leaf: np.repeat([leaf], self.n_envs, 0), carry)
+            _put(self.carries, index, carry)
 
-    def start(self, key: Array, memory: Any) -> Player:
-        return _stack([begin(self._env, key, index, memory) for index in range(self._n_envs)], 0)
+    def play(self, n_steps: int, report: Report) -> None:
+        self.n_played[:] = 0
+        self.trajectory = self._blank_trajectory(n_steps)
+        # Earlier results, and the states that `pick` gives, share memory with the old arrays.
+        before, self.carries = self.carries, tree_map(np.copy, self.carries)
+        for index in range(self.n_envs):
+            _put(self.carries, index, self._play_one(pick(before, index), index, n_steps, report))
 
-    def run(
-        self, players: Player, policy: Policy, n_steps: int, record: tuple[str, ...]
-    ) -> tuple[Player, dict[str, Any]]:
-        last, trajectories = [], []
-        for index in range(self._n_envs):
-            player, steps = _pick(players, index), []
-            try:
-                for _ in range(n_steps):
-                    player, seen = advance(self._env, policy, record, player)
-                    if record:
-                        steps.append(seen)
-            except StepError as error:
-                raise StepError(f"At batch index {index}: {error}") from error
-            last.append(player)
-            trajectories.append(_stack(steps, 0) if record else {})
-        return _stack(last, 0), _stack(trajectories, 1)
+    def _play_one(self, carry: Carry, index: int, n_steps: int, report: Report) -> Carry:
+        n_reported = 0
+        with self._naming(index, lambda: int(self.n_played[index])):
+            for step in range(n_steps):
+                carry, seen = advance(self.actor, self.plan, carry)
+                _put(self.trajectory, (step, index), seen)
+                self.n_played[index] = step + 1
+                if self.plan.is_scoring and carry.sums.episodes:
+                    break
+                if step - n_reported == _STEPS_IN_A_REPORT:
+                    report(_STEPS_IN_A_REPORT)
+                    n_reported = step
+        report(n_steps - n_reported)
+        return carry
 
 
-def _pick(players: Player, index: int) -> Player:
-    return tree_map(lambda leaf: np.asarray(leaf[index]), players)
+def _put(batch: T, where: int | tuple[int, int], values: T) -> None:
+    def write(array: np.ndarray, value: Array) -> None:
+        array[where] = value
 
-
-def _stack(trees: list[Any], axis: int) -> Any:
-    return tree_map(lambda *leaves: np.stack(leaves, axis), *trees)
+    tree_map(write, batch, values)

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.tree import Array, Record, static, tree_map
-from gridscope.engine.env import Env
+from gridscope.arrays.tree import Array, Record, static, tree_index, tree_map
+from gridscope.engine.env import AnyEnv
 from gridscope.errors import ConfigError
 from gridscope.rollouts.player import Player
+from gridscope.rollouts.trajectory import Trajectory
 
 
 class Rollout(Record):
@@ -20,9 +21,9 @@ class Rollout(Record):
         trajectory: what `record=` named, for this call's steps, as (n_steps, n_envs, ...).
     """
 
-    trajectory: dict[str, Any]
+    trajectory: Trajectory
     _players: Player
-    _env: Env = static()
+    _env: AnyEnv = static()
 
     def __repr__(self) -> str:
         return f"<Rollout of {len(self.obs)} x {self._env!r}, recording {list(self.trajectory)}>"
@@ -75,17 +76,20 @@ class Rollout(Record):
         if not isinstance(index, int | np.integer) or not -n_envs <= index < n_envs:
             raise ConfigError(f"There is no env {index!r}. Choose from 0 to {n_envs - 1}.")
         states = tree_map(
-            lambda steps, last: np.concatenate([steps[:, index], np.asarray(last[index])[None]]),
+            lambda steps, last: np.concatenate(
+                [np.asarray(steps)[:, index], np.asarray(last)[[index]]]
+            ),
             self.trajectory["state"],
             self.state,
         )
         length = 1 + int(np.argmin(np.append(np.diff(states.time) > 0, False)))
-        return [_pick(states, step) for step in range(length)]
+        return [tree_index(states, step) for step in range(length)]
 
     def _mean(self, totals: Array) -> Array:
         # Summed on the host, so that the order of the additions never depends on the devices.
         return np.asarray(totals).sum(0, dtype=np.float64) / (self.n_episodes or np.nan)
 
 
-def _pick(states: Any, step: int) -> Any:
-    return tree_map(lambda leaf: leaf[step], states)
+def contents_of(result: Rollout) -> tuple[AnyEnv, Player]:
+    """Return what a later call goes on from."""
+    return result._env, result._players  # noqa: SLF001

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
@@ -11,7 +12,10 @@ from jax.sharding import PartitionSpec as Spec
 
 
 def sharded(fn: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any) -> Callable[..., Any]:
-    """Compile `fn` for a mesh of one axis, given the specs of its arguments and results."""
+    """Compile `fn` for a mesh of one axis, given the specs of its arguments and results.
+
+    Every argument but the first is donated.
+    """
 
     def on_device(*arguments: Any) -> Any:
         return _hide(fn(*_restore(arguments, inputs, lambda n: n // mesh.size)))
@@ -24,7 +28,7 @@ def sharded(fn: Callable[..., Any], mesh: Mesh, inputs: Any, outputs: Any) -> Ca
     def on_mesh(*arguments: Any) -> Any:
         return _restore(mapped(*_hide(arguments)), outputs, lambda n: n * mesh.size)
 
-    return jax.jit(on_mesh)
+    return eqx.filter_jit(on_mesh, donate="all-except-first")
 
 
 @jax.tree_util.register_static
