@@ -33,23 +33,49 @@ class Jaxmarl:
 
 
 class JaxmarlV1(Jaxmarl):
-    # Its useful dish differs from the original's, so its shaping is not compared.
+    terms = ("delivery", "shaping")
+
+    def __init__(self, layout, **options):
+        """`layout` is a name, or rows."""
+        import jaxmarl
+        from jaxmarl.environments.overcooked import layout_grid_to_dict, overcooked_layouts
+
+        is_named = isinstance(layout, str)
+        theirs = overcooked_layouts[layout] if is_named else layout_grid_to_dict("\n".join(layout))
+        super().__init__(jaxmarl.make("overcooked", layout=theirs, **options))
+        self.make = {"id": "overcooked_v1", "layout": layout, **options}
+
+    def _start(self, state):
+        """Hands and pots are read off the observation."""
+        seen = np.asarray(self._env.get_obs(state)["agent_0"])
+        places = np.asarray(state.agent_pos)[:, ::-1].tolist()
+        items = {21: "soup:onion,onion,onion", 22: "dish", 23: "onion"}
+        pots = []
+        for row, column in np.argwhere(seen[..., 10]).tolist():
+            idle, cooked, left = seen[row, column, [16, 18, 20]].tolist()
+            status = "idle" if idle else "cooking" if left else "ready"
+            if idle or cooked:
+                pots.append([row, column, ["onion"] * (idle + cooked), status, left])
+        return {
+            "pos": places,
+            "dir": [_JAXMARL_FACINGS[index] for index in state.agent_dir_idx.tolist()],
+            "held": [next((items[c] for c in items if seen[*at, c]), None) for at in places],
+            "pots": pots,
+        }
+
+
+class JaxmarlV1AsOriginal(JaxmarlV1):
+    """Against `overcooked_ai`, whose useful dish differs, so that shaping is not compared."""
+
     terms = ("delivery",)
 
     def __init__(self, theirs, ours):
-        import jaxmarl
-        from jaxmarl.environments.overcooked import overcooked_layouts
-
-        super().__init__(jaxmarl.make("overcooked", layout=overcooked_layouts[theirs]))
+        super().__init__(theirs)
         self.make = {
             "id": f"overcooked_ai/{ours}",
             "old_dynamics": True,
             "features": ["jaxmarl_v1"],
         }
-
-    def _start(self, state):
-        facings = [_JAXMARL_FACINGS[index] for index in state.agent_dir_idx.tolist()]
-        return {"pos": np.asarray(state.agent_pos)[:, ::-1].tolist(), "dir": facings}
 
 
 class JaxmarlV2(Jaxmarl):

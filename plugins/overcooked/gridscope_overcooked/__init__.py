@@ -1,4 +1,4 @@
-"""Overcooked for gridscope: the scopes overcooked, overcooked_ai and overcooked_v2."""
+"""Overcooked for gridscope: four published games, a scripted cook and a kitchen generator."""
 
 from gridscope_overcooked.kitchen import KitchenState
 from gridscope_overcooked.words import build_state, describe_state

@@ -1,14 +1,17 @@
-"""What all three games share: pots that take ingredients, cook them and give soup."""
+"""What all the games share: pots that take ingredients, cook them and give soup."""
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
 
 import gridscope as gs
 import numpy as np
 from jaxtyping import Int
+from numpy.typing import ArrayLike
 
 Mix = tuple[int, ...]
+Bounds = dict[str, tuple[ArrayLike, ArrayLike]]
 
 IDLE = -1
 POT_FIELDS = ("pot_contents", "pot_timer")
@@ -27,6 +30,9 @@ class KitchenState(gs.GridState):
     n_pots: int = gs.static()
 
 
+S = TypeVar("S", bound=KitchenState)
+
+
 def all_mixes(kinds: int, capacity: int) -> list[Mix]:
     """Return every sorted tuple of kinds that fits a pot, the empty one first."""
     return [
@@ -36,13 +42,16 @@ def all_mixes(kinds: int, capacity: int) -> list[Mix]:
     ]
 
 
-class Kitchen:
-    """The pot rules. Each game subclasses this, and chooses its handlers from the methods.
+class Kitchen(ABC, Generic[S]):
+    """The pot rules. A game is a subclass that is built from the world alone.
+
+    It gives the abstract methods, and chooses its handlers from the others.
 
     Args:
         ingredients: the object names of the kinds.
         mixes: what a pot may hold, the empty mix first.
         soup_name: the object that a cooked mix becomes.
+        plate, window: the object names of a plate, and of the place that takes soup.
         cook_times: (layouts, mixes) steps.
         starts_when_full: whether the last ingredient starts the pot.
     """
@@ -55,7 +64,8 @@ class Kitchen:
         mixes: Sequence[Mix],
         soup_name: Callable[[Mix], str],
         plate: str,
-        cook_times: Any,
+        window: str,
+        cook_times: ArrayLike,
         starts_when_full: bool,
     ) -> None:
         self.world, self.backend, self.xp = world, world.backend, world.xp
@@ -63,7 +73,7 @@ class Kitchen:
         self.starts_when_full = starts_when_full
         self.numbers = {mix: number for number, mix in enumerate(mixes)}
         self.capacity = max(map(len, mixes))
-        self.plate = world.ids[plate]
+        self.plate, self.window = world.ids[plate], window
         self.pots = world.fixtures("pot")
         self.counts = np.array([[mix.count(k) for k in range(len(ingredients))] for mix in mixes])
         self.soup_ids = np.array([world.ids[soup_name(mix)] if mix else 0 for mix in mixes])
@@ -76,7 +86,41 @@ class Kitchen:
         self._is_soup = constant(np.isin(np.arange(len(world.objects)), self.soup_ids[1:]))
         self._added = constant(self._addition_table().ravel())
 
-    def _addition_table(self) -> Any:
+    @abstractmethod
+    def first_state(self, blank: gs.GridState, key: gs.Array) -> S:
+        """Complete a new episode's state."""
+
+    @abstractmethod
+    def tick(self, state: S) -> S:
+        """Advance the pots, and whatever else changes by itself."""
+
+    @abstractmethod
+    def interaction_handlers(self) -> Iterable[gs.InteractionHandler]:
+        """Offer the game's handlers, most of which `handlers` gives."""
+
+    @abstractmethod
+    def reward_terms(self) -> Iterable[gs.RewardTerm]:
+        """Offer the game's reward terms."""
+
+    @abstractmethod
+    def worth(self, state: S) -> gs.Array:
+        """Rank the soup of each mix, for a scripted cook.
+
+        The ranks are whole numbers below 64: above 0 if it pays now, and below if it is fined.
+        """
+
+    def soup_sizes(self, state: S) -> tuple[gs.Array | int, gs.Array | int]:
+        """Return the fewest and the most ingredients with which a pot can start."""
+        return self.capacity if self.starts_when_full else 1, self.capacity
+
+    def has_supplies_for(self) -> np.ndarray:
+        """Tell, for each layout and mix, whether the map supplies all its ingredients."""
+        gives = np.array([kind.dispenses for kind in self.world.objects])
+        maps = self.world.layout_maps
+        lacks = [~(gives == name)[maps].any(axis=(1, 2)) for name in self.ingredients]
+        return np.transpose(lacks) @ self.counts.T == 0
+
+    def _addition_table(self) -> np.ndarray:
         """Give the mix after adding each object to each mix, or 0 where the pot refuses it."""
         table = np.zeros((len(self.mixes), len(self.world.objects)), np.int32)
         for number, mix in enumerate(self.mixes):
@@ -106,7 +150,7 @@ class Kitchen:
         return take(state.pot_contents, number), take(state.pot_timer, number)
 
     def _with_pot(
-        self, state: KitchenState, contact: gs.Contact, mix: Any, timer: Any
+        self, state: KitchenState, contact: gs.Contact, mix: gs.Array | int, timer: gs.Array | int
     ) -> gs.Contact:
         number = self.pots.number(state, contact.cell)
         return contact.replace(
@@ -117,37 +161,38 @@ class Kitchen:
     def _after_adding(self, mix: gs.Array, held: gs.Array) -> gs.Array:
         return self.backend.take(self._added, mix * len(self.world.objects) + held)
 
-    def can_add(self, state: KitchenState, contact: gs.Contact) -> gs.Array:
+    def can_add(self, state: S, contact: gs.Contact) -> gs.Array:
         mix, timer = self.faced_pot(state, contact)
         return (timer == IDLE) & (self._after_adding(mix, contact.held) > 0)
 
-    def add(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
-        mix, timer = self._after_adding(self.faced_pot(state, contact)[0], contact.held), IDLE
+    def add(self, state: S, contact: gs.Contact) -> gs.Contact:
+        mix = self._after_adding(self.faced_pot(state, contact)[0], contact.held)
+        timer: gs.Array | int = IDLE
         if self.starts_when_full:
             timer = self.xp.where(self.size(mix) == self.capacity, self.cook_time(state, mix), IDLE)
         return (
             self._with_pot(state, contact, mix, timer).record(potted=contact.held).replace(held=0)
         )
 
-    def can_start(self, state: KitchenState, contact: gs.Contact) -> gs.Array:
+    def can_start(self, state: S, contact: gs.Contact) -> gs.Array:
         mix, timer = self.faced_pot(state, contact)
         return (contact.held == 0) & (timer == IDLE) & (mix > 0)
 
-    def start(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
+    def start(self, state: S, contact: gs.Contact) -> gs.Contact:
         mix, _ = self.faced_pot(state, contact)
         return self._with_pot(state, contact, mix, self.cook_time(state, mix))
 
-    def can_plate(self, state: KitchenState, contact: gs.Contact) -> gs.Array:
+    def can_plate(self, state: S, contact: gs.Contact) -> gs.Array:
         return (contact.held == self.plate) & (self.faced_pot(state, contact)[1] == 0)
 
-    def plate_soup(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
+    def plate_soup(self, state: S, contact: gs.Contact) -> gs.Contact:
         soup = self.soup(self.faced_pot(state, contact)[0])
         return self._with_pot(state, contact, 0, IDLE).record(plated=soup).replace(held=soup)
 
-    def can_deliver(self, state: KitchenState, contact: gs.Contact) -> gs.Array:
+    def can_deliver(self, state: S, contact: gs.Contact) -> gs.Array:
         return self.backend.take(self._is_soup, contact.held)
 
-    def deliver(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
+    def deliver(self, state: S, contact: gs.Contact) -> gs.Contact:
         return contact.record(delivered=contact.held).replace(held=0)
 
     def plate_on_a_counter(self, state: KitchenState) -> gs.Array:
@@ -156,15 +201,16 @@ class Kitchen:
 
     def handlers(
         self,
-        window: str,
         *,
         can_start: bool,
         events: Sequence[str] = (),
         writes: Sequence[str] = (),
+        memory: gs.Array | None = None,
     ) -> list[gs.InteractionHandler]:
-        """Return the handlers of pots and of the serving `window`.
+        """Return the handlers of pots and of the serving window.
 
         The events `potted`, `plated` and `delivered` hold the type id of the item concerned.
+        `writes` and `memory` are the delivery's.
         """
         pot_rules = [
             ("add_ingredient", self.add, self.can_add, "Put the held ingredient in a pot."),
@@ -176,10 +222,11 @@ class Kitchen:
         delivery = gs.InteractionHandler(
             "deliver",
             self.deliver,
-            on=window,
+            on=self.window,
             when=self.can_deliver,
             events=events,
             writes=writes,
+            memory=memory,
             help="Hand in the held soup.",
         )
         pots = ["pot"] if self.pots.count else []
@@ -190,22 +237,24 @@ class Kitchen:
             for name, fn, when, text in pot_rules
         ]
 
+    def state_bounds(self) -> Bounds:
+        """Return the least and greatest values of the game's own fields."""
+        return {
+            "pot_contents": (0, len(self.mixes) - 1),
+            "pot_timer": (IDLE, int(self.cook_times.max())),
+        }
+
     def word(self, kind: int) -> str | int:
         """Return what `describe_state` calls a kind of ingredient."""
         return self.ingredients[kind]
 
-    def describe_extras(self, state: Any) -> dict[str, Any]:
+    def describe_extras(self, state: S) -> dict[str, Any]:
         """Return the game's own part of `describe_state`."""
         return {}
 
-    def arrange_extras(self, state: Any, extras: dict[str, Any]) -> Any:
+    def arrange_extras(self, state: S, extras: Mapping[str, Any]) -> S:
         """Undo `describe_extras`, for any of its keys."""
         return state
 
 
-def kitchen_of(world: gs.World) -> Kitchen:
-    from gridscope_overcooked.games import GAMES
-
-    if not isinstance(world, gs.GridWorld) or world.scope not in GAMES:
-        raise gs.ConfigError(f"Scope {world.scope!r} is not one of: {', '.join(GAMES)}.")
-    return world.cached(GAMES[world.scope].kitchen)
+AnyKitchen = Kitchen[Any]

@@ -1,4 +1,4 @@
-"""The hooks through which gridscope finds the three games."""
+"""The hooks through which gridscope finds the games."""
 
 from collections.abc import Iterator
 
@@ -16,16 +16,16 @@ def gridscope_scopes() -> Iterator[gs.Scope]:
 @gs.hookimpl
 def gridscope_interaction_handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
     if game := GAMES.get(world.scope):
-        yield from world.cached(game.kitchen).interaction_handlers()
+        yield from game.kitchen(world).interaction_handlers()
 
 
 @gs.hookimpl
 def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
     if game := GAMES.get(world.scope):
-        yield from world.cached(game.kitchen).reward_terms()
+        yield from game.kitchen(world).reward_terms()
 
 
 @gs.hookimpl
 def gridscope_feature_extractors(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
     if game := GAMES.get(world.scope):
-        yield from game.features(world.cached(game.kitchen))
+        yield from game.features(game.kitchen(world))

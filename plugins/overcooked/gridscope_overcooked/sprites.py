@@ -10,8 +10,8 @@ import numpy as np
 from gridscope_overcooked import food
 from gridscope_overcooked.classic.rules import ORDER_TIME
 from gridscope_overcooked.food import INK, SHADOW, around
-from gridscope_overcooked.kitchen import Mix, kitchen_of
-from gridscope_overcooked.words import describe_pots
+from gridscope_overcooked.kitchen import AnyKitchen, Mix
+from gridscope_overcooked.pot_words import describe_pots
 
 Sprite = Callable[[gs.Pen, int], None]
 PenAt = Callable[[int, int], gs.Pen]
@@ -147,9 +147,9 @@ def cook(pen: gs.Pen, agent: int, direction: int) -> None:
     pen.rectangle((0.32, 0.275, 0.68, 0.328), gs.AGENT_COLORS[agent % len(gs.AGENT_COLORS)])
 
 
-def overlay(world: gs.GridWorld, state: Any, pen_at: PenAt) -> None:
+def overlay(kitchen: AnyKitchen, state: Any, pen_at: PenAt) -> None:
     """Draw what the maps do not hold: pots' contents, the recipe, orders and deliveries."""
-    kitchen = kitchen_of(world)
+    world = kitchen.world
     pots = np.asarray(kitchen.pots.cells(state)), state.pot_contents, state.pot_timer
     for cell, mix, left in zip(*(array.tolist() for array in pots), strict=True):
         if mix:
@@ -193,8 +193,7 @@ def _served(pen: gs.Pen, soup: str) -> None:
     around(pen, 0.5, 0.52, 0.76).object(soup)
 
 
-def caption(world: gs.GridWorld, state: Any) -> list[str]:
-    kitchen = kitchen_of(world)
+def caption(kitchen: AnyKitchen, state: Any) -> list[str]:
     extras, notes = kitchen.describe_extras(state), []
     if "recipe" in extras:
         notes.append(f"recipe: {_contents(extras['recipe'])}")

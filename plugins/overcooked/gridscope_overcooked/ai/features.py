@@ -2,12 +2,11 @@
 
 import functools
 from collections.abc import Iterator
-from typing import Any
 
 import gridscope as gs
 import numpy as np
 
-from gridscope_overcooked.ai.rules import AiKitchen
+from gridscope_overcooked.ai.rules import SoupKitchen
 from gridscope_overcooked.kitchen import KitchenState
 
 _CHANNELS = 26
@@ -27,17 +26,23 @@ _ONE_HOT = {
 _IDLE_COUNTS, _SOUP_COUNTS = slice(16, 18), slice(18, 20)
 _TIME_LEFT, _SOUP_DONE, _URGENCY = 20, 21, 25
 _URGENT_STEPS = 40
+# The table has a row for each mix and timer. Longer timers are written into the image instead.
+_LONGEST_TABULATED_TIME = 60
 
 
 class Encoding:
     """Every cell has one code: an object or held item, an item on a counter, or a pot's state."""
 
-    def __init__(self, kitchen: AiKitchen, *, as_jaxmarl: bool) -> None:
+    def __init__(self, kitchen: SoupKitchen, *, as_jaxmarl: bool) -> None:
         self._kitchen, self._as_jaxmarl = kitchen, as_jaxmarl
-        self._timers = int(kitchen.cook_times.max()) + 2
+        longest = int(kitchen.cook_times.max())
+        self._has_long_timers = longest > _LONGEST_TABULATED_TIME
+        self._timers = 2 + (1 if self._has_long_timers else longest)
+        self._counts = np.zeros((len(kitchen.mixes), 2), int)
+        self._counts[:, : len(kitchen.ingredients)] = kitchen.counts
         self.high = np.ones(_CHANNELS, int)
         self.high[_IDLE_COUNTS] = self.high[_SOUP_COUNTS] = kitchen.capacity
-        self.high[_TIME_LEFT] = max(1, self._timers - 2)
+        self.high[_TIME_LEFT] = max(1, longest)
         self._dtype = np.min_scalar_type(self.high.max())
         self._types = np.array(len(kitchen.world.objects), np.int32)
         self._first_ready_pot = np.array(2 * self._types + 1, np.int32)
@@ -54,13 +59,26 @@ class Encoding:
         backend = world.backend
         on_counter = state.object_state_map + self._types
         codes = world.xp.where(world.where(state, "counter"), on_counter, state.object_type_map)
-        pots = state.pot_contents * self._timers + state.pot_timer + self._first_ready_pot
+        timers = world.xp.minimum(state.pot_timer, 1) if self._has_long_timers else state.pot_timer
+        pots = state.pot_contents * self._timers + timers + self._first_ready_pot
         codes = backend.scatter(codes, kitchen.pots.cells(state), pots)
         codes = backend.scatter(codes, world.agent_cells(state), state.agent_inv)
         is_urgent = state.time > world.max_steps - _URGENT_STEPS
         codes = backend.when(is_urgent, lambda calm: calm + self._urgent_offset, codes)
         marks = self._first_marks + backend.take(self._facing_marks, state.agent_dir)
-        return world.cached(self._image)(state, codes, marks=marks)
+        image = world.cached(self._image)(state, codes, marks=marks)
+        return self._with_timers(state, image) if self._has_long_timers else image
+
+    def _with_timers(self, state: KitchenState, image: gs.Array) -> gs.Array:
+        world, cells = self._kitchen.world, self._kitchen.pots.cells(state)
+        row, column = cells // world.width, cells % world.width
+        places = cells if self._as_jaxmarl else column * world.height + row
+        starts = np.arange(world.n_agents, dtype=np.int32)[:, None] * world.n_cells
+        index = world.xp.where(
+            cells < world.n_cells, (starts + places) * _CHANNELS + _TIME_LEFT, image.size
+        )
+        left = world.xp.maximum(state.pot_timer, 0).astype(self._dtype)
+        return world.backend.scatter(image, index, world.for_each_agent(left))
 
     def _image(self, world: gs.GridWorld) -> gs.CellImage:
         objects = self._objects()
@@ -71,18 +89,19 @@ class Encoding:
         urgent[:, _URGENCY] = 1
         return gs.CellImage(world, np.concatenate([calm, urgent]), transposed=not self._as_jaxmarl)
 
-    def _objects(self) -> Any:
+    def _objects(self) -> np.ndarray:
         kitchen = self._kitchen
         looks = np.zeros((len(kitchen.world.objects), _CHANNELS), self._dtype)
         for name, channel in _ONE_HOT.items():
-            looks[kitchen.world.ids[name], channel] = 1
-        looks[kitchen.soup_ids[1:], _SOUP_COUNTS] = kitchen.counts[1:]
+            if name in kitchen.world.ids:
+                looks[kitchen.world.ids[name], channel] = 1
+        looks[kitchen.soup_ids[1:], _SOUP_COUNTS] = self._counts[1:]
         looks[kitchen.soup_ids[1:], _SOUP_DONE] = 1
         return looks
 
-    def _pots(self) -> Any:
+    def _pots(self) -> np.ndarray:
         """Return a row for each mix and timer: idle, then ready, then 1 step left, and so on."""
-        counts = self._kitchen.counts
+        counts = self._counts
         looks = np.zeros((len(counts), self._timers, _CHANNELS), self._dtype)
         looks[:, :, _ONE_HOT["pot"]] = 1
         looks[:, 0, _IDLE_COUNTS] = counts
@@ -92,7 +111,7 @@ class Encoding:
         return looks.reshape(-1, _CHANNELS)
 
 
-def features(kitchen: AiKitchen) -> Iterator[gs.FeatureExtractor]:
+def features(kitchen: SoupKitchen) -> Iterator[gs.FeatureExtractor]:
     original, ported = (Encoding(kitchen, as_jaxmarl=flag) for flag in (False, True))
     feature = functools.partial(gs.FeatureExtractor, low=0, high=original.high)
     yield feature("lossless", original, help="Overcooked-AI's encoding, [column, row, 26].")

@@ -1,18 +1,22 @@
-"""Read Overcooked-AI's `.layout` files. They are Python dicts, which are parsed but never run."""
+"""Read Overcooked-AI's `.layout` files. They are Python or JSON dicts, parsed but never run."""
 
 import ast
+import dataclasses
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Mapping
 from typing import Any
 
 import gridscope as gs
 
+from gridscope_overcooked.ai.options import FILE_KEYS, LONGEST_ORDER_LIST
+
 _MAX_NESTING = 32
+_JSON_WORDS = {"null": None, "true": True, "false": False, "Infinity": float("inf")}
 
 
-def parse_layout_file(text: str, name: str, keys: Collection[str]) -> gs.Layout | None:
-    """Return the grid, with those of `keys` that the file sets. For a plain map, return None."""
+def parse_layout_file(text: str, name: str) -> gs.Layout | None:
+    """Return the grid, with the options that the file sets. For a plain map, return None."""
     code = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("#"))
     if not code.lstrip().startswith("{"):
         return None
@@ -20,18 +24,32 @@ def parse_layout_file(text: str, name: str, keys: Collection[str]) -> gs.Layout 
     if not isinstance(tree, ast.Dict):
         raise gs.LayoutError(f"{name} must be one dict, with the key 'grid'.")
     entries = _value(tree, name, 0)
-    if not isinstance(grid := entries.get("grid"), str):
-        raise gs.LayoutError(
-            f"{name} needs the key 'grid', with the map as a triple-quoted string."
-        )
+    layout = _from_keys(entries, name)
+    if not isinstance(grid := entries["grid"], str):
+        return layout
     node = tree.values[list(entries).index("grid")]
-    rows = [row.strip() for row in grid.strip().split("\n")]
     # The parser saw one more line than the file has.
     line = node.lineno - 1 + grid[: len(grid) - len(grid.lstrip())].count("\n")
     last = grid.rstrip().rpartition("\n")[2]
     origin = line, 1 + len(last) - len(last.lstrip())
-    defaults = {key: value for key, value in entries.items() if key in keys}
-    return gs.Layout(name, rows, defaults=defaults, origin=origin)
+    return dataclasses.replace(layout, origin=origin)
+
+
+def convert_dict(source: object, name: str) -> gs.Layout | None:
+    """Read the dict that a file would hold. Return None for all else."""
+    return _from_keys(source, name) if isinstance(source, Mapping) else None
+
+
+def _from_keys(entries: Mapping[str, object], name: str) -> gs.Layout:
+    if isinstance(rows := entries.get("grid"), str):
+        rows = [row.strip() for row in rows.strip().split("\n")]
+    if not isinstance(rows, list | tuple):
+        raise gs.LayoutError(
+            f"{name} needs the key 'grid', with the map as text or a list of rows."
+        )
+    return gs.Layout(
+        name, rows, defaults={key: entries[key] for key in FILE_KEYS if key in entries}
+    )
 
 
 def _parse(text: str, name: str) -> ast.expr:
@@ -56,6 +74,11 @@ def _value(node: ast.expr, name: str, depth: int) -> Any:
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str() as value):
             return value
+        case ast.Name(id=word) if word in _JSON_WORDS:
+            return _JSON_WORDS[word]
+        case ast.BinOp(ast.List([ast.Constant(str(soup))]), ast.Mult(), ast.Constant(int(count))):
+            # One past the limit is enough for the option to refuse it.
+            return [soup] * max(0, min(count, LONGEST_ORDER_LIST + 1))
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
             return -number
         case ast.Call(func=ast.Name(id="float"), args=[ast.Constant(value="inf")], keywords=[]):

@@ -2,12 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import gridscope as gs
 
+from gridscope_overcooked.random_start import RANDOM_POSITIONS
+
 INGREDIENTS = ("onion", "tomato")
 SHAPING = {"PLACEMENT_IN_POT_REW": 3, "DISH_PICKUP_REWARD": 3, "SOUP_PICKUP_REWARD": 5}
+# Three ways to give each: for all recipes, for each order, or for each ingredient.
+VALUES = ("delivery_reward", "recipe_values", "onion_value", "tomato_value")
+TIMES = ("cook_time", "recipe_times", "onion_time", "tomato_time")
+ANY_SOUP = "any"
+LARGEST_POT, LONGEST_ORDER_LIST = 8, 1000
 _IGNORED_SHAPING = ("DISH_DISP_DISTANCE_REW", "POT_DISTANCE_REW", "SOUP_DISTANCE_REW")
 _LARGEST_VALUE = 1e6
 
@@ -15,7 +21,7 @@ _value = gs.Option("value", 0.0, low=-_LARGEST_VALUE, high=_LARGEST_VALUE).resol
 _time = gs.Option("time", 0, low=0, high=10_000).resolve
 
 
-def orders(value: Any) -> list[dict[str, list[str]]]:
+def orders(value: object) -> list[dict[str, list[str]]]:
     """Accept `{"ingredients": [names]}`, or just the names, for each order."""
     if not isinstance(value, list | tuple | None):
         raise ValueError(f"{value!r:.80} is not a list of orders")
@@ -35,8 +41,18 @@ def orders(value: Any) -> list[dict[str, list[str]]]:
     return parsed
 
 
-def _list_of(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def parse_list(value: Any) -> Any:
+def _order_list(value: object) -> list[str] | None:
+    names = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or len(names) > LONGEST_ORDER_LIST:
+        raise ValueError(f"{value!r:.80} is not a list of up to {LONGEST_ORDER_LIST:,} soups")
+    for name in names:
+        if name not in (known := (*INGREDIENTS, ANY_SOUP)):
+            raise ValueError(f"there is no soup {name!r:.80}. {gs.suggest(name, known)}")
+    return list(names) or None
+
+
+def _list_of(parse: Callable[[object], object]) -> Callable[[object], object]:
+    def parse_list(value: object) -> object:
         if not isinstance(value, list | tuple | None):
             raise ValueError(f"{value!r:.80} is not a list with one entry for each order")
         return [parse(entry) for entry in value] if value else None
@@ -44,7 +60,7 @@ def _list_of(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return parse_list
 
 
-def _shaping(value: Any) -> dict[str, float]:
+def _shaping(value: object) -> dict[str, float]:
     if not isinstance(value, Mapping | None):
         raise ValueError(f"{value!r:.80} is not a dict")
     for key in value or ():
@@ -53,27 +69,27 @@ def _shaping(value: Any) -> dict[str, float]:
     return {key: _value((value or {}).get(key, default)) for key, default in SHAPING.items()}
 
 
-def _bonus(value: Any) -> float | str:
+def _bonus(value: object) -> float | str:
     # Stored as text, since JSON has no infinity.
     return "inf" if value in (math.inf, "inf") else _value(value)
 
 
-def _start_state(value: Any) -> Any:
+def _start_state(value: object) -> object:
     if not isinstance(value, Mapping | None):
         raise ValueError(f"{value!r:.80} is not a dict with 'players' and 'objects'")
     return value
 
 
-def _key(name: str, default: Any, text: str, parse: Callable[[Any], Any]) -> gs.Option:
-    def parse_given(value: Any) -> Any:
+def _key(name: str, default: object, text: str, parse: Callable[[object], object]) -> gs.Option:
+    def parse_given(value: object) -> object:
         return None if value is None and default is None else parse(value)
 
     return gs.Option(name, default, text, parse=parse_given, per_layout=True)
 
 
-OPTIONS = (
+_FILE_OPTIONS = (
     gs.Option("old_dynamics", False, "A pot starts by itself at three ingredients, as in 2019."),
-    gs.Option("max_num_ingredients", 3, "The capacity of a pot.", low=1, high=8),
+    gs.Option("max_num_ingredients", 3, "The capacity of a pot.", low=1, high=LARGEST_POT),
     _key("start_all_orders", (), "The recipes that pay. Empty means all.", orders),
     _key("start_bonus_orders", (), "Those that pay order_bonus times as much.", orders),
     _key("order_bonus", 2, "See start_bonus_orders.", _bonus),
@@ -87,5 +103,12 @@ OPTIONS = (
     _key("tomato_time", None, "And for each tomato.", _time),
     _key("rew_shaping_params", SHAPING, "The amounts in the term `shaping`.", _shaping),
     _key("start_state", None, "Players, objects and orders to start with.", _start_state),
-    _key("num_items_for_soup", None, "Accepted and ignored, as in Overcooked-AI.", _time),
+    _key("num_items_for_soup", None, "The size of a soup, in a layout of the 2019 game.", _time),
+    _key("start_order_list", None, "Soups to serve in turn. Then the episode ends.", _order_list),
+)
+FILE_KEYS = tuple(option.name for option in _FILE_OPTIONS)
+OPTIONS = (
+    *_FILE_OPTIONS,
+    RANDOM_POSITIONS,
+    gs.Option("random_reset", False, "The same, with random hands and pots."),
 )

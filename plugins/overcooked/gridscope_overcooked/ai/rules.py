@@ -1,96 +1,98 @@
-"""The rules and rewards of `overcooked_ai`."""
+"""The rules and rewards of `overcooked_ai`, most of which `overcooked_v1` shares."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gridscope as gs
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gridscope_overcooked.ai.menu import OLD_DYNAMICS_SIZE, Menu, soup_name
+from gridscope_overcooked.ai.menu import Menu, soup_name
 from gridscope_overcooked.ai.options import INGREDIENTS, SHAPING
+from gridscope_overcooked.ai.order_list import OrderList
+from gridscope_overcooked.ai.random_contents import RandomContents
 from gridscope_overcooked.ai.start_state import start_arrays
-from gridscope_overcooked.kitchen import IDLE, Kitchen, KitchenState, all_mixes
+from gridscope_overcooked.checks import naming
+from gridscope_overcooked.kitchen import IDLE, Bounds, Kitchen, KitchenState, Mix, all_mixes
+from gridscope_overcooked.random_start import Scatter
 
 _NEEDED = {"P": "pot", "D": "dish supply", "S": "serving window", "OT": "onion or tomato supply"}
 
 
-class AiKitchen(Kitchen):
-    def __init__(self, world: gs.GridWorld) -> None:
-        mixes = all_mixes(len(INGREDIENTS), world.options["max_num_ingredients"])
-        menus: dict[Any, Menu] = {}
-        for layout, options in zip(world.config.layouts, world.layout_options, strict=True):
-            _check_map(layout)
-            if options not in menus:
-                with _naming(layout):
-                    menus[options] = Menu(options, mixes)
+class SoupKitchen(Kitchen[KitchenState]):
+    """A kitchen that cooks and pays by a menu for each layout."""
+
+    def __init__(
+        self,
+        world: gs.GridWorld,
+        mixes: Sequence[Mix],
+        menus: Sequence[Menu],
+        *,
+        old_dynamics: bool,
+    ) -> None:
         super().__init__(
             world,
-            ingredients=INGREDIENTS,
+            ingredients=INGREDIENTS[: 1 + max(mixes[-1])],
             mixes=mixes,
             soup_name=soup_name,
             plate="dish",
-            cook_times=[menus[options].times for options in world.layout_options],
+            window="serving_window",
+            cook_times=[menu.times for menu in menus],
             starts_when_full=False,
         )
-        pay = np.zeros((len(world.layout_options), len(world.objects)))
-        pay[:, self.soup_ids[1:]] = [menus[options].pay[1:] for options in world.layout_options]
+        self._old_dynamics = old_dynamics
+        self._soup_size = world.per_layout([menu.soup_size for menu in menus])
+        self._worth = world.per_layout([menu.worth for menu in menus], np.int8)
+        pay = np.zeros((len(menus), len(world.objects)))
+        pay[:, self.soup_ids[1:]] = [menu.pay[1:] for menu in menus]
         self._pay = self._amounts(pay)
         self._shaping = [
-            self._amounts([options["rew_shaping_params"][key] for options in world.layout_options])
+            self._amounts([menu.options["rew_shaping_params"][key] for menu in menus])
             for key in SHAPING
         ]
-        self._starts = self._start_tables()
+        lists = [menu.options["start_order_list"] for menu in menus]
+        self._order_list = OrderList(self, lists) if any(lists) else None
 
-    def _amounts(self, values: Any) -> Callable[..., gs.Array]:
+    @abstractmethod
+    def dish_is_wanted(self, state: KitchenState, before: KitchenState) -> gs.Array:
+        """Tell whether the pots need one more dish. `before` is from before any cook acted."""
+
+    def _amounts(self, values: ArrayLike) -> Callable[..., gs.Array]:
         # Whole numbers need no check for infinity at each step.
+        values = np.asarray(values)
         is_whole = np.all(np.abs(values) < 2**20) and np.all(np.round(values) == values)
         return self.world.per_layout(values, np.int32 if is_whole else np.float32)
-
-    def _start_tables(self) -> dict[str, Callable[..., gs.Array]]:
-        world, starts = self.world, {}
-        for index, options in enumerate(world.layout_options):
-            if options["start_state"] is not None:
-                with _naming(world.config.layouts[index]):
-                    starts[index] = start_arrays(self, index, options["start_state"])
-        if not starts:
-            return {}
-        indices, filler = range(len(world.layout_options)), next(iter(starts.values()))
-        self._has_start = world.per_layout([index in starts for index in indices])
-        return {
-            field: world.per_layout([starts.get(index, filler)[field] for index in indices])
-            for field in filler
-        }
-
-    def first_state(self, blank: gs.GridState) -> KitchenState:
-        state = KitchenState.extending(blank, **self.empty_pots())
-        if not self._starts:
-            return state
-        fields = {field: table(state) for field, table in self._starts.items()}
-        return self.backend.when(self._has_start(state), lambda s: s.replace(**fields), state)
 
     def tick(self, state: KitchenState) -> KitchenState:
         def cook() -> KitchenState:
             timer = state.pot_timer
-            if self.world.options["old_dynamics"]:
-                starts = (timer == IDLE) & (self.size(state.pot_contents) == OLD_DYNAMICS_SIZE)
+            if self._old_dynamics:
+                starts = (timer == IDLE) & (self.size(state.pot_contents) == self._soup_size(state))
                 timer = self.xp.where(starts, self.cook_time(state, state.pot_contents), timer)
             return state.replace(pot_timer=self.count_down(timer))
 
+        if self._order_list:
+            state = state.replace(terminated=state.terminated | self._order_list.is_used_up(state))
         return self.backend.shortcut(lambda: state.pot_contents, cook, state)
 
     def take_dish(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
         if state.n_agents != 2:
             return contact.replace(held=self.plate)
-        before = contact.before
-        size = self.size(before.pot_contents)
-        busy = (before.pot_timer != IDLE) | ((size > 0) & (size < self.capacity))
-        wanted = self.backend.sum(state.agent_inv == self.plate) < self.backend.sum(busy)
-        useful = wanted & ~self.plate_on_a_counter(state)
+        useful = self.dish_is_wanted(state, contact.before) & ~self.plate_on_a_counter(state)
         return contact.record(useful_dish=useful).replace(held=self.plate)
 
+    def deliver(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
+        if self._order_list:
+            contact = self._order_list.serve(state, contact)
+        return super().deliver(state, contact)
+
     def interaction_handlers(self) -> Iterator[gs.InteractionHandler]:
-        yield from self.handlers("serving_window", can_start=not self.world.options["old_dynamics"])
+        yield from self.handlers(
+            can_start=not self._old_dynamics,
+            events=["order_filled"] if self._order_list else [],
+            memory=np.zeros((), np.int32) if self._order_list else None,
+        )
         yield gs.InteractionHandler(
             "take_dish",
             self.take_dish,
@@ -101,13 +103,16 @@ class AiKitchen(Kitchen):
         )
 
     def reward_terms(self) -> Iterator[gs.RewardTerm]:
-        def own_delivery(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
-            return self._pay(state, state.events["delivered"])
+        def own_delivery(previous: gs.State, state: KitchenState, actions: gs.Array) -> gs.Array:
+            soups = state.events["delivered"]
+            if self._order_list:
+                soups = soups * state.events["order_filled"]
+            return self._pay(state, soups)
 
-        def delivery(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+        def delivery(previous: gs.State, state: KitchenState, actions: gs.Array) -> gs.Array:
             return self.world.shared(own_delivery(previous, state, actions))
 
-        def shaping(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+        def shaping(previous: gs.State, state: KitchenState, actions: gs.Array) -> gs.Array:
             potting, dish, plating = (amount(state) for amount in self._shaping)
             events = state.events
             potted, plated = events["potted"] > 0, events["plated"] > 0
@@ -120,13 +125,68 @@ class AiKitchen(Kitchen):
         ):
             yield gs.RewardTerm(fn.__name__, fn, on=events, help=text)
 
+    def worth(self, state: KitchenState) -> gs.Array:
+        worth = self._worth(state).astype(np.int32)
+        if self._order_list:
+            return worth * self._order_list.wants(state, self.soup_ids.astype(np.int32))
+        return worth
 
-@contextlib.contextmanager
-def _naming(layout: gs.Layout) -> Iterator[None]:
-    try:
-        yield
-    except gs.ConfigError as error:
-        raise gs.ConfigError(f"{layout.name}: {error}") from error
+    def soup_sizes(self, state: KitchenState) -> tuple[gs.Array | int, gs.Array | int]:
+        return (self._soup_size(state),) * 2 if self._old_dynamics else (1, self.capacity)
+
+    def state_bounds(self) -> Bounds:
+        filled: Bounds = (
+            {"memory.deliver": (0, self._order_list.longest)} if self._order_list else {}
+        )
+        return super().state_bounds() | filled
+
+
+class AiKitchen(SoupKitchen):
+    def __init__(self, world: gs.GridWorld) -> None:
+        mixes = all_mixes(len(INGREDIENTS), world.options["max_num_ingredients"])
+        known: dict[Mapping[str, Any], Menu] = {}
+        for layout, options in zip(world.config.layouts, world.layout_options, strict=True):
+            _check_map(layout)
+            if options not in known:
+                with naming(layout):
+                    known[options] = Menu(options, mixes)
+        menus = [known[options] for options in world.layout_options]
+        super().__init__(world, mixes, menus, old_dynamics=world.options["old_dynamics"])
+        self._starts = self._start_tables(menus)
+        self._contents = RandomContents(self, menus) if world.options["random_reset"] else None
+        scatters = self._contents or world.options["random_agent_positions"]
+        self._scatter = Scatter(world) if scatters else None
+
+    def _start_tables(self, menus: Sequence[Menu]) -> dict[str, Callable[..., gs.Array]]:
+        world, starts = self.world, {}
+        for index, menu in enumerate(menus):
+            if menu.options["start_state"] is not None:
+                with naming(world.config.layouts[index]):
+                    starts[index] = start_arrays(self, index, menu)
+        if not starts:
+            return {}
+        indices, filler = range(len(menus)), next(iter(starts.values()))
+        self._has_start = world.per_layout([index in starts for index in indices])
+        return {
+            field: world.per_layout([starts.get(index, filler)[field] for index in indices])
+            for field in filler
+        }
+
+    def first_state(self, blank: gs.GridState, key: gs.Array) -> KitchenState:
+        state = KitchenState.extending(blank, **self.empty_pots())
+        if self._starts:
+            fields = {field: table(state) for field, table in self._starts.items()}
+            state = self.backend.when(self._has_start(state), lambda s: s.replace(**fields), state)
+        if self._scatter is None:
+            return state
+        place_key, facing_key, content_key = self.world.random.split(key, 3)
+        state = self._scatter(state, place_key, facing_key)
+        return self._contents(state, content_key) if self._contents else state
+
+    def dish_is_wanted(self, state: KitchenState, before: KitchenState) -> gs.Array:
+        size = self.size(before.pot_contents)
+        busy = (before.pot_timer != IDLE) | ((size > 0) & (size < self.capacity))
+        return self.backend.sum(state.agent_inv == self.plate) < self.backend.sum(busy)
 
 
 def _check_map(layout: gs.Layout) -> None:

@@ -1,15 +1,18 @@
 """The objects, layouts and defaults of `overcooked_ai`. The layouts are Overcooked-AI's."""
 
-import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import gridscope as gs
 
 from gridscope_overcooked import sprites
+from gridscope_overcooked.ai.features import features
 from gridscope_overcooked.ai.layout_file import parse_layout_file
 from gridscope_overcooked.ai.menu import soup_name
 from gridscope_overcooked.ai.options import INGREDIENTS, OPTIONS
 from gridscope_overcooked.ai.rules import AiKitchen
-from gridscope_overcooked.kitchen import all_mixes
+from gridscope_overcooked.game import Game
+from gridscope_overcooked.kitchen import Mix, all_mixes
 
 _MAPS = {
     "cramped_room": "XXPXX/O  2O/X1  X/XDXSX",
@@ -19,18 +22,34 @@ _MAPS = {
     "counter_circuit_o_1order": "XXXPPXXX/X  2   X/D XXXX S/X  1   X/XXXOOXXX",
 }
 _ONION_SOUP_ONLY = {"start_all_orders": [{"ingredients": ["onion"] * 3}]}
+# What `overcooked_v1` has too.
+SHARED_SETTINGS: dict[str, Any] = {
+    "actions": gs.ActionSet(
+        "overcooked_ai",
+        ["up", "down", "right", "left", "stay", "interact"],
+        idle="stay",
+        use="interact",
+    ),
+    "n_agents": 2,
+    "max_steps": 400,
+    "rewards": {"delivery": 1, "shaping": 0},
+    "phases": ["interact", "move", "tick"],
+    "collisions": "everyone_stays",
+    "standard_handlers": ["dispense", "counter"],
+}
 
 
-def _objects(config: gs.Config) -> list[gs.ObjectType]:
-    mixes = all_mixes(len(INGREDIENTS), config.options["max_num_ingredients"])[1:]
-    supplies = {"onion": "O", "tomato": "T", "dish": "D"}
+def objects(
+    mixes: Sequence[Mix], *, window: str, supplies: Mapping[str, str]
+) -> list[gs.ObjectType]:
+    """`window` is a character, and `supplies` has one for each item."""
+    looks = {name: sprites.ingredient(kind) for kind, name in enumerate(INGREDIENTS)}
+    looks["dish"] = sprites.plate
     return [
         gs.ObjectType("pot", char="P", sprite=sprites.pot),
-        gs.ObjectType("serving_window", char="S", sprite=sprites.serving_window),
-        gs.ObjectType("onion", can_pick_up=True, sprite=sprites.ingredient(0)),
-        gs.ObjectType("tomato", can_pick_up=True, sprite=sprites.ingredient(1)),
-        gs.ObjectType("dish", can_pick_up=True, sprite=sprites.plate),
-        *(gs.ObjectType(soup_name(m), can_pick_up=True, sprite=sprites.soup(m)) for m in mixes),
+        gs.ObjectType("serving_window", char=window, sprite=sprites.serving_window),
+        *(gs.ObjectType(item, can_pick_up=True, sprite=looks[item]) for item in supplies),
+        *(gs.ObjectType(soup_name(m), can_pick_up=True, sprite=sprites.soup(m)) for m in mixes[1:]),
         *(
             gs.ObjectType(f"{item}_supply", char=char, dispenses=item, sprite=sprites.supply(item))
             for item, char in supplies.items()
@@ -38,33 +57,23 @@ def _objects(config: gs.Config) -> list[gs.ObjectType]:
     ]
 
 
-SCOPE = gs.GridScope(
+def _objects(config: gs.Config) -> list[gs.ObjectType]:
+    mixes = all_mixes(len(INGREDIENTS), config.options["max_num_ingredients"])
+    return objects(mixes, window="S", supplies={"onion": "O", "tomato": "T", "dish": "D"})
+
+
+_SCOPE = gs.GridScope(
     "overcooked_ai",
     help="Overcooked-AI (Carroll et al., 2019), with old and new dynamics.",
     layouts=[gs.Layout(n, rows.split("/"), defaults=_ONION_SOUP_ONLY) for n, rows in _MAPS.items()],
-    parse_layout=functools.partial(parse_layout_file, keys=[option.name for option in OPTIONS]),
+    parse_layout=parse_layout_file,
     legend={"X": "counter"},
     spawn_marks="123456789",
     start_facing="up",
     objects=_objects,
-    actions=gs.ActionSet(
-        "overcooked_ai",
-        ["up", "down", "right", "left", "stay", "interact"],
-        idle="stay",
-        use="interact",
-    ),
     options=OPTIONS,
     aliases={"horizon": "max_steps", "grid": "layout"},
-    n_agents=2,
-    max_steps=400,
     features=["lossless"],
-    rewards={"delivery": 1, "shaping": 0},
-    phases=["interact", "move", "tick"],
-    collisions="everyone_stays",
-    standard_handlers=["dispense", "counter"],
-    start=lambda world, state, key: world.cached(AiKitchen).first_state(state),
-    tick=lambda world, state: world.cached(AiKitchen).tick(state),
-    agent_sprite=sprites.cook,
-    overlay=sprites.overlay,
-    caption=sprites.caption,
+    **SHARED_SETTINGS,
 )
+GAME = Game(_SCOPE, AiKitchen, features)

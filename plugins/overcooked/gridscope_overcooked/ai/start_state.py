@@ -5,19 +5,21 @@ from typing import Any
 
 import gridscope as gs
 import numpy as np
+from numpy.typing import ArrayLike
 
-from gridscope_overcooked.ai.options import INGREDIENTS
-from gridscope_overcooked.kitchen import Kitchen
-from gridscope_overcooked.words import pot_arrays
+from gridscope_overcooked.ai.menu import Menu
+from gridscope_overcooked.ai.options import INGREDIENTS, LARGEST_POT
+from gridscope_overcooked.kitchen import AnyKitchen
+from gridscope_overcooked.pot_words import pot_arrays
 
 # Overcooked-AI writes (x, y), which is (column, row).
 _FACINGS = {(1, 0): "right", (0, 1): "down", (-1, 0): "left", (0, -1): "up"}
 _whole_number = gs.Option("number in start_state", 0, low=-1, high=2**30).resolve
 
 
-def start_arrays(kitchen: Kitchen, layout_index: int, start: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields of the state that `start` sets."""
-    world = kitchen.world
+def start_arrays(kitchen: AnyKitchen, layout_index: int, menu: Menu) -> dict[str, ArrayLike]:
+    """Return the fields of the state that the menu's `start_state` sets."""
+    world, start = kitchen.world, menu.options["start_state"]
     types = world.layout_maps[layout_index]
     players = _entries(start, "players")
     if len(players) != world.n_agents:
@@ -32,7 +34,7 @@ def start_arrays(kitchen: Kitchen, layout_index: int, start: Mapping[str, Any]) 
     for entry in _entries(start, "objects"):
         place = _place(entry, types)
         if types[place] == world.ids["pot"] and entry.get("name") == "soup":
-            pots.append([*place, *_progress(kitchen, layout_index, entry)])
+            pots.append([*place, *_progress(kitchen, menu, entry)])
         elif types[place] == world.ids["counter"] and not on_counters[place]:
             on_counters[place] = _item(kitchen, entry)
         else:
@@ -57,7 +59,7 @@ def _entries(holder: Mapping[str, Any], key: str) -> tuple[Mapping[str, Any], ..
     return entries
 
 
-def _place(entry: Mapping[str, Any], types: Any) -> tuple[int, int]:
+def _place(entry: Mapping[str, Any], types: np.ndarray) -> tuple[int, int]:
     match entry.get("position"):
         case (int(x), int(y)) if 0 <= y < types.shape[0] and 0 <= x < types.shape[1]:
             return int(y), int(x)
@@ -66,7 +68,7 @@ def _place(entry: Mapping[str, Any], types: Any) -> tuple[int, int]:
     )
 
 
-def _facing(orientation: Any) -> int:
+def _facing(orientation: object) -> int:
     if orientation not in _FACINGS:
         raise gs.ConfigError(
             f"In start_state, the orientation {orientation!r:.80} must be one of {[*_FACINGS]}."
@@ -74,17 +76,32 @@ def _facing(orientation: Any) -> int:
     return gs.DIRECTIONS.index(_FACINGS[orientation])
 
 
-def _mix(kitchen: Kitchen, soup: Mapping[str, Any]) -> tuple[int, ...]:
+def _old_soup(soup: Mapping[str, Any]) -> tuple[str, int, int] | None:
+    """Return the ingredient, the count and the steps cooked of a soup in the 2019 format."""
+    if "_ingredients" in soup or "state" not in soup:
+        return None
+    match soup["state"]:
+        case (str(name), int(count), int(cooked)) if 0 <= count <= LARGEST_POT and cooked >= 0:
+            return name, count, cooked
+    raise gs.ConfigError(
+        "In start_state, a soup's 'state' is [ingredient, how many, steps cooked], not "
+        f"{soup['state']!r:.80}."
+    )
+
+
+def _mix(kitchen: AnyKitchen, soup: Mapping[str, Any]) -> tuple[int, ...]:
     names = [entry.get("name") for entry in _entries(soup, "_ingredients")]
+    if old := _old_soup(soup):
+        names = [old[0]] * old[1]
     if not 1 <= len(names) <= kitchen.capacity or any(name not in INGREDIENTS for name in names):
         raise gs.ConfigError(
-            f"In start_state, a soup's '_ingredients' must be 1 to {kitchen.capacity} of "
+            f"In start_state, a soup's ingredients must be 1 to {kitchen.capacity} of "
             f"{INGREDIENTS}, not {names!r:.80}."
         )
     return tuple(sorted(map(INGREDIENTS.index, names)))
 
 
-def _item(kitchen: Kitchen, entry: Any) -> int:
+def _item(kitchen: AnyKitchen, entry: object) -> int:
     if entry is None:
         return 0
     name, known = entry.get("name") if isinstance(entry, Mapping) else None, (*INGREDIENTS, "dish")
@@ -97,11 +114,14 @@ def _item(kitchen: Kitchen, entry: Any) -> int:
     return kitchen.world.ids[name]
 
 
-def _progress(kitchen: Kitchen, layout_index: int, soup: Mapping[str, Any]) -> list[Any]:
+def _progress(kitchen: AnyKitchen, menu: Menu, soup: Mapping[str, Any]) -> list[object]:
     mix = _mix(kitchen, soup)
     names = [INGREDIENTS[kind] for kind in mix]
     cooked = _whole_number(soup.get("cooking_tick", -1))
+    # In the 2019 format only a full pot cooks, and one that has not begun has cooked for 0 steps.
+    if (old := _old_soup(soup)) and old[2] and len(mix) >= menu.soup_size:
+        cooked = old[2]
     if cooked < 0:
         return [names, "idle"]
-    left = int(kitchen.cook_times[layout_index, kitchen.numbers[mix]]) - cooked
+    left = menu.times[kitchen.numbers[mix]] - cooked
     return [names, "cooking", left] if left > 0 else [names, "ready"]

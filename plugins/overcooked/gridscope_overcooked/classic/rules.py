@@ -1,13 +1,14 @@
 """The rules and rewards of `overcooked`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gridscope as gs
 import numpy as np
 from jaxtyping import Int
 
-from gridscope_overcooked.kitchen import IDLE, Kitchen, KitchenState
+from gridscope_overcooked.checks import is_whole, listed
+from gridscope_overcooked.kitchen import IDLE, Bounds, Kitchen, KitchenState
 
 INGREDIENTS = ("onion", "tomato")
 SOUPS = ("onion_soup", "tomato_soup")
@@ -24,7 +25,7 @@ class ClassicState(KitchenState):
     order_timer: Int[gs.Array, " slots"]
 
 
-class ClassicKitchen(Kitchen):
+class ClassicKitchen(Kitchen[ClassicState]):
     def __init__(self, world: gs.GridWorld) -> None:
         sizes = range(1, world.options["pot_capacity"] + 1)
         super().__init__(
@@ -33,17 +34,18 @@ class ClassicKitchen(Kitchen):
             mixes=[(), *((kind,) * size for size in sizes for kind in range(len(INGREDIENTS)))],
             soup_name=lambda mix: SOUPS[mix[0]],
             plate="plate",
+            window="delivery_zone",
             cook_times=world.options["cook_time"],
             starts_when_full=True,
         )
         self._cook_time = np.array(world.options["cook_time"], np.int32)
         self.slots = ORDER_SLOTS if world.options["orders"] else 0
 
-    def first_state(self, state: gs.GridState) -> ClassicState:
+    def first_state(self, blank: gs.GridState, key: gs.Array) -> ClassicState:
         # Not an empty array, on which `shard_map` crashes in JAX 0.11.
         no_orders = np.zeros(self.slots, np.int32) if self.slots else None
         pots = self.empty_pots()
-        return ClassicState.extending(state, order_soup=no_orders, order_timer=no_orders, **pots)
+        return ClassicState.extending(blank, order_soup=no_orders, order_timer=no_orders, **pots)
 
     def tick(self, state: ClassicState) -> ClassicState:
         state = self._with_timers(state, self.count_down(state.pot_timer))
@@ -72,7 +74,7 @@ class ClassicKitchen(Kitchen):
             order_timer=xp.where(timer > 0, timer, (new > 0) * ORDER_TIME),
         )
 
-    def deliver(self, state: Any, contact: gs.Contact) -> gs.Contact:
+    def deliver(self, state: ClassicState, contact: gs.Contact) -> gs.Contact:
         if not self.slots:
             return super().deliver(state, contact)
         matches = state.order_soup == contact.held
@@ -88,30 +90,40 @@ class ClassicKitchen(Kitchen):
         events, writes = (
             (["order_filled"], ["order_soup", "order_timer"]) if self.slots else ([], [])
         )
-        return self.handlers("delivery_zone", can_start=False, events=events, writes=writes)
+        return self.handlers(can_start=False, events=events, writes=writes)
 
     def reward_terms(self) -> Iterator[gs.RewardTerm]:
         world, ids = self.world, self.world.ids
         shaping = world.shared if world.options["shaping_shared"] else lambda values: values
 
-        def delivery(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+        def delivery(previous: ClassicState, state: ClassicState, actions: gs.Array) -> gs.Array:
             return world.shared(state.events["order_filled" if self.slots else "delivered"] > 0)
 
-        def onion_in_pot(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+        def onion_in_pot(
+            previous: ClassicState, state: ClassicState, actions: gs.Array
+        ) -> gs.Array:
             return shaping(state.events["potted"] == ids["onion"])
 
-        def soup_in_dish(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+        def soup_in_dish(
+            previous: ClassicState, state: ClassicState, actions: gs.Array
+        ) -> gs.Array:
             return shaping(state.events["plated"] > 0)
 
-        def wrong_delivery(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+        def wrong_delivery(
+            previous: ClassicState, state: ClassicState, actions: gs.Array
+        ) -> gs.Array:
             return world.shared(
                 (state.events["delivered"] > 0) & (state.events["order_filled"] == 0)
             )
 
-        def order_expired(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+        def order_expired(
+            previous: ClassicState, state: ClassicState, actions: gs.Array
+        ) -> gs.Array:
             return state.events["order_expired"]
 
-        def ordered_ingredient(previous: Any, state: Any, actions: gs.Array) -> gs.Array:
+        def ordered_ingredient(
+            previous: ClassicState, state: ClassicState, actions: gs.Array
+        ) -> gs.Array:
             onion, tomato = (
                 (state.events["potted"] == ids[item])
                 & self.backend.any(previous.order_soup == ids[soup])
@@ -133,6 +145,19 @@ class ClassicKitchen(Kitchen):
         for fn, event, text in terms:
             yield gs.RewardTerm(fn.__name__, fn, on=event, help=text)
 
+    def worth(self, state: ClassicState) -> gs.Array:
+        soups = self.soup(np.arange(len(self.mixes), dtype=np.int32))
+        if not self.slots:
+            # Both pay the same, but the default shaping is for onions.
+            return 1 + (soups == self.world.ids[SOUPS[0]]).astype(np.int32)
+        left = self.xp.max((soups[:, None] == state.order_soup) * state.order_timer, axis=1)
+        return self.xp.where(left > 0, 1 + left // 2, -1)
+
+    def state_bounds(self) -> Bounds:
+        most = max(self.world.ids[name] for name in SOUPS)
+        orders: Bounds = {"order_soup": (0, most), "order_timer": (0, ORDER_TIME)}
+        return super().state_bounds() | (orders if self.slots else {})
+
     def describe_extras(self, state: ClassicState) -> dict[str, Any]:
         if not self.slots:
             return {}
@@ -140,14 +165,15 @@ class ClassicKitchen(Kitchen):
         orders = [[self.world.objects[soup].name, left] if soup else None for soup, left in slots]
         return {"orders": orders}
 
-    def arrange_extras(self, state: ClassicState, extras: dict[str, Any]) -> ClassicState:
+    def arrange_extras(self, state: ClassicState, extras: Mapping[str, Any]) -> ClassicState:
         is_full = np.asarray(self.size(state.pot_contents)) == self.capacity
         if np.any(is_full == (np.asarray(state.pot_timer) == IDLE)):
             raise gs.ConfigError(
                 f"In this game a pot is idle until it holds {self.capacity}, and then is cooking "
                 "or ready. Change the status or the ingredients."
             )
-        if (orders := extras.get("orders")) is not None:
+        if extras.get("orders") is not None:
+            orders = listed(extras["orders"], "`orders`")
             if len(orders) != self.slots or not all(map(_is_order, orders)):
                 raise gs.ConfigError(
                     f"`orders` needs {self.slots} entries, each None or [soup, steps left] with a "
@@ -160,7 +186,8 @@ class ClassicKitchen(Kitchen):
         return self._with_timers(state, state.pot_timer)
 
 
-def _is_order(order: Any) -> bool:
+def _is_order(order: object) -> bool:
     if not isinstance(order, list | tuple) or len(order) != 2:
         return order is None
-    return order[0] in SOUPS and order[1] in range(1, ORDER_TIME + 1)
+    soup, left = order
+    return isinstance(soup, str) and soup in SOUPS and is_whole(left) and 1 <= left <= ORDER_TIME

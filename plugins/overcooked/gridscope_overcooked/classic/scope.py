@@ -6,7 +6,9 @@ from typing import Any
 import gridscope as gs
 
 from gridscope_overcooked import sprites
+from gridscope_overcooked.classic.features import features
 from gridscope_overcooked.classic.rules import ClassicKitchen
+from gridscope_overcooked.game import Game
 
 _MAPS = {
     "cramped_room": "CCUCC/O   O/C   C/C=C@C",
@@ -62,7 +64,7 @@ def _default_rewards(options: Mapping[str, Any]) -> dict[str, float]:
     return {"delivery": 20, "onion_in_pot": 3, "soup_in_dish": 5}
 
 
-SCOPE = gs.GridScope(
+_SCOPE = gs.GridScope(
     "overcooked",
     help="Cook and deliver soup, by CoGrid's rules.",
     layouts=_LAYOUTS,
@@ -84,9 +86,5 @@ SCOPE = gs.GridScope(
     max_steps=1000,
     rewards=_default_rewards,
     events=["order_expired"],
-    start=lambda world, state, key: world.cached(ClassicKitchen).first_state(state),
-    tick=lambda world, state: world.cached(ClassicKitchen).tick(state),
-    agent_sprite=sprites.cook,
-    overlay=sprites.overlay,
-    caption=sprites.caption,
 )
+GAME = Game(_SCOPE, ClassicKitchen, features)

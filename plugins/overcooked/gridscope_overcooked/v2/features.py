@@ -1,13 +1,13 @@
 """OvercookedV2's observation of 25 + 5n channels, for n kinds of ingredient."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any
 
 import gridscope as gs
 import numpy as np
 
 from gridscope_overcooked.kitchen import IDLE
-from gridscope_overcooked.v2.rules import COOK_TIME, RECIPE_SIZE, V2Kitchen, V2State
+from gridscope_overcooked.v2.rules import V2Kitchen
+from gridscope_overcooked.v2.state import COOK_TIME, RECIPE_SIZE, V2State
 
 _FACINGS = ("up", "down", "right", "left")
 _TERRAIN = ("counter", "serving_window", "pot", "recipe_indicator", "button", "plate_pile")
@@ -22,14 +22,14 @@ class Looks:
     The mix is all that a permutation of the kinds changes, so permuting only shifts codes.
     """
 
-    def __init__(self, kitchen: V2Kitchen, dtype: Any) -> None:
+    def __init__(self, kitchen: V2Kitchen, dtype: type[np.integer]) -> None:
         n = kitchen.kinds
         self._counts, self._dtype = kitchen.counts, dtype
         terrain, self._piles, self._items = 14 + 2 * n, 20 + 2 * n, 20 + 3 * n
         recipe, time_left, delivered = 22 + 4 * n, 24 + 5 * n, 25 + 5 * n
         indicates = kitchen.world.options["indicate_successful_delivery"]
         self._channels = delivered + indicates
-        self._families: list[Any] = []
+        self._families: list[np.ndarray] = []
         self.first: dict[Hashable, int] = {}
 
         at = {name: terrain + number for number, name in enumerate(_TERRAIN)}
@@ -54,7 +54,9 @@ class Looks:
                     self._with_item((other, facing, form), values, start + 5, form)
         self.table = np.concatenate(self._families)
 
-    def _with_item(self, name: Hashable, values: dict[int, int], block: int, form: Any) -> None:
+    def _with_item(
+        self, name: Hashable, values: dict[int, int], block: int, form: tuple[int, int]
+    ) -> None:
         self._family(name, values | {block: form[0], block + 1: form[1]}, counts=block + 2)
 
     def _family(self, name: Hashable, values: dict[int, int], counts: int | None = None) -> None:
@@ -67,7 +69,7 @@ class Looks:
 
 
 class Encoding:
-    def __init__(self, kitchen: V2Kitchen, dtype: Any) -> None:
+    def __init__(self, kitchen: V2Kitchen, dtype: type[np.integer]) -> None:
         world, constant = kitchen.world, kitchen.backend.constant
         self._kitchen, self._world = kitchen, world
         looks = Looks(kitchen, dtype)
@@ -116,7 +118,9 @@ class Encoding:
         pots = first["pot", 0] + state.pot_timer * self._mixes + state.pot_contents
         return backend.scatter(codes, kitchen.pots.cells(state), pots)
 
-    def _permuted(self, state: V2State, codes: gs.Array, agents: gs.Array) -> tuple[Any, Any]:
+    def _permuted(
+        self, state: V2State, codes: gs.Array, agents: gs.Array
+    ) -> tuple[gs.Array, gs.Array]:
         backend, kinds = self._world.backend, np.arange(self._kitchen.kinds, dtype=np.int32)
         # For each observer and mix, the slots in which that mix's ingredients appear.
         shows = state.permutations[:, None, None, :] == self._slots[:, :, None]

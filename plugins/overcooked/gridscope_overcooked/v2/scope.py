@@ -1,14 +1,18 @@
 """The objects, options and defaults of `overcooked_v2`."""
 
-from typing import Any
+from collections.abc import Collection
 
 import gridscope as gs
 
 from gridscope_overcooked import sprites
+from gridscope_overcooked.game import Game
 from gridscope_overcooked.kitchen import all_mixes
+from gridscope_overcooked.random_start import RANDOM_POSITIONS, SWAP_AGENTS
+from gridscope_overcooked.v2.features import features
 from gridscope_overcooked.v2.layouts import LAYOUTS
-from gridscope_overcooked.v2.rules import BUTTON_TIME, RECIPE_SIZE, V2Kitchen, kinds_in, soup_name
-from gridscope_overcooked.v2.start import Start
+from gridscope_overcooked.v2.recipes import kinds_in
+from gridscope_overcooked.v2.rules import V2Kitchen, soup_name
+from gridscope_overcooked.v2.state import BUTTON_TIME, RECIPE_SIZE
 
 _kind = gs.Option("kind of ingredient", 0, low=0, high=9).resolve
 
@@ -36,30 +40,30 @@ def _objects(config: gs.Config) -> list[gs.ObjectType]:
     return objects
 
 
-def _kinds(value: Any) -> list[int]:
+def _kinds(value: object) -> list[int]:
     value = value.tolist() if hasattr(value, "tolist") else value
     if not isinstance(value, list | tuple | range):
         raise ValueError(f"{value!r:.80} is not a list of kinds, such as [0, 0, 1]")
     return sorted(map(_kind, value))
 
 
-def _recipes(value: Any) -> list[list[int]] | None:
+def _recipes(value: object) -> list[list[int]] | None:
     if value is None:
         return None
-    recipes = [_kinds(recipe) for recipe in value] if hasattr(value, "__len__") else []
+    recipes = [_kinds(recipe) for recipe in value] if isinstance(value, Collection) else []
     if {len(recipe) for recipe in recipes} != {RECIPE_SIZE}:
         raise ValueError("it must list recipes of exactly three kinds, such as [[0, 0, 1]]")
     return recipes
 
 
-def _permuted_kinds(value: Any) -> list[int] | None:
+def _permuted_kinds(value: object) -> list[int] | None:
     kinds = [] if value is None else _kinds(value)
     if len(set(kinds)) < len(kinds):
         raise ValueError(f"{kinds} has a kind twice. List each once")
     return kinds or None
 
 
-SCOPE = gs.GridScope(
+_SCOPE = gs.GridScope(
     "overcooked_v2",
     help="OvercookedV2: a hidden recipe, partial views and asymmetric information.",
     layouts=LAYOUTS,
@@ -81,7 +85,7 @@ SCOPE = gs.GridScope(
             parse=_recipes,
             per_layout=True,
         ),
-        gs.Option("swap_agents", False, "Number the agents in reverse.", per_layout=True),
+        SWAP_AGENTS,
         gs.Option(
             "agent_view_size",
             None,
@@ -100,7 +104,7 @@ SCOPE = gs.GridScope(
             "Add a channel that marks a right delivery.",
             observation_only=True,
         ),
-        gs.Option("random_agent_positions", False, "Start anywhere in the agent's own room."),
+        RANDOM_POSITIONS,
         gs.Option("random_reset", False, "The same, with random hands, counters and pots."),
         gs.Option(
             "op_ingredient_permutations",
@@ -116,9 +120,5 @@ SCOPE = gs.GridScope(
     phases=["move", "interact", "tick"],
     collisions="involved_stay",
     standard_handlers=["dispense", "counter"],
-    start=lambda world, state, key: world.cached(Start)(state, key),
-    tick=lambda world, state: world.cached(V2Kitchen).tick(state),
-    agent_sprite=sprites.cook,
-    overlay=sprites.overlay,
-    caption=sprites.caption,
 )
+GAME = Game(_SCOPE, V2Kitchen, features)

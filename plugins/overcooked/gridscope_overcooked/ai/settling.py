@@ -1,0 +1,121 @@
+"""Reconcile a layout's keys with the caller's options, and read configs of version 0.1."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import gridscope as gs
+
+from gridscope_overcooked.ai.menu import USUAL_SOUP_SIZE, USUAL_VALUE_AND_TIME
+from gridscope_overcooked.ai.options import INGREDIENTS, LARGEST_POT, OPTIONS, TIMES, VALUES
+from gridscope_overcooked.checks import naming
+from gridscope_overcooked.kitchen import all_mixes
+
+Keys = dict[str, Any]
+
+_OPTIONS = {option.name: option for option in OPTIONS}
+_SOUP_SIZE = gs.Option("num_items_for_soup", USUAL_SOUP_SIZE, low=1, high=LARGEST_POT)
+_IN_START_STATE = {"start_all_orders": "all_orders", "start_bonus_orders": "bonus_orders"}
+
+
+def settle_layout(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
+    """Return `layout` without the keys that `given` overrules, and with those that it implies."""
+    if not isinstance(layout.defaults, Mapping):
+        return layout
+    given = {name: _OPTIONS[name].resolve(given[name]) for name in given.keys() & _OPTIONS.keys()}
+    keys = dict(layout.defaults)
+    with naming(layout):
+        _drop_other_ways(keys, given)
+        _follow_given_orders(keys, given)
+        _read_as_in_2019(keys, given, layout.name)
+    return dataclasses.replace(layout, defaults=keys)
+
+
+def _drop_other_ways(keys: Keys, given: Keys) -> None:
+    """There are three ways to give values, and three for times. The caller's way wins."""
+    for for_all, by_recipe, *by_ingredient in (VALUES, TIMES):
+        ways = [[for_all], [by_recipe], by_ingredient]
+        chosen = [way for way in ways if any(given.get(name) is not None for name in way)]
+        for way in ways:
+            is_unset = any(name in given and given[name] is None for name in way)
+            if way not in chosen and (chosen or is_unset):
+                for name in way:
+                    keys.pop(name, None)
+
+
+def _follow_given_orders(keys: Keys, given: Keys) -> None:
+    """Fit the keys that refer to the layout's orders to the caller's orders."""
+
+    def own(name: str) -> Any:
+        return _OPTIONS[name].resolve(keys.get(name))
+
+    if (orders := given.get("start_all_orders")) is not None:
+        for name in {"recipe_values", "recipe_times"} - given.keys():
+            if (amounts := own(name)) and len(amounts) != len(orders):
+                known = dict(zip(own("start_all_orders"), amounts, strict=False))
+                keys[name] = [known.get(order, USUAL_VALUE_AND_TIME) for order in orders]
+        if orders and "start_bonus_orders" not in given:
+            keys["start_bonus_orders"] = [o for o in own("start_bonus_orders") if o in orders]
+    # A start state has orders of its own, which win over the other keys.
+    if isinstance(start := keys.get("start_state"), Mapping) and "start_state" not in given:
+        start = {
+            **start,
+            **{new: given[name] for name, new in _IN_START_STATE.items() if name in given},
+        }
+        if orders and "start_bonus_orders" not in given:
+            bonus = _OPTIONS["start_bonus_orders"].resolve(start.get("bonus_orders"))
+            start["bonus_orders"] = [order for order in bonus if order in orders]
+        keys["start_state"] = start
+
+
+def _read_as_in_2019(keys: Keys, given: Keys, name: str) -> None:
+    """Under old dynamics, a layout without orders is one of the 2019 game: any full soup pays."""
+    is_old_file = "start_order_list" in keys and "start_all_orders" not in keys
+    order_list, old_dynamics = (
+        keys.pop("start_order_list", None),
+        (keys | given).get("old_dynamics"),
+    )
+    if is_old_file and old_dynamics is None:
+        warnings.warn(
+            f"{name} is in the format of the 2019 game, but will be played by today's rules, where "
+            "a pot waits to be started and start_order_list does nothing. Pass old_dynamics=True "
+            "for the rules of 2019, or old_dynamics=False to say that you want today's.",
+            stacklevel=2,
+        )
+    if not old_dynamics or "start_all_orders" in given or keys.get("start_all_orders"):
+        if order_list is not None and not is_old_file and "start_order_list" not in given:
+            warnings.warn(
+                f"{name} lists start_all_orders, so its start_order_list is ignored.", stacklevel=2
+            )
+        return
+    asked = (keys | given).get("num_items_for_soup")
+    size = USUAL_SOUP_SIZE if asked is None else _SOUP_SIZE.resolve(asked)
+    if size != USUAL_SOUP_SIZE:
+        keys["max_num_ingredients"] = size
+    mixes = [mix for mix in all_mixes(len(INGREDIENTS), size) if len(mix) == size]
+    keys["start_all_orders"] = [[INGREDIENTS[kind] for kind in mix] for mix in mixes]
+    start = (keys | given).get("start_state")
+    keys["start_order_list"] = (
+        start.get("order_list", order_list) if isinstance(start, Mapping) else order_list
+    )
+
+
+def upgrade(config: gs.Config) -> gs.Config:
+    """Version 0.1 read a value or a time of 0 as "not given", so its configs must say None."""
+    if not isinstance(config.options, Mapping) or "start_order_list" in config.options:
+        return config
+    layouts = [
+        dataclasses.replace(
+            layout,
+            defaults={**layout.defaults, **_zeros_as_none({**config.options, **layout.defaults})},
+        )
+        for layout in config.layouts
+    ]
+    options = {**config.options, **_zeros_as_none(config.options)}
+    return dataclasses.replace(config, layouts=tuple(layouts), options=options)
+
+
+def _zeros_as_none(options: Mapping[str, Any]) -> dict[str, None]:
+    ways = [way for for_all, _, *pair in (VALUES, TIMES) for way in ([for_all], pair)]
+    return {name: None for way in ways if 0 in map(options.get, way) for name in way}

@@ -1,0 +1,35 @@
+"""A game: a scope, tied to the kitchen that has its rules."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
+
+import gridscope as gs
+
+from gridscope_overcooked import sprites
+from gridscope_overcooked.kitchen import AnyKitchen
+
+K = TypeVar("K", bound=AnyKitchen)
+
+
+class Game(Generic[K]):
+    """Completes `scope` with what every kitchen does alike: its start, its tick and its look."""
+
+    def __init__(
+        self,
+        scope: gs.GridScope,
+        kitchen: Callable[[gs.GridWorld], K],
+        features: Callable[[K], Iterable[gs.FeatureExtractor]],
+    ) -> None:
+        self._kitchen, self.features = kitchen, features
+        self.scope = dataclasses.replace(
+            scope,
+            start=lambda world, state, key: world.cached(kitchen).first_state(state, key),
+            tick=lambda world, state: world.cached(kitchen).tick(state),
+            agent_sprite=sprites.cook,
+            overlay=lambda world, state, pen: sprites.overlay(world.cached(kitchen), state, pen),
+            caption=lambda world, state: sprites.caption(world.cached(kitchen), state),
+        )
+
+    def kitchen(self, world: gs.GridWorld) -> K:
+        return world.cached(self._kitchen)

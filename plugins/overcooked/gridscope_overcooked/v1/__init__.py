@@ -1,0 +1,1 @@
+"""The scope `overcooked_v1`: the first Overcooked of JaxMARL."""
