@@ -27,5 +27,5 @@ class V1Kitchen(SoupKitchen):
         return self._contents(state.replace(agent_pos=world.positions(cells)), content_key)
 
     def dish_is_wanted(self, state: KitchenState, before: KitchenState) -> gs.Array:
-        carried = self.backend.sum(before.agent_inv == self.plate)
+        carried = self.backend.sum(state.agent_inv == self.plate)
         return carried < self.backend.sum(state.pot_contents > 0)

@@ -1,0 +1,48 @@
+"""Shortest walks, found afresh at each step, so that no table grows with the layouts."""
+
+import gridscope as gs
+import numpy as np
+
+# A cost is four times the steps. What is left over is the direction of the first step.
+STEP = np.int32(4)
+FAR = np.int32(2**28)
+
+
+class Routes:
+    """Costs and tolls are (walkers, cells). A toll is the cost of walking on from a cell."""
+
+    def __init__(self, world: gs.GridWorld) -> None:
+        self._world, self._xp = world, world.xp
+        self.cells = world.backend.constant(np.arange(world.n_cells))
+        self.directions = world.backend.constant(np.arange(len(gs.DIRECTIONS)))
+        self._around = world.neighbours(self.cells, self.directions[:, None])
+
+    def tolls(self, floor: gs.Array, here: gs.Array, detours: gs.Array) -> gs.Array:
+        """A walker passes another's cell only if the way round is longer by its `detours`."""
+        extra = self._world.backend.sum((here[:, None] == self.cells) * detours[:, None], axis=0)
+        return self._xp.where(floor, STEP * (1 + extra), FAR)[None]
+
+    def outward(self, here: gs.Array, tolls: gs.Array) -> gs.Array:
+        """Return the cost of walking to each cell, or of walking into it if it is not floor."""
+        xp, is_own = self._xp, here[:, None] == self.cells
+        firsts = self._world.neighbours(here[:, None], self.directions)[:, :, None] == self.cells
+        costs = xp.min(xp.where(firsts, STEP + self.directions[:, None], FAR), axis=1)
+        return self._spread(xp.where(is_own, 0, costs), xp.where(is_own, FAR, tolls))
+
+    def is_on_the_way(self, outward: gs.Array, targets: gs.Array, tolls: gs.Array) -> gs.Array:
+        """Tell which cells lie on a shortest walk to each walker's target."""
+        xp, is_target = self._xp, targets[:, None] == self.cells
+        back = self._spread(xp.where(is_target, 0, FAR), xp.where(is_target, 0, tolls))
+        whole = self._world.backend.sum(outward * is_target, axis=1)
+        return (outward + tolls + back) // STEP <= whole[:, None] // STEP
+
+    def _spread(self, costs: gs.Array, tolls: gs.Array) -> gs.Array:
+        xp, backend = self._xp, self._world.backend
+
+        def relax(carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
+            old = carry[0]
+            arriving = xp.take(old + tolls, self._around, axis=1, mode="clip")
+            new = xp.minimum(old, arriving.min(axis=1))
+            return new, backend.any(new < old)
+
+        return backend.while_loop(lambda carry: carry[1], relax, relax((costs, costs)))[0]

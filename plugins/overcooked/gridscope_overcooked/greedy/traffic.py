@@ -1,0 +1,76 @@
+"""Who gives way when cooks meet."""
+
+from collections.abc import Callable
+
+import gridscope as gs
+import numpy as np
+
+from gridscope_overcooked.greedy.routes import FAR, STEP, Routes
+
+# Moves are the four directions, then this.
+STAY = np.int32(len(gs.DIRECTIONS))
+_ALMOST_A_WALL = 100
+
+
+class Traffic:
+    """A cook in the way of one who outranks it steps off that one's route.
+
+    If it is cornered, the other backs out until there is room to pass.
+    """
+
+    def __init__(self, world: gs.GridWorld, routes: Routes) -> None:
+        self._world, self._routes = world, routes
+        self._others = world.backend.constant(~np.eye(world.n_agents, dtype=bool))
+
+    def __call__(
+        self,
+        here: gs.Array,
+        moves: gs.Array,
+        *,
+        floor: gs.Array,
+        outranks: gs.Array,
+        is_busy: gs.Array,
+        is_waiting: gs.Array,
+        route: Callable[[], gs.Array],
+    ) -> gs.Array:
+        """Return `moves`, changed so that they do not collide.
+
+        Args:
+            outranks: (cooks, cooks), whether the first goes before the second.
+            is_busy: who is at work on the next cell, and is not to be moved.
+            is_waiting: who has time to spare.
+            route: gives the (cooks, cells) that each means to walk on.
+        """
+        xp, backend = self._world.xp, self._world.backend
+        enters = self._ends(here, moves, floor)[:, None] == here
+        is_in_the_way = enters.T | xp.diagonal(enters) | is_waiting
+        pushes = enters & outranks & is_in_the_way & ~is_busy
+
+        def give_way() -> gs.Array:
+            return self._giving_way(here, moves, floor, pushes, route())
+
+        moves = backend.shortcut(lambda: pushes, give_way, moves)
+        is_pushed = backend.any(pushes, axis=0)
+        goes_first = xp.where(is_pushed[:, None] == is_pushed, outranks, is_pushed[:, None])
+        ends = self._ends(here, moves, floor)
+        meets = (ends[:, None] == ends) & self._others & (goes_first | (ends == here)[:, None])
+        return xp.where(backend.any(meets, axis=0) & (ends != here), STAY, moves)
+
+    def _ends(self, here: gs.Array, moves: gs.Array, floor: gs.Array) -> gs.Array:
+        ahead = self._world.neighbours(here, moves)
+        return self._world.xp.where(self._world.backend.take(floor, ahead), ahead, here)
+
+    def _giving_way(
+        self, here: gs.Array, moves: gs.Array, floor: gs.Array, pushes: gs.Array, route: gs.Array
+    ) -> gs.Array:
+        world, routes, xp, backend = self._world, self._routes, self._world.xp, self._world.backend
+        is_free = backend.scatter(floor, here, False)
+        is_aside = is_free & ~xp.any(pushes[:, :, None] & route[:, None], axis=0)
+        costs = routes.outward(here, routes.tolls(floor, here, xp.full_like(here, _ALMOST_A_WALL)))
+        nearest = xp.min(xp.where(is_aside, costs, FAR), axis=1)
+        moves = xp.where(backend.any(pushes, axis=0) & (nearest < FAR), nearest % STEP, moves)
+
+        is_cornered = pushes & (here[:, None] == self._ends(here, moves, floor))
+        exits = backend.take(is_free, world.neighbours(here[:, None], routes.directions))
+        retreats = xp.where(backend.any(exits, axis=1), xp.argmax(exits, axis=1), STAY)
+        return xp.where(backend.any(is_cornered, axis=1), retreats, moves).astype(np.int32)
