@@ -1,5 +1,6 @@
 """Pictures, text pictures, GIFs and the live viewer."""
 
+import base64
 import copy
 import pickle
 import sys
@@ -212,6 +213,50 @@ def test_a_gif_shows_the_chosen_env_of_a_batch(backend, tmp_path):
         assert (gif.info["duration"], gif.info["loop"]) == (100, 0)
 
 
+def test_a_gif_is_written_through_a_link(env, states, tmp_path):
+    (tmp_path / "latest.gif").symlink_to("real.gif")
+    gs.save_gif(tmp_path / "latest.gif", env, states)
+    assert (tmp_path / "latest.gif").is_symlink()
+    assert_gif_shows(tmp_path / "real.gif", env, states)
+
+
+@pytest.mark.parametrize("colours", [1, 2])
+def test_a_still_too_long_for_one_frame_keeps_its_time(colours, tmp_path):
+    env, state = drawn(draw=lambda world, state: np.arange(48).reshape(4, 4, 3) // 3 % colours)
+    gs.save_gif(tmp_path / "still.gif", env, [state] * 20, fps=0.01)
+    with Image.open(tmp_path / "still.gif") as gif:
+        assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == 20 * 100_000
+
+
+def test_in_a_notebook_a_gif_shows_inline(env, states, tmp_path, monkeypatch):
+    monkeypatch.delitem(sys.modules, "IPython", raising=False)
+    assert gs.save_gif(tmp_path / "a.gif", env, states) is None
+    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace())
+    html = gs.save_gif(tmp_path / "a.gif", env, states)._repr_html_()
+    data = base64.b64encode((tmp_path / "a.gif").read_bytes()).decode()
+    assert f'src="data:image/gif;base64,{data}"' in html
+
+
+@pytest.mark.jax
+@pytest.mark.peers
+def test_a_gif_takes_the_env_and_the_states_of_a_jaxmarl_script(tmp_path):
+    import jax
+    from jaxmarl.wrappers.baselines import LogWrapper
+
+    env = LogWrapper(gs.jaxmarl_env("yard", plugins=[toy_scopes]))
+
+    def step(state, key):
+        _, state, *_ = env.step(key, state, dict.fromkeys(env.agents, 1))
+        return state, state
+
+    key = jax.random.key(0)
+    _, stacked = jax.lax.scan(step, env.reset(key)[1], jax.random.split(key, 3))
+    listed = [jax.tree.map(lambda leaf, time=time: leaf[time], stacked) for time in range(3)]
+    for form in (stacked, listed):
+        gs.save_gif(tmp_path / "a.gif", env, form)
+        assert_gif_shows(tmp_path / "a.gif", env.functional, [each.env_state for each in listed])
+
+
 def test_the_palette_keeps_a_small_patch_of_a_rare_colour_exact():
     noise = np.random.default_rng(0).integers(0, 100, (60, 60, 3), np.uint8)
     rare = noise.copy()
@@ -233,8 +278,8 @@ def test_a_gif_that_cannot_be_made_is_explained_and_spares_the_old_file(env, sta
     ):
         with pytest.raises(gs.GridscopeError, match=words):
             gs.save_gif(path, env, given_states, **settings)
-    for unwritable in (tmp_path / "nowhere" / "a.gif", tmp_path):
-        with pytest.raises(gs.ConfigError, match="cannot be written"):
+    for unwritable, words in ((tmp_path / "no" / "a.gif", "be written"), (tmp_path, "a folder")):
+        with pytest.raises(gs.ConfigError, match=words):
             gs.save_gif(unwritable, env, states[0])
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_text() == "old"

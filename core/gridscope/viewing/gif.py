@@ -1,16 +1,17 @@
 """`gs.save_gif`: turn a rollout into an animation."""
 
+import base64
 import io
-import operator
+import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.tree import tree_map
-from gridscope.engine.env import Env
+from gridscope.arrays.tree import tree_index, tree_map
+from gridscope.engine.env import AnyEnv, Env
+from gridscope.engine.files import atomic_write
 from gridscope.engine.options import Option
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
@@ -22,40 +23,77 @@ from gridscope.viewing.palette import Palette
 _FPS = Option("fps", 1.0, low=0.01, high=50)
 _INDEX = Option("index", 0, low=0)
 _MAX_PIXELS = 2**31
-_LAST_FRAME_MS = 1000
+_LAST_FRAME_MS, _LONGEST_FRAME_MS = 1000, 10 * (2**16 - 1)
+
+
+class InlineGif:
+    """What a notebook shows as a moving picture."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def __repr__(self) -> str:
+        return f"<GIF of {len(self._data):,} bytes>"
+
+    def _repr_html_(self) -> str:
+        return f'<img src="data:image/gif;base64,{base64.b64encode(self._data).decode()}">'
 
 
 def save_gif(
-    path: str | os.PathLike[str], env: Env, states: Any, *, fps: float = 6, index: int = 0
-) -> None:
+    path: str | os.PathLike[str], env: object, states: object, *, fps: float = 6, index: int = 0
+) -> InlineGif | None:
     """Write a looping GIF with a frame for each state, and a pause on the last.
 
     Args:
+        path: the file to write. An old one is replaced only once the new one is whole.
+        env: an env from `gs.make` or `gs.jaxmarl_env`, or a JaxMARL wrapper of one.
         states: a `gs.Rollout` that recorded "state", a list of states or of `env.step`'s
-            results, or one state stacked over time, as `jax.lax.scan` returns it.
-        fps: frames a second.
+            results, or one state stacked over time, as `jax.lax.scan` returns it. The states
+            of JaxMARL's wrappers will do too.
+        fps: frames a second, from 0.01 to 50.
         index: which env to show, where each state is a batch. Time is the first axis.
+
+    Returns:
+        In a notebook, a value that shows the GIF when it ends a cell. Elsewhere, None.
     """
-    if not isinstance(path, str | os.PathLike) or not isinstance(env, Env):
-        raise ConfigError("Call it as save_gif(path, env, states), with an env from gs.make.")
+    functional = getattr(env, "functional", env)
+    if not isinstance(path, str | os.PathLike) or not isinstance(functional, Env):
+        raise ConfigError(
+            "Call it as save_gif(path, env, states), with an env from gs.make or gs.jaxmarl_env."
+        )
     milliseconds = 10 * round(100 / _FPS.resolve(fps))
     frames = list(_single_states(states, _INDEX.resolve(index)))
     if not frames:
         raise ConfigError("There are no states to draw. Pass at least one.")
+    with atomic_write(path) as file:
+        data = _encoded(functional, frames, milliseconds)
+        file.write(data)
+    return InlineGif(data) if "IPython" in sys.modules else None
+
+
+def _encoded(env: AnyEnv, states: list[State], milliseconds: int) -> bytes:
     # Drawing twice costs less than holding every frame in full colour.
-    palette = Palette(_pictures(env, frames))
-    first, *rest = map(palette.apply, _pictures(env, frames))
-    durations = [milliseconds] * len(rest) + [max(milliseconds, _LAST_FRAME_MS)]
-    data = io.BytesIO()
-    first.save(data, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
-    _write(Path(path).expanduser(), data.getvalue())
+    palette = Palette(_pictures(env, states))
+    images = list(map(palette.apply, _pictures(env, states)))
+    last = max(milliseconds, _LAST_FRAME_MS)
+    # Pillow joins equal frames into one, whose time must fit in 16 bits. So a still that would
+    # last longer is broken up, by changing the pixel in its corner for one frame.
+    most, still = (_LONGEST_FRAME_MS - last) // milliseconds, 0
+    for before, image in itertools.pairwise(images):
+        still = still + 1 if image == before else 0
+        if still > most:
+            image.putpixel((0, 0), int(not image.getpixel((0, 0))))
+            still = 0
+    data, durations = io.BytesIO(), [milliseconds] * (len(images) - 1) + [last]
+    images[0].save(data, "GIF", save_all=True, append_images=images[1:], duration=durations, loop=0)
+    return data.getvalue()
 
 
-def _single_states(states: Any, index: int) -> Iterator[State]:
+def _single_states(states: object, index: int) -> Iterator[State]:
     if isinstance(states, Rollout):
         yield from _recorded_states(states, index)
         return
-    for state in _moments(states.state if isinstance(states, Step) else states):
+    for state in _moments(_unwrapped(states)):
         yield _one_env(state, index)
 
 
@@ -63,7 +101,7 @@ def _one_env(state: State, index: int) -> State:
     n_envs = np.shape(state.time)[0] if np.ndim(state.time) else 1
     if index >= n_envs:
         raise ConfigError(f"There is no env {index}: `index` can be 0 to {n_envs - 1} here.")
-    return tree_map(operator.itemgetter(index), state) if np.ndim(state.time) else state
+    return tree_index(state, index) if np.ndim(state.time) else state
 
 
 def _recorded_states(rollout: Rollout, index: int) -> Iterator[State]:
@@ -79,7 +117,7 @@ def _recorded_states(rollout: Rollout, index: int) -> Iterator[State]:
         yield last
 
 
-def _moments(states: Any) -> Iterator[State]:
+def _moments(states: object) -> Iterator[State]:
     """Yield a state, or a batch of them, for each point in time."""
     if isinstance(states, State):
         stacked = tree_map(np.asarray, states)
@@ -87,19 +125,27 @@ def _moments(states: Any) -> Iterator[State]:
             yield stacked
             return
         for time in range(len(stacked.time)):
-            yield tree_map(operator.itemgetter(time), stacked)
+            yield tree_index(stacked, time)
         return
     for item in states if isinstance(states, Iterable) else [states]:
-        state = item.state if isinstance(item, Step) else item
+        state = _unwrapped(item)
         if not isinstance(state, State):
             raise ConfigError(
                 f"save_gif draws states, but got {type(state).__name__}. Pass a rollout, a list "
                 "of states, or a state stacked over time."
             )
-        yield state
+        yield tree_map(np.asarray, state)
 
 
-def _pictures(env: Env, states: list[State]) -> Iterator[np.ndarray]:
+def _unwrapped(value: object) -> object:
+    """Return the state in a step's result, or inside the states of JaxMARL's wrappers."""
+    value = value.state if isinstance(value, Step) else value
+    while not isinstance(value, State) and hasattr(value, "env_state"):
+        value = value.env_state
+    return value
+
+
+def _pictures(env: AnyEnv, states: list[State]) -> Iterator[np.ndarray]:
     shape = None
     for state in states:
         picture = env.render(state)
@@ -115,17 +161,3 @@ def _pictures(env: Env, states: list[State]) -> Iterator[np.ndarray]:
                 f"Pass at most {_MAX_PIXELS // (shape[0] * shape[1]):,} states."
             )
         yield picture
-
-
-def _write(path: Path, data: bytes) -> None:
-    """Write beside the file and then rename, so that a failure leaves the old one whole."""
-    draft = path.parent / f".{path.name}.{os.getpid()}.tmp"
-    try:
-        try:
-            draft.write_bytes(data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise ConfigError(f"{path} cannot be written: {reason}. Check the path.") from error

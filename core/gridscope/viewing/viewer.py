@@ -5,7 +5,8 @@ import sys
 import time
 from typing import Any
 
-from gridscope.engine.env import Env
+from gridscope.engine.env import AnyEnv
+from gridscope.engine.state import State
 from gridscope.errors import ConfigError
 from gridscope.viewing.plain import plain
 from gridscope.viewing.window import Window
@@ -25,10 +26,10 @@ class Viewer:
         self._screen: _Notebook | _Desktop | _Terminal | None = None
         self._next_frame = 0.0
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Viewer, (self._fps,)
 
-    def show(self, env: Env, state: Any) -> None:
+    def show(self, env: AnyEnv, state: State) -> None:
         if self._screen is None:
             self._screen = _best_screen(env, state)
         if self._screen.is_watched():
@@ -52,7 +53,7 @@ class _Notebook:
     def is_watched(self) -> bool:
         return True
 
-    def show(self, env: Env, state: Any) -> None:
+    def show(self, env: AnyEnv, state: State) -> None:
         from PIL import Image
 
         image = Image.fromarray(env.render(state))
@@ -67,13 +68,13 @@ class _Notebook:
 
 
 class _Desktop:
-    def __init__(self, env: Env, state: Any) -> None:
+    def __init__(self, env: AnyEnv, state: State) -> None:
         self.window = Window(f"gridscope: {env.config.scope}", env.render(state))
 
     def is_watched(self) -> bool:
         return self.window.is_open
 
-    def show(self, env: Env, state: Any) -> None:
+    def show(self, env: AnyEnv, state: State) -> None:
         self.window.keys()
         if self.window.is_open:
             self.window.show(env.render(state))
@@ -83,11 +84,11 @@ class _Terminal:
     def is_watched(self) -> bool:
         return sys.stdout.isatty()
 
-    def show(self, env: Env, state: Any) -> None:
+    def show(self, env: AnyEnv, state: State) -> None:
         print(plain(env.render(state, "ansi")), end="\n\n", flush=True)
 
 
-def _best_screen(env: Env, state: Any) -> _Notebook | _Desktop | _Terminal:
+def _best_screen(env: AnyEnv, state: State) -> _Notebook | _Desktop | _Terminal:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     try:
         if hasattr(shell, "kernel"):
