@@ -165,7 +165,7 @@ def test_reset_takes_the_envs_choices(backend):
 
 def test_unseeded_envs_differ_and_a_missing_seed_goes_on():
     def keys(envs):
-        return envs._states.keys().tolist()
+        return envs.functional_state.rng_key.tolist()
 
     first, second = gs.vector_env(tally(), SIZE), gs.vector_env(tally(), SIZE)
     first.reset(), second.reset()

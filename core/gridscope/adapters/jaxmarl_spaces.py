@@ -1,7 +1,7 @@
 """Spaces that are sampled with a JAX key, as JaxMARL's are."""
 
 import sys
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,31 +10,34 @@ from gymnasium import spaces
 
 from gridscope.arrays.tree import Array
 
-
-def keyed_space(space: Any) -> Any:
-    """Convert a Gymnasium space.
-
-    Some of JaxMARL's wrappers insist on its own classes. A program that uses them has imported
-    those already, and no other program needs the package.
-    """
-    theirs: Any = sys.modules.get("jaxmarl.environments.spaces")
-    if theirs and isinstance(space, spaces.Discrete) and not space.start:
-        return theirs.Discrete(int(space.n))
-    if theirs and isinstance(space, spaces.Box):
-        return theirs.Box(space.low, space.high, space.shape, space.dtype)
-    return KeyedSpace(space)
+Space: TypeAlias = spaces.Space[Any]
 
 
 class KeyedSpace:
     """A Gymnasium space's `shape`, `dtype`, `n`, `low` and `high`, with traceable methods."""
 
-    def __init__(self, space: Any) -> None:
+    def __init__(self, space: Space) -> None:
         self._space = space
         self.shape, self.dtype = space.shape, space.dtype
         if isinstance(space, spaces.Discrete):
             self.n, self.dtype = int(space.n), np.dtype(np.int32)
         if isinstance(space, spaces.Box):
             self.low, self.high = space.low, space.high
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Pass for JaxMARL's own class, on which some of its wrappers insist.
+
+        A program that asks has imported that class by then, and no other needs the package.
+        """
+        theirs = sys.modules.get("jaxmarl.environments.spaces")
+        for kind in (spaces.Discrete, spaces.Box):
+            if theirs and isinstance(self._space, kind) and not getattr(self._space, "start", 0):
+                return getattr(theirs, kind.__name__)
+        return KeyedSpace
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return KeyedSpace, (self._space,)
 
     def __repr__(self) -> str:
         return repr(self._space)
@@ -46,11 +49,11 @@ class KeyedSpace:
         return _contains(self._space, value)
 
 
-def _parts(space: Any) -> dict[Any, Any]:
+def _parts(space: Space) -> dict[Any, Any]:
     return dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
 
 
-def _bounds(space: Any) -> tuple[Array, Array]:
+def _bounds(space: Space) -> tuple[Array, Array]:
     if isinstance(space, spaces.Box):
         return space.low, space.high
     if isinstance(space, spaces.MultiBinary):
@@ -59,7 +62,7 @@ def _bounds(space: Any) -> tuple[Array, Array]:
     return np.int32(space.start), np.int32(space.start + count - 1)
 
 
-def _sample(space: Any, key: Array) -> Any:
+def _sample(space: Space, key: Array) -> Any:
     if isinstance(space, spaces.Tuple | spaces.Dict):
         pairs = zip(_parts(space).items(), jax.random.split(key, len(space)), strict=True)
         drawn = {name: _sample(part, own) for (name, part), own in pairs}
@@ -76,7 +79,7 @@ def _sample(space: Any, key: Array) -> Any:
     return jax.random.randint(key, space.shape, first, stop).astype(low.dtype)
 
 
-def _contains(space: Any, value: Any) -> Array:
+def _contains(space: Space, value: Any) -> Array:
     if isinstance(space, spaces.Tuple | spaces.Dict):
         return jnp.array([_contains(part, value[i]) for i, part in _parts(space).items()]).all()
     low, high = _bounds(space)

@@ -1,24 +1,32 @@
 """An env as a PettingZoo `ParallelEnv`."""
 
+import copy as copying
 import functools
-import secrets
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium
 import numpy as np
 import pettingzoo
 
-from gridscope.adapters.building import RENDER_MODES, check_render_mode, env_from
+from gridscope.adapters import building
+from gridscope.adapters.building import EnvLike, Partners, Stepping
+from gridscope.adapters.choices import read_options
+from gridscope.adapters.game import Game
 from gridscope.adapters.joint_action import JointAction
-from gridscope.arrays.backend import get_backend
-from gridscope.arrays.dtypes import range_of
-from gridscope.arrays.seeds import as_key
-from gridscope.arrays.tree import Array, named_leaves, tree_map
-from gridscope.engine.config import Config
-from gridscope.engine.env import Env, pipeline_of
+from gridscope.adapters.seeding import keys_from, read_seed
+from gridscope.adapters.stateful import Stateful
+from gridscope.arrays.tree import Array, tree_stack
+from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.results import Step
+from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError, suggest
+from gridscope.policies import Team
+
+if TYPE_CHECKING:
+    from gridscope.adapters.jax_calls import FunctionalPair
+
+Infos: TypeAlias = dict[str, dict[str, Any]]
 
 
 class _NeedsJax(ConfigError, AttributeError):
@@ -26,139 +34,162 @@ class _NeedsJax(ConfigError, AttributeError):
 
 
 def parallel_env(
-    id: str | Config | Env, *, render_mode: str | None = None, **make_arguments: Any
+    id: EnvLike,
+    *,
+    render_mode: str | None = None,
+    partners: Partners | None = None,
+    threads: int | None = None,
+    copy: bool | None = None,
+    **make_arguments: Any,
 ) -> "ParallelEnv":
     """Make a PettingZoo `ParallelEnv`, whose agents are "agent_0", "agent_1" and so on.
 
     Args:
         id: what `gs.make` takes, or an env.
         render_mode: "rgb_array", "ansi", or "human" to show each step as it happens.
-        make_arguments: those of `gs.make`. `auto_reset` affects only `jax_step`, since in
+        partners: `{agent: policy}`. Those agents play by themselves, and are not in `agents`.
+        threads: has no effect on one env. It is accepted so that one set of arguments fits
+            every adapter.
+        copy: with False, observations may be views of a buffer that the next step overwrites.
+        **make_arguments: those of `gs.make`. `auto_reset` affects only `jax_step`, since in
             PettingZoo the caller resets.
     """
-    check_render_mode(render_mode)
-    return ParallelEnv(env_from(id, **make_arguments), render_mode)
+    building.check_render_mode(render_mode)
+    env, settings = building.env_and_settings(
+        id, make_arguments, partners=partners, threads=threads, copy=copy
+    )
+    episodic = building.env_from(env, auto_reset=False)
+    team = building.read_partners(episodic, settings.get("partners"))
+    return ParallelEnv(env, episodic, team, building.read_stepping(settings).copy, render_mode)
 
 
-class ParallelEnv(pettingzoo.ParallelEnv):
-    """Made by `gs.parallel_env`. It takes and returns NumPy values on either backend.
+class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
+    """Made by `gs.parallel_env`. It takes and returns NumPy values on every backend.
 
-    Each agent's info holds the reward terms before weights, as `"reward_terms/NAME"`. They are
-    flat and present from the reset on, which libraries that turn infos into tensors need.
-
-    Attributes:
-        functional: the `gs.Env` underneath.
+    Each agent's info is flat and has the same keys from the reset on, which libraries that turn
+    infos into tensors need.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012
         "name": "gridscope",
-        "render_modes": list(RENDER_MODES),
+        "render_modes": list(building.RENDER_MODES),
         "render_fps": 8,
         "is_parallelizable": True,
     }
 
-    def __init__(self, env: Env, render_mode: str | None) -> None:
-        self.functional = env
-        self.render_mode = render_mode
+    def __init__(
+        self, env: AnyEnv, episodic: AnyEnv, team: Team | None, copy: bool, render_mode: str | None
+    ) -> None:
+        game = Game(episodic, team)
+        # Most results become Python numbers, so only the observations are ever copied.
+        super().__init__(env, game, None, Stepping(copy=False), render_mode)
         self.metadata = {**self.metadata, "name": f"gridscope_{env.config.scope}"}
-        self.possible_agents = [f"agent_{number}" for number in range(env.n_agents)]
+        self.possible_agents = game.seats.names.copy()
         self.agents: list[str] = []
-        self._numbers = {name: number for number, name in enumerate(self.possible_agents)}
+        self._rows = {name: row for row, name in enumerate(self.possible_agents)}
         # A space holds a random generator, so no two agents or envs may share one.
-        self.observation_spaces = {name: pipeline_of(env).observe.space() for name in self._numbers}
-        self.action_spaces = {name: env.world.actions.space() for name in self._numbers}
-        self._joint_action = JointAction(env, self.possible_agents)
-        self._info_keys = {term: f"reward_terms/{term}" for term in sorted(env.config.rewards)}
-        self._episodic = env_from(env, auto_reset=False)
-        self._on_jax = env.config.backend == "jax"
-        self._state: Any = None
-        self._viewer: Any = None
+        self.observation_spaces = {name: pipeline_of(env).observe.space() for name in self._rows}
+        self.action_spaces = {name: env.world.actions.space() for name in self._rows}
+        self._joint_action = JointAction(game.seats)
+        self._copy = copy
+        self._has_mask = "action_mask" in game.view_names
+        self._has_layouts = "layout_index" in game.view_names
+        self._state: State | None = None
 
-    def observation_space(self, agent: str) -> gymnasium.Space[Any]:
+    def observation_space(self, agent: str) -> gymnasium.Space[Array]:
+        """Return the space of an agent's observations."""
         return self.observation_spaces[self._known(agent)]
 
     def action_space(self, agent: str) -> gymnasium.Space[Any]:
+        """Return the space of an agent's actions."""
         return self.action_spaces[self._known(agent)]
 
     def reset(
-        self, seed: Any = None, options: Mapping[str, Any] | None = None
-    ) -> tuple[dict[str, Array], dict[str, dict[str, float]]]:
+        self, seed: int | Array | None = None, options: Mapping[str, object] | None = None
+    ) -> tuple[dict[str, Array], Infos]:
         """Start an episode. Without a seed the random stream goes on, or starts from entropy.
 
-        Those `options` that are in `functional.reset_choices` are used; PettingZoo requires that
-        others be ignored.
+        Those `options` that are in `functional.reset_choices` are used. PettingZoo requires that
+        others be ignored, so one that looks like a misspelling only gives a warning.
         """
-        env = self._episodic
-        if options is not None and not isinstance(options, Mapping):
-            raise ConfigError(f"`options` must be a dict, not {options!r:.80}.")
-        choices = {name: v for name, v in (options or {}).items() if name in env.reset_choices}
-        if seed is None and self._state is None:
-            seed = [secrets.randbits(32), secrets.randbits(32)]
-        key = as_key(self._state.rng_key if seed is None else seed, get_backend("numpy"))
-        state, obs = (_compiled(env) if self._on_jax else env).reset(key, **choices)
-        observations = self._by_agent(np.array(obs), self.possible_agents)
-        self._state, self.agents = state, self.possible_agents.copy()
-        if self.render_mode == "human":
-            self.render()
-        return observations, {a: dict.fromkeys(self._info_keys.values(), 0.0) for a in self.agents}
+        chosen = read_options(options, self.functional.reset_choices, strict=False)
+        number = None if seed is None else read_seed(seed)
+        obs, *values = self._start(
+            self._own_keys() if number is None else keys_from(number, 1), [chosen]
+        )
+        self._note_reset(number)
+        self._state, self.agents = None, self.possible_agents.copy()
+        values += [np.zeros((1, len(self.agents)))] * len(self._term_keys)
+        return self._by_agent(obs), self._infos(values)
 
-    def step(self, actions: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+    def step(
+        self, actions: Mapping[str, object]
+    ) -> tuple[dict[str, Array], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         """Apply one action for each of `agents`. If this raises, nothing has changed."""
         if not self.agents:
-            self._started("step")
+            self._require_start("step")
             if isinstance(actions, Mapping) and not actions:
                 return {}, {}, {}, {}, {}
             raise StepError("The episode is over, and `agents` is empty. Call `reset`.")
-        joint = self._joint_action(actions, self.agents)
-        if self._on_jax:
-            state, obs, rewards, _, info = _step_on_jax(self._episodic, self._state, joint)
-        else:
-            state, obs, rewards, _, info = self._episodic.step(self._state, joint)
-
-        paid, ended, cut = rewards.tolist(), info["terminated"].tolist(), info["truncated"].tolist()
-        terms = [(key, info["reward_terms"][n].tolist()) for n, key in self._info_keys.items()]
-        observations, returns, terminations, truncations, infos = {}, {}, {}, {}, {}
-        remaining = []
+        results, _ = self._runner.step(self._joint_action(actions, self.agents))
+        obs, *values, paid, ended, cut = results
+        if self._copy:
+            obs = obs.copy()
+        (paid,), (ended,), (cut,) = paid.tolist(), ended.tolist(), cut.tolist()
+        observations, rewards, terminations, truncations, remaining = {}, {}, {}, {}, []
         for name in self.agents:
-            i = self._numbers[name]
-            observations[name], returns[name] = obs[i, ...], paid[i]
-            terminations[name], truncations[name] = ended[i], cut[i]
-            infos[name] = {key: values[i] for key, values in terms}
-            if not (ended[i] or cut[i]):
+            row = self._rows[name]
+            observations[name], rewards[name] = obs[0, row, ...], paid[row]
+            terminations[name], truncations[name] = ended[row], cut[row]
+            if not (ended[row] or cut[row]):
                 remaining.append(name)
-        self._state, self.agents = state, remaining
+        infos = self._infos(values)
+        self._state, self.agents = None, remaining
         if self.render_mode == "human":
             self.render()
-        return observations, returns, terminations, truncations, infos
+        return observations, rewards, terminations, truncations, infos
 
     def observations(self) -> dict[str, Array]:
         """Return what each of `agents` sees now, as after loading a checkpoint."""
-        obs = self._episodic.observe(self._started("observations"))
-        return self._by_agent(np.array(obs), self.agents)
+        self._require_start("observations")
+        return self._by_agent(self._runner.read(Game.view)[0])
+
+    def action_masks(self) -> dict[str, Array]:
+        """Return `functional.action_mask` for each of `possible_agents`."""
+        self._require_start("action_masks")
+        return dict(zip(self._rows, self._runner.read(Game.action_mask)[0], strict=True))
 
     @property
     def functional_state(self) -> Any:
         """The state of `functional`, or None before a reset. Assign one to go on from it."""
+        if self._state is None and self._has_started:
+            self._state = pipeline_of(self.functional).admit(self._runner.one(0).state)
         return self._state
 
     @functional_state.setter
-    def functional_state(self, state: Any) -> None:
-        state = pipeline_of(self._episodic).admit(state)
-        finished = np.asarray(state.terminated) | np.asarray(state.truncated)
-        self._state = state
-        self.agents = [name for name, i in self._numbers.items() if not finished[i]]
+    def functional_state(self, state: State) -> None:
+        state = pipeline_of(self.functional).admit(state)
+        self._resume(tree_stack([state]))
+        (finished,) = self._game.seats.own(np.asarray(state.terminated | state.truncated))
+        self._state = None
+        self.agents = [name for name, row in self._rows.items() if not finished[row]]
 
     def state(self) -> Array:
-        """Return the whole world as one float32 vector, for a centralised critic."""
-        parts = [np.asarray(leaf).ravel() for leaf in _lasting_leaves(self._started("state"))]
-        return np.concatenate(parts, dtype=np.float32, casting="unsafe")
+        """Return `functional.global_state`: one float32 vector, for a centralised critic."""
+        self._require_start("state")
+        return self._runner.read(Game.global_state)[0]
+
+    global_state = state
 
     @functools.cached_property
     def state_space(self) -> gymnasium.spaces.Box:
-        leaves = list(_lasting_leaves(pipeline_of(self._episodic).example))
-        bounds = np.array([range_of(leaf.dtype) for leaf in leaves], np.float32)
-        low, high = np.repeat(bounds, [leaf.size for leaf in leaves], axis=0).T
-        return gymnasium.spaces.Box(low, high, dtype=np.float32)
+        """The space of `state()`."""
+        return copying.deepcopy(self.functional.global_state_space)
+
+    @property
+    def global_state_space(self) -> gymnasium.spaces.Box:
+        """`state_space`, by the name that the other interfaces use."""
+        return self.state_space
 
     @property
     def jax_reset(self) -> Callable[..., tuple[Any, Array]]:
@@ -170,98 +201,41 @@ class ParallelEnv(pettingzoo.ParallelEnv):
         """`functional.step`, compiled."""
         return self._functional_pair("jax_step").step
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            gymnasium.logger.warn("Nothing is rendered without `render_mode=` in gs.parallel_env.")
-            return None
-        state = self._started("render")
-        if self.render_mode != "human":
-            return self._episodic.render(state, self.render_mode)
-        if self._viewer is None:
-            from gridscope.viewing.viewer import Viewer
-
-            self._viewer = Viewer()
-        self._viewer.show(self._episodic, state)
-        return None
-
     def close(self) -> None:
-        if self._viewer is not None:
-            self._viewer.close()
-            self._viewer = None
+        """Close the window, if there is one."""
+        self._close_viewer()
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_state": tree_map(np.asarray, self._state), "_viewer": None}
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_state": None}
 
-    def __setstate__(self, fields: dict[str, Any]) -> None:
-        self.__dict__.update(fields)
-        if self._state is not None:
-            self.functional_state = self._state
+    def _by_agent(self, obs: Array) -> dict[str, Array]:
+        return {name: obs[0, self._rows[name], ...] for name in self.agents}
 
-    def _by_agent(self, obs: Array, names: list[str]) -> dict[str, Array]:
-        return {name: obs[self._numbers[name], ...] for name in names}
+    def _infos(self, values: list[Array]) -> Infos:
+        """`values` has the view without the observation, and then the reward terms."""
+        columns = []
+        if self._has_mask:
+            # Gymnasium's spaces take only int8 in `sample(mask)`.
+            columns.append(("action_mask", values.pop(0)[0].astype(np.int8)))
+        if self._has_layouts:
+            columns.append(("layout_index", values.pop(0).tolist() * len(self._rows)))
+        for number, key in enumerate(self._term_keys):
+            columns.append((key, values[number].tolist()[0]))
+        infos: Infos = {}
+        for name in self.agents:
+            row, infos[name] = self._rows[name], (info := {})
+            for key, column in columns:
+                info[key] = column[row]
+        return infos
 
     def _known(self, agent: str) -> str:
-        if agent not in self._numbers:
-            raise ConfigError(f"There is no agent {agent!r}. {suggest(agent, self._numbers)}")
+        if not isinstance(agent, str) or agent not in self._rows:
+            raise ConfigError(f"There is no agent {agent!r:.80}. {suggest(agent, self._rows)}")
         return agent
 
-    def _started(self, method: str) -> Any:
-        if self._state is None:
-            raise StepError(f"`{method}` was called before `reset`. Call `reset` first.")
-        return self._state
-
-    def _functional_pair(self, name: str) -> "_Compiled":
-        if not self._on_jax:
+    def _functional_pair(self, name: str) -> "FunctionalPair":
+        if self.functional.config.backend != "jax":
             raise _NeedsJax(f"`{name}` needs the JAX backend. Pass backend='jax'.")
-        return _compiled(self.functional)
+        from gridscope.adapters.jax_calls import functional_pair
 
-
-class _Compiled(NamedTuple):
-    reset: Callable[..., tuple[Any, Array]]
-    step: Callable[[Any, Any], Step]
-    step_coerced: Callable[[Any, Any], Step]
-
-
-@functools.lru_cache(maxsize=32)
-def _compiled(env: Env) -> _Compiled:
-    """Equal envs, such as the copies that a vectoriser makes, share one compilation."""
-    import jax
-
-    compiled_reset, compiled_step = jax.jit(env.reset), jax.jit(env.step)
-
-    # jit would wrap a seed or an action that does not fit 32 bits, so they are read first.
-    def reset(seed: Any, **choices: Any) -> tuple[Any, Array]:
-        # A choice may be any Python value, such as a name, which jit would refuse.
-        if choices:
-            return env.reset(seed, **choices)
-        return compiled_reset(as_key(seed, env.world.backend))
-
-    def step(state: Any, actions: Any) -> Step:
-        return compiled_step(state, env.world.actions.coerce(actions))
-
-    return _Compiled(reset, step, compiled_step)
-
-
-def _step_on_jax(env: Env, state: Any, actions: Any) -> Step:
-    """Return the state on the device and the rest in NumPy. Failed checks raise `StepError`."""
-    import jax
-
-    world = env.world
-    if not (isinstance(actions, np.ndarray) and actions.dtype == np.int32 and actions.ndim == 1):
-        actions = world.actions.coerce(actions)
-    for failed, message, details in world.actions.faults(actions):
-        world.check(None, failed, message, **details)
-    try:
-        result = _compiled(env).step_coerced(state, actions)
-        return Step(result.state, *tree_map(np.array, result[1:]))
-    except (jax.errors.JaxRuntimeError, ValueError) as error:
-        failure = error
-    # If a check in the rules fired, the same step outside compiled code raises it as ours.
-    env.step(state, actions)
-    raise failure
-
-
-def _lasting_leaves(state: Any) -> Iterator[Any]:
-    for name, leaf in named_leaves(state):
-        if name != "rng_key" and not name.startswith("events."):
-            yield leaf
+        return functional_pair(self.functional)

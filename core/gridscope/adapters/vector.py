@@ -1,216 +1,280 @@
 """A batch of envs as a Gymnasium `VectorEnv`."""
 
-import numbers
-import secrets
-from collections.abc import Mapping
-from typing import Any
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from gridscope.adapters.building import RENDER_MODES, check_render_mode, env_from, reset_options
-from gridscope.adapters.vector_actions import read_actions
-from gridscope.adapters.vector_states import JaxStates, NumpyStates, step_or_restart
-from gridscope.arrays.backend import get_backend
-from gridscope.arrays.seeds import as_key
-from gridscope.arrays.tree import Array, tree_map
-from gridscope.engine.config import Config
-from gridscope.engine.env import Env, pipeline_of
+from gridscope.adapters import building
+from gridscope.adapters.building import EnvLike, Partners, Stepping
+from gridscope.adapters.game import Game
+from gridscope.adapters.runner import Restarted
+from gridscope.adapters.stateful import Stateful
+from gridscope.adapters.vector_actions import VectorActions
+from gridscope.adapters.vector_resets import ResetReader
+from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map
+from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError, suggest
 
 _MODES = {mode.name.lower(): mode for mode in AutoresetMode}
 _MAX_ENVS = 2**24
 _MAX_OBSERVATION_VALUES = 2**32
 
+Info: TypeAlias = dict[str, Any]
+
 
 def vector_env(
-    id: str | Config | Env,
+    id: EnvLike,
     num_envs: int = 1,
     *,
     autoreset_mode: str | AutoresetMode = "same_step",
     agent_axis: bool | None = None,
+    agents_as_envs: bool | None = None,
     render_mode: str | None = None,
+    partners: Partners | None = None,
+    threads: int | None = None,
+    copy: bool | None = None,
     **make_arguments: Any,
 ) -> "VectorEnv":
-    """Make a Gymnasium `VectorEnv`, which takes and returns NumPy arrays on either backend.
+    """Make a Gymnasium `VectorEnv`, which takes and returns NumPy arrays on every backend.
 
     Args:
         id: what `gs.make` takes, or an env.
+        num_envs: how many worlds it steps.
         autoreset_mode: "same_step", "next_step" or "disabled", as Gymnasium defines them. An env
             resets once all its agents have finished.
         agent_axis: whether arrays are (num_envs, n_agents, ...) rather than (num_envs, ...). By
             default they are if there are several agents.
+        agents_as_envs: show each agent as an env of its own, for code that knows only one agent.
+            The result then has `num_envs * n_agents` envs, and a world's agents are side by side.
         render_mode: "rgb_array" or "ansi" for every env, or "human" to watch the first.
-        make_arguments: those of `gs.make`. `backend="jax"` is much faster for a large batch.
+        partners: `{agent: policy}`. Those agents play by themselves, and have no row in any array.
+        threads: how many threads share a step on the native backend, by default 1. Results do
+            not depend on it.
+        copy: with False, results may be views of buffers that the next step overwrites.
+        **make_arguments: those of `gs.make`. `backend="native"` is the fastest.
     """
-    check_render_mode(render_mode)
-    if isinstance(num_envs, bool) or not isinstance(num_envs, numbers.Integral):
-        raise ConfigError(f"num_envs must be a whole number, not {num_envs!r:.80}.")
-    if not 1 <= num_envs <= _MAX_ENVS:
-        raise ConfigError(f"num_envs must be from 1 to {_MAX_ENVS:,}.")
+    building.check_render_mode(render_mode)
+    size = building.read_count("num_envs", num_envs, _MAX_ENVS)
     if "n_envs" in make_arguments:
         raise ConfigError("A vector env calls its size `num_envs`, as Gymnasium does.")
     mode = _autoreset_mode(autoreset_mode)
     if make_arguments.pop("auto_reset", None) not in (None, mode != AutoresetMode.DISABLED):
         raise ConfigError("A vector env takes `autoreset_mode` in place of `auto_reset`.")
-    env = env_from(id, auto_reset=mode == AutoresetMode.SAME_STEP, **make_arguments)
-    if agent_axis not in (None, True) and (agent_axis is not False or env.n_agents > 1):
-        raise ConfigError(
-            f"agent_axis cannot be {agent_axis!r:.80}. It is True, or False if there is only one "
-            f"agent; this env has {env.n_agents}."
-        )
-    values = int(num_envs) * env.n_agents * int(np.prod(env.observation_space.shape or ()))
+    episodic, settings = building.env_and_settings(
+        id,
+        make_arguments | {"auto_reset": False},
+        agents_as_envs=agents_as_envs,
+        partners=partners,
+        threads=threads,
+        copy=copy,
+    )
+    team = building.read_partners(episodic, settings.get("partners"))
+    n_learners = episodic.n_agents - len(team.seats if team else ())
+    as_envs = building.read_flag("agents_as_envs", settings.get("agents_as_envs", False))
+    game = Game(episodic, team, mode, _is_flat(agent_axis, as_envs, n_learners))
+    values = size * n_learners * math.prod(episodic.observation_space.shape or ())
     if values > _MAX_OBSERVATION_VALUES:
         raise ConfigError(
-            f"{num_envs:,} envs would observe {values:,} values a step, past the limit of "
+            f"{size:,} envs would observe {values:,} values a step, past the limit of "
             f"{_MAX_OBSERVATION_VALUES:,}. Use fewer envs or smaller features."
         )
-    return VectorEnv(env, int(num_envs), mode, bool(agent_axis) or env.n_agents > 1, render_mode)
+    env = building.env_from(episodic, auto_reset=mode == AutoresetMode.SAME_STEP)
+    return VectorEnv(env, game, size, building.read_stepping(settings), render_mode)
 
 
-class VectorEnv(gymnasium.vector.VectorEnv):
-    """Made by `gs.vector_env`. The arrays that it returns are the caller's to keep and change.
-
-    Attributes:
-        functional: the `gs.Env` underneath.
-    """
+class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
+    """Made by `gs.vector_env`. Unless `copy=False`, its results are the caller's to change."""
 
     def __init__(
-        self,
-        env: Env,
-        num_envs: int,
-        mode: AutoresetMode,
-        agent_axis: bool,
-        render_mode: str | None,
+        self, env: AnyEnv, game: Game, size: int, stepping: Stepping, render_mode: str | None
     ) -> None:
-        self.functional, self.num_envs, self.render_mode = env, num_envs, render_mode
-        self.metadata = {"autoreset_mode": mode, "render_modes": [*RENDER_MODES], "render_fps": 8}
+        super().__init__(env, game, size, stepping, render_mode)
+        n_learners = len(game.seats.names)
+        self._is_flat, self._envs_per_world = game.is_flat, n_learners if game.is_flat else 1
+        self.num_envs = size * self._envs_per_world
+        self.metadata = {
+            "autoreset_mode": game.mode,
+            "render_modes": [*building.RENDER_MODES],
+            "render_fps": 8,
+        }
         # A space holds a random generator, so these are not the env's own.
-        observed: gymnasium.Space[Any] = pipeline_of(env).observe.space()
-        acted = env.world.actions.space()
-        if agent_axis:
-            observed, acted = (batch_space(space, env.n_agents) for space in (observed, acted))
+        observed, acted = pipeline_of(env).observe.space(), env.world.actions.space()
+        if not game.is_flat:
+            observed, acted = (batch_space(space, n_learners) for space in (observed, acted))
         self.single_observation_space, self.single_action_space = observed, acted
-        self.observation_space = batch_space(observed, num_envs)
-        self.action_space = batch_space(acted, num_envs)
-        self._agent_axis = agent_axis
-        self._axes = {"num_envs": num_envs} | ({"n_agents": env.n_agents} if agent_axis else {})
-        self._advance = step_or_restart if mode == AutoresetMode.NEXT_STEP else Env.step
-        self._states: Any = None
-        self._viewer: Any = None
+        self._actions = VectorActions(game, size)
+        self._info_keys = [*game.view_names, *self._term_keys]
+        self._mask_keys = [f"_{key}" for key in self._info_keys]
+        self._everyone = np.ones(self.num_envs, bool)
+
+    # A batched Box holds its bounds for every env, which a large batch may never need.
+    @functools.cached_property
+    def observation_space(self) -> gymnasium.Space[Array]:  # type: ignore[override]
+        """The space of the whole batch's observations."""
+        return batch_space(self.single_observation_space, self.num_envs)
+
+    @functools.cached_property
+    def action_space(self) -> gymnasium.Space[Any]:  # type: ignore[override]
+        """The space of the whole batch's actions."""
+        return batch_space(self.single_action_space, self.num_envs)
 
     def reset(
-        self, *, seed: Any = None, options: Mapping[str, Any] | None = None
-    ) -> tuple[Array, dict[str, Any]]:
+        self,
+        *,
+        seed: int | Array | Sequence[int | None] | None = None,
+        options: Mapping[str, object] | Sequence[Mapping[str, object] | None] | None = None,
+    ) -> tuple[Array, Info]:
         """Start every env, or those where `options["reset_mask"]` is true.
 
-        An integer seeds the envs with `seed`, `seed + 1` and so on; a list has a seed or None for
-        each. Without one, an env's random stream goes on. Other `options` are those in
-        `functional.reset_choices`.
+        Args:
+            seed: an integer seeds the worlds with `seed`, `seed + 1` and so on. A list has a seed
+                or None for each. Without one, a world's random stream goes on.
+            options: those in `functional.reset_choices`. A value is for all the envs, or is a
+                list with one for each. A list of dicts, one for each env, is also accepted.
         """
-        env = self.functional
-        choices = reset_options(options, (*env.reset_choices, "reset_mask"))
-        mask = self._mask(choices.pop("reset_mask", None))
-        kind = JaxStates if env.config.backend == "jax" else NumpyStates
-        states, obs = kind.start(env, self._keys(seed), choices)
-        if not mask.all():
-            states, obs = self._started("a partial reset").replaced(mask, states)
-        self._states = states
-        super().reset(seed=int(seed) if isinstance(seed, numbers.Integral) else None)
-        if self.render_mode == "human":
-            self.render()
-        shape = self.num_envs, env.n_agents
-        terms = {name: np.zeros(shape, np.float32) for name in sorted(env.config.rewards)}
-        return self._shaped(obs), self._info(terms, mask)
+        reader = ResetReader(self._runner, self._envs_per_world)
+        each, chosen = reader.options(options)
+        keys, number = reader.keys(seed, self._own_keys)
+        obs, *values = self._start(keys, each, chosen)
+        self._note_reset(number)
+        values += [np.zeros(obs.shape[:2], np.float32) for _ in self._term_keys]
+        started = self._everyone if chosen is None else self._by_env(chosen)
+        return self._shaped(obs), self._info([*map(self._shaped, values)], started)
 
-    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, dict[str, Any]]:
+    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, Info]:
         """Step every env. If this raises, nothing has changed."""
-        states = self._started("`step`")
-        actions = read_actions(actions, self.functional.action_space, self._axes)
-        if not self._agent_axis:
-            actions = tree_map(lambda leaf: leaf[:, None], actions)
-        self._states, obs, rewards, done, extra = states.step(self._advance, actions)
-        info = self._info(extra["reward_terms"], np.ones(self.num_envs, bool))
-        if "final_obs" in extra and done.any():
-            last, final = self._shaped(np.asarray(extra["final_obs"])), np.full(len(done), None)
-            for index in np.flatnonzero(done):
-                final[index] = np.array(last[index])
-            info |= {"final_obs": final, "_final_obs": done.copy()}
-            info |= {"final_info": self._info(extra["reward_terms"], done), "_final_info": done}
+        if not self._has_started:
+            self._require_start("step")
+        results, restarted = self._runner.step(self._actions.read(actions))
+        final = self._show_restarts(results, restarted) if restarted else None
+        if self._is_flat:
+            results = [*map(self._shaped, results)]
+        obs, *values, rewards, terminated, truncated = results
+        info = self._info(values, self._everyone)
+        if final:
+            info |= final
         if self.render_mode == "human":
             self.render()
-        terminated, truncated = self._shaped(extra["terminated"]), self._shaped(extra["truncated"])
-        return self._shaped(obs), self._shaped(rewards), terminated, truncated, info
+        return obs, rewards, terminated, truncated, info
 
-    def render(self) -> Any:
-        if self.render_mode is None:
-            gymnasium.logger.warn("Nothing is rendered without `render_mode=` in gs.vector_env.")
-            return None
-        states, env = self._started("`render`"), self.functional
-        if self.render_mode != "human":
-            return tuple(env.render(states.one(i), self.render_mode) for i in range(self.num_envs))
-        if self._viewer is None:
-            from gridscope.viewing.viewer import Viewer
+    def observations(self) -> Array:
+        """Return what every env shows now, as after loading a checkpoint."""
+        self._require_start("observations")
+        return self._shaped(self._runner.read(Game.view)[0])
 
-            self._viewer = Viewer()
-        self._viewer.show(env, states.one(0))
-        return None
+    def action_masks(self) -> Array:
+        """Return `functional.action_mask` of every env, shaped like the observations."""
+        self._require_start("action_masks")
+        return self._shaped(self._runner.read(Game.action_mask))
 
-    def close_extras(self, **arguments: Any) -> None:
-        if self._viewer is not None:
-            self._viewer.close()
+    def global_state(self) -> Array:
+        """Return `functional.global_state` with a row for each env, for a centralised critic."""
+        self._require_start("global_state")
+        return self._by_env(self._runner.read(Game.global_state))
+
+    @property
+    def single_global_state_space(self) -> gymnasium.spaces.Box:
+        """The space of one row of `global_state()`."""
+        return self.functional.global_state_space
+
+    @functools.cached_property
+    def global_state_space(self) -> gymnasium.Space[Array]:
+        """The space of `global_state()`."""
+        return batch_space(self.single_global_state_space, self.num_envs)
+
+    @property
+    def functional_state(self) -> Any:
+        """A copy of the worlds' states as one batch, or None before a reset.
+
+        Assign such a batch to go on from it.
+        """
+        return self._carries().state if self._has_started else None
+
+    @functional_state.setter
+    def functional_state(self, states: State) -> None:
+        size = self._runner.size
+        if not isinstance(states, State):
+            raise StepError(f"Expected a batch of states, but got {type(states).__name__}.")
+        for name, leaf in named_leaves(states):
+            if np.shape(leaf)[:1] != (size,):
+                raise StepError(
+                    f"state.{name} has shape {np.shape(leaf)}, but its first axis must have one "
+                    f"row for each of the {size} worlds."
+                )
+        states = tree_map(np.asarray, states)
+        first = pipeline_of(self._runner.host.env).admit(tree_index(states, 0))
+        self._resume(tree_map(lambda like, leaf: leaf.astype(like.dtype), first, states))
+
+    def close_extras(self, **arguments: object) -> None:
+        """Close the window, if there is one."""
+        self._close_viewer()
+
+    def _settings(self) -> dict[str, object]:
+        form = {"agents_as_envs": True} if self._is_flat else {"agent_axis": True}
+        return {"autoreset_mode": self._game.mode.name.lower(), **form}
+
+    def _frames(self, frames: list[object]) -> object:
+        return tuple(frame for frame in frames for _ in range(self._envs_per_world))
 
     def _shaped(self, array: Array) -> Array:
-        return array if self._agent_axis else array[:, 0]
+        return array.reshape(-1, *array.shape[2:]) if self._is_flat else array
 
-    def _info(self, terms: Mapping[str, Array], mask: Array) -> dict[str, Any]:
-        info = {}
-        for name, values in terms.items():
-            info[f"reward_terms/{name}"] = self._shaped(np.where(mask[:, None], values, 0))
-            info[f"_reward_terms/{name}"] = mask.copy()
+    def _by_env(self, by_world: Array) -> Array:
+        return np.repeat(by_world, self._envs_per_world, axis=0)
+
+    def _info(self, values: list[Array], mask: Array) -> Info:
+        info = dict.fromkeys(self._mask_keys, mask.copy())
+        info.update(zip(self._info_keys, values))  # noqa: B905
         return info
 
-    def _mask(self, mask: Any) -> Array:
-        if mask is None:
-            return np.ones(self.num_envs, bool)
-        if np.shape(mask) != (self.num_envs,) or np.asarray(mask).dtype != bool:
-            raise ConfigError(
-                f"reset_mask must be {self.num_envs} booleans, one for each env, not {mask!r:.80}."
-            )
-        return np.asarray(mask)
-
-    def _keys(self, seed: Any) -> Array:
-        numpy = get_backend("numpy")
-        if self._states is None:
-            keys = np.random.default_rng(secrets.randbits(128)).integers(
-                2**32, size=(self.num_envs, 2), dtype=np.uint32
-            )
-        else:
-            keys = self._states.keys()
-        if isinstance(seed, numbers.Number | str) or getattr(seed, "shape", None) == ():
-            keys[:] = as_key(seed, numpy)
-            keys[:, 1] += np.arange(self.num_envs, dtype=np.uint32)
-        elif seed is not None:
-            if not hasattr(seed, "__len__") or len(seed) != self.num_envs:
-                raise ConfigError(
-                    f"`seed` must be an integer or a list of {self.num_envs} seeds, one for each "
-                    f"env, not {seed!r:.80}."
-                )
-            for index, own in enumerate(seed):
-                if own is not None:
-                    keys[index] = as_key(own, numpy)
-        return keys
-
-    def _started(self, what: str) -> Any:
-        if self._states is None:
-            raise StepError(f"Call `reset`, for all the envs, before {what}.")
-        return self._states
+    def _show_restarts(self, results: list[Array], restarted: Restarted) -> Info | None:
+        """Put the new episodes' views into `results`, and return the info of those that ended."""
+        rows, final = restarted.rows, None
+        if self._game.mode == AutoresetMode.SAME_STEP:
+            ended = np.zeros(self._runner.size, bool)
+            ended[rows] = True
+            values = [np.zeros_like(value) for value in results[1 : 1 + len(self._info_keys)]]
+            for value, result in zip(values, results[1:], strict=False):
+                value[rows] = result[rows]
+            ended, last = self._by_env(ended), np.full(self.num_envs, None)
+            for index, obs in zip(ended.nonzero()[0], self._shaped(results[0][rows]), strict=True):
+                last[index] = np.asarray(obs)
+            final = {
+                "final_obs": last,
+                "_final_obs": ended,
+                "final_info": self._info([*map(self._shaped, values)], ended),
+                "_final_info": ended.copy(),
+            }
+        for result, fresh in zip(results, restarted.view, strict=False):
+            result[rows] = fresh
+        return final
 
 
-def _autoreset_mode(mode: Any) -> AutoresetMode:
+def _autoreset_mode(mode: object) -> AutoresetMode:
     for name, known in _MODES.items():
-        if mode in (name, known, known.value):
+        if isinstance(mode, str | AutoresetMode) and mode in (name, known, known.value):
             return known
     raise ConfigError(f"There is no autoreset_mode {mode!r:.80}. {suggest(mode, _MODES)}")
+
+
+def _is_flat(agent_axis: object, agents_as_envs: bool, n_learners: int) -> bool:
+    can_be_flat = agents_as_envs or n_learners == 1
+    if agent_axis is None:
+        return can_be_flat
+    if agent_axis is False and can_be_flat:
+        return True
+    if isinstance(agent_axis, int | np.bool_) and agent_axis == 1:
+        if agents_as_envs:
+            raise ConfigError("With agents_as_envs there is no agent axis. Leave out `agent_axis`.")
+        return False
+    raise ConfigError(
+        f"agent_axis cannot be {agent_axis!r:.80}. It is True, or False if there is only one "
+        f"agent; this env has {n_learners}. To show each as an env, pass agents_as_envs=True."
+    )

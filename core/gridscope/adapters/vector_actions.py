@@ -1,4 +1,4 @@
-"""From a batch of actions as callers hold it to NumPy arrays of known shape."""
+"""From a batch of actions as callers hold it to NumPy arrays of shape (worlds, learners, ...)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,48 +6,61 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from gridscope.adapters.game import Game
+from gridscope.arrays.tree import Array
+from gridscope.engine.integers import INT32, read_array, read_integers
 from gridscope.errors import StepError
 
-_INT32 = np.iinfo(np.int32)
 
+class VectorActions:
+    """Checks the shapes and types of actions. Their values are checked by the step itself."""
 
-def read_actions(actions: Any, space: Any, axes: Mapping[str, int], what: str = "actions") -> Any:
-    """Return `actions` as a tree like one agent's `space`, whose leaves begin with `axes`."""
-    if isinstance(space, spaces.Tuple):
-        if not isinstance(actions, tuple | list) or len(actions) != len(space):
+    def __init__(self, game: Game, size: int) -> None:
+        n_learners = len(game.seats.names)
+        self._space, self._batch_shape = game.env.action_space, (size, n_learners)
+        self._axes = {"num_envs": size, "n_agents": n_learners}
+        if game.is_flat:
+            self._axes = {"num_envs": size * n_learners}
+        is_numbered = isinstance(self._space, spaces.Discrete)
+        self._ready_shape = tuple(self._axes.values()) if is_numbered else None
+        self._is_flat = game.is_flat
+        # The native step narrows 64-bit actions itself, which costs less than any NumPy call.
+        self._ready_types = (np.dtype(np.int64), INT32) if game.is_native else (INT32,)
+
+    def read(self, actions: Any) -> Any:
+        if (
+            type(actions) is np.ndarray
+            and actions.shape == self._ready_shape
+            and actions.dtype in self._ready_types
+        ):
+            return actions.reshape(self._batch_shape) if self._is_flat else actions
+        return self._tree(actions, self._space, "actions")
+
+    def _tree(self, actions: object, space: spaces.Space[Any], what: str) -> object:
+        if isinstance(space, spaces.Tuple):
+            if not isinstance(actions, tuple | list) or len(actions) != len(space):
+                raise StepError(
+                    f"The {what} must be a tuple of {len(space)} arrays, each holding one part for "
+                    f"the whole batch, as `action_space.sample()` does. Got {actions!r:.80}."
+                )
+            return tuple(self._tree(p, space[i], f"{what}[{i}]") for i, p in enumerate(actions))
+        if isinstance(space, spaces.Dict):
+            if not isinstance(actions, Mapping) or actions.keys() != space.keys():
+                raise StepError(f"The {what} must be a dict of {list(space)}, not {actions!r:.80}.")
+            return {k: self._tree(actions[k], space[k], f"{what}[{k!r}]") for k in space}
+        return self._array(actions, space, what)
+
+    def _array(self, values: object, space: spaces.Space[Any], what: str) -> Array:
+        array, own_shape = np.asarray(read_array(values, what)), space.shape or ()
+        shape = (*self._axes.values(), *own_shape)
+        if array.shape != shape:
+            meaning = ", ".join([*self._axes, *map(str, own_shape)])
             raise StepError(
-                f"The {what} must be a tuple of {len(space)} arrays, each holding one part for "
-                f"the whole batch, as `action_space.sample()` does. Got {actions!r:.80}."
+                f"The {what} have shape {array.shape}, but the vector env needs {shape}: "
+                f"({meaning})."
             )
-        return tuple(
-            read_actions(part, space[i], axes, f"{what}[{i}]") for i, part in enumerate(actions)
-        )
-    if isinstance(space, spaces.Dict):
-        if not isinstance(actions, Mapping) or actions.keys() != space.keys():
-            raise StepError(f"The {what} must be a dict of {list(space)}, not {actions!r:.80}.")
-        return {k: read_actions(actions[k], space[k], axes, f"{what}[{k!r}]") for k in space}
-    return _read_array(actions, space, axes, what)
-
-
-def _read_array(values: Any, space: Any, axes: Mapping[str, int], what: str) -> Any:
-    try:
-        array = np.asarray(values)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise StepError(f"The {what} cannot be read as one NumPy array: {error}") from error
-    shape = (*axes.values(), *space.shape)
-    if array.shape != shape:
-        meaning = ", ".join([*axes, *map(str, space.shape)])
-        raise StepError(
-            f"The {what} have shape {array.shape}, but the vector env needs {shape}: ({meaning})."
-        )
-    is_whole = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-    if array.dtype.kind not in ("iu" if is_whole else "biuf"):
-        kind = "integers" if is_whole else "numbers"
-        raise StepError(f"The {what} must be {kind}, but have dtype {array.dtype}.")
-    if array.dtype.kind not in "iu":
-        return array
-    if not np.can_cast(array.dtype, np.int32):
-        # Saturate, since a cast would wrap 2**32 round to a valid 0.
-        low = 0 if array.dtype.kind == "u" else _INT32.min
-        array = np.minimum(np.maximum(array, low), _INT32.max)
-    return array.astype(np.int32)
+        if array.dtype.kind in "iu" or isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            array = np.asarray(read_integers(array, what))
+        elif array.dtype.kind not in "bf":
+            raise StepError(f"The {what} must be numbers, but have dtype {array.dtype}.")
+        return array.reshape(*self._batch_shape, *own_shape)

@@ -1,0 +1,47 @@
+"""Importing this registers each installed scope with Gymnasium, as `gridscope/SCOPE`.
+
+`gymnasium.make("gridscope.gym:gridscope/arc")` imports it by itself. Further keywords go to
+`gs.gymnasium_env`, and those of `gymnasium.make_vec` go to `gs.vector_env`.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from gridscope.adapters.building import RENDER_MODES
+from gridscope.adapters.gymnasium_env import ENTRY_POINTS, GymnasiumEnv, gymnasium_env, gymnasium_id
+from gridscope.adapters.vector import VectorEnv, vector_env
+from gridscope.engine.catalog import offered_scopes
+from gridscope.engine.config import Config
+from gridscope.engine.registry import all_plugins
+
+__all__: list[str] = []
+
+
+# Stored specs name these two functions. Gymnasium keeps the keyword `id` for itself.
+def make(config: str | Config | Mapping[str, Any], **arguments: Any) -> GymnasiumEnv:
+    """The entry point of `gymnasium.make`."""
+    return gymnasium_env(config, **arguments)  # type: ignore[arg-type]
+
+
+def make_vec(
+    config: str | Config | Mapping[str, Any], max_episode_steps: int | None = None, **arguments: Any
+) -> VectorEnv:
+    """The entry point of `gymnasium.make_vec`, whose own vector envs restart in the next step."""
+    defaults = {"autoreset_mode": "next_step"}
+    limit = {} if max_episode_steps is None else {"max_steps": max_episode_steps}
+    return vector_env(config, **defaults | limit | arguments)  # type: ignore[arg-type]
+
+
+vars(make)["metadata"] = {"render_modes": list(RENDER_MODES)}
+
+
+def _register_scopes() -> None:
+    for _, scope in offered_scopes(all_plugins(()), {}).everything():
+        name = scope.name
+        if gymnasium_id(name) not in gymnasium.registry:
+            gymnasium.register(gymnasium_id(name), kwargs={"config": name}, **ENTRY_POINTS)  # type: ignore[arg-type]
+
+
+_register_scopes()
