@@ -1,0 +1,352 @@
+"""Write one function in LLVM's text: its memory, its indices, its loops and its branches.
+
+Memory safety rests on `Index`, which knows the greatest value that it can have at run time.
+Every address is made by `Code.address`, which refuses an index that could leave its buffer.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gridscope.compiler.scalars import BOOL, INT64, TYPES, DType, Scalar, literal
+
+Shape: TypeAlias = tuple[int, ...]
+Carry: TypeAlias = Sequence[Scalar]
+
+# Arrays of up to this many entries live in registers, and loops this short are written out.
+SMALL = 8
+# Larger buffers, and those past the total, go in scratch space so that the stack stays small.
+_LARGEST_ON_STACK, _STACK_BYTES = 2048, 32768
+_LARGEST_EMBEDDED = 4096
+# LLVM turns a copy of up to this many bytes into a few moves, and a longer one into a call.
+_COPY_CHUNK, _LONGEST_CHUNKED = 128, 1280
+_BYTE = np.dtype(np.uint8)
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    """`offset + sum(register * scale)`, where each register is at least 0 and below its count.
+
+    Attributes:
+        terms: (register, scale, count) for each register.
+    """
+
+    offset: int = 0
+    terms: tuple[tuple[str, int, int], ...] = ()
+
+    def __add__(self, other: Index | int) -> Index:
+        if isinstance(other, Index):
+            return Index(self.offset + other.offset, self.terms + other.terms)
+        return Index(self.offset + other, self.terms)
+
+    def __mul__(self, factor: int) -> Index:
+        terms = tuple((name, scale * factor, count) for name, scale, count in self.terms)
+        return Index(self.offset * factor, terms)
+
+    @property
+    def greatest(self) -> int:
+        return self.offset + sum(scale * (count - 1) for _, scale, count in self.terms)
+
+
+def ravel(indices: Sequence[Index], shape: Sequence[int]) -> Index:
+    flat = Index()
+    for index, length in zip(indices, shape, strict=True):
+        flat = flat * length + index
+    return flat
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory for one array. It may be overwritten when it is writable and has no readers."""
+
+    pointer: str
+    size: int
+    dtype: DType
+    writable: bool = True
+    readers: int = 0
+
+
+class Code:
+    """The function being written. It returns a number, or -1 if a check fails.
+
+    Attributes:
+        tables: large constants, which the function takes as arguments, by argument name.
+        scratch: the offset in scratch space of each further argument.
+    """
+
+    def __init__(self) -> None:
+        self.tables: dict[str, np.ndarray] = {}
+        self.scratch: dict[str, int] = {}
+        self.scratch_bytes = 0
+        self._stack_bytes = 0
+        self._globals: dict[str, None] = {}
+        self._entry: list[str] = []
+        self._lines = ["start:"]
+        self._label = "start"
+        self._numbers = itertools.count()
+        self._computed: dict[str, str] = {}
+        self._constants: dict[int, tuple[np.ndarray, Buffer]] = {}
+
+    def text(self, name: str, pointers: Sequence[str], result: Scalar) -> str:
+        arguments = ", ".join(f"ptr noalias {p}" for p in (*pointers, *self.tables, *self.scratch))
+        head = f"define internal i64 @{name}({arguments}) noinline #0 {{"
+        body = [*self._entry, "  br label %start", *self._lines, f"  ret {result}"]
+        return "\n".join([*self._globals, head, *body, "failed:", "  ret i64 -1", "}"])
+
+    def declare(self, line: str) -> None:
+        self._globals[line] = None
+
+    def write(self, instruction: str) -> None:
+        self._lines.append(f"  {instruction}")
+
+    def name(self, prefix: str = "%v") -> str:
+        return f"{prefix}{next(self._numbers)}"
+
+    def fresh(self, instruction: str) -> str:
+        name = self.name()
+        self._lines.append(f"  {name} = {instruction}")
+        return name
+
+    def pure(self, instruction: str) -> str:
+        """Return the register that holds the result, reusing an earlier one where there is one."""
+        if instruction not in self._computed:
+            self._computed[instruction] = self.fresh(instruction)
+        return self._computed[instruction]
+
+    def literal(self, value: Any, dtype: DType = INT64) -> Scalar:
+        return literal(self, value, dtype)
+
+    # Indices.
+
+    def number(self, index: Index) -> Scalar:
+        total = None
+        for name, scale, _ in index.terms:
+            term = name if scale == 1 else self.pure(f"mul nuw nsw i64 {name}, {scale}")
+            total = term if total is None else self.pure(f"add nuw nsw i64 {total}, {term}")
+        if total is None:
+            return self.literal(index.offset)
+        if index.offset:
+            total = self.pure(f"add nuw nsw i64 {total}, {index.offset}")
+        return Scalar(self, total, INT64)
+
+    def clamp(self, number: Scalar, count: int) -> Index:
+        """Return the index from 0 to `count - 1` that is nearest to an integer."""
+        if number.dtype.kind == "i":
+            number = number.extreme("max", 0)
+        if number.dtype != BOOL and np.iinfo(number.dtype).max >= count:
+            number = number.extreme("min", count - 1)
+        if number.known is None and count > 1:
+            number = number if number.dtype == BOOL else number.astype(_unsigned(number.dtype))
+        return self.bounded(number.astype(INT64), count)
+
+    def bounded(self, number: Scalar, count: int) -> Index:
+        """Return an int64 as an index. The caller has made sure that it is in range."""
+        if count == 1 or number.known is not None:
+            return Index(0 if count == 1 else number.known)
+        return Index(0, ((number.text, 1, count),))
+
+    def divide(self, index: Index, by: int) -> tuple[Index, Index]:
+        """Return the quotient and the remainder. Those of loop counters usually cost nothing."""
+        whole = tuple((name, scale // by, n) for name, scale, n in index.terms if not scale % by)
+        rest = Index(index.offset % by, tuple(term for term in index.terms if term[1] % by))
+        quotient = Index(index.offset // by, whole)
+        if rest.greatest < by:
+            return quotient, rest
+        number = self.number(rest)
+        if rest.greatest < 2**32:
+            number = number.astype(np.dtype(np.uint32))
+        more, left = (number.binary(name, by).astype(INT64) for name in ("udiv", "urem"))
+        return quotient + self.bounded(more, rest.greatest // by + 1), self.bounded(left, by)
+
+    def unravel(self, flat: Index, shape: Sequence[int]) -> list[Index]:
+        indices = []
+        for length in reversed(shape[1:]):
+            flat, index = self.divide(flat, length)
+            indices.append(index)
+        return [flat, *reversed(indices)] if shape else []
+
+    # Memory.
+
+    def allocate(self, size: int, dtype: DType) -> Buffer:
+        name, length = self.name("%buffer"), size * dtype.itemsize
+        if length <= 8 * SMALL or (
+            length <= _LARGEST_ON_STACK and self._stack_bytes + length <= _STACK_BYTES
+        ):
+            self._stack_bytes += length
+            self._entry.append(f"  {name} = alloca [{size} x {_stored(dtype)}], align 16")
+        else:
+            self.scratch[name] = self.scratch_bytes
+            self.scratch_bytes += -(-length // 64) * 64
+        return Buffer(name, size, dtype)
+
+    def field(self, record: str, offset: int) -> str:
+        """Return a pointer into one of the function's arguments."""
+        name = self.name("%field")
+        self._entry.append(f"  {name} = getelementptr inbounds i8, ptr {record}, i64 {offset}")
+        return name
+
+    def constant(self, array: np.ndarray) -> Buffer:
+        if id(array) not in self._constants:
+            if array.nbytes > _LARGEST_EMBEDDED:
+                name = self.name("%table")
+                self.tables[name] = np.require(array, requirements="CA")
+            else:
+                name, data = self.name("@table"), array.tobytes().hex("\\")
+                form = f'[{array.nbytes} x i8] c"\\{data}"'
+                self.declare(f"{name} = private unnamed_addr constant {form}, align 16")
+            self._constants[id(array)] = array, Buffer(name, array.size, array.dtype, False)
+        return self._constants[id(array)][1]
+
+    def address(self, buffer: Buffer, index: Index, count: int = 1) -> str:
+        """Return a pointer to `count` entries."""
+        if index.offset < 0 or index.greatest + count > buffer.size:
+            raise AssertionError(f"{count} entries at {index} may lie outside {buffer}.")
+        if index == Index():
+            return buffer.pointer
+        element = _stored(buffer.dtype)
+        return self.pure(
+            f"getelementptr inbounds {element}, ptr {buffer.pointer}, {self.number(index)}"
+        )
+
+    def load(self, buffer: Buffer, index: Index) -> Scalar:
+        instruction = f"load {_stored(buffer.dtype)}, ptr {self.address(buffer, index)}"
+        name = self.fresh(instruction) if buffer.writable else self.pure(instruction)
+        dtype = _BYTE if buffer.dtype == BOOL else buffer.dtype
+        return Scalar(self, name, dtype).astype(buffer.dtype)
+
+    def store(self, buffer: Buffer, index: Index, value: Scalar) -> None:
+        value = value.astype(_BYTE) if value.dtype == BOOL else value
+        self.write(f"store {value}, ptr {self.address(buffer, index)}")
+
+    def copy(self, target: tuple[Buffer, Index], source: tuple[Buffer, Index], count: int) -> None:
+        self.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        width = target[0].dtype.itemsize
+        chunk = _COPY_CHUNK // width if count * width <= _LONGEST_CHUNKED else count
+        for start in range(0, count, chunk):
+            length = min(chunk, count - start)
+            to, of = (self.address(b, index + start, length) for b, index in (target, source))
+            self.write(
+                f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {length * width}, i1 0)"
+            )
+
+    # Control flow. Registers that change across a loop or a branch are passed as a carry.
+
+    @contextlib.contextmanager
+    def _block(self, label: str) -> Iterator[None]:
+        """Start code that may not run, whose registers must not be used after it."""
+        self._begin(label)
+        known = len(self._computed)
+        yield
+        while len(self._computed) > known:
+            self._computed.popitem()
+
+    def _begin(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+        self._label = label
+
+    def _phi(self, name: str, arrivals: Sequence[tuple[Scalar, str]]) -> str:
+        choices = ", ".join(f"[{value.text}, %{label}]" for value, label in arrivals)
+        return f"  {name} = phi {TYPES[arrivals[0][0].dtype]} {choices}"
+
+    def branch(self, index: Scalar, branches: Sequence[Callable[[], Carry]]) -> Carry:
+        """Run one of the branches. An index out of range chooses the last."""
+        if index.known is not None:
+            return branches[index.known if 0 <= index.known < len(branches) else -1]()
+        labels, end = [self.name("case") for _ in branches], self.name("join")
+        cases = " ".join(f"{index.like(i)}, label %{label}" for i, label in enumerate(labels[:-1]))
+        self.write(f"switch {index}, label %{labels[-1]} [{cases}]")
+        arrivals = []
+        for label, branch in zip(labels, branches, strict=True):
+            with self._block(label):
+                arrivals.append([(value, self._label) for value in branch()])
+                self.write(f"br label %{end}")
+        self._begin(end)
+        merged = []
+        for group in zip(*arrivals, strict=True):
+            value = group[0][0]
+            if any(other.text != value.text for other, _ in group):
+                value = Scalar(self, self.name(), value.dtype)
+                self._lines.append(self._phi(value.text, group))
+            merged.append(value)
+        return merged
+
+    def repeat(
+        self, going: Callable[[Carry], Scalar], body: Callable[[Carry], Carry], first: Carry
+    ) -> Carry:
+        head, inside, end = self.name("loop"), self.name("body"), self.name("done")
+        self.write(f"br label %{head}")
+        before = self._label
+        self._begin(head)
+        carry = [Scalar(self, self.name(), value.dtype) for value in first]
+        place = len(self._lines)
+        self.write(f"br {going(carry)}, label %{inside}, label %{end}")
+        with self._block(inside):
+            following = body(carry)
+            self.write(f"br label %{head}")
+        self._lines[place:place] = [
+            self._phi(value.text, [(start, before), (later, self._label)])
+            for value, start, later in zip(carry, first, following, strict=True)
+        ]
+        self._begin(end)
+        return carry
+
+    def count(self, count: int, body: Callable[[Index, Carry], Carry], first: Carry) -> Carry:
+        """Apply `carry = body(i, carry)` for each i below `count`, as a loop."""
+        if count <= 1:
+            return body(Index(), first) if count else first
+
+        def turn(carry: Carry) -> Carry:
+            rest = body(self.bounded(carry[0], count), carry[1:])
+            return [carry[0].emit(f"add nuw nsw {carry[0]}, 1"), *rest]
+
+        return self.repeat(lambda carry: carry[0] < count, turn, [self.literal(0), *first])[1:]
+
+    def fold(self, shape: Shape, body: Callable[[Index, Carry], Carry], first: Carry) -> Carry:
+        """Like `count`, over the flat indices of `shape`, with a loop for each axis."""
+        size = math.prod(shape)
+        if size <= SMALL:
+            for flat in range(size):
+                first = body(Index(flat), first)
+            return first
+
+        def nest(axis: int, flat: Index, carry: Carry) -> Carry:
+            if axis == len(shape):
+                return body(flat, carry)
+            length = shape[axis]
+            return self.count(length, lambda i, c: nest(axis + 1, flat * length + i, c), carry)
+
+        return nest(0, Index(), first)
+
+    def each(self, shape: Shape, body: Callable[[Index], None]) -> None:
+        def turn(flat: Index, carry: Carry) -> Carry:
+            body(flat)
+            return carry
+
+        self.fold(shape, turn, ())
+
+    def when(self, condition: Scalar, body: Callable[[], None]) -> None:
+        def taken() -> Carry:
+            body()
+            return ()
+
+        self.branch(condition, [tuple, taken])
+
+    def fail_if(self, failed: Scalar) -> None:
+        passed = self.name("passed")
+        self.write(f"br {failed}, label %failed, label %{passed}")
+        self._begin(passed)
+
+
+def _stored(dtype: DType) -> str:
+    return "i8" if dtype == BOOL else TYPES[dtype]
+
+
+def _unsigned(dtype: DType) -> DType:
+    return np.dtype(f"u{dtype.itemsize}")

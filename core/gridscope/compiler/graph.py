@@ -1,0 +1,256 @@
+"""From a JAX function to a plain graph of the operations that its results need.
+
+Unlike in a jaxpr, there are no calls, and a nested block uses outer variables directly.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+
+from gridscope.compiler.code import Shape
+from gridscope.compiler.rewrites import REWRITES
+from gridscope.compiler.scalars import DType
+
+# A JAX key is one 64-bit entry here, so that slices and gathers of keys need no rules.
+_KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
+_CALLS = {
+    **dict.fromkeys(("jit", "pjit", "remat2", "checkpoint", "remat"), "jaxpr"),
+    **dict.fromkeys(("call", "closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
+}
+_IDENTITIES = {
+    *("copy", "copy_p", "device_put", "name", "optimization_barrier", "random_clone"),
+    *("reshard", "sharding_constraint", "stage", "stop_gradient"),
+}
+
+
+@dataclass(eq=False)
+class Var:
+    shape: Shape
+    dtype: DType
+    constant: np.ndarray | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(eq=False)
+class Op:
+    """One primitive, with JAX's name and parameters. `origin` is JAX's record of its source."""
+
+    name: str
+    inputs: list[Var]
+    outputs: list[Var]
+    params: Mapping[str, Any]
+    blocks: list[Block] = field(default_factory=list)
+    origin: Any = None
+    has_effect: bool = False
+
+    @functools.cached_property
+    def captured(self) -> list[Var]:
+        """The outer variables that its blocks use."""
+        return list(dict.fromkeys(var for block in self.blocks for var in block.captured))
+
+
+@dataclass(eq=False)
+class Block:
+    arguments: list[Var]
+    ops: list[Op]
+    results: list[Var]
+
+    @functools.cached_property
+    def uses(self) -> Counter[Var]:
+        used = [var for op in self.ops for var in (*op.inputs, *op.captured)]
+        return Counter(var for var in (*used, *self.results) if var.constant is None)
+
+    @functools.cached_property
+    def captured(self) -> list[Var]:
+        own = {*self.arguments, *(var for op in self.ops for var in op.outputs)}
+        return [var for var in self.uses if var not in own]
+
+    def walk(self) -> Iterator[Op]:
+        for op in self.ops:
+            yield op
+            for block in op.blocks:
+                yield from block.walk()
+
+
+@contextlib.contextmanager
+def _default_settings() -> Iterator[None]:
+    """Keep the caller's JAX settings from changing what a function means."""
+    with (
+        jax.enable_x64(False),
+        jax.disable_jit(False),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+    ):
+        yield
+
+
+def trace(fn: Callable[..., Any], *examples: Any) -> tuple[Block, Any]:
+    """Return the graph of `fn` on the leaves of `examples`, and the shapes of its result."""
+    with _default_settings():
+        forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), examples)
+        # JAX remembers the trace of a function that it has seen, whatever that closes over.
+        jaxpr, result = jax.make_jaxpr(lambda *trees: fn(*trees), return_shape=True)(*forms)
+        return _pruned(_Reader({}, {}).block(jaxpr)), result
+
+
+class _Reader:
+    """Reads jaxprs into one block, and computes only once what they compute twice."""
+
+    def __init__(self, constants: dict[Any, Var], computed: dict[Any, list[Var]]) -> None:
+        self._constants, self._computed = constants, computed
+        self._ops: list[Op] = []
+
+    def block(self, jaxpr: Any, given: Sequence[Var] = ()) -> Block:
+        """Read a nested jaxpr, whose first inputs are `given` and the rest its arguments."""
+        inner = _Reader(self._constants, dict(self._computed))
+        arguments = [_var(v.aval) for v in _opened(jaxpr)[0].invars[len(given) :]]
+        return inner.finish(arguments, inner.inline(jaxpr, [*given, *arguments]))
+
+    def finish(self, arguments: list[Var], results: list[Var]) -> Block:
+        return Block(arguments, self._ops, results)
+
+    def inline(self, closed: Any, inputs: Sequence[Var]) -> list[Var]:
+        jaxpr, constants = _opened(closed)
+        names = dict(zip(jaxpr.invars, inputs, strict=True))
+        for name, value in zip(jaxpr.constvars, constants, strict=True):
+            names[name] = self._constant(value, name.aval)
+
+        def read(atom: Any) -> Var:
+            return self._constant(atom.val, atom.aval) if isinstance(atom, Literal) else names[atom]
+
+        for equation in jaxpr.eqns:
+            outputs = self._equation(equation, [read(atom) for atom in equation.invars])
+            names.update(zip(equation.outvars, outputs, strict=True))
+        return [read(atom) for atom in jaxpr.outvars]
+
+    def _constant(self, value: Any, form: Any) -> Var:
+        var = _var(form)
+        if _is_key(form):
+            value = np.array(jax.random.key_data(value)).view(_KEY)
+        array = np.asarray(value, var.dtype)
+        identity = array.tobytes() if array.nbytes <= 4096 else array.ctypes.data, array.strides
+        var.constant = array if array.shape == var.shape else array.reshape(var.shape)
+        return self._constants.setdefault((identity, var.shape, var.dtype), var)
+
+    def _equation(self, equation: Any, inputs: list[Var]) -> list[Var]:
+        name, params = equation.primitive.name, equation.params
+        if name in _CALLS:
+            first = len(self._ops)
+            results = self.inline(params[_CALLS[name]], inputs)
+            # JAX traces its own functions once, so their lines may be those of another caller.
+            if params.get("inline") or name != "jit" or _is_library(params["jaxpr"]):
+                for op in self._ops[first:]:
+                    op.origin = equation.source_info
+            return results
+        if name in _IDENTITIES:
+            return inputs
+        outputs = [_var(v.aval) for v in equation.outvars]
+        forms = [v.aval for v in (*equation.invars, *equation.outvars)]
+        if name in REWRITES and all(_is_threefry(form) for form in forms if _is_key(form)):
+            return self._rewritten(equation, inputs, outputs)
+        op = Op(name, inputs, outputs, params, origin=equation.source_info)
+        self._read_blocks(op)
+        nested = any(inner.has_effect for block in op.blocks for inner in block.ops)
+        op.has_effect = nested or name == "fail_if" or (bool(equation.effects) and not op.blocks)
+        if name == "cond":
+            self._ops.append(op)
+            choices = zip(outputs, *(block.results for block in op.blocks), strict=True)
+            return [own[0] if len(set(own)) == 1 else output for output, *own in choices]
+        return self._add(op)
+
+    def _add(self, op: Op) -> list[Var]:
+        if op.blocks or op.has_effect or op.name == "unspecified":
+            self._ops.append(op)
+            return op.outputs
+        key = op.name, tuple(op.inputs), tuple(op.params.items())
+        if self._computed.setdefault(key, op.outputs) is op.outputs:
+            self._ops.append(op)
+        return self._computed[key]
+
+    def _read_blocks(self, op: Op) -> None:
+        params, inputs = op.params, op.inputs
+        if op.name == "cond":
+            op.inputs, op.blocks = (
+                inputs[:1],
+                [self.block(b, inputs[1:]) for b in params["branches"]],
+            )
+        elif op.name == "while":
+            split, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+            op.inputs = inputs[end:]
+            op.blocks = [
+                self.block(params["cond_jaxpr"], inputs[:split]),
+                self.block(params["body_jaxpr"], inputs[split:end]),
+            ]
+        elif op.name == "scan":
+            end = params["num_consts"]
+            op.inputs, op.blocks = inputs[end:], [self.block(params["jaxpr"], inputs[:end])]
+        elif op.name in ("reduce", "reduce_window"):
+            op.blocks = [self.block(params["jaxpr"])]
+        elif op.name.startswith("scatter") and params["update_jaxpr"] is not None:
+            op.blocks = [self.block(params["update_jaxpr"])]
+
+    def _rewritten(self, equation: Any, inputs: list[Var], outputs: list[Var]) -> list[Var]:
+        def convert(name: str, var: Var, result: Var) -> Var:
+            return self._add(Op(name, [var], [result], {}, origin=equation.source_info))[0]
+
+        inputs = [
+            convert("random_unwrap", var, Var((*var.shape, 2), _WORD)) if _is_key(v.aval) else var
+            for var, v in zip(inputs, equation.invars, strict=True)
+        ]
+        rewrite = functools.partial(REWRITES[equation.primitive.name], **equation.params)
+        forms = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in inputs]
+        results = self.inline(jax.make_jaxpr(rewrite)(*forms), inputs)
+        return [
+            convert("random_wrap", var, output) if _is_key(v.aval) else var
+            for var, output, v in zip(results, outputs, equation.outvars, strict=True)
+        ]
+
+
+def _pruned(block: Block) -> Block:
+    """Drop the operations, and the results of branches, that nothing needs."""
+    needed, kept = set(block.results), []
+    for op in reversed(block.ops):
+        if not op.has_effect and needed.isdisjoint(op.outputs):
+            continue
+        if op.name == "cond":
+            wanted = [place for place, var in enumerate(op.outputs) if var in needed]
+            op.outputs = [op.outputs[place] for place in wanted]
+            for branch in op.blocks:
+                branch.results = [branch.results[place] for place in wanted]
+        op.blocks = [_pruned(inner) for inner in op.blocks]
+        needed.update(op.inputs, op.captured)
+        kept.append(op)
+    return Block(block.arguments, kept[::-1], block.results)
+
+
+def _opened(jaxpr: ClosedJaxpr | Jaxpr) -> tuple[Any, Sequence[Any]]:
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def _is_library(jaxpr: Any) -> bool:
+    return (_opened(jaxpr)[0].debug_info.func_filename or "").startswith(jax.__path__[0])
+
+
+def _is_key(form: Any) -> bool:
+    return not isinstance(form.dtype, np.dtype)
+
+
+def _is_threefry(form: Any) -> bool:
+    return form.dtype.name == "key<fry>"
+
+
+def _var(form: Any) -> Var:
+    return Var(tuple(form.shape), _KEY if _is_threefry(form) else form.dtype)

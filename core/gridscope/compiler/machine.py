@@ -1,0 +1,56 @@
+"""Have LLVM turn its text into machine code for this processor, inside this process."""
+
+import functools
+import threading
+
+import llvmlite.binding as llvm
+
+_LOCK = threading.Lock()
+
+
+class MachineCode:
+    """A compiled module. Its addresses are valid for as long as this object lives."""
+
+    def __init__(self, text: str) -> None:
+        with _LOCK:
+            target = _target()
+            self._engine = llvm.create_mcjit_compiler(_optimised(text, target), target)
+            self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        return int(self._engine.get_function_address(name))
+
+
+def optimised_text(text: str) -> str:
+    with _LOCK:
+        return str(_optimised(text, _target()))
+
+
+def assembly(text: str) -> str:
+    with _LOCK:
+        target = _target()
+        return str(target.emit_assembly(_optimised(text, target)))
+
+
+@functools.cache
+def _processor() -> dict[str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
+
+
+def _target() -> llvm.TargetMachine:
+    processor = _processor()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(**processor, opt=2, jit=True)
+
+
+def _optimised(text: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = target.triple, str(target.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = True
+    builder = llvm.create_pass_builder(target, options)
+    builder.getModulePassManager().run(module, builder)
+    return module

@@ -1,0 +1,65 @@
+"""Primitives that are simplest to say in terms of others. Keys are their two raw words here."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.random import threefry_prng_impl as threefry
+
+
+def _for_each_key(fn: Callable[[jax.Array], jax.Array], keys: jax.Array) -> jax.Array:
+    return functools.reduce(lambda f, _: jax.vmap(f), keys.shape[:-1], fn)(keys)
+
+
+def _threefry(first: Any, second: Any, left: Any, right: Any, **_: Any) -> tuple[Any, Any]:
+    """Threefry-2x32 with 20 rounds (Salmon et al., 2011), which is JAX's generator."""
+    keys = first, second, first ^ second ^ jnp.uint32(0x1BD11BDA)
+    left, right = left + first, right + second
+    for group in range(5):
+        for turn in (17, 29, 16, 24) if group % 2 else (13, 15, 26, 6):
+            left = left + right
+            right = ((right << turn) | (right >> (32 - turn))) ^ left
+        left, right = left + keys[(group + 1) % 3], right + keys[(group + 2) % 3] + (group + 1)
+    return left, right
+
+
+def _erf_inv(y: jax.Array, **_: Any) -> jax.Array:
+    """Start from Winitzki's approximation, and improve it by Halley's method."""
+    size = jnp.abs(y).astype(jnp.float32)
+    log = jnp.log1p(-size) + jnp.log1p(size)
+    middle = 2 / (math.pi * 0.147) + log / 2
+    x = jnp.sqrt(jnp.maximum(jnp.sqrt(middle * middle - log / 0.147) - middle, 0))
+    for _ in range(2):
+        error = jnp.where(size < 0.5, lax.erf(x) - size, (1 - size) - lax.erfc(x))
+        x -= error / (2 / math.sqrt(math.pi) * jnp.exp(-x * x) + x * error)
+    return (jnp.sign(y) * jnp.where(size == 1, jnp.inf, x)).astype(y.dtype)
+
+
+def _cumlogsumexp(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
+    def add(total: jax.Array, row: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return (total := jnp.logaddexp(total, row)), total
+
+    rows = jnp.moveaxis(x, axis, 0)
+    totals = lax.scan(add, jnp.full(rows.shape[1:], -jnp.inf, x.dtype), rows, reverse=reverse)[1]
+    return jnp.moveaxis(totals, 0, axis)
+
+
+REWRITES: dict[str, Callable[..., Any]] = {
+    "cumlogsumexp": _cumlogsumexp,
+    "erf_inv": _erf_inv,
+    "iota_2x32_shape": lambda shape: (
+        jnp.zeros(shape, jnp.uint32),
+        lax.iota(jnp.uint32, math.prod(shape)).reshape(shape),
+    ),
+    "threefry2x32": _threefry,
+    "random_seed": lambda seeds, **_: jnp.vectorize(threefry.seed, signature="()->(2)")(seeds),
+    "random_fold_in": jnp.vectorize(threefry.fold_in, signature="(2),()->(2)"),
+    "random_split": lambda keys, shape: _for_each_key(lambda k: threefry.split(k, shape), keys),
+    "random_bits": lambda keys, bit_width, shape: _for_each_key(
+        lambda key: threefry.random_bits(key, bit_width, shape), keys
+    ),
+}

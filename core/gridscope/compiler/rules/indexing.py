@@ -1,0 +1,148 @@
+"""Primitives that read or write at indices known only at run time.
+
+As in XLA, a window that does not fit is moved inside, or else filled or dropped as a whole.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from jax.lax import GatherScatterMode
+
+from gridscope.compiler import values
+from gridscope.compiler.code import SMALL, Index
+from gridscope.compiler.frame import Frame, Rule
+from gridscope.compiler.graph import Op
+from gridscope.compiler.scalars import BOOL, INT64, Scalar
+from gridscope.compiler.values import Value
+
+
+class _Windows(NamedTuple):
+    """The windows that an array of indices picks out of an operand."""
+
+    operand: Value
+    sizes: Sequence[int]
+    indices: Value
+    indexed_axes: Sequence[int]
+    batch_axes: Sequence[tuple[int, int]]
+
+    def _asked(self, which: Sequence[Index]) -> list[tuple[int, Scalar, int]]:
+        """Return each indexed axis, the start that was asked for, and how many starts fit."""
+        shape = self.operand.shape
+        return [
+            (axis, self.indices.get([*which, Index(k)]), shape[axis] - self.sizes[axis] + 1)
+            for k, axis in enumerate(self.indexed_axes)
+        ]
+
+    def starts(self, which: Sequence[Index]) -> list[Index]:
+        starts = [Index()] * len(self.sizes)
+        for axis, own in self.batch_axes:
+            starts[axis] = which[own]
+        for axis, start, count in self._asked(which):
+            starts[axis] = self.operand.code.clamp(start, count)
+        return starts
+
+    def fits(self, which: Sequence[Index]) -> Scalar:
+        fits = self.operand.code.literal(True, BOOL)
+        for _, start, count in self._asked(which):
+            wide = start if start.dtype.itemsize >= 4 else start.astype(INT64)
+            fits &= (wide >= 0) & (wide < count)
+        return fits
+
+
+def _gather(frame: Frame, op: Op, x: Value, indices: Value) -> Value:
+    numbers, (output,) = op.params["dimension_numbers"], op.outputs
+    fills = op.params["mode"] == GatherScatterMode.FILL_OR_DROP
+    if output.size > max(x.size, SMALL):
+        x = x.cheap()
+    if output.size > max(indices.size, SMALL) or (fills and output.size > SMALL):
+        indices = indices.cheap()
+    batch = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
+    windows = _Windows(x, op.params["slice_sizes"], indices, numbers.start_index_map, list(batch))
+    dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
+    kept = [axis for axis in range(len(x.shape)) if axis not in dropped]
+    walks = dict(zip(numbers.offset_dims, kept, strict=True))
+
+    def which(new: Sequence[Index]) -> list[Index]:
+        return [index for axis, index in enumerate(new) if axis not in walks]
+
+    def place(new: Sequence[Index]) -> list[Index]:
+        old = windows.starts(which(new))
+        for axis, own in walks.items():
+            old[own] += new[axis]
+        return old
+
+    def filled(flat: Index) -> Scalar:
+        fits = windows.fits(which(frame.code.unravel(flat, output.shape)))
+        return fits.choose(result.at(flat), op.params["fill_value"])
+
+    result = x.view(output.shape, place, list(map(walks.get, range(len(output.shape)))), [indices])
+    if indices.size == output.size and not walks and not windows.batch_axes:
+        # Each entry has one index of its own, so the loop may follow theirs.
+        result = dataclasses.replace(result, cuts=indices.cuts)
+    return dataclasses.replace(result, at=filled, locate=None) if fills else result
+
+
+def _scatter(frame: Frame, op: Op, old: Value, indices: Value, updates: Value) -> Value:
+    code, numbers = frame.code, op.params["dimension_numbers"]
+    if not updates.size:
+        return old
+    indices = indices if indices.size <= SMALL else indices.cheap()
+    if old.buffer in updates.reads:
+        updates = updates.in_memory()
+    result = frame.updatable(op.outputs[0], old, indices, updates)
+    dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    lengths = (updates.shape[axis] for axis in numbers.update_window_dims)
+    sizes = [1 if axis in dropped else next(lengths) for axis in range(len(old.shape))]
+    batch = zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
+    windows = _Windows(old, sizes, indices, numbers.scatter_dims_to_operand_dims, list(batch))
+    others = [axis for axis in range(len(updates.shape)) if axis not in numbers.update_window_dims]
+    rows = updates.transpose([*others, *numbers.update_window_dims])
+
+    def write(which: list[Index]) -> None:
+        target = result.window(windows.starts(which), sizes)
+        inner = [Index()] * len(numbers.update_window_dims)
+        shape = [1] * len(which) + list(rows.shape[len(which) :])
+        new = rows.window([*which, *inner], shape).reshape(sizes)
+        if op.blocks:
+            combine = frame.function(op.blocks[0])
+            new = values.mapped(lambda *pair: combine(*pair)[0], [target, new], old.dtype)
+        values.copy(new, target)
+
+    def update(flat: Index) -> None:
+        which = code.unravel(flat, indices.shape[:-1])
+        if op.params["mode"] == GatherScatterMode.CLIP:
+            write(which)
+        else:
+            code.when(windows.fits(which), lambda: write(which))
+
+    code.each(indices.shape[:-1], update)
+    return result
+
+
+def _starts(x: Value, sizes: Sequence[int], starts: Sequence[Value]) -> list[Index]:
+    return [
+        x.code.clamp(start.at(Index()), length - size + 1)
+        for start, length, size in zip(starts, x.shape, sizes, strict=True)
+    ]
+
+
+def _dynamic_slice(frame: Frame, op: Op, x: Value, *starts: Value) -> Value:
+    shape = op.outputs[0].shape
+    return x.window(_starts(x, shape, starts), shape)
+
+
+def _dynamic_update(frame: Frame, op: Op, old: Value, new: Value, *starts: Value) -> Value:
+    if old.buffer in new.reads:
+        new = new.in_memory()
+    result = frame.updatable(op.outputs[0], old, new)
+    values.copy(new, result.window(_starts(old, new.shape, starts), new.shape))
+    return result
+
+
+RULES: dict[str, Rule] = {
+    "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update,
+    "gather": _gather,
+    **{f"scatter{kind}": _scatter for kind in ("", "-add", "-sub", "-mul", "-min", "-max")},
+}

@@ -1,0 +1,252 @@
+"""Primitives that combine many entries: reductions, running totals, products and windows."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gridscope.compiler import values
+from gridscope.compiler.code import SMALL, Carry, Code, Index
+from gridscope.compiler.frame import Frame, Rule
+from gridscope.compiler.graph import Op, Var
+from gridscope.compiler.rules.shapes import padded, reversed_index
+from gridscope.compiler.scalars import DType, Scalar
+from gridscope.compiler.values import Value
+
+_NAMES = {"sum": "add", "prod": "mul"}
+
+
+def _combine(kind: str, total: Scalar, entry: Scalar) -> Scalar:
+    if kind in ("max", "min"):
+        return total.extreme(kind, entry)
+    # Floats may be summed in any order, as XLA sums them, or the loop could not be vectorised.
+    return total.binary(_NAMES.get(kind, kind), entry, " reassoc")
+
+
+def _neutral(code: Code, kind: str, dtype: DType) -> Scalar:
+    if kind not in ("max", "min"):
+        return code.literal({"prod": 1, "and": -1}.get(kind, 0), dtype)
+    if dtype.kind in "iu":
+        return code.literal(np.iinfo(dtype).min if kind == "max" else np.iinfo(dtype).max, dtype)
+    least, most = (-np.inf, np.inf) if dtype.kind == "f" else (False, True)
+    return code.literal(least if kind == "max" else most, dtype)
+
+
+def as_rows(x: Value, axes: Sequence[int]) -> Value:
+    """Return a matrix in each of whose rows only the indices on `axes` vary."""
+    others = [axis for axis in range(len(x.shape)) if axis not in axes]
+    lengths = (math.prod(x.shape[axis] for axis in group) for group in (others, axes))
+    return x.transpose([*others, *axes]).reshape(lengths)
+
+
+def from_rows(rows: Value, shape: Sequence[int], axis: int) -> Value:
+    """Undo `as_rows` for one axis."""
+    last = len(shape) - 1
+    moved = rows.reshape([*shape[:axis], *shape[axis + 1 :], shape[axis]])
+    return moved.transpose([*range(axis), last, *range(axis, last)])
+
+
+def _along(rows: Value, body: Callable[[Index, Carry], Carry], first: Carry) -> Carry:
+    return rows.code.fold(values.loops(rows.shape[1], rows.cuts), body, first)
+
+
+def _for_each_row(at: Callable[[Index], Scalar], output: Var, *rows: Value) -> Value:
+    length = rows[0].shape[1] or 1
+    cuts = frozenset(cut // length for each in rows for cut in each.cuts if not cut % length)
+    return dataclasses.replace(values.computed(at, output.shape, output.dtype, rows), cuts=cuts)
+
+
+def _total(kind: str, rows: Value, row: Index) -> Scalar:
+    def add(i: Index, carry: Carry) -> Carry:
+        return [_combine(kind, carry[0], rows.get([row, i]))]
+
+    return _along(rows, add, [_neutral(rows.code, kind, rows.dtype)])[0]
+
+
+def _reduced(kind: str, rows: Value, output: Var) -> Value:
+    return _for_each_row(functools.partial(_total, kind, rows), output, rows)
+
+
+def _reduce(frame: Frame, op: Op, x: Value) -> Value:
+    rows = as_rows(x, sorted(op.params["axes"]))
+    return _reduced(op.name.removeprefix("reduce_"), rows, op.outputs[0])
+
+
+def _custom(frame: Frame, op: Op, rows: Sequence[Value], first: Sequence[Value]) -> list[Value]:
+    """Reduce several arrays together, by the operation's own function."""
+    combine, start = frame.function(op.blocks[0]), [value.at(Index()) for value in first]
+
+    def at(place: int, row: Index) -> Scalar:
+        def add(i: Index, carry: Carry) -> Carry:
+            return combine(*carry, *(each.get([row, i]) for each in rows))
+
+        return _along(rows[0], add, start)[place]
+
+    return [
+        _for_each_row(functools.partial(at, place), output, *rows)
+        for place, output in enumerate(op.outputs)
+    ]
+
+
+def _reduce_custom(frame: Frame, op: Op, *inputs: Value) -> list[Value]:
+    count, axes = len(op.outputs), sorted(op.params["dimensions"])
+    return _custom(frame, op, [as_rows(x, axes) for x in inputs[:count]], inputs[count:])
+
+
+def _arg_extreme(frame: Frame, op: Op, x: Value) -> Value:
+    """Find the extreme, then its first place: both loops vectorise, where one would not."""
+    code, kind, (output,) = frame.code, op.name.removeprefix("arg"), op.outputs
+    if x.dtype.kind == "f":
+        whole = np.dtype(f"i{x.dtype.itemsize}")
+        # The first NaN wins either way.
+        x = values.mapped(lambda v, k=kind: (v if k == "max" else -v).ordered(), [x], whole)
+        kind = "max"
+    rows = as_rows(x if x.size <= SMALL else x.cheap(), op.params["axes"])
+
+    def at(row: Index) -> Scalar:
+        best, last = _total(kind, rows, row), code.literal(rows.shape[1] - 1, output.dtype)
+
+        def earlier(i: Index, carry: Carry) -> Carry:
+            is_best = rows.get([row, i]).equals(best)
+            place = is_best.choose(code.number(i).astype(output.dtype), last)
+            return [carry[0].extreme("min", place)]
+
+        return _along(rows, earlier, [last])[0]
+
+    return _for_each_row(at, output, rows)
+
+
+def _cumulative(frame: Frame, op: Op, x: Value) -> Value:
+    code, kind, axis = frame.code, op.name.removeprefix("cum"), op.params["axis"]
+    rows = as_rows(x, [axis])
+    buffer, length = code.allocate(x.size, x.dtype), x.shape[axis]
+
+    def run(row: Index) -> None:
+        def add(i: Index, carry: Carry) -> Carry:
+            i = reversed_index(frame, i, length) if op.params["reverse"] else i
+            total = _combine(kind, carry[0], rows.get([row, i]))
+            code.store(buffer, row * length + i, total)
+            return [total]
+
+        code.fold((length,), add, [_neutral(code, kind, x.dtype)])
+
+    code.each(rows.shape[:1], run)
+    return from_rows(values.stored(code, buffer, rows.shape), x.shape, axis)
+
+
+def _windows(
+    frame: Frame,
+    x: Value,
+    fill: Scalar,
+    places: Sequence[int],
+    window: Sequence[int],
+    spacing: Sequence[Sequence[int]],
+    padding: Sequence[Sequence[int]],
+) -> Value:
+    """Return the array of shape (*places, *window) of a sliding window's contents.
+
+    `spacing` has, for each axis, the window's step, the array's dilation and the window's.
+    """
+    edges = [(*ends, gaps[1] - 1) for ends, gaps in zip(padding, spacing, strict=True)]
+    rank = len(places)
+    return (
+        padded(frame, x, fill, edges)
+        .cheap()
+        .view(
+            [*places, *window],
+            lambda new: [new[a] * s + new[rank + a] * d for a, (s, _, d) in enumerate(spacing)],
+        )
+    )
+
+
+def _reduce_window(frame: Frame, op: Op, *inputs: Value) -> Value | list[Value]:
+    params, output, count = op.params, op.outputs[0], len(op.outputs)
+    names = "window_strides", "base_dilation", "window_dilation"
+    spacing = list(zip(*(params[name] for name in names), strict=True))
+
+    def rows(x: Value, fill: Scalar) -> Value:
+        window = params["window_dimensions"]
+        windows = _windows(frame, x, fill, output.shape, window, spacing, params["padding"])
+        return windows.reshape([output.size, math.prod(window)])
+
+    if op.blocks:
+        pairs = zip(inputs[:count], inputs[count:], strict=True)
+        return _custom(frame, op, [rows(x, fill.at(Index())) for x, fill in pairs], inputs[count:])
+    kind = op.name.removeprefix("reduce_window_")
+    return _reduced(kind, rows(inputs[0], _neutral(frame.code, kind, output.dtype)), output)
+
+
+def _product(frame: Frame, left: Value, right: Value, dtype: DType) -> Value:
+    """Multiply matrices of shapes (batch, rows, inner) and (batch, inner, columns)."""
+    (batch, rows, inner), columns = left.shape, right.shape[2]
+    output, terms = Var((batch, rows, columns), dtype), (batch, rows, inner, columns)
+
+    def times(a: Scalar, b: Scalar) -> Scalar:
+        return a.astype(dtype) * b.astype(dtype)
+
+    factors = [left.broadcast(terms, (0, 1, 2)), right.broadcast(terms, (0, 2, 3))]
+    products = values.mapped(times, factors, dtype)
+    if columns < SMALL or inner <= SMALL:
+        return _reduced("sum", as_rows(products, [2]), output)
+    # Adding a whole row at a time reads memory in order, and so vectorises.
+    code, result = frame.code, frame.blank(output)
+    values.copy(values.uniform(code.literal(0, dtype), output.shape), result)
+    totals = result.broadcast(terms, (0, 1, 3))
+    values.copy(values.mapped(lambda a, b: a + b, [totals, products], dtype), totals)
+    return result
+
+
+def _grouped(x: Value, *groups: Sequence[int]) -> Value:
+    """Return `x` with one axis for each group of its axes."""
+    moved = x.transpose([axis for group in groups for axis in group])
+    return moved.reshape([math.prod(x.shape[axis] for axis in group) for group in groups])
+
+
+def _dot(frame: Frame, op: Op, left: Value, right: Value) -> Value:
+    (left_inner, right_inner), (left_batch, right_batch) = op.params["dimension_numbers"]
+    rows = [a for a in range(len(left.shape)) if a not in (*left_inner, *left_batch)]
+    columns = [a for a in range(len(right.shape)) if a not in (*right_inner, *right_batch)]
+    left = _grouped(left, left_batch, rows, left_inner)
+    right = _grouped(right, right_batch, right_inner, columns)
+    return _product(frame, left, right, op.outputs[0].dtype).reshape(op.outputs[0].shape)
+
+
+def _convolve(frame: Frame, op: Op, x: Value, kernel: Value) -> Value:
+    """Multiply the matrix of windows by that of the kernel, for each group of features."""
+    params, (output,) = op.params, op.outputs
+    x_order, kernel_order, output_order = params["dimension_numbers"]
+    x, kernel = x.transpose(x_order), kernel.transpose(kernel_order)
+    batch, made, *places = (output.shape[axis] for axis in output_order)
+    groups = params["feature_group_count"] * params["batch_group_count"]
+    names = "window_strides", "lhs_dilation", "rhs_dilation"
+    step = kernel.shape[1]
+    spacing = [(1, 1, 1), (step, 1, 1), *zip(*(params[name] for name in names), strict=True)]
+    windows = _windows(
+        frame,
+        x,
+        frame.code.literal(0, x.dtype),
+        [x.shape[0], params["feature_group_count"], *places],
+        [1, *kernel.shape[1:]],
+        spacing,
+        [(0, 0), (0, 0), *params["padding"]],
+    )
+    count, inner = math.prod(places), math.prod(kernel.shape[1:])
+    split = [params["batch_group_count"], batch, params["feature_group_count"], count, inner]
+    left = _grouped(windows.reshape(split), [0, 2], [1, 3], [4])
+    right = kernel.reshape([groups, made // groups, inner]).transpose([0, 2, 1])
+    result = _product(frame, left, right, output.dtype)
+    result = result.reshape([groups, batch, count, made // groups]).transpose([1, 0, 3, 2])
+    return result.reshape([batch, made, *places]).transpose(np.argsort(output_order).tolist())
+
+
+RULES: dict[str, Rule] = {
+    "conv_general_dilated": _convolve,
+    "dot_general": _dot,
+    "reduce": _reduce_custom,
+    **dict.fromkeys(["argmax", "argmin"], _arg_extreme),
+    **{f"cum{kind}": _cumulative for kind in ("sum", "prod", "max", "min")},
+    **{f"reduce_{kind}": _reduce for kind in ("sum", "prod", "max", "min", "and", "or", "xor")},
+    **{f"reduce_window{kind}": _reduce_window for kind in ("", "_sum", "_max", "_min")},
+}

@@ -1,0 +1,1 @@
+"""The native backend: an env's rules, traced with JAX and compiled by `gridscope.compiler`."""

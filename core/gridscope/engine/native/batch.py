@@ -1,0 +1,163 @@
+"""Step a whole batch in one call, on buffers that stay in place."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from gridscope.arrays.dtypes import narrowed
+from gridscope.arrays.tree import Array, tree_map
+from gridscope.compiler.calls import Caller, aligned_bytes
+from gridscope.compiler.function import CheckFailed
+from gridscope.compiler.kernel import Kernel, Layout
+from gridscope.compiler.primitives import unspecified
+from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.native.env import NativeEnv, Programs
+
+Advance: TypeAlias = Callable[[Any, Any], tuple[Any, Sequence[Array], Array]]
+Restart: TypeAlias = Callable[[Any], tuple[Any, Sequence[Array]]]
+BuildSteps: TypeAlias = Callable[[AnyEnv], tuple[Advance, Restart | None]]
+
+_INT32 = np.iinfo(np.int32)
+
+
+class Batch:
+    """A batch of carries, such as states, and the compiled function that advances them.
+
+    Each step writes the carries into a second set of buffers, and the two change places only if
+    no check failed. The arrays below are the same objects at every step.
+
+    Args:
+        build: takes the traced env, and returns two functions for one member of the batch.
+            `advance(carry, actions)` gives `(carry, outputs, again)`. Where `again` is true,
+            `restart(carry)` follows, unless it is None, and gives `(carry, fresh)`. `outputs`
+            and `fresh` are lists of arrays. Equal `build`s are compiled once.
+        carries: the first carries, with the batch axis. They are copied.
+        actions: an example of the actions, with the batch axis.
+
+    Attributes:
+        actions: to be filled before each step. int32 is held as int64, and saturates when read.
+        outputs: those of the last step. A step that fails may overwrite some rows.
+        again: one bool for each member.
+        fresh: valid in the rows where `again` is true.
+    """
+
+    def __init__(
+        self,
+        env: NativeEnv[Any, Any],
+        build: BuildSteps,
+        carries: Any,
+        actions: Any,
+        threads: int = 1,
+    ) -> None:
+        leaves, structure = jax.tree.flatten((carries, actions))
+        forms = tuple((leaf.shape[1:], narrowed(leaf.dtype)) for leaf in leaves)
+        kernel, count = env.programs.get(_kernel, build, structure, forms)
+        self._layout, size = kernel.inputs[0], len(leaves[0])
+        old, new = (_records(self._layout, size) for _ in range(2))
+        given = [_array(layout, size) for layout in kernel.inputs[1:]]
+        results = [_array(layout, size) for layout in kernel.outputs[1:]]
+        self.outputs, self.again, self.fresh = results[:count], results[count], results[count + 1 :]
+        self.actions = jax.tree.structure(actions).unflatten(
+            [
+                own if own.ndim == like.ndim else own.view(np.int64)[..., 0]
+                for own, like in zip(given, jax.tree.leaves(actions), strict=True)
+            ]
+        )
+        self._arrays = [old, *given, new, *results, *kernel.tables]
+        self._following = [new, *given, old, *results, *kernel.tables]
+        self._first_output = len(given) + 2
+        self._caller = Caller(kernel, size, threads)
+        self._call = self._caller.call
+        self.load(carries)
+
+    @property
+    def carries(self) -> Any:
+        """Views, which are valid until the next step."""
+        return self._layout.views(self._arrays[0])
+
+    def load(self, carries: Any) -> None:
+        # They may be views of the present ones, so they go into the spare buffers.
+        tree_map(_assign, self._layout.views(self._following[0]), carries)
+        self._arrays, self._following = self._following, self._arrays
+
+    def step(self, first_output: np.ndarray | None = None) -> int:
+        """Step every member, and return how many had `again`. This may raise `CheckFailed`.
+
+        Args:
+            first_output: a new array like `outputs[0]`, to be written in its place.
+        """
+        given = arrays = self._arrays
+        if first_output is not None:
+            given, own = arrays.copy(), arrays[self._first_output]
+            if first_output.nbytes != own.nbytes or not first_output.flags.carray:
+                raise ValueError(f"The output must be a contiguous array of shape {own.shape}.")
+            given[self._first_output] = first_output
+        count = self._call(given)
+        if count < 0:
+            raise CheckFailed(~count)
+        self._arrays, self._following = self._following, arrays
+        return count
+
+
+def _kernel(
+    programs: Programs, build: BuildSteps, structure: Any, forms: Sequence[Any]
+) -> tuple[Kernel, int]:
+    """Return the kernel, and the number of its outputs."""
+    with pipeline_of(programs.traced).runtime.building():
+        advance, restart = build(programs.traced)
+    carry, actions = structure.unflatten([jax.ShapeDtypeStruct(*form) for form in forms])
+    leaves, actions_structure = jax.tree.flatten(actions)
+    is_wide, counts = [leaf.dtype == np.int32 for leaf in leaves], []
+
+    def step(carry: Any, *given: Array) -> tuple[list[Any], Array]:
+        actions = [_saturated(a) if wide else a for a, wide in zip(given, is_wide, strict=True)]
+        new, outputs, again = advance(carry, actions_structure.unflatten(actions))
+        new, fresh = _restarted(restart, new, again) if restart else (new, [])
+        counts.append(len(outputs))
+        return [tree_map(_like, carry, new), *outputs, again, *fresh], again
+
+    given = [
+        jax.ShapeDtypeStruct((*leaf.shape, 2), leaf.dtype) if wide else leaf
+        for leaf, wide in zip(leaves, is_wide, strict=True)
+    ]
+    return Kernel(programs.entry(step), [carry, *given]), counts[0]
+
+
+def _restarted(restart: Restart, carry: Any, again: Array) -> tuple[Any, Sequence[Array]]:
+    forms: list[Any] = []
+
+    def begin() -> tuple[Any, list[Array]]:
+        new, fresh = restart(carry)
+        forms.extend(map(jax.typeof, fresh))
+        return tree_map(_like, carry, new), list(fresh)
+
+    return lax.cond(again, begin, lambda: (carry, [unspecified(f.shape, f.dtype) for f in forms]))
+
+
+def _saturated(halves: Array) -> Array:
+    """Return as int32 the little-endian halves of int64s. A cast would make 2**32 a valid 0."""
+    low, high = lax.unstack(halves, axis=halves.ndim - 1)
+    return lax.select(high == low >> 31, low, (high >> 31) ^ _INT32.max)
+
+
+def _like(old: Array, new: Array) -> Array:
+    if getattr(new, "shape", None) == old.shape and new.dtype == old.dtype:
+        return new
+    return jnp.broadcast_to(jnp.asarray(new, old.dtype), old.shape)
+
+
+def _assign(target: np.ndarray, values: Array) -> None:
+    target[...] = values
+
+
+def _records(layout: Layout, size: int) -> np.ndarray:
+    return np.ndarray(size, layout.dtype, aligned_bytes(size * layout.dtype.itemsize))
+
+
+def _array(layout: Layout, size: int) -> np.ndarray:
+    (leaf,) = layout.leaves
+    return np.ndarray((size, *leaf.shape), leaf.dtype, aligned_bytes(size * layout.dtype.itemsize))

@@ -1,0 +1,215 @@
+"""The backend on which rules are traced for the compiler.
+
+It is JAX's, less what serves XLA and `vmap`: branches are real, and a failed check ends the call.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.typing import DTypeLike
+
+from gridscope.arrays import checks
+from gridscope.arrays.backend import check_padding, get_backend, kind_of, table_of, tracing_with
+from gridscope.arrays.dtypes import narrowed
+from gridscope.arrays.jax_backend import JaxBackend
+from gridscope.arrays.jax_internals import is_tracing
+from gridscope.arrays.jax_runtime import JaxRuntime
+from gridscope.arrays.runtime import Word
+from gridscope.arrays.tree import Array, ArrayLike, is_traced
+from gridscope.compiler import graph
+from gridscope.compiler.code import SMALL
+from gridscope.compiler.kernel import Unsupported, require_supported
+from gridscope.compiler.primitives import fail_if
+from gridscope.engine.native.namespace import Namespace, Table, as_tables, traced_or
+from gridscope.errors import PluginError
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+_ARRAY_METHODS = ("take", "set", "scatter", "any", "all", "sum", "pad", "join", "select")
+
+
+class TracingRuntime(JaxRuntime):
+    xp = Namespace()
+
+    def take(self, table: Array, index: Any) -> Array:
+        if is_traced((table, index)):
+            return super().take(table, index)
+        return as_tables(np.asarray(table).take(index, 0, mode="clip"))
+
+    def switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
+        if not is_traced(index):
+            return branches[int(index)](value)
+        return _branch(index, [functools.partial(branch, value) for branch in branches])
+
+    def either(
+        self, condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]
+    ) -> T:
+        if not is_traced(condition):
+            return if_true() if condition else if_false()
+        return _branch(lax.convert_element_type(condition, bool), [if_false, if_true])
+
+    def when(
+        self, condition: ArrayLike, fn: Callable[[T], T], value: T, *, rare: bool = False
+    ) -> T:
+        return self.either(condition, lambda: fn(value), lambda: value)
+
+    def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
+        return self.either(_any(needed()), fn, lambda: usual)
+
+    def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
+        if is_traced(count) or (count > 1 and is_tracing()):
+            return lax.fori_loop(0, count, body, value)
+        for index in range(count):
+            value = body(index, value)
+        return value
+
+    def while_loop(self, going: Callable[[T], ArrayLike], body: Callable[[T], T], value: T) -> T:
+        if is_tracing():
+            return lax.while_loop(lambda current: jnp.any(going(current)), body, value)
+        while going(value):
+            value = body(value)
+        return value
+
+    def raise_if(
+        self, value: T, failed: ArrayLike, message: checks.Message, details: Mapping[str, ArrayLike]
+    ) -> T:
+        if not is_tracing():
+            return super().raise_if(value, failed, message, details)
+        if is_traced(failed) or np.any(failed):
+            fail_if(_any(failed))
+        return value
+
+    @contextlib.contextmanager
+    def building(self) -> Iterator[None]:
+        with super().building(), tracing_with(BACKEND), np.errstate(over="ignore"):
+            yield
+
+    def probe(self, fn: Callable[..., T], *arguments: object) -> T:
+        is_nested = is_tracing()
+        if is_nested:
+            return super().probe(fn, *arguments)
+        with checks.flagging(), refusing_what_cannot_compile("it"):
+            block, result = graph.trace(fn, *arguments)
+            require_supported(block)
+        return result
+
+    def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:
+        return jax.jit(lambda value: fn(value), inline=True)
+
+    def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
+        def run(*arguments: P.args, **keywords: P.kwargs) -> T:
+            with tracing_with(BACKEND):
+                return fn(*arguments, **keywords)
+
+        return run
+
+    def admit(self, state: T) -> T:
+        return as_tables(state)
+
+    def key_words(self, key: Array) -> tuple[Word, Word]:
+        return tuple(lax.unstack(key)) if is_tracing() else (key[0], key[1])
+
+    def key(self, first: Word, second: Word) -> Array:
+        return self.xp.stack([first, second])
+
+
+class TracingBackend(JaxBackend):
+    def __init__(self) -> None:
+        super().__init__(TracingRuntime())
+        for name in _ARRAY_METHODS:
+            setattr(self, name, traced_or(getattr(get_backend("numpy"), name), getattr(self, name)))
+
+    def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
+        table = table_of(values, dtype)
+        return table.astype(narrowed(table.dtype), copy=False).view(Table)
+
+    def set(self, array: Array, index: object, value: ArrayLike) -> Array:
+        is_one_entry = (
+            np.ndim(array) == 1 and getattr(index, "shape", None) == np.shape(value) == ()
+        )
+        if is_one_entry and kind_of(index) in "iu":
+            return self.scatter(array, index, value)
+        return super().set(array, index, value)
+
+    def scatter(self, array: Array, index: Any, values: ArrayLike) -> Array:
+        if array.size <= SMALL or getattr(index, "dtype", None) != np.int32:
+            return super().scatter(array, index, values)
+        values = (jnp if is_traced(values) else np).asarray(values).astype(array.dtype)
+        return jnp.ravel(array).at[index].set(values, mode="drop").reshape(array.shape)
+
+    def any(self, array: Array, axis: int | None = None) -> Array:
+        return jnp.any(jnp.asarray(array), axis)
+
+    def all(self, array: Array, axis: int | None = None) -> Array:
+        return jnp.all(jnp.asarray(array), axis)
+
+    def sum(self, array: Array, axis: int | None = None) -> Array:
+        return jnp.sum(array, axis, jnp.float32 if array.dtype.kind == "f" else jnp.int32)
+
+    def pad(self, array: Array, shape: Sequence[int]) -> Array:
+        check_padding(array, shape)
+        edges = [(0, full - own, 0) for full, own in zip(shape, array.shape, strict=True)]
+        return lax.pad(array, np.zeros((), array.dtype), edges)
+
+    def join(self, pieces: Sequence[Array], dtype: DTypeLike, count: int) -> Array:
+        rows = [piece.reshape(len(piece), -1).astype(narrowed(dtype)) for piece in pieces]
+        return lax.concatenate([jnp.broadcast_to(row, (count, row.shape[1])) for row in rows], 1)
+
+    def materialize(self, value: T) -> T:
+        return value
+
+
+@contextlib.contextmanager
+def refusing_what_cannot_compile(subject: str) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as error:
+        raise PluginError(
+            f"{subject} needs {error}, and the native backend cannot compile that. Write it with "
+            "other array functions, or use backend='jax'."
+        ) from None
+
+
+def _any(values: Any) -> Any:
+    if not is_traced(values):
+        return np.any(values)
+    truth = lax.convert_element_type(values, bool)
+    return lax.reduce_or(truth, range(truth.ndim)) if truth.ndim else truth
+
+
+def _branch(index: Array, branches: Sequence[Callable[[], T]]) -> T:
+    """Run one branch. A leaf that all of them return comes back as the very same object."""
+    outcomes: list[tuple[list[Any], Any]] = []
+
+    def traced(branch: Callable[[], T]) -> Callable[[], list[Array]]:
+        def run() -> list[Array]:
+            leaves, _ = outcome = jax.tree.flatten(branch())
+            outcomes.append(outcome)
+            return list(map(_like, leaves, outcomes[0][0]))
+
+        return run
+
+    merged = lax.switch(lax.convert_element_type(index, np.int32), list(map(traced, branches)))
+    cases = zip(merged, *(leaves for leaves, _ in outcomes), strict=True)
+    return outcomes[0][1].unflatten(
+        [own[0] if all(leaf is own[0] for leaf in own) else new for new, *own in cases]
+    )
+
+
+def _like(leaf: Any, first: Any) -> Array:
+    if leaf is first:
+        return leaf
+    form = jax.typeof(first)
+    if getattr(leaf, "dtype", None) != form.dtype:
+        leaf = lax.convert_element_type(leaf, form.dtype)
+    return leaf if leaf.shape == form.shape else jnp.broadcast_to(leaf, form.shape)
+
+
+BACKEND = TracingBackend()
