@@ -291,11 +291,11 @@ def test_what_cannot_be_saved_is_refused_before_writing(path):
         ((path, TALLY, state.replace(total=[1, 2])), {}, r"state.total is int32 of shape \(2,\)"),
         ((path, TALLY, state), {"extra": {"rng": np.random.default_rng(0)}}, "extra.rng is a Gen"),
         ((path, TALLY, state), {"extra": np.array([{}])}, "dtype object"),
-        ((path, TALLY, state), {"extra": cycle}, "nested more than"),
+        ((path, TALLY, state), {"extra": cycle}, "extra.0 holds itself"),
         ((path, TALLY, state), {"hyperparameters": {"f": print}}, "Hyperparameter 'f'"),
         ((path.parent, TALLY, state), {}, "is a folder"),
         ((path / "deeper", TALLY, state), {}, "that the folder exists"),
-        ((None, TALLY, state), {}, "cannot be the path"),
+        ((None, TALLY, state), {}, "cannot be a file's path"),
     ]:
         with pytest.raises(gs.CheckpointError, match=message):
             gs.save(*arguments, **options)

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, is_traced
 from gridscope.checkpoint.container import Damaged
 from gridscope.checkpoint.records import Entry, write_record
 from gridscope.errors import CheckpointError
@@ -20,7 +20,7 @@ def is_key(array: Any) -> bool:
 
 def untyped(name: str, array: Any) -> tuple[Array, str | None]:
     """Return an array's numbers, and its generator's name if it is a typed key."""
-    if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array):
+    if is_traced(array) or not isinstance(array, jax.Array):
         raise CheckpointError(f"{name} has no values yet. Save outside compiled code.")
     generator = str(jax.random.key_impl(array)) if is_key(array) else None
     if array.is_deleted():
@@ -45,9 +45,10 @@ def to_device(values: Array, entry: Entry, like: Any = None) -> Array:
             array = jax.random.wrap_key_data(array, impl=entry.generator)
         except (ValueError, TypeError) as error:
             raise Damaged(f"{entry.name} is not a key that this JAX knows ({error})") from error
-    sharding = getattr(like, "sharding", None)
-    is_spread = isinstance(like, jax.Array) and len(like.sharding.device_set) > 1
-    return jax.device_put(array, sharding) if is_spread else array
+    is_placed = isinstance(like, jax.Array) and not is_traced(like)
+    if is_placed and len(like.sharding.device_set) > 1:
+        return jax.device_put(array, like.sharding)
+    return array
 
 
 def write_records(file: Any, arrays: Sequence[Array]) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import importlib.util
 import inspect
-import os
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -12,18 +12,22 @@ import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.tree import Array, named_leaves, tree_map
-from gridscope.checkpoint import container, extras
-from gridscope.checkpoint.container import Damaged
+from gridscope.checkpoint import container, rules
+from gridscope.checkpoint.container import Damaged, FilePath
 from gridscope.checkpoint.records import Entry, read_record
-from gridscope.checkpoint.rules import changed_rules, check_moved_data, check_rules
+from gridscope.checkpoint.restoring import NO_TEMPLATE, Restorer
+from gridscope.checkpoint.rules import changed_rules
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
-from gridscope.engine.env import Env, pipeline_of
+from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, GridscopeError
 
 if TYPE_CHECKING:
     from gridscope.adapters.pettingzoo_env import ParallelEnv
+    from gridscope.adapters.vector import VectorEnv
 
+_NEEDED_PACKAGES = {"jax": ("jax",), "native": ("jax", "llvmlite")}
 _HEADER_TYPES = {
     "rules_version": int,
     "actions": list,
@@ -35,59 +39,103 @@ _HEADER_TYPES = {
     "state": list,
     "extra": object,
     "extra_arrays": list,
+    "versions": dict,
+    "adapter": dict,
 }
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
 class Checkpoint:
-    """What `gs.load` gives: the arguments of `gs.save`, on the backend that was asked for."""
+    """What `gs.load` gives: the arguments of `gs.save`, on the backend that was asked for.
 
-    env: Env
+    Attributes:
+        env: the env, rebuilt from its config. For a saved adapter, it is the env underneath.
+        state: one state, or a batch.
+        hyperparameters: those that were saved, with lists in place of tuples.
+        extra: the saved tree, in the classes of `like` if that was given.
+    """
+
+    env: AnyEnv
     state: Any
     hyperparameters: dict[str, Any]
     extra: Any
+    _adapter: dict[str, object] = dataclasses.field(default_factory=dict, repr=False)
 
-    def parallel_env(self, *, render_mode: str | None = None) -> "ParallelEnv":
-        """Return a PettingZoo env that goes on from the saved state, with no need to reset."""
+    def parallel_env(self, *, render_mode: str | None = None, **settings: object) -> "ParallelEnv":
+        """Return a PettingZoo env that goes on from the saved state, with no need to reset.
+
+        Args:
+            render_mode: as `gs.parallel_env` takes it.
+            settings: its other own arguments. By default, those of the env that was saved.
+        """
         from gridscope.adapters.pettingzoo_env import parallel_env
 
-        resumed = parallel_env(self.env, render_mode=render_mode)
+        resumed = parallel_env(self.env, render_mode=render_mode, **settings)
         resumed.functional_state = self.state
         return resumed
 
+    def vector_env(self, **settings: object) -> "VectorEnv":
+        """Return a vector env that goes on from the saved batch, with no need to reset.
+
+        Args:
+            settings: the own arguments of `gs.vector_env`, such as `threads`. By default, those of
+                the env that was saved.
+        """
+        from gridscope.adapters.resuming import resumed_vector_env
+
+        return resumed_vector_env(self.env, self.state, self._adapter, settings)
+
 
 def load(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     backend: str | None = None,
-    like: Any = None,
-    plugins: Sequence[Any] = (),
-    **moved: Any,
+    like: object = None,
+    plugins: Sequence[object] = (),
+    **moved: object,
 ) -> Checkpoint:
     """Read a checkpoint. It never unpickles, and never imports anything that the file names.
 
+    It warns if a plugin has another version than when the file was written, or if part of `extra`
+    may differ from what was saved.
+
     Args:
-        backend: by default the one that wrote the file, or "numpy" where JAX is not installed.
+        path: a file that `gs.save` wrote.
+        backend: "numpy", "jax" or "native". By default the one that wrote the file, or "numpy"
+            where that one is not installed.
         like: a tree of the same form as the saved `extra`, which gives its classes and functions;
             or a function `like(env, hyperparameters)` that builds one. Without it, `extra` comes
             as dicts, lists and tuples.
         plugins: what the env had in `plugins=`.
         moved: for options that point at outside data, where the same data lies now.
+
+    Raises:
+        CheckpointError: if the file is damaged, its rules have changed, or `like` does not fit.
     """
     if backend is not None:
         get_backend(backend)
     with container.reading(path) as (header, file, size):
         own, others = _entries(header, size)
         env = _rebuilt(header, backend, plugins, moved, path)
-        check_rules(header, env, path)
-        check_moved_data(header["config"]["options"], moved, env, path)
+        rules.check_rules(header, env, path)
+        rules.check_moved_data(header["config"]["options"], moved, env, path)
         state = _read_state(file, own, tuple(header["batch_shape"]), env, path)
-        restore = extras.Restorer(file, others, env.config.backend == "jax")
-        extra = restore(header["extra"], _template(like, env, header["hyperparameters"]), "extra")
-    return Checkpoint(env=env, state=state, hyperparameters=header["hyperparameters"], extra=extra)
+        restore = Restorer(file, others, env.config.backend == "jax")
+        hyperparameters = header["hyperparameters"]
+        extra = restore(header["extra"], _template(like, env, hyperparameters), "extra")
+        adapter = restore(header["adapter"], NO_TEMPLATE, "adapter") if header["adapter"] else {}
+        if not isinstance(adapter, dict):
+            raise Damaged("its header has no valid 'adapter'")
+    for doubt in (*rules.version_changes(header["versions"], env), *restore.doubts):
+        warnings.warn(f"{path}: {doubt}", stacklevel=2)
+    return Checkpoint(
+        env=env, state=state, hyperparameters=hyperparameters, extra=extra, _adapter=adapter
+    )
 
 
 def _entries(header: dict[str, Any], size: int) -> tuple[list[Entry], list[Entry]]:
+    for optional in ("versions", "adapter"):
+        header.setdefault(optional, {})
     for key, kind in _HEADER_TYPES.items():
         if key not in header or not isinstance(header[key], kind):
             raise Damaged(f"its header has no valid {key!r}")
@@ -101,30 +149,42 @@ def _entries(header: dict[str, Any], size: int) -> tuple[list[Entry], list[Entry
 
 
 def _rebuilt(
-    header: dict[str, Any], backend: str | None, plugins: Any, moved: Any, path: Any
-) -> Env:
+    header: dict[str, Any],
+    backend: str | None,
+    plugins: Sequence[object],
+    moved: dict[str, Any],
+    path: FilePath,
+) -> AnyEnv:
+    names = ", ".join(map(str, header["plugins"]))
+    hint = f" It was made with plugins=[{names:.200}]; pass them to gs.load." if names else ""
     try:
         config = Config.from_dict(header["config"])
-        if backend is None and config.backend == "jax" and not importlib.util.find_spec("jax"):
+        needed = _NEEDED_PACKAGES.get(str(config.backend), ())
+        if backend is None and not all(map(importlib.util.find_spec, needed)):
             backend = "numpy"
-        return make(config, backend=backend, plugins=plugins, **moved)
+        env: AnyEnv = make(config, backend=backend, plugins=plugins, **moved)
     except GridscopeError as error:
-        names = ", ".join(map(str, header["plugins"]))
-        hint = f" It was made with plugins=[{names:.200}]; pass them to gs.load." if names else ""
         raise CheckpointError(f"The env of {path} cannot be rebuilt. {error}{hint}") from error
+    # A config names the package of an installed scope, so one that names none had its own.
+    entry = f"scope {config.scope}"
+    if names and not plugins and entry not in config.providers:
+        raise CheckpointError(
+            f"{path} has a scope {config.scope!r} of its own, not that of the installed package "
+            f"{env.config.providers.get(entry)!r}.{hint}"
+        )
+    return env
 
 
 def _read_state(
-    file: BinaryIO, entries: list[Entry], batch_shape: tuple[int, ...], env: Env, path: Any
-) -> Any:
+    file: BinaryIO, entries: list[Entry], batch_shape: tuple[int, ...], env: AnyEnv, path: FilePath
+) -> State:
     """Match the records to the state's arrays by name. Static fields come from `env`."""
     example = pipeline_of(env).example
     wanted = dict(named_leaves(example))
     forms = {name: ((*batch_shape, *leaf.shape), leaf.dtype) for name, leaf in wanted.items()}
     saved = {entry.name: entry for entry in entries}
     for name in sorted(saved.keys() ^ wanted.keys()):
-        # Events tell only of the last step, so a later release may add or drop them.
-        if not name.startswith("events."):
+        if not rules.may_be_missing(name):
             change = "no longer has" if name in saved else "has gained"
             raise changed_rules(env, path, f"its state {change} {name}")
     for entry in entries:
@@ -134,7 +194,7 @@ def _read_state(
 
     upcoming = iter(entries)
 
-    def read_next(file: BinaryIO, _: Any = None) -> Array:
+    def read_next(file: BinaryIO, _: object = None) -> Array:
         entry = next(upcoming)
         values, dtype = read_record(file, entry), forms[entry.name][1]
         if values.dtype != dtype:
@@ -158,21 +218,30 @@ def _read_state(
     return _filled(example, found)
 
 
-def _filled(example: Any, arrays: dict[str, Array]) -> Any:
+def _filled(example: State, arrays: dict[str, Array]) -> State:
     # Fields may share one array, so each first gets a placeholder of its own.
     skeleton = tree_map(lambda _: object(), example)
     by_place = {place: arrays[name] for name, place in named_leaves(skeleton)}
     return tree_map(by_place.__getitem__, skeleton)
 
 
-def _template(like: Any, env: Env, hyperparameters: dict[str, Any]) -> Any:
+def _template(like: object, env: AnyEnv, hyperparameters: dict[str, object]) -> object:
     if like is None:
-        return extras.NO_TEMPLATE
+        return NO_TEMPLATE
     # A model is callable too, but is no function.
     if not (inspect.isroutine(like) or isinstance(like, functools.partial)):
         return like
+    build = functools.partial(like, env, hyperparameters)
+    try:
+        inspect.signature(build)
+    except ValueError as error:
+        raise CheckpointError(
+            f"A function in `like=` builds the template, as like(env, hyperparameters), but "
+            f"{like!r:.80} does not take those. If it is the template itself, pass "
+            "`like=lambda env, hyperparameters: template`."
+        ) from error
     if env.config.backend != "jax":
-        return like(env, hyperparameters)
+        return build()
     from gridscope.checkpoint import jax_records
 
-    return jax_records.template_from(lambda: like(env, hyperparameters))
+    return jax_records.template_from(build)
