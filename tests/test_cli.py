@@ -13,6 +13,7 @@ from gridscope.cli import run as run_module
 from gridscope.cli import workloads
 from gridscope.cli.settings import parse_settings
 from gridscope.rollouts.cores import usable_cores
+from gridscope.rollouts.numpy_loop import NumpyLoop
 from PIL import Image
 
 
@@ -121,11 +122,13 @@ def test_run_reports_what_the_same_rollout_gives(steps):
 def test_run_divides_all_steps_by_the_running_time(monkeypatch):
     now = [0.0]
 
-    def rollout(env, **settings):
-        now[0] += settings["n_steps"] / 100
-        return gs.rollout(env, **settings)
+    play = NumpyLoop.play
 
-    monkeypatch.setattr(run_module, "rollout", rollout)
+    def slowly(self, n_steps, report):
+        now[0] += n_steps / 100
+        play(self, n_steps, report)
+
+    monkeypatch.setattr(NumpyLoop, "play", slowly)
     monkeypatch.setattr(run_module.time, "perf_counter", lambda: now[0])
     assert gridscope("run", "tally", "--envs", 4, "--steps", 200).number("steps/s") == 400
 
@@ -195,6 +198,20 @@ def test_settings_are_data_or_else_text(text, value):
         ("bench --set goal=4", "Give its ID"),
         ("play tally --players 2", "only one agent"),
         ("play sketch --fps 5", "Leave out --fps"),
+        ("play tally --with idle", "Leave out --with"),
+        ("play yard --with idle --with idle", "2 policies for 1 other agent"),
+        ("play yard --seat 2", "0 to 1"),
+        ("play yard --record nowhere/game", "folder that exists"),
+        ("run yard --policy gredy", "no policy 'gredy'"),
+        ("run yard --threads 2", "backend='native'"),
+        ("run yard --record .", "is a folder"),
+        ("eval yard --policy idle --policy idle --policy idle", "3 policies"),
+        ("eval tally --cross-play", "two agents"),
+        ("eval yard --figure matrix.txt", "ending in .png"),
+        ("eval yard --cross-play --record game", "one team's episodes"),
+        ("replay missing", "missing cannot be read"),
+        ("bench tally --backend jaxx", "Did you mean 'jax'"),
+        ("train yard", "package gridscope-train"),
     ],
 )
 def test_our_errors_are_one_message(arguments, words):
@@ -222,7 +239,7 @@ def test_a_plugins_bug_keeps_its_traceback():
 def test_version_and_help():
     assert gridscope("--version").out == f"gridscope {gs.__version__}\n"
     commands = re.findall(r"^  ([a-z]+)  ", gridscope("--help").out, re.MULTILINE)
-    assert commands == ["list", "show", "run", "bench", "play", "check", "new"]
+    assert commands == ["list", "show", "run", "eval", "bench", "play", "replay", "check", "new"]
 
 
 def test_starting_the_command_loads_nothing_heavy():
@@ -246,7 +263,7 @@ def on_jax(site):
     """JAX's devices are fixed once it starts, so these need a process of their own."""
     commands = {
         "run": "run tally --envs 6 --steps 30 --backend jax",
-        "bench": "bench sketch --envs 5 --steps 8 --runs 2",
+        "bench": "bench sketch --envs 5 --steps 8 --runs 2 --backend numpy --backend jax",
         "failure": 'run tally --backend jax --envs 2 --set rewards={"spoilt":1}',
     }
     return dict(zip(commands, in_new_process(site, *commands.values()), strict=True))
@@ -281,17 +298,17 @@ def test_the_timed_work_takes_the_steps_that_it_counts():
     env, on_jax = gs.make("tally", **settings), gs.make("tally", backend="jax", **settings)
     random, key = env.world.random, np.array([0, 3], np.uint32)
 
-    def last_observation(reset_key, action_key):
-        state, _ = env.reset(reset_key)
+    def last_observation():
+        state, _ = env.reset(key)
         for step in [*range(9), *range(9)]:
-            state, obs, *_ = env.step(state, env.sample_actions(random.fold_in(action_key, step)))
+            state, obs, *_ = env.step(state, env.sample_actions(random.fold_in(key, step)))
         return obs
 
-    batch = [last_observation(*random.split(random.fold_in(key, index))) for index in range(4)]
+    batch = gs.rollout(env, n_envs=4, n_steps=18, seed=3).obs
     for work, n_steps, expected in (
-        (workloads.stepping(env, 9, 3), 9, last_observation(key, key)),
-        (workloads.stepping(on_jax, 9, 3), 9, last_observation(key, key)),
-        (workloads.scanning(on_jax, 4, 9, 3), 36, batch),
+        (workloads.stepping(env, 9, 3), 9, last_observation()),
+        (workloads.stepping(on_jax, 9, 3), 9, last_observation()),
+        (workloads.batch(on_jax, 4, 9, 3, 1), 36, batch),
     ):
         work.run()
         assert work.n_steps == n_steps

@@ -3,22 +3,25 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from gridscope.arrays.backend import get_backend
 from gridscope.cli import workloads
-from gridscope.cli.memory import bytes_of, require_room
-from gridscope.cli.output import Meter, count, say, table
+from gridscope.cli.output import count, say, table
+from gridscope.cli.playing import devices_for, threads_for
 from gridscope.cli.settings import LayoutFile, Seed, Settings, id_of, make_env
-from gridscope.engine.build import make
 from gridscope.engine.catalog import offered_scopes
-from gridscope.engine.env import Env
+from gridscope.engine.env import AnyEnv
 from gridscope.engine.registry import all_plugins
+from gridscope.engine.room import bytes_of, host_memory
 from gridscope.errors import ConfigError
+from gridscope.rollouts.actors import twin
 from gridscope.rollouts.cores import usable_cores, use_all_cores
+from gridscope.rollouts.progress import Meter
+from gridscope.rollouts.trajectory import require_room
 
+_BACKENDS = {"numpy": "NumPy", "jax": "JAX", "native": "native"}
 _SHORTEST_RUN_SECONDS = 0.1
 _STEADY_SPREAD = 0.1
 
@@ -40,10 +43,14 @@ def bench(
     seed: Seed = 0,
     layout: LayoutFile = None,
     settings: Settings = None,
+    backends: Annotated[
+        list[str] | None,
+        typer.Option("--backend", metavar="NAME", help="Measure only this backend, or several."),
+    ] = None,
 ) -> None:
-    """Measure steps/s on NumPy and JAX.
+    """Measure steps/s on each backend.
 
-    It times one env on NumPy, one env on JAX, and a batch on JAX that uses every core.
+    It times one env called from Python, and on the compiled backends a batch that uses every core.
     """
     if id is None and (layout or settings):
         raise ConfigError("--layout and --set are for one scope. Give its ID too.")
@@ -57,7 +64,7 @@ def bench(
                 raise
             say(f"{name} is left out. {error}\n")
         else:
-            _measure(env, envs, steps, runs, seed)
+            _measure(env, backends, envs, steps, runs, seed)
     say(
         f"Each figure is the median of {count(runs, 'run')} after compiling, on "
         f"{count(usable_cores(), 'core')}, with random actions,\n"
@@ -72,21 +79,34 @@ def _every_scope() -> list[str]:
     return [f"{plugin.package}:{scope.name}" for plugin, scope in offers]
 
 
-def _measure(env: Env, n_envs: int, n_steps: int, runs: int, seed: int) -> None:
-    start = env.reset(seed)
-    require_room(n_envs, start, extra_bytes=n_steps * bytes_of(env.sample_actions(seed)))
-    cases = {"NumPy, single env": lambda: workloads.stepping(env, n_steps, seed)}
-    try:
-        get_backend("jax")
-    except ConfigError as error:
-        notes = [f"The JAX rows are left out. {error}"]
-    else:
-        notes, on_jax = [], make(env.config, backend="jax")
-        devices = count(len(workloads.devices_for(n_envs)), "device")
-        cases["JAX, single env, jitted step"] = lambda: workloads.stepping(on_jax, n_steps, seed)
-        cases[f"JAX, {count(n_envs, 'env').replace(',', '')}, {devices}"] = lambda: (
-            workloads.scanning(on_jax, n_envs, n_steps, seed)
-        )
+def _cases(
+    env: AnyEnv, n_envs: int, n_steps: int, seed: int
+) -> dict[str, Callable[[], workloads.Workload]]:
+    """Return how to prepare each row of one backend."""
+    backend, threads = env.config.backend, threads_for(env, n_envs)
+    name = _BACKENDS[backend]
+    single = f"{name}, single env{', jitted step' if backend == 'jax' else ''}"
+    cases = {single: lambda: workloads.stepping(env, n_steps, seed)}
+    if backend != "numpy":
+        where = count(len(devices_for(n_envs)), "device") if backend == "jax" else ""
+        where = where or count(threads, "thread")
+        label = f"{name}, {count(n_envs, 'env').replace(',', '')}, {where}"
+        cases[label] = lambda: workloads.batch(env, n_envs, n_steps, seed, threads)
+    return cases
+
+
+def _measure(
+    env: AnyEnv, backends: list[str] | None, n_envs: int, n_steps: int, runs: int, seed: int
+) -> None:
+    require_room(env, (), n_envs, n_steps, host_memory())
+    cases, notes = {}, []
+    for backend in backends or _BACKENDS:
+        try:
+            cases |= _cases(twin(env, backend=backend), n_envs, n_steps, seed)
+        except ConfigError as error:
+            if backends:
+                raise
+            notes.append(f"The {_BACKENDS[backend]} rows are left out. {error}")
 
     rows, spreads = [("", "steps/s", "spread", "compiling")], []
     with Meter() as meter:
@@ -100,12 +120,12 @@ def _measure(env: Env, n_envs: int, n_steps: int, runs: int, seed: int) -> None:
             rows.append((label, f"{median:,.0f}", f"{spreads[-1]:.0%}", compiling))
     if max(spreads) > _STEADY_SPREAD:
         notes.append(f"Runs differ by more than {_STEADY_SPREAD:.0%}. Is the machine busy?")
-    say(f"{id_of(env)}, {bytes_of(start[0]):,} bytes of state in each env", "bold")
+    say(f"{id_of(env)}, {bytes_of(env.reset(seed)[0]):,} bytes of state in each env", "bold")
     table(rows, align_right=True)
     say("".join(f"{note}\n" for note in notes))
 
 
-def _passes_per_second(one_pass: Callable[[], Any], runs: int) -> list[float]:
+def _passes_per_second(one_pass: Callable[[], object], runs: int) -> list[float]:
     """A run repeats the pass until enough time has gone by to measure it well."""
     one_pass()
     rates = []

@@ -1,5 +1,6 @@
 """The list of commands, and what they all do about errors and warnings."""
 
+import functools
 import warnings
 from typing import Annotated, Any
 
@@ -9,27 +10,54 @@ from typer.core import TyperCommand, TyperGroup
 from gridscope import __version__
 from gridscope.cli.bench import bench
 from gridscope.cli.check import check
-from gridscope.cli.failures import message_of, quiet_callbacks
+from gridscope.cli.evaluation import evaluate
+from gridscope.cli.extensions import PACKAGES, Command, offered_commands
 from gridscope.cli.listing import list_scopes
 from gridscope.cli.new import new
 from gridscope.cli.output import say
 from gridscope.cli.play import play
+from gridscope.cli.replay import replay
 from gridscope.cli.run import run
 from gridscope.cli.show import show
+from gridscope.errors import ConfigError, GridscopeError
+
+_STYLE: dict[str, Any] = {
+    "add_completion": False,
+    "pretty_exceptions_enable": False,
+    "rich_markup_mode": None,
+}
 
 
 class _Commands(TyperGroup):
-    def invoke(self, ctx: Any) -> Any:
+    def main(self, *arguments: Any, **keywords: Any) -> Any:
         try:
-            with warnings.catch_warnings(), quiet_callbacks():
+            with warnings.catch_warnings():
                 warnings.showwarning = _show_warning
-                return super().invoke(ctx)
-        except Exception as error:
-            message = message_of(error)
-            if message is None:
-                raise
-            say(f"Error: {message}", style="red", error=True)
-            raise typer.Exit(1) from None
+                return super().main(*arguments, **keywords)
+        except GridscopeError as error:
+            say(f"Error: {error}", style="red", error=True)
+        except MemoryError:
+            say(
+                "Error: There is not enough memory. Ask for fewer envs or steps.", "red", error=True
+            )
+        raise SystemExit(1)
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [*self.commands, *self._added]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        command = self.commands.get(cmd_name) or self._added.get(cmd_name)
+        if command is None and cmd_name in PACKAGES:
+            raise ConfigError(
+                f"`gridscope {cmd_name}` comes with the package {PACKAGES[cmd_name]}, which is not "
+                f"installed or failed to load. In gridscope's repository, run `pip install "
+                f"plugins/{cmd_name}`."
+            )
+        return command
+
+    @functools.cached_property
+    def _added(self) -> dict[str, Any]:
+        return offered_commands(set(self.commands), _as_command)
 
 
 class _Command(TyperCommand):
@@ -37,11 +65,17 @@ class _Command(TyperCommand):
         # With Click 8.3 or later, Typer 0.16 lets a missing argument through as None.
         for parameter in self.params:
             if parameter.required and ctx.params.get(parameter.name) is None:
-                ctx.fail(f"Missing argument {parameter.human_readable_name!r}.")
+                ctx.fail(f"Missing {parameter.param_type_name} {parameter.get_error_hint(ctx)}.")
         return super().invoke(ctx)
 
 
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+def _as_command(function: Command) -> Any:
+    alone = typer.Typer(**_STYLE)
+    alone.command(cls=_Command)(function)
+    return typer.main.get_command(alone)
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
     say(f"Warning: {message}", style="yellow", error=True)
 
 
@@ -54,10 +88,8 @@ def _print_version(asked: bool) -> None:
 app = typer.Typer(
     cls=_Commands,
     no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    **_STYLE,
 )
 
 
@@ -68,9 +100,19 @@ def _gridscope(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Multi-agent grid worlds on NumPy and JAX. Start with `gridscope list`."""
+    """Multi-agent grid worlds on NumPy, JAX and machine code. Start with `gridscope list`."""
 
 
-app.command("list", cls=_Command)(list_scopes)
-for _command in (show, run, bench, play, check, new):
-    app.command(cls=_Command)(_command)
+_COMMANDS: dict[str, Command] = {
+    "list": list_scopes,
+    "show": show,
+    "run": run,
+    "eval": evaluate,
+    "bench": bench,
+    "play": play,
+    "replay": replay,
+    "check": check,
+    "new": new,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name, cls=_Command)(_command)

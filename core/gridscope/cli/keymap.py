@@ -1,9 +1,10 @@
 """Give each numbered action a key, for one player or two."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from gridscope.engine.actions import DiscreteActions
-from gridscope.engine.env import Env
+from gridscope.engine.env import AnyEnv
 
 
 class _Hand(NamedTuple):
@@ -37,7 +38,7 @@ class Keymap:
     """With one player, both sides of the keyboard move the same agent.
 
     Attributes:
-        bindings: `(agent, action)` for each key's name.
+        bindings: `(player, action)` for each key's name.
     """
 
     def __init__(self, keys: list[list[str]], names: tuple[str, ...], n_players: int) -> None:
@@ -50,7 +51,7 @@ class Keymap:
         self._keys, self._names = keys, names
 
     @classmethod
-    def of(cls, env: Env, n_players: int) -> "Keymap | None":
+    def of(cls, env: AnyEnv, n_players: int) -> "Keymap | None":
         """Return None if the actions are structured, or more than there are keys."""
         actions = env.world.actions
         if not isinstance(actions, DiscreteActions):
@@ -58,8 +59,8 @@ class Keymap:
         keys = [_keys_of(hand, actions) for hand in _HANDS]
         return cls(keys, actions.names, n_players) if all(all(own) for own in keys) else None
 
-    def help(self) -> str:
-        heads = ("", "agent 0", "agent 1" if self.n_players == 2 else "or")
+    def help(self, seats: Sequence[int]) -> str:
+        heads = ("", f"agent {seats[0]}", f"agent {seats[-1]}" if self.n_players == 2 else "or")
         rows = [heads, *zip(self._names, *self._keys, strict=True)]
         width = max(map(len, self._names)) + 2
         return "\n".join(f"{name:{width}}{first:9}{second}" for name, first, second in rows)

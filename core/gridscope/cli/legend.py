@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from gridscope.engine.env import Env
+from gridscope.engine.env import AnyEnv
 from gridscope.grid.world import GridWorld
 
 _WIDTH = 74
 
 
-def legend_of(env: Env, *, only_in_layouts: bool = False) -> str:
+def legend_of(env: AnyEnv, *, only_in_layouts: bool = False) -> str:
     world = env.world
     if not isinstance(world, GridWorld):
         return ""

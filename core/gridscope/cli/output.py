@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 from rich.padding import Padding
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -54,43 +53,3 @@ def table(
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-class Meter:
-    """Progress on stderr: a bar in a terminal, and elsewhere a line for each quarter."""
-
-    def __init__(self) -> None:
-        console = _console(error=True)
-        self._bar = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-            console=console,
-            transient=True,
-            disable=not console.is_interactive,
-        )
-        self._task = self._bar.add_task("", total=None)
-        self._stage, self._total, self._done = "", 1, 0
-
-    def __enter__(self) -> "Meter":
-        if not self._bar.disable:
-            self._bar.start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if not self._bar.disable:
-            self._bar.stop()
-
-    def begin(self, stage: str, total: int | None = None) -> None:
-        self._stage, self._total, self._done = stage, total or 1, 0
-        self._bar.remove_task(self._task)
-        self._task = self._bar.add_task(stage, total=total)
-        if self._bar.disable:
-            say(f"{stage} ...", error=True)
-
-    def advance(self, amount: int) -> None:
-        before, self._done = self._done, self._done + amount
-        self._bar.advance(self._task, amount)
-        if self._bar.disable and 4 * self._done // self._total > 4 * before // self._total:
-            say(f"{self._stage} {self._done / self._total:.0%}", error=True)

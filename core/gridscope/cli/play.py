@@ -1,5 +1,6 @@
 """`gridscope play`."""
 
+import itertools
 import time
 from collections import deque
 from contextlib import ExitStack
@@ -12,10 +13,14 @@ from gridscope.cli.game import Game
 from gridscope.cli.keymap import Keymap
 from gridscope.cli.legend import legend_of
 from gridscope.cli.output import count, say
+from gridscope.cli.playing import RecordFile
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of, make_env
 from gridscope.cli.terminal import Terminal
 from gridscope.cli.typed import parse_actions, typing_help
+from gridscope.engine.env import AnyEnv
 from gridscope.errors import ConfigError, StepError
+from gridscope.policies import Team
+from gridscope.recordings.file import recording_to
 from gridscope.viewing.window import Window
 
 _POLL_SECONDS = 0.02
@@ -28,9 +33,7 @@ def play(
     id: EnvId,
     players: Annotated[
         int | None,
-        typer.Option(
-            min=1, max=2, metavar="N", help="1 or 2. By default 2, if there are two agents."
-        ),
+        typer.Option(min=1, max=2, metavar="N", help="1 or 2. By default 2, or 1 beside a policy."),
     ] = None,
     window: Annotated[
         bool, typer.Option("--window", help="Open a window too. It needs the `window` extra.")
@@ -47,16 +50,37 @@ def play(
     seed: Seed = 0,
     layout: LayoutFile = None,
     settings: Settings = None,
+    partners: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--with",
+            metavar="POLICY",
+            help="A policy for the other agents: one for them all, or one for each.",
+        ),
+    ] = None,
+    seat: Annotated[int, typer.Option(min=0, metavar="N", help="The first player's agent.")] = 0,
+    record: RecordFile = None,
 ) -> None:
-    """Play by keyboard, alone or with a friend. Other agents stand still."""
+    """Play by keyboard: alone, with a friend, or beside a policy."""
     env = make_env(id, layout, settings)
     if players and players > env.n_agents:
         raise ConfigError(f"{id_of(env)} has only one agent. Leave out --players.")
-    keymap = None if typed else Keymap.of(env, players or min(2, env.n_agents))
+    if seat >= env.n_agents:
+        raise ConfigError(f"There is no agent {seat}. --seat can be 0 to {env.n_agents - 1}.")
+    players = players or (1 if partners else min(2, env.n_agents))
+    keymap = None if typed else Keymap.of(env, players)
     if fps and keymap is None:
         raise ConfigError("Typed actions are taken one at a time. Leave out --fps.")
-    game, terminal = Game(env, seed), Terminal()
-    with ExitStack() as cleanup:
+    # One line of typing can move every agent.
+    n_seats = env.n_agents if keymap is None and not partners else players
+    seats = tuple((seat + player) % env.n_agents for player in range(n_seats))
+    team = _team_beside(env, seats, partners or [])
+    game, terminal = Game(team, seats, seed), Terminal()
+    labels = dict.fromkeys(seats, "human") | dict(zip(team.seats, team.labels, strict=True))
+    players_of = [labels.get(agent, "idle") for agent in range(env.n_agents)]
+    with recording_to(record, env, players_of, seed) as tape, ExitStack() as cleanup:
+        if tape is not None:
+            cleanup.callback(lambda: tape.extend(game.episodes()))
         picture = Window(id_of(env), env.render(game.state)) if window else None
         if picture:
             cleanup.callback(picture.close)
@@ -69,6 +93,20 @@ def play(
     if keymap is not None:
         say(game.text())
     say(f"Stopped after {count(int(game.state.time), 'step')}.")
+    if record is not None:
+        say(f"Saved {record}" if tape else f"Nothing was played, so {record} was not written.")
+
+
+def _team_beside(env: AnyEnv, seats: tuple[int, ...], policies: list[str]) -> Team:
+    others = [agent for agent in range(env.n_agents) if agent not in seats]
+    if policies and not others:
+        raise ConfigError(f"People have every seat of {id_of(env)}. Leave out --with.")
+    if len(policies) not in (0, 1, len(others)):
+        raise ConfigError(
+            f"--with gives {len(policies)} policies for {count(len(others), 'other agent')}. Give "
+            "one for them all, or one for each."
+        )
+    return Team(env, dict(zip(others, itertools.cycle(policies))))
 
 
 class _Screens:
@@ -92,12 +130,12 @@ class _Screens:
 
 def _play_keys(game: Game, screens: _Screens, keymap: Keymap, fps: int) -> None:
     legend = legend_of(game.env, only_in_layouts=True)
-    footer = f"{legend}\n\n{keymap.help()}\nr restarts, q quits".lstrip("\n")
+    footer = f"{legend}\n\n{keymap.help(game.seats)}\nr restarts, q quits".lstrip("\n")
     queues: list[deque[int]] = [deque(maxlen=_QUEUED_PRESSES) for _ in range(keymap.n_players)]
 
     def step() -> None:
         actions = np.array(game.env.world.actions.idle())
-        for agent, queue in enumerate(queues):
+        for agent, queue in zip(game.seats, queues, strict=True):
             if queue:
                 actions[agent] = queue.popleft()
         game.step(actions)
@@ -112,8 +150,8 @@ def _play_keys(game: Game, screens: _Screens, keymap: Keymap, fps: int) -> None:
             if key in _RESTART:
                 game.restart()
             elif key in keymap.bindings:
-                agent, action = keymap.bindings[key]
-                queues[agent].append(action)
+                player, action = keymap.bindings[key]
+                queues[player].append(action)
                 if not fps:
                     step()
         if fps and time.monotonic() >= next_step:
@@ -124,7 +162,7 @@ def _play_keys(game: Game, screens: _Screens, keymap: Keymap, fps: int) -> None:
 
 
 def _play_typed(game: Game, screens: _Screens) -> None:
-    footer = f"{typing_help(game.env)}\n? repeats this, r restarts, q quits"
+    footer = f"{typing_help(game.env, game.seats)}\n? repeats this, r restarts, q quits"
     screens.draw(footer)
     while screens.is_open() and not set(screens.window_keys()) & set(_QUIT):
         for line in map(str.strip, screens.terminal.lines(_POLL_SECONDS)):
@@ -135,7 +173,7 @@ def _play_typed(game: Game, screens: _Screens) -> None:
                 if command in _RESTART:
                     game.restart()
                 elif command != "?":
-                    game.step(parse_actions(game.env, line))
+                    game.step(parse_actions(game.env, game.seats, line))
             except StepError as error:
                 say(error, "red")
             else:

@@ -1,23 +1,36 @@
 """`gridscope run`."""
 
-import math
 import time
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import typer
 
-from gridscope.arrays.tree import tree_map
+from gridscope.arrays.seeds import as_key
 from gridscope.cli.legend import legend_of
-from gridscope.cli.memory import require_room
-from gridscope.cli.output import Meter, count, say, table
-from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of, make_env
-from gridscope.engine.build import make
-from gridscope.engine.env import Env
+from gridscope.cli.output import count, say, table
+from gridscope.cli.playing import (
+    BackendName,
+    Policies,
+    RecordFile,
+    Threads,
+    env_on_all_cores,
+    machine,
+    threads_for,
+)
+from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
+from gridscope.cli.workloads import rehearse
+from gridscope.engine.env import AnyEnv
 from gridscope.engine.limits import MAX_STEPS
-from gridscope.errors import ConfigError
+from gridscope.engine.room import require_writable
+from gridscope.recordings.file import Episodes, recording_to
 from gridscope.rollouts import Rollout, rollout
-from gridscope.rollouts.cores import use_all_cores
+from gridscope.rollouts.actors import actor_for, twin
+from gridscope.rollouts.choosing import MAX_ENVS, runner_for
+from gridscope.rollouts.player import Plan
+from gridscope.rollouts.progress import Meter, reporting
+from gridscope.rollouts.runner import Runner, pick
+from gridscope.rollouts.taping import TAPED, taping
 
 _LONGEST_REPLAY = 1000
 
@@ -30,9 +43,9 @@ class _Timed(NamedTuple):
 
 def run(
     id: EnvId,
-    backend: Annotated[str, typer.Option(metavar="NAME", help="numpy or jax.")] = "numpy",
+    backend: BackendName = "numpy",
     envs: Annotated[
-        int, typer.Option(min=1, max=2**30, metavar="N", help="How many envs to run.")
+        int, typer.Option(min=1, max=MAX_ENVS, metavar="N", help="How many envs to run.")
     ] = 1,
     steps: Annotated[
         int | None,
@@ -52,89 +65,63 @@ def run(
     gif_steps: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most steps that the GIF shows.")
     ] = 200,
+    policies: Policies = None,
+    record: RecordFile = None,
+    threads: Threads = None,
 ) -> None:
-    """Run random agents, and report episodes, mean return and speed."""
-    if gif is not None and (gif.is_dir() or not gif.expanduser().parent.is_dir()):
-        raise ConfigError(f"{gif} cannot be written. Give --gif a file in a folder that exists.")
-    if backend == "jax":
-        use_all_cores()
-    env = make_env(id, layout, settings, backend=backend, auto_reset=True)
-    steps = steps or env.config.max_steps
-    # Both backends play the same episodes, so NumPy can replay one with nothing to compile.
-    single = make(env.config, backend="numpy", auto_reset=False)
-    start = single.reset(seed)
-    require_room(envs, start)
+    """Run a policy, and report episodes, mean return and speed."""
+    env = env_on_all_cores(id, layout, settings, backend, auto_reset=True)
+    steps, threads = steps or env.config.max_steps, threads_for(env, envs, threads)
+    actor = actor_for(env, policies or None)
+    runner = runner_for(actor, Plan(TAPED if record else ()), envs, steps, None, threads)
+    # Every backend plays the same episodes, so NumPy can replay one with nothing to compile.
+    single = twin(env, backend="numpy", auto_reset=False)
     if gif is not None:
-        single.render(start[0])  # A scope that cannot be drawn should fail before the run.
+        require_writable(gif)
+        single.render(single.reset(seed)[0])  # A scope that cannot be drawn fails before the run.
     shown = min(steps, env.config.max_steps)
 
-    say(f"{id_of(env)}: {count(envs, 'env')} x {count(steps, 'step')} on {_machine(env, envs)}")
+    where = machine(env, envs, threads)
+    say(f"{id_of(env)}: {count(envs, 'env')} x {count(steps, 'step')} on {where}")
     with Meter() as meter:
-        timed = _play(env, envs, steps, seed, meter)
+        with recording_to(record, actor.env, actor.labels, seed) as tape:
+            timed = _play(runner, steps, seed, meter, tape)
         if gif is not None:
+            from gridscope.viewing.gif import save_gif
+
             meter.begin("Drawing")
-            _save_gif(gif, single, seed, min(shown, gif_steps))
-    replay = rollout(single, n_steps=min(shown, _LONGEST_REPLAY), seed=seed)
-    last = tree_map(lambda leaf: leaf[0], replay.state)
-    say(f"\n{single.render(last, 'ansi')}")
+            drawn = {"n_steps": min(shown, gif_steps), "record": ["state"]}
+            save_gif(gif, single, rollout(single, policies or None, seed=seed, **drawn))
+    replay = rollout(single, policies or None, n_steps=min(shown, _LONGEST_REPLAY), seed=seed)
+    say(f"\n{single.render(pick(replay.state, 0), 'ansi')}")
     table([[legend_of(env, only_in_layouts=True)]], indent=0)
     say()
     table(_summary(env, timed, envs * steps), indent=0)
-    if gif is not None:
-        say(f"\nSaved {gif}")
+    for path in filter(None, (gif, record)):
+        say(f"\nSaved {path}")
 
 
-def _save_gif(path: Path, env: Env, seed: int, steps: int) -> None:
-    from gridscope.viewing.gif import save_gif
-
-    save_gif(path, env, rollout(env, n_steps=steps, seed=seed, record=["state"]))
-
-
-def _machine(env: Env, n_envs: int) -> str:
-    if env.config.backend == "numpy":
-        return "NumPy"
-    import jax
-
-    devices = jax.devices()[:n_envs]
-    return f"JAX, {count(len(devices), f'{devices[0].platform.upper()} device')}"
-
-
-def _play(env: Env, n_envs: int, n_steps: int, seed: int, meter: Meter) -> _Timed:
-    """Play in stretches, so that there is progress to show. The clock never covers compiling."""
-    compiles = env.config.backend == "jax"
-    stretch = _stretch(n_steps, max(50, (2**18 if compiles else 2**8) // n_envs))
-    rest = n_steps % stretch
-    rehearsal_seconds = 0.0
-    if compiles:
+def _play(
+    runner: Runner, n_steps: int, seed: int, meter: Meter, tape: list[Episodes] | None
+) -> _Timed:
+    """The clock never covers compiling."""
+    env, compile_seconds = runner.actor.env, 0.0
+    key = as_key(seed, env.world.backend)
+    if env.config.backend != "numpy":
         meter.begin("Compiling")
+        compile_seconds = rehearse(runner, key, n_steps)
+    meter.begin("Running")
+    with reporting(meter.show, runner.n_envs * n_steps) as report:
         started = time.perf_counter()
-        rehearsal = rollout(env, n_envs=n_envs, n_steps=stretch, seed=seed)
-        if n_steps > stretch:
-            rollout(env, n_steps=rest or stretch, resume=rehearsal)
-        rehearsal_seconds = time.perf_counter() - started
-        del rehearsal
-
-    meter.begin("Running", n_steps)
-    started = time.perf_counter()
-    result = rollout(env, n_envs=n_envs, n_steps=stretch, seed=seed)
-    meter.advance(stretch)
-    for done in range(stretch, n_steps, stretch):
-        length = min(stretch, n_steps - done)
-        result = rollout(env, n_steps=length, resume=result)
-        meter.advance(length)
-    seconds = time.perf_counter() - started
-    rehearsed = min(n_steps, stretch + (rest or stretch))
-    return _Timed(result, seconds, max(0.0, rehearsal_seconds - seconds * rehearsed / n_steps))
+        runner.start(key)
+        with taping(runner, key, tape, runner.n_envs):
+            runner.play(n_steps, report)
+            seconds = time.perf_counter() - started
+    players, _ = runner.result()
+    return _Timed(Rollout(trajectory={}, _players=players, _env=env), seconds, compile_seconds)
 
 
-def _stretch(n_steps: int, about: int) -> int:
-    """Prefer a length that divides `n_steps`, since each other length is compiled anew."""
-    parts = math.ceil(n_steps / about)
-    even = (n for n in range(parts, min(4 * parts, parts + 1000)) if n_steps % n == 0)
-    return math.ceil(n_steps / next(even, parts))
-
-
-def _summary(env: Env, timed: _Timed, total_steps: int) -> list[tuple[str, str]]:
+def _summary(env: AnyEnv, timed: _Timed, total_steps: int) -> list[tuple[str, str]]:
     result = timed.result
     rows = [("episodes", f"{result.n_episodes:,}")]
     if result.n_episodes:

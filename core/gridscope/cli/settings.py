@@ -10,7 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from gridscope.engine.build import make
-from gridscope.engine.env import Env
+from gridscope.engine.catalog import Catalog
+from gridscope.engine.env import AnyEnv
+from gridscope.engine.options import Option
 from gridscope.errors import ConfigError
 
 EnvId = Annotated[
@@ -39,8 +41,8 @@ _SET_BY_COMMANDS = {
 }
 
 
-def parse_settings(settings: list[str] | None) -> dict[str, Any]:
-    """Turn `key=value` strings into keywords of `gs.make`."""
+def parse_settings(settings: list[str] | None, id: str | None = None) -> dict[str, Any]:
+    """Turn `key=value` strings into keywords of `gs.make`, for the env `id` if that is known."""
     keywords: dict[str, Any] = {}
     for setting in settings or ():
         key, equals, text = (part.strip() for part in setting.partition("="))
@@ -51,6 +53,8 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
         if key in keywords:
             raise ConfigError(f"--set gives {key} twice. Give it once.")
         value = _value_of(text)
+        if _is_number(value) and _wants_text(id, key, value, text):
+            value = text
         if key in _NAME_LISTS and isinstance(value, str):
             value = [name.strip() for name in value.split(",")]
         keywords[key] = value
@@ -61,7 +65,7 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     return keywords
 
 
-def _value_of(text: str) -> Any:
+def _value_of(text: str) -> object:
     """Read JSON or a Python literal. Anything else is text, so that names need no quotes."""
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
@@ -71,15 +75,44 @@ def _value_of(text: str) -> Any:
     return text
 
 
-def _layout_source(source: Any) -> Any:
+def _is_number(value: object) -> bool:
+    """Python reads `1,2` as a tuple."""
+    items = value if isinstance(value, tuple) else [value]
+    return any(isinstance(item, int | float | complex) for item in items)
+
+
+def _wants_text(id: str | None, key: str, number: object, text: str) -> bool:
+    """A file or a folder may be called `2024`."""
+    if key == "layout" or key in _NAME_LISTS:
+        return True
+    if id is None:
+        return False
+    strategy = Catalog(id.partition("/")[0], (), {}).strategy
+    option = strategy.options().get(strategy.scope.aliases.get(key, key))
+    if option is None or _accepts(option, number):
+        return False
+    return isinstance(option.default, str) or _accepts(option, text)
+
+
+def _accepts(option: Option, value: object) -> bool:
+    try:
+        option.resolve(value)
+    except ConfigError:
+        return False
+    return True
+
+
+def _layout_source(source: object) -> object:
     if not isinstance(source, str) or "\n" in source:
         return source
     is_name = source.replace(":", "_").replace("-", "_").isidentifier()
     return source if is_name and not os.path.isfile(source) else Path(source)
 
 
-def env_keywords(layout: str | None, settings: list[str] | None) -> dict[str, Any]:
-    keywords = parse_settings(settings)
+def env_keywords(
+    layout: str | None, settings: list[str] | None, id: str | None = None
+) -> dict[str, Any]:
+    keywords = parse_settings(settings, id)
     if layout is not None:
         if "layout" in keywords:
             raise ConfigError("Both --layout and --set give a layout. Give only one.")
@@ -87,10 +120,10 @@ def env_keywords(layout: str | None, settings: list[str] | None) -> dict[str, An
     return keywords
 
 
-def make_env(id: str, layout: str | None, settings: list[str] | None, **fixed: Any) -> Env:
-    return make(id, **env_keywords(layout, settings), **fixed)
+def make_env(id: str, layout: str | None, settings: list[str] | None, **fixed: Any) -> AnyEnv:
+    return make(id, **env_keywords(layout, settings, id), **fixed)
 
 
-def id_of(env: Env) -> str:
+def id_of(env: AnyEnv) -> str:
     layouts = env.config.layouts
     return env.config.scope + (f"/{Path(layouts[0].name).name}" if len(layouts) == 1 else "")

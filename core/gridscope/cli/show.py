@@ -9,13 +9,15 @@ from gridscope.cli.output import count, say, table
 from gridscope.cli.settings import EnvId, LayoutFile, Settings, env_keywords, id_of
 from gridscope.engine.build import choose_handlers, make, setup_for
 from gridscope.engine.catalog import Catalog
-from gridscope.engine.env import Env
+from gridscope.engine.env import AnyEnv
 from gridscope.engine.frozen import thaw
 from gridscope.engine.offers import Offer, Offers
 from gridscope.engine.options import Option
 from gridscope.engine.strategy import strategy_of
 from gridscope.engine.world import World
 from gridscope.errors import ConfigError
+from gridscope.policies.finding import offered_policies
+from gridscope.policies.standard import standard_policies
 
 _LONGEST_VALUE = 30
 
@@ -23,9 +25,9 @@ _LONGEST_VALUE = 30
 def show(id: EnvId, layout: LayoutFile = None, settings: Settings = None) -> None:
     """Describe a scope and all that can be chosen for it.
 
-    It lists layouts, options, actions, features, reward terms and handlers, from any package.
+    It lists layouts, options, actions, features, reward terms, handlers and policies.
     """
-    keywords = env_keywords(layout, settings)
+    keywords = env_keywords(layout, settings, id)
     catalog = Catalog(id.partition("/")[0], (), {})
     try:
         env = make(id, **keywords)
@@ -69,7 +71,7 @@ def _allowed(option: Option) -> str:
     return f"At least {option.low}." if option.high is None else f"{option.low} to {option.high}."
 
 
-def _show_env(env: Env) -> None:
+def _show_env(env: AnyEnv) -> None:
     state, obs = env.reset(0)
     facts = [
         ("agents", env.n_agents),
@@ -84,7 +86,7 @@ def _show_env(env: Env) -> None:
     table([[actions]], heading="Actions")
 
 
-def _show_parts(catalog: Catalog, env: Env) -> None:
+def _show_parts(catalog: Catalog, env: AnyEnv) -> None:
     world, config = env.world, env.config
     features, terms = catalog.features(world), catalog.reward_terms(world)
     sizes = {
@@ -95,9 +97,20 @@ def _show_parts(catalog: Catalog, env: Env) -> None:
     table(_rows(catalog, features.everything(), sizes), heading="Features (* in use)")
     table(_rows(catalog, terms.everything(), weights), heading="Reward terms (* in use)")
     table(_handler_rows(catalog, env), heading="Handlers (* in use)")
+    table(_policy_rows(catalog, env), heading="Policies")
 
 
-def _handler_rows(catalog: Catalog, env: Env) -> list[tuple[str, ...]]:
+def _policy_rows(catalog: Catalog, env: AnyEnv) -> Iterator[tuple[str, ...]]:
+    for policy in standard_policies(env).values():
+        yield policy.name, policy.help
+    for offer in offered_policies(env).everything():
+        yield offer.part.name, _about(catalog, offer)
+        for option in offer.part.options:
+            about = f"{option.help} {_allowed(option)}".strip()
+            yield f"  :{option.name}={option.default}", about
+
+
+def _handler_rows(catalog: Catalog, env: AnyEnv) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
 
     # A handler may add objects, so it is asked while a world is still a draft, as `make` does.
@@ -115,7 +128,11 @@ def _rows(
     catalog: Catalog, offers: list[Offer], in_use: Mapping[Offer, str]
 ) -> Iterator[tuple[str, ...]]:
     for offer in dict.fromkeys([*in_use, *offers]):
-        plugin, part = offer
-        source = "" if plugin.package in (catalog.package, "gridscope") else plugin.package
-        about = f"{part.help} From {source}.".strip() if source else part.help
-        yield f"{'*' if offer in in_use else ' '} {part.name}", in_use.get(offer, ""), about
+        name = f"{'*' if offer in in_use else ' '} {offer.part.name}"
+        yield name, in_use.get(offer, ""), _about(catalog, offer)
+
+
+def _about(catalog: Catalog, offer: Offer) -> str:
+    plugin, part = offer
+    is_own = plugin.package in (catalog.package, "gridscope")
+    return part.help if is_own else f"{part.help} From {plugin.package}.".strip()

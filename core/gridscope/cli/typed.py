@@ -1,18 +1,19 @@
 """Read actions of any form from a line of text: one word for each number in them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.tree import named_leaves, tree_map
-from gridscope.engine.env import Env
+from gridscope.arrays.tree import Array, named_leaves, tree_map
+from gridscope.engine.env import AnyEnv
 from gridscope.errors import StepError, suggest
+from gridscope.policies.standard import can_wait
 
 
-def typing_help(env: Env) -> str:
-    several = " Separate the agents' actions with `;`." if env.n_agents > 1 else ""
-    wait = " An empty line waits." if _can_wait(env) else ""
+def typing_help(env: AnyEnv, seats: Sequence[int]) -> str:
+    several = " Separate the agents' actions with `;`." if len(seats) > 1 else ""
+    wait = " An empty line waits." if can_wait(env) else ""
     names = ", ".join(_first_names(env))
     return f"Type an action and press Enter: {_form(env)}.{several}{wait}\n" + (
         f"The first word is one of these, or its number from 0: {names}"
@@ -21,13 +22,7 @@ def typing_help(env: Env) -> str:
     )
 
 
-def _can_wait(env: Env) -> bool:
-    """A scope may keep its idle action for itself, and refuse it from a caller."""
-    actions = env.world.actions
-    return not any(np.any(fault.failed) for fault in actions.faults(actions.idle()))
-
-
-def _first_names(env: Env) -> tuple[str, ...]:
+def _first_names(env: AnyEnv) -> tuple[str, ...]:
     """Return the action names, if they are the names of an action's first number."""
     space: Any = env.action_space
     while parts := getattr(space, "spaces", None):
@@ -36,14 +31,14 @@ def _first_names(env: Env) -> tuple[str, ...]:
     return names if np.array_equal(getattr(space, "n", 0), len(names)) else ()
 
 
-def parse_actions(env: Env, line: str) -> Any:
-    """Return the joint action that `line` spells. Agents that it leaves out are idle."""
+def parse_actions(env: AnyEnv, seats: Sequence[int], line: str) -> Array:
+    """Return the joint action that `line` spells for `seats`. Any that it leaves out are idle."""
     actions = tree_map(np.array, env.world.actions.idle())
     parts = line.split(";")
-    if len(parts) > env.n_agents:
-        raise StepError(f"That is {len(parts)} actions, but there can be at most {env.n_agents}.")
-    for agent, part in enumerate(parts):
-        if not part.strip() and _can_wait(env):
+    if len(parts) > len(seats):
+        raise StepError(f"That is {len(parts)} actions, but there can be at most {len(seats)}.")
+    for agent, part in zip(seats, parts, strict=False):
+        if not part.strip() and can_wait(env):
             continue
         words = iter(part.split())
         try:
@@ -60,7 +55,7 @@ def _is_mask(field: np.ndarray) -> bool:
     return field.dtype == bool and field.ndim > 0
 
 
-def _form(env: Env) -> str:
+def _form(env: AnyEnv) -> str:
     words = []
     for name, leaf in named_leaves(env.world.actions.idle()):
         field, word = np.asarray(leaf)[0], (name or "action").upper()

@@ -1,38 +1,45 @@
-"""What `gridscope bench` times. Actions are drawn beforehand, and passes follow on."""
+"""What `gridscope bench` times. Each pass follows on from the one before."""
 
+import contextlib
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gridscope.arrays.seeds import as_key
-from gridscope.engine.build import make
-from gridscope.engine.env import Env
+from gridscope.arrays.tree import Array
+from gridscope.engine.env import AnyEnv
+from gridscope.rollouts.actors import actor_for, twin
+from gridscope.rollouts.choosing import runner_for
+from gridscope.rollouts.player import Plan
+from gridscope.rollouts.runner import Runner
 
 
 class Workload(NamedTuple):
     """`run` takes `n_steps` steps in all, and returns the last observation once it is computed."""
 
-    run: Callable[[], Any]
+    run: Callable[[], Array]
     n_steps: int
     compile_seconds: float
 
 
-def stepping(env: Env, n_steps: int, seed: int) -> Workload:
-    """One env, with a call from Python for each step."""
-    eager = make(env.config, backend="numpy")
+def stepping(env: AnyEnv, n_steps: int, seed: int) -> Workload:
+    """One env, with a call from Python for each step. The actions are drawn beforehand."""
+    eager = twin(env, backend="numpy")
     state, random = eager.reset(seed)[0], eager.world.random
     key = as_key(seed, eager.world.backend)
     script = [eager.sample_actions(random.fold_in(key, step)) for step in range(n_steps)]
-    step, compile_seconds = env.step, 0.0
+    step, started = env.step, time.perf_counter()
     if env.config.backend == "jax":
         import jax
 
         state, script = jax.device_put((state, script))
-        step, compile_seconds = _compile(env.step, state, script[0])
+        step = jax.jit(env.step).lower(state, script[0]).compile()
+    step(state, script[0])
+    compile_seconds = 0.0 if env is eager else time.perf_counter() - started
 
-    def run() -> Any:
+    def run() -> Array:
         nonlocal state
         for actions in script:
             state, obs, *_ = step(state, actions)
@@ -41,55 +48,32 @@ def stepping(env: Env, n_steps: int, seed: int) -> Workload:
     return Workload(run, n_steps, compile_seconds)
 
 
-def devices_for(n_envs: int) -> list[Any]:
-    import jax
+def batch(env: AnyEnv, n_envs: int, n_steps: int, seed: int, threads: int) -> Workload:
+    """The compiled loop of `gs.rollout`, with the random policy."""
+    runner = runner_for(actor_for(env, None), Plan(), n_envs, n_steps, None, threads)
+    key = as_key(seed, env.world.backend)
+    compile_seconds = rehearse(runner, key, n_steps)
+    runner.start(key)
 
-    return jax.local_devices()[:n_envs]
-
-
-def scanning(env: Env, n_envs: int, n_steps: int, seed: int) -> Workload:
-    """A batch in one compiled scan, shared among all devices."""
-    import jax
-    from jax.sharding import Mesh, NamedSharding, PartitionSpec
-
-    mesh = Mesh(np.array(devices_for(n_envs)), ("envs",))
-    by_env, by_step_and_env = PartitionSpec("envs"), PartitionSpec(None, "envs")
-    random, key = env.world.random, as_key(seed, env.world.backend)
-
-    def begin(index: Any) -> Any:
-        reset_key, action_key = random.split(random.fold_in(key, index))
-        draw = jax.vmap(lambda step: env.sample_actions(random.fold_in(action_key, step)))
-        no_rewards = np.zeros(env.n_agents, np.float32)
-        return (*env.reset(reset_key), no_rewards), draw(np.arange(n_steps))
-
-    # The compiler would drop an observation or a reward that the scan did not carry and return.
-    def advance(carry: Any, actions: Any) -> Any:
-        return jax.vmap(env.step)(carry[0], actions)[:3], None
-
-    def scan(carry: Any, script: Any) -> Any:
-        return jax.lax.scan(advance, carry, script)[0]
-
-    # Devices need equal shares. Any spare envs are stepped but not counted.
-    indices = np.arange(n_envs + -n_envs % mesh.size, dtype=np.uint32)
-    places = NamedSharding(mesh, by_env), NamedSharding(mesh, by_step_and_env)
-    carry, script = jax.jit(jax.vmap(begin, out_axes=(0, 1)), out_shardings=places)(indices)
-    sharded = jax.shard_map(
-        scan, mesh=mesh, in_specs=(by_env, by_step_and_env), out_specs=by_env, check_vma=False
-    )
-    # Left to itself, JAX would return empty arrays unsharded, and then refuse them as input.
-    program, compile_seconds = _compile(sharded, carry, script, out_shardings=places[0])
-
-    def run() -> Any:
-        nonlocal carry
-        carry = jax.block_until_ready(program(carry, script))
-        return carry[1]
+    def run() -> Array:
+        runner.play(n_steps, lambda _: None)
+        return runner.carries.obs
 
     return Workload(run, n_envs * n_steps, compile_seconds)
 
 
-def _compile(fn: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
-    import jax
+class _Enough(Exception):
+    pass
+
+
+def rehearse(runner: Runner, key: Array, n_steps: int) -> float:
+    """Play only the first stretch of a rollout, which compiles it. Return the seconds taken."""
+
+    def stop(_: int) -> None:
+        raise _Enough
 
     started = time.perf_counter()
-    program = jax.jit(fn, **options).lower(*arguments).compile()
-    return program, time.perf_counter() - started
+    runner.start(key)
+    with contextlib.suppress(_Enough):
+        runner.play(n_steps, stop)
+    return time.perf_counter() - started
