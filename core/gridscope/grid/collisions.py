@@ -1,31 +1,42 @@
-"""Three ways to settle moves that conflict. Each maps cells and wanted cells to final cells."""
-
-from collections.abc import Callable
+"""The named rules for moves that conflict. Each maps cells and wanted cells to final cells."""
 
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
-from gridscope.grid.world import GridWorld
+from gridscope.engine.world import World
+
+RULES = (
+    "random_priority",
+    "everyone_stays",
+    "involved_stay",
+    "swaps_allowed",
+    "longest_queue",
+    "sole_claim",
+    "shared_cells",
+)
+DRAWING_LOTS = ("random_priority", "longest_queue")
+SHARING_CELLS = ("sole_claim", "shared_cells")
 
 
 class Collisions:
-    def __init__(self, world: GridWorld) -> None:
+    def __init__(self, world: World, rule: str) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
-        self._runtime = runtime_of(world.backend)
-        self._others = world.backend.constant(~np.eye(world.n_agents, dtype=bool))
-        self._others_twice = world.backend.constant(np.tile(self._others, 2))
+        self._runtime, self._rule = runtime_of(world.backend), getattr(self, f"_{rule}")
+        others = ~np.eye(world.n_agents, dtype=bool)
+        self._agents = world.backend.constant(np.arange(world.n_agents))
+        self._others = world.backend.constant(others)
+        self._others_twice = world.backend.constant(np.tile(others, 2))
         self._earlier = world.backend.constant(np.tri(world.n_agents, k=-1, dtype=bool))
 
-    def settle(self, rule: str, here: Array, wanted: Array, key: Array) -> Array:
+    def settle(self, here: Array, wanted: Array, key: Array) -> Array:
         if self._world.n_agents == 1:
             return wanted
-        apply: Callable[[Array, Array, Array], Array] = getattr(self, f"_{rule}")
 
         def crowded() -> Array:
             return (wanted[:, None] == self._xp.concatenate((wanted, here))) & self._others_twice
 
-        return self._runtime.shortcut(crowded, lambda: apply(here, wanted, key), wanted)
+        return self._runtime.shortcut(crowded, lambda: self._rule(here, wanted, key), wanted)
 
     def _contested(self, wanted: Array) -> Array:
         return self._backend.any((wanted[:, None] == wanted) & self._others, axis=1)
@@ -34,13 +45,25 @@ class Collisions:
         trades = (wanted[:, None] == here) & (here[:, None] == wanted)
         return self._backend.any(trades & self._others, axis=1)
 
+    def _lucky_first(self, key: Array) -> Array:
+        """Draw lots, and tell for each pair [a, b] whether b comes before a."""
+        lots = self._world.random.bits(key, self._world.n_agents)
+        # Ranking by comparison is far cheaper than a sort, for so few.
+        return (lots < lots[:, None]) | ((lots == lots[:, None]) & self._earlier)
+
+    def _shared_cells(self, here: Array, wanted: Array, key: Array) -> Array:
+        return wanted
+
+    def _sole_claim(self, here: Array, wanted: Array, key: Array) -> Array:
+        return self._xp.where(self._contested(wanted), here, wanted)
+
     def _everyone_stays(self, here: Array, wanted: Array, key: Array) -> Array:
         clash = self._backend.any(self._contested(wanted) | self._swapping(here, wanted))
         return self._xp.where(clash, here, wanted)
 
-    def _involved_stay(self, here: Array, wanted: Array, key: Array) -> Array:
+    def _swaps_allowed(self, here: Array, wanted: Array, key: Array) -> Array:
         def send_back(cells: Array) -> Array:
-            return self._xp.where(self._contested(cells), here, cells)
+            return self._sole_claim(here, cells, key)
 
         def unsettled(cells: Array) -> Array:
             return self._backend.any(self._contested(cells) & (cells != here))
@@ -49,14 +72,15 @@ class Collisions:
         # An agent sent back blocks the one behind it, which takes a third agent.
         if self._world.n_agents > 2:
             cells = self._runtime.while_loop(unsettled, send_back, cells)
+        return cells
+
+    def _involved_stay(self, here: Array, wanted: Array, key: Array) -> Array:
+        cells = self._swaps_allowed(here, wanted, key)
         return self._xp.where(self._swapping(here, cells), here, cells)
 
     def _random_priority(self, here: Array, wanted: Array, key: Array) -> Array:
         backend, xp = self._backend, self._xp
-        lots = self._world.random.bits(key, len(here))
-        # Ranking by comparison is far cheaper than a sort, for so few.
-        ahead = (lots < lots[:, None]) | ((lots == lots[:, None]) & self._earlier)
-        turn = backend.sum(ahead, axis=1)
+        turn = backend.sum(self._lucky_first(key), axis=1)
 
         def take_turn(now: Array, cells: Array) -> Array:
             mover = turn == now
@@ -65,5 +89,23 @@ class Collisions:
 
         return self._runtime.fori_loop(len(here), take_turn, here)
 
+    def _longest_queue(self, here: Array, wanted: Array, key: Array) -> Array:
+        backend, xp, take, agents = self._backend, self._xp, self._runtime.take, self._agents
+        follows = wanted[:, None] == here
+        is_head = ~backend.any(follows, axis=1)
+        # Follow each queue to its head, or round its loop, in jumps that double in length.
+        ahead = xp.where(is_head, agents, backend.sum(follows * agents, axis=1))
+        length, jumps = (~is_head).astype(np.int32), []
+        for _ in range((len(here) - 1).bit_length()):
+            jumps.append(ahead)
+            length, ahead = length + take(length, ahead), take(ahead, ahead)
 
-RULES = ("random_priority", "everyone_stays", "involved_stay")
+        # The last of the longest queue to each free cell moves, and so does everyone before it.
+        ends = take(wanted, ahead)
+        longer = (length > length[:, None]) | ((length == length[:, None]) & self._lucky_first(key))
+        is_beaten = backend.any(longer & (ends == ends[:, None]), axis=1)
+        in_queue = take(is_head, ahead) & ~is_beaten
+        for jump in jumps:
+            in_queue = in_queue | backend.any(in_queue & (jump == agents[:, None]), axis=1)
+        on_loop = backend.any(ahead == agents[:, None], axis=1) & ~is_head
+        return xp.where(in_queue | (on_loop & ~self._swapping(here, wanted)), wanted, here)

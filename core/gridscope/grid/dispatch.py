@@ -1,198 +1,190 @@
-"""Apply handlers: one agent at a time, gather its contact, branch on the type, write it back."""
+"""Apply contact handlers. In each turn: find those that fit, choose one, run it, write it back."""
 
-import contextlib
 import functools
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
-from gridscope.arrays.tree import Array, assemble, updated
+from gridscope.arrays.tree import Array
 from gridscope.engine.parts import InteractionHandler
-from gridscope.engine.probe import require_same_form
-from gridscope.engine.world import agent_zeros
 from gridscope.errors import PluginError, suggest
+from gridscope.grid import reach, turns
 from gridscope.grid.contact import Contact
+from gridscope.grid.ledger import Ledger, Outcome
+from gridscope.grid.reach import Touch, Touches
 from gridscope.grid.state import GridState
+from gridscope.grid.steering import Steering
 from gridscope.grid.world import GridWorld
 
-ENTER = "enter"
-_MAPS = {"object_type": "object_type_map", "object_state": "object_state_map"}
-_ZERO = np.int32(0)
+ENTER, ALWAYS, AGENT = "enter", "always", "agent"
+_NOBODY: Any = np.int32(0)
+_TWO = np.array(2, np.int32)
 
-Outcome = dict[str, Any]
+
+class Occasion(NamedTuple):
+    """When handlers act. Those with one occasion compete for each contact."""
+
+    reach: str | int
+    together: bool
+    on_any_action: bool
+
+
+def occasion_of(world: GridWorld, handler: InteractionHandler) -> Occasion:
+    if handler.action == ENTER:
+        if handler.reach not in ("faced", "underfoot"):
+            raise PluginError(f"it acts on the cell entered, so it cannot reach {handler.reach!r}.")
+        return Occasion(ENTER, handler.together, on_any_action=True)
+    reach.check_reach(world, handler.reach)
+    is_always = handler.action == ALWAYS and ALWAYS not in world.actions.names
+    is_any_bump = handler.reach == "bumped" and handler.action is None
+    return Occasion(handler.reach, handler.together, is_always or is_any_bump)
+
+
+def means_an_agent(world: GridWorld, name: str) -> bool:
+    return name == AGENT and name not in world.ids
 
 
 class Dispatch:
-    """Runs contact handlers, given in order of precedence."""
+    """A rule that applies the handlers of one occasion, given in order of precedence."""
 
-    def __init__(self, world: GridWorld, handlers: Sequence[InteractionHandler]) -> None:
-        self._world, self._backend, self._handlers = world, world.backend, list(handlers)
+    def __init__(
+        self, world: GridWorld, handlers: Sequence[InteractionHandler], steering: Steering
+    ) -> None:
+        self._world, self._backend, self._steering = world, world.backend, steering
         self._runtime = runtime_of(world.backend)
-        self._events = sorted({name for handler in handlers for name in handler.events})
-        self._layers = sorted({name for handler in handlers for name in handler.layers})
-        self._writes = sorted({name for handler in handlers for name in handler.writes})
-        for name in set(self._layers) & set(self._writes):
-            raise PluginError(f"Handlers name {name!r} in both `layers` and `writes`. Choose one.")
-        # A trigger is an action's number, or one more for entering a cell.
-        self._entering = len(world.actions.names)
-        chains: dict[tuple[int, int], list[InteractionHandler]] = {}
-        for handler in handlers:
-            for name in dict.fromkeys(handler.on or ()):
-                chains.setdefault((self._trigger(handler), world.ids[name]), []).append(handler)
-        self._chains = list(dict.fromkeys([(), *map(tuple, chains.values())]))
-        branches = np.zeros((self._entering + 1, len(world.objects)), np.int32)
-        for place, chain in chains.items():
-            branches[place] = self._chains.index(tuple(chain))
-        self._branches = world.backend.constant(branches.ravel())
-        self._has_handlers = world.backend.constant(branches.any(axis=1))
+        self._handlers, self._ledger = list(handlers), Ledger(world, handlers)
+        self._occasion = occasion_of(world, handlers[0])
+        self._chains, table = self._compile_chains()
+        self._table = world.backend.constant(table.ravel())
+        self._row_length = np.array(len(world.objects), np.int32)
+        self._has_handlers = world.backend.constant(table.any(axis=(1, 2)))
 
-    def _trigger(self, handler: InteractionHandler) -> int:
-        actions = self._world.actions
-        name = handler.action or actions.action_set.use
-        if name == ENTER:
-            return self._entering
-        if name not in actions.names:
-            raise PluginError(
-                f"there is no action {name!r} for it. {suggest(name, [*actions.names, ENTER])}"
-            )
-        return actions.names.index(name)
+    def _compile_chains(self) -> tuple[list[tuple[InteractionHandler, ...]], Array]:
+        """List the chains: each has the handlers that compete for one action on one thing.
 
-    def on_faced_cells(self, state: GridState, actions: Array) -> GridState:
-        world, backend = self._world, self._backend
-        acting = backend.take(self._has_handlers, actions)
+        The table gives a chain's number by [action, whether another agent is there, type id].
+        """
+        world = self._world
+        by_target: dict[tuple[int, str], list[InteractionHandler]] = {}
+        for handler in self._handlers:
+            for target in itertools.product(
+                self._actions_of(handler), dict.fromkeys(handler.on or ())
+            ):
+                by_target.setdefault(target, []).append(handler)
+        chains = list(dict.fromkeys([(), *map(tuple, by_target.values())]))
+        table = np.zeros((len(world.actions.names), 2, len(world.objects)), np.int32)
+        for (action, name), chain in by_target.items():
+            place = (action, 1) if means_an_agent(world, name) else (action, 0, world.ids[name])
+            table[place] = chains.index(tuple(chain))
+        # An agent shields what it stands on, except from those that share its cell.
+        if self._occasion.reach in ("underfoot", ENTER):
+            table[:, 1] = np.where(table[:, 1], table[:, 1], table[:, 0])
+        return chains, table
 
-        def interact() -> GridState:
-            here = world.agent_cells(state)
-            faced = world.neighbours(here, state.agent_dir)
-            # Facing off the grid gives the agent's own cell, so that is ruled out here too.
-            vacant = ~backend.any(faced[:, None] == here, axis=1)
-            return self._in_turn(state, acting & vacant, actions, faced)
+    def _actions_of(self, handler: InteractionHandler) -> Sequence[int]:
+        names = self._world.actions.names
+        if self._occasion.on_any_action:
+            return range(len(names))
+        name = handler.action or self._world.actions.action_set.use
+        if name not in names:
+            known = [*names, ENTER, ALWAYS]
+            raise PluginError(f"there is no action {name!r} for it. {suggest(name, known)}")
+        return [names.index(name)]
 
-        return self._runtime.shortcut(lambda: acting, interact, state)
+    def __call__(self, state: GridState, actions: Array) -> GridState:
+        acting = self._acting(state, actions)
+        play = functools.partial(self._play, state, actions, acting)
+        return turns.if_anyone(self._backend, acting, play, state)
 
-    def on_entered_cells(self, state: GridState, actions: Array) -> GridState:
-        triggers = agent_zeros(self._world) + self._entering
-        moved = state.events["moved"] > 0
-        return self._in_turn(state, moved, triggers, self._world.agent_cells(state))
+    def _acting(self, state: GridState, actions: Array) -> Array:
+        if self._occasion.reach == ENTER:
+            return state.events["moved"] > 0
+        if self._occasion.on_any_action:
+            acting = ~state.terminated
+        else:
+            acting = self._runtime.take(self._has_handlers, actions)
+        return acting & self._world.on_map(state) if self._world.agents_leave else acting
 
-    def _in_turn(
-        self, before: GridState, acting: Array, triggers: Array, cells: Array
-    ) -> GridState:
-        backend = self._backend
-        rows = triggers * len(self._world.objects)
+    def _play(self, before: GridState, actions: Array, acting: Array) -> GridState:
+        take, is_adjacent = self._runtime.take, self._occasion.reach == "adjacent"
+        touches = self._touches(before, actions)
+        if is_adjacent:
+            acting, actions = take(acting, touches.agents), take(actions, touches.agents)
+        rows = self._rows(actions, self._backend.any(touches.others, axis=1))
+        acting, groups = acting & touches.possible, None
+        if is_adjacent:
+            acting = acting & (self._chain(before, rows, touches.cells) > 0)
+        if self._occasion.together:
+            acting, groups = self._grouped(touches, actions, acting)
 
-        def take_turn(agent: Array, state: GridState) -> GridState:
-            acts = backend.take(acting, agent)
+        def find(turn: Array, state: GridState) -> Array:
+            return self._chain(state, take(rows, turn), take(touches.cells, turn))
 
-            def act() -> GridState:
-                cell = backend.take(cells, agent)
-                place = backend.take(rows, agent) + self._world.at(state.object_type_map, cell)
-                chain = backend.take(self._branches, place) * acts
-                fixed = {"agent": agent, "cell": cell, "before": before}
-                return self._runtime.shortcut(
-                    lambda: chain, lambda: self._apply(chain, state, fixed), state
-                )
+        def apply(turn: Array, chain: Array, state: GridState) -> GridState:
+            touch = Touch(self._world, touches, turn, groups)
+            given = self._ledger.read(state, touch)
+            contact = self._ledger.contact(given, touch, before)
+            outcome = self._run(self._choose(chain, state, contact), given, contact)
+            return self._ledger.write(given, outcome, touch)
 
-            return self._runtime.shortcut(lambda: acts, act, state)
+        in_turn = turns.in_turn_if_few if is_adjacent else turns.in_turn
+        return in_turn(self._backend, acting, find, apply, before)
 
-        return self._runtime.fori_loop(self._world.n_agents, take_turn, before)
+    def _touches(self, state: GridState, actions: Array) -> Touches:
+        world = self._world
+        match self._occasion.reach:
+            case "faced":
+                return reach.touches_toward(world, state, state.agent_dir)
+            case "adjacent":
+                return reach.touches_all_round(world, state)
+            case "bumped":
+                return reach.touches_bumped(world, state, self._steering(state, actions)[1])
+            case int(length):
+                rays = world.ray(state, length)
+                cells = world.xp.minimum(rays, world.n_cells - 1)
+                rows = self._rows(actions[:, None], world.at(world.occupied(state), cells))
+                return reach.touches_along(world, state, rays, self._chain(state, rows, cells) > 0)
+        return reach.touches_underfoot(world, state)
 
-    def _gather(self, state: GridState, agent: Array, cell: Array) -> Outcome:
-        at = self._world.at
-        return {
-            "held": self._backend.take(state.agent_inv, agent),
-            "object_type": at(state.object_type_map, cell).astype(np.int32),
-            "object_state": at(state.object_state_map, cell).astype(np.int32),
-            "events": dict.fromkeys(self._events, _ZERO),
-            "memory": state.memory,
-            "fields": {name: at(getattr(state, name), cell) for name in self._layers}
-            | {name: getattr(state, name) for name in self._writes},
-        }
+    def _rows(self, actions: Array, has_agent: Array) -> Array:
+        """Return where the table's row starts for each touch."""
+        return (actions * _TWO + has_agent) * self._row_length
 
-    def _apply(self, chain: Array, state: GridState, fixed: Outcome) -> GridState:
-        """Choose the handler, then run it. In one switch, each result would redo the choosing."""
-        backend, given = self._backend, self._gather(state, fixed["agent"], fixed["cell"])
-        contact = self._contact(fixed, given)
+    def _chain(self, state: GridState, rows: Array, cells: Array) -> Array:
+        return self._runtime.take(self._table, rows + self._world.object_at(state, cells)[0])
+
+    def _grouped(self, touches: Touches, actions: Array, acting: Array) -> tuple[Array, Array]:
+        """Leave one turn for each cell and action. Also return each turn's mask of agents."""
+        backend, count = self._backend, len(acting)
+        joins = (touches.cells[:, None] == touches.cells) & acting
+        if not self._occasion.on_any_action:
+            joins = joins & (actions[:, None] == actions)
+        is_first = ~backend.any(joins & np.tri(count, k=-1, dtype=bool), axis=1)
+        groups = backend.any(joins.reshape(count, self._world.n_agents, -1), axis=2)
+        return acting & is_first, groups
+
+    def _choose(self, chain: Array, state: GridState, contact: Contact) -> Array:
+        """Return the number, from 1, of the chain's first handler whose `when` holds, or 0."""
 
         def first_to_fit(handlers: Sequence[InteractionHandler], nobody: Array) -> Array:
             if not handlers:
                 return nobody
-            number = np.int32(1 + self._handlers.index(handlers[0]))
+            number: Any = np.int32(1 + self._handlers.index(handlers[0]))
             if handlers[0].when is None:
                 return number
-            fits = handlers[0].when(state, contact)
-            return self._runtime.either(
-                fits, lambda: number, lambda: first_to_fit(handlers[1:], nobody)
-            )
-
-        def run(handler: InteractionHandler, unchanged: Outcome) -> Outcome:
-            result = vars(handler.fn(state, self._contact(fixed, unchanged)))
-            return {name: result[name] for name in unchanged}
+            fits, rest = handlers[0].when(state, contact), handlers[1:]
+            return self._runtime.either(fits, lambda: number, lambda: first_to_fit(rest, nobody))
 
         choices = [functools.partial(first_to_fit, handlers) for handlers in self._chains]
-        number = backend.materialize(self._runtime.switch(chain, choices, _ZERO))
+        # Without this, the compiler would redo the choosing for each result of the handler.
+        return self._backend.materialize(self._runtime.switch(chain, choices, _NOBODY))
 
-        def run_chosen() -> GridState:
-            runs = [functools.partial(run, handler) for handler in self._handlers]
-            outcome = self._runtime.switch(number, [lambda unchanged: unchanged, *runs], given)
-            return self._write_back(state, fixed["agent"], fixed["cell"], given, outcome)
+    def _run(self, number: Array, given: Outcome, contact: Contact) -> Outcome:
+        def run(handler: InteractionHandler, given: Outcome) -> Outcome:
+            return self._ledger.outcome(given, handler.fn(given.state, contact))
 
-        return self._runtime.shortcut(lambda: number, run_chosen, state)
-
-    def _contact(self, fixed: Outcome, given: Outcome) -> Contact:
-        agent = fixed["agent"]
-        agent = np.int32(agent) if isinstance(agent, int) else agent
-        return assemble(Contact, {**fixed, **given, "agent": agent})
-
-    def _write_back(
-        self, state: GridState, agent: Array, cell: Array, given: Outcome, outcome: Outcome
-    ) -> GridState:
-        backend = self._backend
-
-        def at_cell(name: str, value: Array) -> Array:
-            layer = getattr(state, name)
-            return backend.set(layer.ravel(), cell, value).reshape(layer.shape)
-
-        changes = {"memory": outcome["memory"]}
-        if outcome["held"] is not given["held"]:
-            changes["agent_inv"] = backend.set(state.agent_inv, agent, outcome["held"])
-        for name, layer in _MAPS.items():
-            if outcome[name] is not given[name]:
-                changes[layer] = at_cell(layer, outcome[name])
-        for name, value in outcome["fields"].items():
-            if value is not given["fields"][name]:
-                changes[name] = at_cell(name, value) if name in self._layers else value
-        events = changes["events"] = dict(state.events)
-        for name, count in outcome["events"].items():
-            if count is not _ZERO:
-                total = backend.take(events[name], agent) + count
-                events[name] = backend.set(events[name], agent, total)
-        return updated(state, **changes)
-
-
-def probe_handler(world: GridWorld, handler: InteractionHandler, example: GridState) -> None:
-    """Try a handler on a made-up contact, and raise if its result has the wrong form."""
-    for name in (*handler.layers, *handler.writes):
-        if name not in example.__array_fields__:
-            raise PluginError(
-                f"the state has no {name!r}. {suggest(name, example.__array_fields__)}"
-            )
-    for name in handler.layers:
-        if getattr(example, name).shape != (world.height, world.width):
-            raise PluginError(f"its layer {name!r} must have the map's shape. Use `writes=`.")
-    dispatch = Dispatch(world, [handler])
-
-    def attempt(state: GridState) -> None:
-        for name in list(handler.on or ())[:1]:
-            cell = world.xp.argmax(world.where(state, name)).astype(np.int32)
-            given = dispatch._gather(state, 0, cell) | {"object_type": np.int32(world.ids[name])}
-            contact = dispatch._contact({"agent": 0, "cell": cell, "before": state}, given)
-            if handler.when and np.shape(fits := handler.when(state, contact)) != ():
-                raise PluginError(f"its `when` returned shape {np.shape(fits)}, not one bool.")
-            # The contact may be one that `when` rules out, and NumPy raises where JAX clamps.
-            with contextlib.suppress(IndexError):
-                require_same_form(handler.fn(state, contact), contact, "contact")
-
-    runtime_of(world.backend).probe(attempt, example)
+        runs = [functools.partial(run, handler) for handler in self._handlers]
+        return self._runtime.switch(number, [lambda unchanged: unchanged, *runs], given)

@@ -21,7 +21,10 @@ _UNNAMED = "<layout>"
 
 
 def read_layout(
-    source: Any, floor: str, parse: Callable[[str, str], Layout | None] | None = None
+    source: Any,
+    floor: str,
+    parse: Callable[[str, str], Layout | None] | None = None,
+    convert: Callable[[Any, str], Layout | None] | None = None,
 ) -> Layout:
     """Return `source` with clean rows. `floor` has the characters that agents can stand on."""
     if isinstance(source, os.PathLike):
@@ -30,12 +33,14 @@ def read_layout(
         except ConfigError as error:
             raise LayoutError(str(error)) from error
     layout = source if isinstance(source, Layout) else Layout(_UNNAMED, source)
+    is_plain = isinstance(layout.rows, str) or _is_sequence(layout.rows)
+    if convert and not is_plain and (converted := convert(layout.rows, layout.name)):
+        return read_layout(_with_defaults_of(layout, converted), floor)
     rows = _text_or_rows(layout)
     if isinstance(rows, str):
         text = rows.removeprefix("\ufeff")
         if parse and (parsed := parse(text, layout.name)):
-            parsed = dataclasses.replace(parsed, defaults={**parsed.defaults, **layout.defaults})
-            return read_layout(parsed, floor)
+            return read_layout(_with_defaults_of(layout, parsed), floor)
         layout = _tidied(layout, _LINE_BREAK.split(text), floor)
     elif not _is_rectangle(rows) or not all(map(str.isprintable, rows)):
         lines = [row.removeprefix("\ufeff").rstrip("\r\n") for row in rows]
@@ -46,6 +51,10 @@ def read_layout(
         layout = dataclasses.replace(layout, rows=rows)
     _check_rectangle(layout)
     return layout
+
+
+def _with_defaults_of(given: Layout, read: Layout) -> Layout:
+    return dataclasses.replace(read, defaults={**read.defaults, **given.defaults})
 
 
 def _text_or_rows(layout: Layout) -> str | tuple[str, ...]:

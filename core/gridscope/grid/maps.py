@@ -6,20 +6,18 @@ import numpy as np
 
 from gridscope.engine.layout import Layout
 from gridscope.errors import LayoutError, PluginError
-from gridscope.grid.objects import COMMON_OBJECTS, EMPTY, WALL, ObjectType
+from gridscope.grid.objects import EMPTY
 from gridscope.grid.tables import ObjectIds
 
 UNMARKED = -1
 
 
-def legend_of(
-    types: Sequence[ObjectType], common: Mapping[str, str] | None, marks: str
-) -> dict[str, str]:
+def legend_of(ids: ObjectIds, common: Mapping[str, str] | None, marks: str) -> dict[str, str]:
     """Return the type name for each character. A scope's own types may take a common one's."""
     if common is None:
-        common = {kind.char: kind.name for kind in COMMON_OBJECTS if kind.char}
+        common = {kind.char: kind.name for kind in ids.common if kind.char}
     own: dict[str, str] = {}
-    for kind in types[len(COMMON_OBJECTS) :]:
+    for kind in ids.types[len(ids.common) :]:
         if kind.char is None:
             continue
         if kind.char in own or kind.char in f" {marks}":
@@ -36,7 +34,9 @@ class Maps:
     """NumPy tables over all of an env's layouts.
 
     Attributes:
-        types: (layouts, height, width) type ids.
+        sizes: (layouts, 2) heights and widths before padding.
+        types, tops: (layouts, height, width) type ids of the ground, and of what lies on top.
+        starts: (layouts, height, width) masks of the cells where an agent may start at random.
         spawns: (layouts, agents) flat cells, or UNMARKED for an agent to be placed at random.
     """
 
@@ -46,29 +46,61 @@ class Maps:
         legend: Mapping[str, str],
         ids: ObjectIds,
         marks: str,
+        spawn_on: Sequence[str],
         n_agents: int,
     ) -> None:
-        self.height = max(len(layout.rows) for layout in layouts)
-        self.width = max(len(layout.rows[0]) for layout in layouts)
-        id_of = {char: ids[name] for char, name in legend.items()} | dict.fromkeys(marks, EMPTY)
-        self.types = np.full((len(layouts), self.height, self.width), WALL, np.int16)
+        self.sizes = np.array([(len(each.rows), len(each.rows[0])) for each in layouts], np.int32)
+        self.height, self.width = self.sizes.max(axis=0).tolist()
+        contents = dict.fromkeys(marks, (EMPTY, EMPTY))
+        contents = {char: _layered(name, ids) for char, name in legend.items()} | contents
+        chars = sorted(contents)
+        # Each cell's place in `chars`, and one more for padding.
+        codes = np.full((len(layouts), self.height, self.width), len(chars), np.int16)
+        code_points = np.array([ord(char) for char in chars])
         self.spawns = np.full((len(layouts), n_agents), UNMARKED, np.int32)
-        for layout, types, spawns in zip(layouts, self.types, self.spawns, strict=True):
-            if not set("".join(layout.rows)) <= id_of.keys():
-                if not ids._lenient:
-                    raise _unknown_character(layout, legend, marks)
-                ids._guessed = True
-            cells = [[id_of.get(char, EMPTY) for char in row] for row in layout.rows]
-            types[: len(cells), : len(cells[0])] = cells
+        for layout, (height, width), own, spawns in zip(
+            layouts, self.sizes, codes, self.spawns, strict=True
+        ):
+            if unknown_characters([layout], legend, marks):
+                raise _unknown_character(layout, legend, marks)
+            text = np.frombuffer("".join(layout.rows).encode("utf-32-le"), "<u4")
+            own[:height, :width] = np.searchsorted(code_points, text).reshape(height, width)
             marked = spawn_cells(layout, marks)[:n_agents]
             spawns[: len(marked)] = [row * self.width + column for row, column in marked]
-            if (free := np.count_nonzero(types == EMPTY)) < n_agents:
+
+        ground, top = np.array([*map(contents.get, chars), (ids["wall"], EMPTY)], np.int16).T
+        allowed = [ids[name] for name in spawn_on]
+        can_start = np.isin(ground, allowed) & np.isin(top, [EMPTY, *allowed])
+        self.types, self.tops, self.starts = ground[codes], top[codes], can_start[codes]
+        is_room = can_start | np.array([*(char in marks for char in chars), False])
+        for layout, room in zip(layouts, is_room[codes].sum(axis=(1, 2)), strict=True):
+            if room < n_agents:
                 raise LayoutError(
-                    f"{layout.locate(0, 0)}: the map that starts here has {free} free "
-                    f"{'cell' if free == 1 else 'cells'} in its {len(cells)} rows and "
-                    f"{len(cells[0])} columns, too few for {n_agents} agents. Add floor (a space), "
-                    "or lower n_agents."
+                    f"{layout.locate(0, 0)}: the map that starts here has {room} free "
+                    f"{'cell' if room == 1 else 'cells'} in its {len(layout.rows)} rows and "
+                    f"{len(layout.rows[0])} columns, too few for {n_agents} agents. Add floor "
+                    "(a space), or lower n_agents."
                 )
+
+
+def _layered(name: str, ids: ObjectIds) -> tuple[int, int]:
+    """Return the ids of the ground and the top for a legend's entry, such as "box on goal"."""
+    top, on, ground = name.partition(" on ")
+    if name in ids or not on:
+        return (EMPTY, ids[name]) if ids.types[ids[name]].on_top else (ids[name], EMPTY)
+    if not ids.types[ids[top]].on_top or ids.types[ids[ground]].on_top:
+        raise PluginError(
+            f"The legend has {name!r}, so {top!r} needs `on_top=True`, and {ground!r} must not "
+            "have it."
+        )
+    return ids[ground], ids[top]
+
+
+def unknown_characters(
+    layouts: Sequence[Layout], legend: Mapping[str, str], marks: str
+) -> list[str]:
+    used = set[str]().union(*("".join(layout.rows) for layout in layouts))
+    return sorted(used.difference(legend, marks))
 
 
 def spawn_cells(layout: Layout, marks: str) -> list[tuple[int, int]]:
@@ -99,7 +131,8 @@ def _unknown_character(layout: Layout, legend: Mapping[str, str], marks: str) ->
         for column, char in enumerate(text)
         if char not in legend and char not in marks
     )
-    entries = ", ".join(f"{key!r} {name}" for key, name in legend.items())
+    entries = [f"{key!r} {name}" for key, name in legend.items()]
+    entries += [f"{marks!r} an agent's start"] if marks else []
     title = (
         " If this line is a title or a comment, remove it."
         if row in (0, len(layout.rows) - 1)
@@ -107,5 +140,5 @@ def _unknown_character(layout: Layout, legend: Mapping[str, str], marks: str) ->
     )
     return LayoutError(
         f"{layout.locate(row, column)} has the unknown character {char!r}. Use one from the "
-        f"legend: {entries}, {marks!r} an agent's start.{title}"
+        f"legend: {', '.join(entries)}.{title}"
     )

@@ -2,56 +2,78 @@
 
 import numpy as np
 
+from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, updated
-from gridscope.engine.actions import ActionSet
-from gridscope.grid.collisions import Collisions
-from gridscope.grid.state import DIRECTIONS, GridState
-from gridscope.grid.world import STAY, GridWorld
+from gridscope.engine.probe import blaming, returning_array
+from gridscope.errors import PluginError
+from gridscope.grid.collisions import DRAWING_LOTS, Collisions
+from gridscope.grid.state import GridState
+from gridscope.grid.steering import Steering
+from gridscope.grid.world import GridWorld, may_step_onto
 
-CARDINAL = ActionSet(
-    "cardinal",
-    ("up", "down", "left", "right", "pickup_drop", "toggle", "noop"),
-    idle="noop",
-    use="pickup_drop",
-)
-ROTATION = ActionSet(
-    "rotation",
-    ("forward", "pickup_drop", "toggle", "noop", "rotate_left", "rotate_right"),
-    idle="noop",
-    use="pickup_drop",
-)
 EVENTS = ("moved", "collided")
-_FACINGS = np.array(len(DIRECTIONS), np.int32)
-
-
-def _effect(action: str, facing: int) -> tuple[int, int]:
-    """Return the new facing and the direction of the attempted step."""
-    if action in DIRECTIONS:
-        return DIRECTIONS.index(action), DIRECTIONS.index(action)
-    turn = {"rotate_left": 3, "rotate_right": 1}.get(action, 0)
-    return (facing + turn) % 4, facing if action == "forward" else STAY
 
 
 class Movement:
-    def __init__(self, world: GridWorld, collisions: str) -> None:
-        self._world, self._rule, self._collisions = world, collisions, Collisions(world)
-        effects = [_effect(name, facing) for name in world.actions.names for facing in range(4)]
-        self._facings, self._headings = map(world.backend.constant, zip(*effects, strict=True))
+    def __init__(self, world: GridWorld, steering: Steering) -> None:
+        self._world, self._steering, self._rule = world, steering, world.definition.collisions
+        self._named = None if callable(self._rule) else Collisions(world, self._rule)
+        self._draws_lots = callable(self._rule) or self._rule in DRAWING_LOTS
+        # Each absent agent counts as standing in a cell of its own, beyond the map.
+        self._beyond = world.backend.constant(world.n_cells + np.arange(world.n_agents))
 
     def __call__(self, state: GridState, actions: Array) -> GridState:
-        world, backend = self._world, self._world.backend
-        situation = actions * _FACINGS + state.agent_dir
+        world, xp = self._world, self._world.xp
+        facings, headings = self._steering(state, actions)
         here = world.agent_cells(state)
-        target = world.neighbours(here, backend.take(self._headings, situation))
-        wanted = world.xp.where(world.can_enter(state, target), target, here)
-        key = None
-        if self._rule == "random_priority":
+        target = world.neighbours(here, headings)
+        wanted = xp.where(may_step_onto(world, state, target), target, here)
+        key = state.rng_key
+        if self._draws_lots:
             state, key = world.draw_key(state)
-        cells = self._collisions.settle(self._rule, here, wanted, key)
+        if world.agents_leave:
+            on_map = world.on_map(state)
+            wanted = xp.where(on_map, wanted, here)
+            apart = (xp.where(on_map, cells, self._beyond) for cells in (here, wanted))
+            cells = xp.where(on_map, self._settle(state, next(apart), next(apart), key), here)
+        else:
+            cells = self._settle(state, here, wanted, key)
         moved, collided = (cells != here).astype(np.int32), (cells != wanted).astype(np.int32)
         return updated(
             state,
             agent_pos=world.positions(cells),
-            agent_dir=backend.take(self._facings, situation),
+            agent_dir=facings if world.has_facing else state.agent_dir,
             events={**state.events, "moved": moved, "collided": collided},
         )
+
+    def _settle(self, state: GridState, here: Array, wanted: Array, key: Array) -> Array:
+        if self._named:
+            return self._named.settle(here, wanted, key)
+        assert callable(self._rule)
+        return self._rule(self._world, state, here, wanted, key)
+
+
+def probe_moves(world: GridWorld, example: GridState) -> None:
+    """Try the scope's own rules of movement, and raise if a result has the wrong form."""
+    scope, probe = world.definition, runtime_of(world.backend).probe
+
+    def passable(state: GridState) -> Array:
+        return may_step_onto(world, state, world.agent_cells(state))
+
+    def settled(state: GridState) -> Array:
+        here = world.agent_cells(state)
+        assert callable(scope.collisions)
+        return scope.collisions(world, state, here, here, state.rng_key)
+
+    for setting, rule, kinds, what in (
+        ("passable", passable, "b", "bool"),
+        ("collisions", settled, "iu", "cell"),
+    ):
+        if callable(getattr(scope, setting)):
+            with blaming(f"The `{setting}` of scope {scope.name!r}"):
+                result = probe(returning_array(rule), example)
+                if result.shape != (world.n_agents,) or result.dtype.kind not in kinds:
+                    raise PluginError(
+                        f"it returned {result.dtype} of shape {result.shape}, but must return "
+                        f"one {what} for each agent."
+                    )

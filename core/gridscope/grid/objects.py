@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, TypeAlias
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 Property: TypeAlias = bool | Callable[[int], bool]
 
 MAX_CELL_STATE = 2**15 - 1
-DOOR_LOCKED, DOOR_CLOSED, DOOR_OPEN = 0, 1, 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class ObjectType:
         can_place_on: whether it holds one item, as a counter does. Its state is that item's id.
         dispenses: the name of the item that it gives to empty hands, without end.
         start_state, max_state: its state in a new episode, and the largest that it can have.
+        on_top: it lies in a second layer, over the ground, as a box does on a goal. It can then
+            be moved across any ground that agents can walk on.
         color: a name or "#rrggbb", for a plain picture when there is no sprite.
         sprite: `sprite(pen, state)` draws it.
     """
@@ -47,6 +49,7 @@ class ObjectType:
     dispenses: str | None = None
     start_state: int = 0
     max_state: int = 0
+    on_top: bool = False
     color: str = "slategray"
     sprite: Callable[[Pen, int], None] | None = None
 
@@ -54,8 +57,10 @@ class ObjectType:
         if not isinstance(self.name, str) or not self.name:
             raise PluginError(f"An object type's name comes first, and is text: {self.name!r:.80}")
         properties = (self.can_overlap, self.can_pick_up, self.see_through)
-        if self.char is not None and (len(self.char) != 1 or not self.char.isprintable()):
+        if self.char is not None and not _is_visible_character(self.char):
             problem = f"its char must be one visible character, not {self.char!r}"
+        elif not all(isinstance(n, numbers.Real) for n in (self.start_state, self.max_state)):
+            problem = "its start_state and max_state must be whole numbers"
         elif not 0 <= self.start_state <= self.max_state <= MAX_CELL_STATE:
             problem = f"it needs 0 <= start_state <= max_state <= {MAX_CELL_STATE}"
         elif any(map(callable, properties)) and not self.max_state:
@@ -67,25 +72,12 @@ class ObjectType:
         raise PluginError(f"Object type {self.name!r} is faulty: {problem}.")
 
 
-def _is_open(state: int) -> bool:
-    return state == DOOR_OPEN
+def _is_visible_character(char: object) -> bool:
+    return isinstance(char, str) and len(char) == 1 and char.isprintable()
 
 
-# Ids are positions in this list. They match CoGrid's, whose 1 and 4 no layout produces.
-COMMON_OBJECTS = (
-    ObjectType("empty", char=" ", can_overlap=True, sprite=sprites.nothing),
-    ObjectType("unused"),
-    ObjectType("counter", char="C", can_place_on=True, sprite=sprites.counter),
-    ObjectType(
-        "door",
-        char="D",
-        can_overlap=_is_open,
-        see_through=_is_open,
-        max_state=DOOR_OPEN,
-        sprite=sprites.door,
-    ),
-    ObjectType("floor", can_overlap=True, sprite=sprites.nothing),
-    ObjectType("key", char="K", can_pick_up=True, sprite=sprites.key),
-    ObjectType("wall", char="#", see_through=False, sprite=sprites.wall),
-)
-EMPTY, WALL = 0, 6
+# Every world has these two, and bare floor always has the id `EMPTY`.
+BARE_FLOOR = ObjectType("empty", char=" ", can_overlap=True, sprite=sprites.nothing)
+WALL_TYPE = ObjectType("wall", char="#", see_through=False, sprite=sprites.wall)
+EMPTY = 0
+WALL, DOOR_CLOSED, DOOR_OPEN = 6, 1, 2

@@ -1,17 +1,23 @@
 """The state of a world in which agents walk."""
 
-from typing import Any, Self
+from typing import Self, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from gridscope.arrays.backend import backend_of
-from gridscope.arrays.tree import Array, static
+from gridscope.arrays.tree import Array, static, updated
 from gridscope.engine.state import State
 from gridscope.errors import StepError
 
 DIRECTIONS = ("right", "down", "left", "up")
 OFFSETS = ((0, 1), (1, 0), (0, -1), (-1, 0))
+STAY = len(DIRECTIONS)
+"""The direction of no step at all, for `neighbours` and `move_objects`."""
+
+# What only some scopes need is kept in `state.memory`, so that the others do not carry it.
+TOP_TYPES, TOP_STATES, AWAY, LAYOUT_WEIGHTS = "top_types", "top_states", "away", "layout_weights"
+_COGRID_WALL = 6
 
 
 class GridState(State):
@@ -21,10 +27,11 @@ class GridState(State):
         agent_pos: (row, column), from the top left.
         agent_dir: an index into `gs.DIRECTIONS`.
         agent_inv: the type id of what each agent holds, or 0.
-        wall_map: true where there is a wall.
+        wall_map: true where there is a wall. It follows changes to `object_type_map`.
         object_type_map: each cell's type id, or 0 for empty floor.
         object_state_map: each cell's state; for a counter, the id of the item on it.
         layout_index: which of the env's layouts this episode is on.
+        wall_id: the type id of a wall.
     """
 
     agent_pos: Int[Array, "agents 2"]
@@ -37,18 +44,41 @@ class GridState(State):
     height: int = static()
     width: int = static()
     action_set: str = static()
+    wall_id: int = static(default=_COGRID_WALL)
 
-    def replace(self, **changes: Any) -> Self:
+    @classmethod
+    def extending(cls, state: State, **fields: object) -> Self:
+        """Return `state` as this subclass, given the fields that the subclass adds."""
+        extended = super().extending(state, **fields)
+        return with_walls(state, extended) if isinstance(state, GridState) else extended
+
+    def replace(self, **changes: object) -> Self:
         """Return a copy with some fields changed. Known positions and facings are checked."""
         state = super().replace(**changes)
         if "agent_pos" in changes:
             _require_below("agent_pos", state.agent_pos, (self.height, self.width))
         if "agent_dir" in changes:
             _require_below("agent_dir", state.agent_dir, len(DIRECTIONS))
-        return state
+        return with_walls(self, state) if "wall_map" not in changes else state
 
 
-def _require_below(name: str, values: Array, limit: Any) -> None:
+S = TypeVar("S", bound=GridState)
+
+
+def with_walls(old: GridState, new: S) -> S:
+    """If only the types were changed, bring `wall_map` into line where they differ."""
+    types, walls = new.object_type_map, new.wall_map
+    if types is old.object_type_map or walls is not old.wall_map:
+        return new
+    if getattr(types, "shape", None) != np.shape(walls) or np.shape(walls) != np.shape(
+        old.object_type_map
+    ):
+        return new
+    changed = types != old.object_type_map
+    return updated(new, wall_map=(changed & (types == new.wall_id)) | (~changed & walls))
+
+
+def _require_below(name: str, values: Array, limit: int | tuple[int, int]) -> None:
     is_integer = getattr(getattr(values, "dtype", None), "kind", "") == "i"
     if not is_integer or not backend_of(values).is_concrete(values):
         return

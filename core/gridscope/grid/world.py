@@ -1,176 +1,280 @@
 """What a plugin knows about a world in which agents walk."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.frozen import FrozenMap
-from gridscope.engine.world import Setup, World
+from gridscope.engine.limits import MAX_SIDE
+from gridscope.engine.parts import as_names
+from gridscope.engine.world import Setup
+from gridscope.errors import PluginError
+from gridscope.grid.collisions import SHARING_CELLS
+from gridscope.grid.fixtures import Fixtures
+from gridscope.grid.geometry import Geometry
+from gridscope.grid.layers import Layers
+from gridscope.grid.layout_choice import with_weights
 from gridscope.grid.maps import Maps, legend_of
-from gridscope.grid.objects import ObjectType
-from gridscope.grid.state import OFFSETS, GridState
-from gridscope.grid.tables import ObjectIds, PropertyTable, numbered
+from gridscope.grid.objects import EMPTY
+from gridscope.grid.settings import GridSettings
+from gridscope.grid.state import AWAY, OFFSETS, GridState, S
+from gridscope.grid.tables import ObjectIds, PropertyTable
 
-if TYPE_CHECKING:
-    from gridscope.grid.scope import GridScope
-
-STAY = len(OFFSETS)
-# NumPy combines two arrays sooner than an array and a Python number.
-_HEADINGS = np.array(STAY + 1, np.int32)
+FOR_GOOD = -1
 
 
-class GridWorld(World):
+class GridWorld(Geometry):
     """A `World` with a map. A *cell* is a flat index, `row * width + column`.
 
     Attributes:
         ids: type ids by name.
         objects: object types by id.
         legend: type names by layout character.
-        height, width: the size of the largest layout. Smaller ones are padded with wall.
-        layout_maps: a NumPy array of type ids, (layouts, height, width).
+        height: the height of the largest layout. Smaller ones are padded with wall.
+        width: its width.
+        n_cells: `height * width`. As a cell, it stands for nowhere.
+        layout_maps: a NumPy array of the ground's type ids, (layouts, height, width).
         layout_options: the options as each layout has them.
-        can_overlap, can_pick_up, see_through: `fn(object_type, object_state)`, on arrays.
+        can_overlap: `can_overlap(object_type, object_state)` looks that property up, on arrays.
+        can_pick_up: likewise.
+        see_through: likewise.
+        preset: "cogrid" or None.
+        has_facing: whether agents have a facing. Without one, `agent_dir` is always down.
+        has_top: whether any type lies on top of the ground.
+        agents_leave: whether agents can leave the map.
+        agents_share_cells: whether the collision rule may put two agents in one cell.
     """
 
     actions: DiscreteActions
-    definition: GridScope
+    definition: GridSettings[Any, Any]
 
-    def __init__(self, setup: Setup, added: Sequence[ObjectType], *, lenient: bool) -> None:
+    def __init__(self, setup: Setup, ids: ObjectIds) -> None:
         super().__init__(setup)
-        scope, config = self.definition, setup.config
-        own = scope.objects(config) if callable(scope.objects) else scope.objects
-        self.objects = numbered(own, [*scope.extra_objects, *added])
-        self._ids = ObjectIds(self.objects, lenient=lenient)
-        self.ids: Mapping[str, int] = self._ids
-        self.legend = FrozenMap(legend_of(self.objects, scope.legend, scope.spawn_marks))
-        self._maps = Maps(config.layouts, self.legend, self._ids, scope.spawn_marks, self.n_agents)
-        self.height, self.width = self._maps.height, self._maps.width
-        self.n_cells = self.height * self.width
+        scope, layouts, marks = self.definition, self.config.layouts, self.definition.spawn_marks
+        self.ids: Mapping[str, int] = ids
+        self.objects = ids.types
+        self.legend = FrozenMap(legend_of(ids, scope.legend, marks))
+        self._maps = Maps(layouts, self.legend, ids, marks, as_names(scope.spawn_on), self.n_agents)
+        self._measure(self._maps.sizes)
         self.layout_maps = self._maps.types
         self.layout_maps.flags.writeable = False
         self.layout_options = tuple(
             FrozenMap({**self.options, **layout.defaults}) if layout.defaults else self.options
-            for layout in config.layouts
+            for layout in layouts
         )
         self.can_overlap = PropertyTable(self.backend, self.objects, "can_overlap")
         self.can_pick_up = PropertyTable(self.backend, self.objects, "can_pick_up")
         self.see_through = PropertyTable(self.backend, self.objects, "see_through")
-        self._neighbours = self.backend.constant(_neighbours(self.height, self.width).ravel())
-        self._positions = self.backend.constant(
-            np.stack(np.divmod(np.arange(self.n_cells), self.width), axis=1)
-        )
-        self._strides = np.array([self.width, 1], np.int32)
+        self._layers = Layers(self, self.objects)
+        self.preset, self.has_facing = scope.preset, scope.facing
+        self.has_top, self.agents_leave = self._layers.has_top, scope.agents_leave
+        self.agents_share_cells = callable(scope.collisions) or scope.collisions in SHARING_CELLS
         self._fixtures: dict[str, Fixtures] = {}
-
-    def agent_cells(self, state: GridState) -> Array:
-        """Return the cell of each agent."""
-        return self._runtime.flat_index(state.agent_pos, self._strides)
-
-    def positions(self, cells: Array) -> Array:
-        """Return (row, column) on a new last axis."""
-        return self.backend.take(self._positions, cells)
-
-    def neighbours(self, cells: Array, directions: Array) -> Array:
-        """Return the next cell in each direction. At the grid's edge, it is the cell itself."""
-        return self.backend.take(self._neighbours, cells * _HEADINGS + directions)
-
-    def at(self, layer: Array, cells: Array) -> Array:
-        """Return the entries of a (height, width) array at `cells`."""
-        return self.backend.take(layer.ravel(), cells)
-
-    def can_enter(self, state: GridState, cells: Array) -> Array:
-        """Tell whether an agent could step onto each cell if no other were there."""
-        take = self.backend.take
-        types = take(state.object_type_map.ravel(), cells)
-        passable = self.can_overlap(types, take(state.object_state_map.ravel(), cells))
-        return passable & ~take(state.wall_map.ravel(), cells)
 
     def where(self, state: GridState, *names: str) -> Array:
         """Return a (height, width) mask of the cells that hold any of the named types."""
-        mask = state.object_type_map == self.ids[names[0]]
-        for name in names[1:]:
-            mask = mask | (state.object_type_map == self.ids[name])
+        masks = (self._types_in_layer_of(state, name) == self.ids[name] for name in names)
+        mask = next(masks, None)
+        if mask is None:
+            raise PluginError("`where` takes the state, and then the name of at least one type.")
+        for other in masks:
+            mask = mask | other
         return mask
+
+    def _types_in_layer_of(self, state: GridState, name: str) -> Array:
+        is_top = self.has_top and self.objects[self.ids[name]].on_top
+        return self._layers.top(state)[0] if is_top else state.object_type_map
+
+    def top_layer(self, state: GridState) -> tuple[Array, Array]:
+        """Return the (height, width) type ids and states of what lies on top, or zeros."""
+        return self._layers.top(state)
+
+    def object_at(self, state: GridState, cells: ArrayLike) -> tuple[Array, Array]:
+        """Return the type id and the state of the topmost thing in each cell."""
+        return self._layers.topmost(state, cells)
+
+    def free(self, state: GridState) -> Array:
+        """Return a (height, width) mask of the bare floor, with no thing and no agent on it."""
+        bare = (state.object_type_map == EMPTY) & ~state.wall_map & ~self.occupied(state)
+        return bare & (self.top_layer(state)[0] == EMPTY) if self.has_top else bare
+
+    def put(
+        self, state: S, where: ArrayLike, name: str, object_state: ArrayLike | None = None
+    ) -> S:
+        """Return the state with an object in some cells, in place of what its layer had there.
+
+        Args:
+            state: the state to change.
+            where: a (height, width) mask, a cell, or an array of cells.
+            name: the object's type. With "empty", each cell loses its topmost thing.
+            object_state: one state, or an array like `where`. By default the type's `start_state`.
+        """
+        kind, mask = self.objects[self.ids[name]], self._as_mask(where)
+        if name == "empty":
+            return self._layers.clear(state, mask)
+        states = kind.start_state if object_state is None else object_state
+        return self._layers.fill(
+            state, mask, self.ids[name], self._as_map(where, states), on_top=kind.on_top
+        )
+
+    def move_objects(self, state: S, where: ArrayLike, directions: ArrayLike) -> S:
+        """Return the state after the topmost thing in some cells has taken one step.
+
+        All step at once, each with its state. One stays if another wants the same cell, or if that
+        cell has an agent or is not free: a thing on top needs walkable ground with nothing on top,
+        and any other needs bare floor.
+
+        Args:
+            state: the state to change.
+            where: a (height, width) mask, a cell, or an array of cells.
+            directions: an index into `gs.DIRECTIONS`, or `gs.STAY`; or an array like `where`.
+        """
+        cells = np.arange(self.n_cells, dtype=np.int32)
+        is_open = ~self.occupied(state) & (self.top_layer(state)[0] == EMPTY)
+        directions = self.xp.clip(self._as_map(where, directions), 0, len(OFFSETS))
+        return self._layers.move(
+            state,
+            self._as_mask(where).ravel(),
+            self.xp.ravel(directions).astype(np.int32),
+            bare=self.free(state).ravel(),
+            walkable=self.can_enter(state, cells) & is_open.ravel(),
+        )
+
+    def _as_mask(self, where: ArrayLike) -> Array:
+        shape, given = (self.height, self.width), self.xp.asarray(where)
+        if given.dtype.kind == "b" and given.size == self.n_cells:
+            return given.reshape(shape)
+        if given.dtype.kind not in "iu" or given.ndim > 1:
+            raise PluginError(
+                f"Cells are given as a mask of shape {shape}, or as a flat array of numbers, "
+                f"`row * width + column`, but these are {given.dtype} of shape {given.shape}."
+            )
+        return self.backend.scatter(self.xp.zeros(shape, bool), given, True)
+
+    def _as_map(self, where: ArrayLike, values: ArrayLike) -> Array:
+        """Spread one value for each of `where` over the map. A single value is left as it is."""
+        shape, cells, given = (self.height, self.width), *map(self.xp.asarray, (where, values))
+        if not given.ndim:
+            return given
+        if given.shape != cells.shape:
+            raise PluginError(
+                f"The cells have shape {cells.shape}, but their values {given.shape}. Give one "
+                "value, or one for each."
+            )
+        if cells.dtype.kind == "b":
+            return given.reshape(shape)
+        return self.backend.scatter(self.xp.zeros(shape, np.int32), cells, given)
+
+    def can_enter(self, state: GridState, cells: ArrayLike) -> Array:
+        """Tell whether what is in each cell can be stepped on, ignoring agents."""
+        at = self.at
+        passable = self.can_overlap(
+            at(state.object_type_map, cells), at(state.object_state_map, cells)
+        )
+        if self.has_top:
+            passable = passable & self.can_overlap(*(at(a, cells) for a in self.top_layer(state)))
+        return passable & ~at(state.wall_map, cells)
+
+    def can_move(self, state: GridState, directions: ArrayLike) -> Array:
+        """Tell whether each agent could step in a direction, or its own, if no other were there.
+
+        Unlike `can_enter`, it honours the map's edge and the scope's `passable`.
+        """
+        here = self.agent_cells(state)
+        cells = self.neighbours(here, directions)
+        return may_step_onto(self, state, cells) & (cells != here)
+
+    def ray(self, state: GridState, length: int) -> Array:
+        """Return the cells ahead of each agent, (agents, length), with `n_cells` past a ray's end.
+
+        A ray ends on the first cell that has an agent or cannot be entered.
+        """
+        if not isinstance(length, int | np.integer) or not 1 <= length <= MAX_SIDE:
+            raise PluginError(
+                f"A ray's length is a number from 1 to {MAX_SIDE}, not {length!r:.60}."
+            )
+        backend, xp = self.backend, self.xp
+        ahead = backend.take(np.array(OFFSETS, np.int32), state.agent_dir)
+        steps = np.arange(1, length + 1, dtype=np.int32)[:, None]
+        places = state.agent_pos[:, None] + steps * ahead[:, None]
+        inside = backend.all(
+            (places >= 0) & (places < np.array([self.height, self.width])), axis=-1
+        )
+        cells = self._runtime.flat_index(places, self._strides) * inside
+        ends = ~self.can_enter(state, cells) | self.at(self.occupied(state), cells)
+        reached = inside & (xp.cumsum(ends, axis=1, dtype=np.int32) == ends)
+        return xp.where(reached & self.on_map(state)[:, None], cells, self.n_cells)
+
+    def on_map(self, state: GridState) -> Array:
+        """Tell which agents are on the map."""
+        return (state.memory[AWAY] if self.agents_leave else self._zeros) == 0
+
+    def occupied_cells(self, state: GridState) -> Array:
+        """Return the cell of each agent, or `n_cells` for one that is off the map."""
+        cells = self.agent_cells(state)
+        return (
+            self.xp.where(self.on_map(state), cells, self.n_cells) if self.agents_leave else cells
+        )
 
     def occupied(self, state: GridState) -> Array:
         """Return a (height, width) mask of the cells where agents stand."""
         nobody = self.xp.zeros((self.height, self.width), bool)
-        return self.backend.scatter(nobody, self.agent_cells(state), True)
+        return self.backend.scatter(nobody, self.occupied_cells(state), True)
 
-    def random_cells(self, key: Array, allowed: Array) -> Array:
-        """Draw a different cell for each agent in turn, uniformly among those allowed.
+    def remove_agents(self, state: S, agents: Array, steps: ArrayLike | None = None) -> S:
+        """Return the state with some agents off the map, where they block nothing and stay idle.
 
-        `allowed` is a (height, width) mask, or one for each agent. It must leave each a cell.
+        Args:
+            state: the state to change. Its scope needs `agents_leave=True`.
+            agents: a mask with one entry for each agent.
+            steps: how many steps they miss before they return. By default they never return.
         """
-        backend = self.backend
-        masks = allowed.reshape(-1, self.n_cells)
+        if not self.agents_leave:
+            raise PluginError(f"To remove agents, give scope {self.scope!r} `agents_leave=True`.")
+        if np.shape(agents) != (self.n_agents,) or self.xp.asarray(agents).dtype.kind != "b":
+            raise PluginError(
+                f"`remove_agents` needs a mask of {self.n_agents} booleans, such as "
+                f"`contact.others`, not {agents!r:.60}."
+            )
+        away = FOR_GOOD if steps is None else self.xp.clip(steps, 0, 2**31 - 2) + 1
+        away = self.xp.where(agents, away, state.memory[AWAY]).astype(np.int32)
+        return updated(state, memory=state.memory | {AWAY: away})
 
-        def place(agent: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            cells, free = carry
-            own = masks[0] if len(masks) == 1 else backend.take(masks, agent)
-            cell = self.random.choice(self.random.fold_in(key, agent), own & free)
-            return backend.set(cells, agent, cell), backend.set(free, cell, False)
+    def weigh_layouts(self, state: S, weights: object) -> S:
+        """Return a state, or a batch, whose automatic resets draw layouts by these weights.
 
-        start = self._zeros, self.xp.ones(self.n_cells, bool)
-        return self._runtime.fori_loop(self.n_agents, place, start)[0]
-
-    def per_layout(self, values: Any, dtype: Any = None) -> Callable[..., Array]:
-        """Turn one NumPy value for each layout into a lookup, `fn(state)` or `fn(state, index)`.
-
-        With `index`, it gives `values[state.layout_index][index]` without copying the rest.
+        The env must have been made with `layout_weights=`. Nothing is compiled again.
         """
-        values, backend = np.asarray(values), self.backend
-        if (values == values[:1]).all():
-            one = backend.constant(values[0], dtype)
-            return lambda state, index=None: one if index is None else backend.take(one, index)
-        table = backend.constant(values, dtype)
-
-        def look_up(state: GridState, index: Array = None) -> Array:
-            if index is None:
-                return backend.take(table, state.layout_index)
-            rows = table.reshape(-1, *table.shape[2:])
-            return backend.take(rows, state.layout_index * table.shape[1] + index)
-
-        return look_up
+        return with_weights(self, state, weights)
 
     def fixtures(self, name: str) -> Fixtures:
         """Number the objects of a type that never moves, so that each can have state of its own."""
+        if self.objects[self.ids[name]].on_top:
+            raise PluginError(f"{name!r} lies on top, where things move, so it is no fixture.")
         if name not in self._fixtures:
             with self._runtime.building():
-                self._fixtures[name] = Fixtures(self, self.ids[name])
+                self._fixtures[name] = Fixtures(self, name, self.ids[name], self.layout_maps)
         return self._fixtures[name]
 
 
-class Fixtures:
-    """The objects of one type in the layouts, numbered in reading order.
-
-    Attributes:
-        count: the most that any layout has.
-        cells: `cells(state)` gives their cells. A layout with fewer has `world.n_cells` for the
-            rest, which `backend.scatter` leaves out.
-    """
-
-    def __init__(self, world: GridWorld, type_id: int) -> None:
-        found = world.layout_maps.reshape(-1, world.n_cells) == type_id
-        self.count = int(found.sum(axis=1).max())
-        numbers = np.where(found, np.cumsum(found, axis=1, dtype=np.int32) - 1, 0)
-        cells = np.full((len(found), self.count), world.n_cells)
-        layouts, places = np.nonzero(found)
-        cells[layouts, numbers[layouts, places]] = places
-        self.cells = world.per_layout(cells)
-        self._numbers = world.per_layout(numbers)
-
-    def number(self, state: GridState, cell: Array) -> Array:
-        """Return the number of the one at `cell`, or 0 if there is none."""
-        return 0 if self.count <= 1 else self._numbers(state, cell)
+# The grid layer's own access to a world, which plugins do not need.
 
 
-def _neighbours(height: int, width: int) -> Array:
-    rows, columns = np.divmod(np.arange(height * width)[:, None], width)
-    down, right = np.array([*OFFSETS, (0, 0)]).T
-    return np.clip(rows + down, 0, height - 1) * width + np.clip(columns + right, 0, width - 1)
+def may_step_onto(world: GridWorld, state: GridState, cells: Array) -> Array:
+    own = world.definition.passable
+    return own(world, state, cells) if own else world.can_enter(state, cells)
+
+
+def layers_of(world: GridWorld) -> Layers:
+    return world._layers  # noqa: SLF001
+
+
+def maps_of(world: GridWorld) -> Maps:
+    return world._maps  # noqa: SLF001
+
+
+def fixtures_of(world: GridWorld) -> list[Fixtures]:
+    return list(world._fixtures.values())  # noqa: SLF001

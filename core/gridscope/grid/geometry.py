@@ -1,0 +1,135 @@
+"""The cells of a map, whatever is in them."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.tree import Array, ArrayLike
+from gridscope.engine.world import World
+from gridscope.errors import PluginError
+from gridscope.grid.state import OFFSETS, STAY, GridState
+
+# NumPy combines two arrays sooner than an array and a Python number.
+_HEADINGS = np.array(STAY + 1, np.int32)
+# Up to this many, a pass over the map for each is quicker than a running count.
+_MOST_FOUND_ONE_BY_ONE = 8
+
+
+class Lookup(Protocol):
+    def __call__(self, state: GridState, index: ArrayLike | None = None) -> Array: ...
+
+
+class Geometry(World):
+    """The part of a `GridWorld` that knows only the map's size."""
+
+    height: int
+    width: int
+    n_cells: int
+
+    def _measure(self, layout_sizes: Array) -> None:
+        self.height, self.width = layout_sizes.max(axis=0).tolist()
+        self.n_cells = self.height * self.width
+        rows, columns = np.divmod(np.arange(self.n_cells)[:, None], self.width)
+        self._positions = self.backend.constant(np.concatenate([rows, columns], axis=1))
+        down, right = np.array([*OFFSETS, (0, 0)]).T
+        rows = np.clip(rows + down, 0, self.height - 1)
+        columns = np.clip(columns + right, 0, self.width - 1)
+        self._neighbours = self.backend.constant((rows * self.width + columns).ravel())
+        self._strides = np.array([self.width, 1], np.int32)
+        self._sizes = self.per_layout(layout_sizes)
+
+    def layout_size(self, state: GridState) -> Array:
+        """Return the height and the width of the state's layout, without its padding."""
+        return self._sizes(state)
+
+    def agent_cells(self, state: GridState) -> Array:
+        """Return the cell of each agent. One that has left the map keeps its last."""
+        return self._runtime.flat_index(state.agent_pos, self._strides)
+
+    def positions(self, cells: ArrayLike) -> Array:
+        """Return (row, column) on a new last axis."""
+        return self.backend.take(self._positions, cells)
+
+    def neighbours(self, cells: ArrayLike, directions: ArrayLike) -> Array:
+        """Return the next cell in each direction. At the grid's edge, it is the cell itself."""
+        return self.backend.take(self._neighbours, cells * _HEADINGS + directions)
+
+    def at(self, layer: Array, cells: ArrayLike) -> Array:
+        """Return the entries of a (height, width) array at `cells`."""
+        return self.backend.take(layer.ravel(), cells)
+
+    def find(self, mask: Array, count: int) -> Array:
+        """Return the first `count` cells of a mask in reading order, filled up with `n_cells`."""
+        backend, xp, cells = self.backend, self.xp, np.arange(self.n_cells, dtype=np.int32)
+        mask = self._masks("find", mask, count)[0]
+        if not 0 < count <= _MOST_FOUND_ONE_BY_ONE:
+            places = xp.where(mask, xp.cumsum(mask, dtype=np.int32) - 1, count)
+            return backend.scatter(xp.full(count, self.n_cells, np.int32), places, cells)
+        left = xp.where(mask, cells, self.n_cells)
+        found = [left.min()]
+        while len(found) < count:
+            found.append(xp.where(left > found[-1], left, self.n_cells).min())
+        return xp.stack(found)
+
+    def random_cells(self, key: Array, allowed: Array, count: int | None = None) -> Array:
+        """Draw different cells one after another, each uniformly among those still allowed.
+
+        Args:
+            key: a fresh key.
+            allowed: a (height, width) mask, or one for each draw. Too few cells raise `StepError`.
+            count: how many to draw. By default, one for each agent.
+        """
+        count = self.n_agents if count is None else count
+        masks = self._masks("random_cells", allowed, count)
+        cells, found = draw_cells(self, key, masks, count)
+        message = (
+            f"random_cells was to draw {count} different cells, but ran out of allowed ones "
+            "after {index}. Allow more cells, or place fewer things or agents."
+        )
+        return self.check(cells, ~found, message)
+
+    def _masks(self, what: str, masks: Array, count: int) -> Array:
+        if not isinstance(count, int | np.integer) or not 0 <= count <= 2**16:
+            raise PluginError(f"`{what}` needs a plain count up to 65,536, not {count!r:.60}.")
+        if np.size(masks) not in (self.n_cells, count * self.n_cells):
+            raise PluginError(
+                f"`{what}` needs a mask of the map's shape, {(self.height, self.width)}, but was "
+                f"given shape {np.shape(masks)}."
+            )
+        return self.xp.asarray(masks, bool).reshape(-1, self.n_cells)
+
+    def per_layout(self, values: object, dtype: DTypeLike | None = None) -> Lookup:
+        """Turn one NumPy value for each layout into a lookup, `fn(state)` or `fn(state, index)`.
+
+        With `index`, it gives `values[state.layout_index][index]` without copying the rest.
+        """
+        rows, backend = np.asarray(values), self.backend
+        if (rows == rows[:1]).all():
+            one = backend.constant(rows[0], dtype)
+            return lambda state, index=None: one if index is None else backend.take(one, index)
+        table = backend.constant(rows, dtype)
+
+        def look_up(state: GridState, index: ArrayLike | None = None) -> Array:
+            if index is None:
+                return backend.take(table, state.layout_index)
+            entries = table.reshape(-1, *table.shape[2:])
+            return backend.take(entries, state.layout_index * table.shape[1] + index)
+
+        return look_up
+
+
+def draw_cells(world: Geometry, key: Array, masks: Array, count: int) -> tuple[Array, Array]:
+    """Return different cells from flat masks, and whether each draw had one to take."""
+    backend, xp = world.backend, world.xp
+
+    def draw(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        cells, found, free = carry
+        allowed = free & (masks[0] if len(masks) == 1 else backend.take(masks, number))
+        cell = world.random.choice(world.random.fold_in(key, number), allowed)
+        found = backend.set(found, number, backend.take(allowed, cell))
+        return backend.set(cells, number, cell), found, backend.set(free, cell, False)
+
+    start = xp.zeros(count, np.int32), xp.zeros(count, bool), xp.ones(world.n_cells, bool)
+    return runtime_of(backend).fori_loop(count, draw, start)[:2] if count else start[:2]

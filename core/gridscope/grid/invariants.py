@@ -1,0 +1,74 @@
+"""What must be true of every grid state, for `gridscope check`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gridscope.errors import StepError
+from gridscope.grid.state import DIRECTIONS, GridState
+from gridscope.grid.world import GridWorld, fixtures_of, may_step_onto
+
+
+def broken_invariants(world: GridWorld, state: GridState) -> list[str]:
+    """Return a sentence for each thing that is impossible about a state of NumPy arrays."""
+    return [*_out_of_range(world, state)] or [
+        *_misplaced_objects(world, state),
+        *misplaced_agents(world, state),
+    ]
+
+
+def _out_of_range(world: GridWorld, state: GridState) -> Iterator[str]:
+    for name, values, limit in (
+        ("agent_pos", state.agent_pos, (world.height, world.width)),
+        ("agent_dir", state.agent_dir, len(DIRECTIONS)),
+        ("agent_inv", state.agent_inv, len(world.objects)),
+        ("object_type_map", state.object_type_map, len(world.objects)),
+        ("The top layer", world.top_layer(state)[0], len(world.objects)),
+        ("layout_index", state.layout_index, len(world.layout_maps)),
+    ):
+        known = np.asarray(values)
+        for value in known[(known < 0) | (known >= limit)][:1]:
+            yield f"{name} has {value}, but must be at least 0 and below {limit}."
+
+
+def _misplaced_objects(world: GridWorld, state: GridState) -> Iterator[str]:
+    last_id = len(world.objects) - 1
+    highest = np.array([max(kind.max_state, last_id * kind.can_place_on) for kind in world.objects])
+    is_top = np.array([kind.on_top for kind in world.objects])
+    ground = state.object_type_map, state.object_state_map
+    for on_top, layer in enumerate((ground, world.top_layer(state))):
+        types, states = map(np.asarray, layer)
+        # A removed object may leave its state behind on the floor, where it means nothing.
+        is_off = (types != 0) & ((states < 0) | (states > highest[types]))
+        for row, column in np.argwhere(is_off)[:1].tolist():
+            kind = world.objects[types[row, column]]
+            yield (
+                f"The {kind.name} at ({row}, {column}) has state {states[row, column]}, but its "
+                f"max_state is {kind.max_state}. Raise that, or set the state with the type."
+            )
+        for row, column in np.argwhere((types != 0) & (is_top[types] != on_top))[:1].tolist():
+            name = world.objects[types[row, column]].name
+            yield f"The {name} at ({row}, {column}) is in the wrong layer. Use `world.put`."
+    is_wall = np.asarray(state.object_type_map) == state.wall_id
+    for row, column in np.argwhere(is_wall != np.asarray(state.wall_map))[:1].tolist():
+        yield f"wall_map and object_type_map disagree about a wall at ({row}, {column})."
+    for fixtures in fixtures_of(world):
+        try:
+            fixtures.cells(state)
+        except StepError as error:
+            yield str(error)
+
+
+def misplaced_agents(world: GridWorld, state: GridState) -> Iterator[str]:
+    cells = world.agent_cells(state)
+    can_stand = np.asarray(world.can_enter(state, cells) | may_step_onto(world, state, cells))
+    kinds = np.asarray(world.object_at(state, cells)[0])
+    taken: dict[int, int] = {}
+    for agent in np.flatnonzero(world.on_map(state)).tolist():
+        cell = int(cells[agent])
+        place = divmod(cell, world.width)
+        if not can_stand[agent]:
+            there = world.objects[kinds[agent]].name
+            yield f"Agent {agent} cannot stand at {place}, which has {there}."
+        elif taken.setdefault(cell, agent) != agent and not world.agents_share_cells:
+            yield f"Agents {taken[cell]} and {agent} cannot both stand at {place}."

@@ -1,0 +1,133 @@
+"""Between a state and a contact: read one cell's entries, and write the changed ones back."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.tree import Array, assemble, updated
+from gridscope.engine.parts import InteractionHandler
+from gridscope.errors import PluginError
+from gridscope.grid.contact import Contact
+from gridscope.grid.reach import Touch
+from gridscope.grid.state import GridState, with_walls
+from gridscope.grid.world import GridWorld, layers_of
+
+_ZERO: Any = np.int32(0)
+
+
+class Outcome(NamedTuple):
+    """A state, and the entries of one agent and one cell that are yet to be written into it."""
+
+    state: GridState
+    held: Array
+    object_type: Array
+    object_state: Array
+    layers: dict[str, Array]
+    events: dict[str, Array]
+
+
+class Ledger:
+    def __init__(self, world: GridWorld, handlers: Sequence[InteractionHandler]) -> None:
+        self._world, self._runtime = world, runtime_of(world.backend)
+        self._events = sorted({name for handler in handlers for name in handler.events})
+        self._layers = sorted({name for handler in handlers for name in handler.layers})
+        self._writes = sorted({name for handler in handlers for name in handler.writes})
+        for name in set(self._layers) & set(self._writes):
+            raise PluginError(f"Handlers name {name!r} in both `layers` and `writes`. Choose one.")
+
+    def read(self, state: GridState, touch: Touch) -> Outcome:
+        """Return the outcome of a turn in which nothing happens."""
+        take, cell = self._runtime.take, touch.cell
+        kind, kind_state = self._world.object_at(state, cell)
+        return Outcome(
+            state,
+            take(state.agent_inv, touch.agent),
+            kind.astype(np.int32),
+            kind_state.astype(np.int32),
+            {name: take(getattr(state, name).ravel(), cell) for name in self._layers},
+            dict.fromkeys(self._events, _ZERO),
+        )
+
+    def contact(self, given: Outcome, touch: Touch, before: GridState) -> Contact:
+        state = given.state
+        fields = {
+            "agent": touch.agent,
+            "cell": touch.cell,
+            "held": given.held,
+            "object_type": given.object_type,
+            "object_state": given.object_state,
+            "events": given.events,
+            "memory": state.memory,
+            "fields": given.layers | {name: getattr(state, name) for name in self._writes},
+            "before": before,
+            "_touch": touch,
+        }
+        return assemble(Contact, fields)
+
+    def outcome(self, given: Outcome, result: Contact | GridState) -> Outcome:
+        """Undo `contact` for what a handler returned, which may also be a state."""
+        if not isinstance(result, Contact):
+            return given._replace(state=result)
+        whole = {name: result.fields[name] for name in self._writes}
+        state = updated(given.state, **{"memory": result.memory, **whole})
+        return Outcome(
+            with_walls(given.state, state),
+            result.held,
+            result.object_type,
+            result.object_state,
+            {name: result.fields[name] for name in self._layers},
+            result.events,
+        )
+
+    def write(self, given: Outcome, outcome: Outcome, touch: Touch) -> GridState:
+        """Write the entries that a handler changed, over whatever else it changed."""
+        world, state, cell = self._world, outcome.state, touch.cell
+        changes: dict[str, Any] = {}
+
+        def put(field: str, index: Array, old: Array, new: Array) -> None:
+            if new is old:
+                return
+            array = changes.get(field, getattr(state, field))
+            if array is not getattr(given.state, field):
+                # The whole array was written too, so an entry counts only if it differs.
+                index = world.xp.where(new != old, index, array.size)
+            changes[field] = world.backend.scatter(array, index, new)
+
+        put("agent_inv", touch.agent, given.held, outcome.held)
+        if world.has_top:
+            state = self._with_topmost(given, outcome, cell)
+        else:
+            put("object_type_map", cell, given.object_type, outcome.object_type)
+            put("object_state_map", cell, given.object_state, outcome.object_state)
+            if outcome.object_type is not given.object_type:
+                changes["wall_map"] = self._walls(given, outcome, cell)
+        for name in self._layers:
+            put(name, cell, given.layers[name], outcome.layers[name])
+        counts = {name: count for name, count in outcome.events.items() if count is not _ZERO}
+        if counts:
+            agents = touch.agents()
+            totals = {name: state.events[name] + agents * count for name, count in counts.items()}
+            changes["events"] = state.events | totals
+        return updated(state, **changes)
+
+    def _with_topmost(self, given: Outcome, outcome: Outcome, cell: Array) -> GridState:
+        kind, kind_state = outcome.object_type, outcome.object_state
+        if kind is given.object_type and kind_state is given.object_state:
+            return outcome.state
+        differs = (kind != given.object_type) | (kind_state != given.object_state)
+        cell = self._world.xp.where(differs, cell, self._world.n_cells)
+        return layers_of(self._world).replace_topmost(outcome.state, cell, kind, kind_state)
+
+    def _walls(self, given: Outcome, outcome: Outcome, cell: Array) -> Array:
+        """Return the wall map after the cell has changed its type."""
+        walls, wall_id = outcome.state.wall_map, outcome.state.wall_id
+        is_wall = outcome.object_type == wall_id
+        changed = is_wall != (given.object_type == wall_id)
+
+        def rebuilt() -> Array:
+            place = self._world.xp.where(changed, cell, walls.size)
+            return self._world.backend.scatter(walls, place, is_wall)
+
+        return self._runtime.shortcut(lambda: changed, rebuilt, walls)

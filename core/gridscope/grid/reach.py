@@ -1,0 +1,108 @@
+"""Which cells the agents touch with an action."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.tree import Array, ArrayLike
+from gridscope.engine.limits import MAX_SIDE
+from gridscope.errors import PluginError, suggest
+from gridscope.grid.state import DIRECTIONS, STAY, GridState
+from gridscope.grid.world import GridWorld
+
+REACHES = ("faced", "underfoot", "adjacent", "bumped")
+
+
+class Touches(NamedTuple):
+    """Every turn of one phase, agent by agent. Each field has one entry for each turn.
+
+    Attributes:
+        agents, cells, directions: who touches which cell, and which way it lies.
+        possible: whether the touch can be made at all.
+        others: (turns, agents) masks of the other agents that stand in the cell.
+    """
+
+    agents: Array
+    cells: Array
+    directions: Array
+    possible: Array
+    others: Array
+
+
+class Touch:
+    """One turn's touch. Its methods give what a contact works out only if a handler asks."""
+
+    def __init__(
+        self, world: GridWorld, touches: Touches, turn: ArrayLike, groups: Array | None = None
+    ) -> None:
+        self._world, self._touches, self._turn, self._groups = world, touches, turn, groups
+        self._take = take = runtime_of(world.backend).take
+        self.agent, self.cell = take(touches.agents, turn), take(touches.cells, turn)
+
+    def direction(self) -> Array:
+        return self._take(self._touches.directions, self._turn)
+
+    def others(self) -> Array:
+        return self._take(self._touches.others, self._turn)
+
+    def agents(self) -> Array:
+        if self._groups is None:
+            return self._world.cached(_agents) == self.agent
+        return self._take(self._groups, self._turn)
+
+
+def check_reach(world: GridWorld, reach: object) -> None:
+    is_ray = type(reach) is int
+    if not (1 <= reach <= MAX_SIDE if type(reach) is int else reach in REACHES):
+        raise PluginError(
+            f"its reach is {reach!r:.60}, but must be a number of cells from 1 to {MAX_SIDE}, or "
+            f"a name. {suggest(reach, REACHES)}"
+        )
+    if (is_ray or reach == "faced") and not world.has_facing:
+        raise PluginError(
+            "it acts on what is ahead, but the agents have no facing. Give it a `reach` of "
+            "underfoot, adjacent or bumped."
+        )
+
+
+def touches_toward(world: GridWorld, state: GridState, directions: Array) -> Touches:
+    """Touch the next cell in each agent's direction. Off the map there is nothing to touch."""
+    here = world.agent_cells(state)
+    cells = world.neighbours(here, directions)
+    others = cells[:, None] == world.occupied_cells(state)
+    return Touches(world.cached(_agents), cells, directions, cells != here, others)
+
+
+def touches_underfoot(world: GridWorld, state: GridState) -> Touches:
+    agents, here = world.cached(_agents), world.agent_cells(state)
+    others = (here[:, None] == world.occupied_cells(state)) & (agents[:, None] != agents)
+    return Touches(agents, here, agents * 0 + STAY, agents >= 0, others)
+
+
+def touches_all_round(world: GridWorld, state: GridState) -> Touches:
+    agents, directions = np.divmod(np.arange(world.n_agents * len(DIRECTIONS), dtype=np.int32), 4)
+    here = world.agent_cells(state).repeat(len(DIRECTIONS))
+    cells = world.neighbours(here, directions)
+    others = cells[:, None] == world.occupied_cells(state)
+    return Touches(agents, cells, directions, cells != here, others)
+
+
+def touches_bumped(world: GridWorld, state: GridState, headings: Array) -> Touches:
+    """Touch the cell that a step aims at, if the agent cannot enter it or another is there."""
+    touches = touches_toward(world, state, headings)
+    is_stopped = ~world.can_move(state, headings) | world.backend.any(touches.others, axis=1)
+    return touches._replace(possible=touches.possible & is_stopped)
+
+
+def touches_along(world: GridWorld, state: GridState, rays: Array, stops: Array) -> Touches:
+    """Touch the first cell of each agent's ray at which `stops` is true."""
+    agents, stops = world.cached(_agents), stops & (rays < world.n_cells)
+    first = world.xp.argmax(stops, axis=1).astype(np.int32)
+    cells = world.backend.take(rays.ravel(), agents * rays.shape[1] + first)
+    others = cells[:, None] == world.occupied_cells(state)
+    return Touches(agents, cells, state.agent_dir, world.backend.any(stops, axis=1), others)
+
+
+def _agents(world: GridWorld) -> Array:
+    return world.backend.constant(np.arange(world.n_agents))

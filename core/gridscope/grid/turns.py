@@ -1,0 +1,57 @@
+"""Take turns one after another, without paying for those in which nothing happens.
+
+Every skip here only saves time: the functions that are skipped would have changed nothing.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from gridscope.arrays.backend import Backend, runtime_of
+from gridscope.arrays.tree import Array
+from gridscope.grid.state import GridState
+
+Find: TypeAlias = Callable[[Array, GridState], Array]
+Apply: TypeAlias = Callable[[Array, Array, GridState], GridState]
+
+
+def if_anyone(
+    backend: Backend, acting: Array, play: Callable[[], GridState], state: GridState
+) -> GridState:
+    """Return `play()`, which leaves `state` as it is unless someone is acting."""
+    return runtime_of(backend).shortcut(lambda: acting, play, state)
+
+
+def in_turn(
+    backend: Backend, acting: Array, find: Find, apply: Apply, state: GridState
+) -> GridState:
+    """For each turn that is acting, `apply(turn, find(turn, state), state)`.
+
+    `find` gives the number of a job. For job 0, `apply` must return the state unchanged.
+    """
+    runtime = runtime_of(backend)
+
+    def take_turn(turn: Array, state: GridState) -> GridState:
+        def act() -> GridState:
+            job = find(turn, state) * acts
+            return runtime.shortcut(lambda: job, lambda: apply(turn, job, state), state)
+
+        acts = runtime.take(acting, turn)
+        return runtime.shortcut(lambda: acts, act, state)
+
+    return runtime.fori_loop(len(acting), take_turn, state)
+
+
+def in_turn_if_few(
+    backend: Backend, acting: Array, find: Find, apply: Apply, state: GridState
+) -> GridState:
+    """Like `in_turn`, for many turns of which few act. Compiled code visits only those."""
+
+    def take_next(carry: tuple[Array, GridState]) -> tuple[Array, GridState]:
+        waiting, state = carry
+        turn = backend.xp.argmax(waiting).astype(np.int32)
+        return backend.set(waiting, turn, False), apply(turn, find(turn, state), state)
+
+    loop = runtime_of(backend).while_loop
+    return loop(lambda carry: backend.any(carry[0]), take_next, (acting, state))[1]
