@@ -26,6 +26,7 @@ class Game(Generic[K]):
             scope,
             start=lambda world, state, key: world.cached(kitchen).first_state(state, key),
             tick=lambda world, state: world.cached(kitchen).tick(state),
+            state_bounds=lambda world: world.cached(kitchen).state_bounds(),
             agent_sprite=sprites.cook,
             overlay=lambda world, state, pen: sprites.overlay(world.cached(kitchen), state, pen),
             caption=lambda world, state: sprites.caption(world.cached(kitchen), state),

@@ -16,11 +16,16 @@ GAMES: dict[str, Game[Any]] = {
 }
 
 
+def game_of(world: gs.World) -> Game[Any] | None:
+    """Go by the rules and not the name, which a caller's own scope may have too."""
+    start = world.definition.start
+    return next((game for game in GAMES.values() if game.scope.start is start), None)
+
+
 def kitchen_of(env: object) -> AnyKitchen:
-    world = env.world if isinstance(env, gs.Env) else None
-    if not isinstance(world, gs.GridWorld) or world.scope not in GAMES:
+    if not isinstance(env, gs.Env) or not (game := game_of(env.world)):
         raise gs.ConfigError(
-            f"The first argument must be an env from gs.make, of one of the scopes "
+            "The first argument must be an env from gs.make, of one of the scopes "
             f"{', '.join(GAMES)}, not {env!r:.80}."
         )
-    return GAMES[world.scope].kitchen(world)
+    return game.kitchen(env.world)

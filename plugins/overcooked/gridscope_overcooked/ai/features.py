@@ -9,7 +9,7 @@ import numpy as np
 from gridscope_overcooked.ai.rules import SoupKitchen
 from gridscope_overcooked.kitchen import KitchenState
 
-_CHANNELS = 26
+CHANNELS = 26
 _FACINGS = ("up", "down", "right", "left")
 _OWN_FACING, _OTHER_FACING = 2, 6
 _ONE_HOT = {
@@ -40,7 +40,7 @@ class Encoding:
         self._timers = 2 + (1 if self._has_long_timers else longest)
         self._counts = np.zeros((len(kitchen.mixes), 2), int)
         self._counts[:, : len(kitchen.ingredients)] = kitchen.counts
-        self.high = np.ones(_CHANNELS, int)
+        self.high = np.ones(CHANNELS, int)
         self.high[_IDLE_COUNTS] = self.high[_SOUP_COUNTS] = kitchen.capacity
         self.high[_TIME_LEFT] = max(1, longest)
         self._dtype = np.min_scalar_type(self.high.max())
@@ -75,7 +75,7 @@ class Encoding:
         places = cells if self._as_jaxmarl else column * world.height + row
         starts = np.arange(world.n_agents, dtype=np.int32)[:, None] * world.n_cells
         index = world.xp.where(
-            cells < world.n_cells, (starts + places) * _CHANNELS + _TIME_LEFT, image.size
+            cells < world.n_cells, (starts + places) * CHANNELS + _TIME_LEFT, image.size
         )
         left = world.xp.maximum(state.pot_timer, 0).astype(self._dtype)
         return world.backend.scatter(image, index, world.for_each_agent(left))
@@ -91,7 +91,7 @@ class Encoding:
 
     def _objects(self) -> np.ndarray:
         kitchen = self._kitchen
-        looks = np.zeros((len(kitchen.world.objects), _CHANNELS), self._dtype)
+        looks = np.zeros((len(kitchen.world.objects), CHANNELS), self._dtype)
         for name, channel in _ONE_HOT.items():
             if name in kitchen.world.ids:
                 looks[kitchen.world.ids[name], channel] = 1
@@ -102,13 +102,13 @@ class Encoding:
     def _pots(self) -> np.ndarray:
         """Return a row for each mix and timer: idle, then ready, then 1 step left, and so on."""
         counts = self._counts
-        looks = np.zeros((len(counts), self._timers, _CHANNELS), self._dtype)
+        looks = np.zeros((len(counts), self._timers, CHANNELS), self._dtype)
         looks[:, :, _ONE_HOT["pot"]] = 1
         looks[:, 0, _IDLE_COUNTS] = counts
         looks[:, 1:, _SOUP_COUNTS] = counts[:, None]
         looks[:, 1, _SOUP_DONE] = 1
         looks[:, 1:, _TIME_LEFT] = np.arange(self._timers - 1)
-        return looks.reshape(-1, _CHANNELS)
+        return looks.reshape(-1, CHANNELS)
 
 
 def features(kitchen: SoupKitchen) -> Iterator[gs.FeatureExtractor]:

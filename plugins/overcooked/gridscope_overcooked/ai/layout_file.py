@@ -9,7 +9,7 @@ from typing import Any
 
 import gridscope as gs
 
-from gridscope_overcooked.ai.options import FILE_KEYS, LONGEST_ORDER_LIST
+from gridscope_overcooked.ai.options import FILE_KEYS, LONGEST_ORDER_LIST, OLD_FILE_KEY
 
 _MAX_NESTING = 32
 _JSON_WORDS = {"null": None, "true": True, "false": False, "Infinity": float("inf")}
@@ -47,9 +47,10 @@ def _from_keys(entries: Mapping[str, object], name: str) -> gs.Layout:
         raise gs.LayoutError(
             f"{name} needs the key 'grid', with the map as text or a list of rows."
         )
-    return gs.Layout(
-        name, rows, defaults={key: entries[key] for key in FILE_KEYS if key in entries}
-    )
+    defaults = {key: entries[key] for key in FILE_KEYS if key in entries}
+    if "start_order_list" in entries and "start_all_orders" not in entries:
+        defaults[OLD_FILE_KEY] = entries["start_order_list"]
+    return gs.Layout(name, rows, defaults=defaults)
 
 
 def _parse(text: str, name: str) -> ast.expr:

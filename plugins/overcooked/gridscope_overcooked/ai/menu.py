@@ -7,7 +7,7 @@ from typing import Any, Self
 import gridscope as gs
 import numpy as np
 
-from gridscope_overcooked.ai.options import INGREDIENTS, OPTIONS, TIMES, VALUES, orders
+from gridscope_overcooked.ai.options import INGREDIENTS, OPTIONS, TIMES, VALUES, orders, zeros_in
 from gridscope_overcooked.kitchen import Mix
 
 USUAL_VALUE_AND_TIME = 20
@@ -30,6 +30,8 @@ class Menu:
     """
 
     def __init__(self, options: Mapping[str, Any], mixes: Sequence[Mix]) -> None:
+        if options["literal_zeros"] is False:
+            options = {**options, **dict.fromkeys(zeros_in(options))}
         self.options, self._mixes = options, mixes
         self._listed = self._recipes(options["start_all_orders"])
         ordered, bonus = self._listed, self._recipes(options["start_bonus_orders"])

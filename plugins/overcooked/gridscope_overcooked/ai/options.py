@@ -1,5 +1,6 @@
 """The keys of a `.layout` file, as options."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Mapping
 
@@ -13,12 +14,20 @@ SHAPING = {"PLACEMENT_IN_POT_REW": 3, "DISH_PICKUP_REWARD": 3, "SOUP_PICKUP_REWA
 VALUES = ("delivery_reward", "recipe_values", "onion_value", "tomato_value")
 TIMES = ("cook_time", "recipe_times", "onion_time", "tomato_time")
 ANY_SOUP = "any"
+# Holds a 2019 file's `start_order_list`, until it is known which rules the file is played by.
+OLD_FILE_KEY = "start_order_list of 2019"
 LARGEST_POT, LONGEST_ORDER_LIST = 8, 1000
 _IGNORED_SHAPING = ("DISH_DISP_DISTANCE_REW", "POT_DISTANCE_REW", "SOUP_DISTANCE_REW")
 _LARGEST_VALUE = 1e6
 
 _value = gs.Option("value", 0.0, low=-_LARGEST_VALUE, high=_LARGEST_VALUE).resolve
 _time = gs.Option("time", 0, low=0, high=10_000).resolve
+
+
+def zeros_in(options: Mapping[str, object]) -> list[str]:
+    """Return the keys that Overcooked-AI would not read, because they or their partner are 0."""
+    ways = [way for for_all, _, *pair in (VALUES, TIMES) for way in ([for_all], pair)]
+    return [name for way in ways if 0 in map(options.get, way) for name in way]
 
 
 def orders(value: object) -> list[dict[str, list[str]]]:
@@ -104,11 +113,19 @@ _FILE_OPTIONS = (
     _key("rew_shaping_params", SHAPING, "The amounts in the term `shaping`.", _shaping),
     _key("start_state", None, "Players, objects and orders to start with.", _start_state),
     _key("num_items_for_soup", None, "The size of a soup, in a layout of the 2019 game.", _time),
-    _key("start_order_list", None, "Soups to serve in turn. Then the episode ends.", _order_list),
 )
 FILE_KEYS = tuple(option.name for option in _FILE_OPTIONS)
-OPTIONS = (
-    *_FILE_OPTIONS,
+_LATER_OPTIONS = (
+    _key("start_order_list", None, "Soups to serve in turn. Then the episode ends.", _order_list),
     RANDOM_POSITIONS,
     gs.Option("random_reset", False, "The same, with random hands and pots."),
+    gs.Option(
+        "literal_zeros",
+        None,
+        'False reads a value or a time of 0 as "not given", as Overcooked-AI does.',
+        kind=bool,
+        per_layout=True,
+    ),
 )
+# Left out of configs that do not use them, so that these equal those that version 0.1 stored.
+OPTIONS = (*_FILE_OPTIONS, *(dataclasses.replace(o, omit_default=True) for o in _LATER_OPTIONS))

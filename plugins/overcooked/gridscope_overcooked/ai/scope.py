@@ -11,6 +11,7 @@ from gridscope_overcooked.ai.layout_file import parse_layout_file
 from gridscope_overcooked.ai.menu import soup_name
 from gridscope_overcooked.ai.options import INGREDIENTS, OPTIONS
 from gridscope_overcooked.ai.rules import AiKitchen
+from gridscope_overcooked.ai.settling import settle_layout, upgrade
 from gridscope_overcooked.game import Game
 from gridscope_overcooked.kitchen import Mix, all_mixes
 
@@ -67,6 +68,8 @@ _SCOPE = gs.GridScope(
     help="Overcooked-AI (Carroll et al., 2019), with old and new dynamics.",
     layouts=[gs.Layout(n, rows.split("/"), defaults=_ONION_SOUP_ONLY) for n, rows in _MAPS.items()],
     parse_layout=parse_layout_file,
+    settle_layout=settle_layout,
+    upgrade=upgrade,
     legend={"X": "counter"},
     spawn_marks="123456789",
     start_facing="up",

@@ -1,6 +1,7 @@
 """Reconcile a layout's keys with the caller's options, and read configs of version 0.1."""
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -8,9 +9,16 @@ from typing import Any
 import gridscope as gs
 
 from gridscope_overcooked.ai.menu import USUAL_SOUP_SIZE, USUAL_VALUE_AND_TIME
-from gridscope_overcooked.ai.options import INGREDIENTS, LARGEST_POT, OPTIONS, TIMES, VALUES
+from gridscope_overcooked.ai.options import (
+    INGREDIENTS,
+    LARGEST_POT,
+    OLD_FILE_KEY,
+    OPTIONS,
+    TIMES,
+    VALUES,
+    zeros_in,
+)
 from gridscope_overcooked.checks import naming
-from gridscope_overcooked.kitchen import all_mixes
 
 Keys = dict[str, Any]
 
@@ -29,7 +37,10 @@ def settle_layout(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
         _drop_other_ways(keys, given)
         _follow_given_orders(keys, given)
         _read_as_in_2019(keys, given, layout.name)
-    return dataclasses.replace(layout, defaults=keys)
+    # This marks the config as one in which 0 means 0. See `upgrade`.
+    if zeros_in(keys | given):
+        keys.setdefault("literal_zeros", True)
+    return layout if keys == layout.defaults else dataclasses.replace(layout, defaults=keys)
 
 
 def _drop_other_ways(keys: Keys, given: Keys) -> None:
@@ -71,51 +82,37 @@ def _follow_given_orders(keys: Keys, given: Keys) -> None:
 
 def _read_as_in_2019(keys: Keys, given: Keys, name: str) -> None:
     """Under old dynamics, a layout without orders is one of the 2019 game: any full soup pays."""
-    is_old_file = "start_order_list" in keys and "start_all_orders" not in keys
-    order_list, old_dynamics = (
-        keys.pop("start_order_list", None),
-        (keys | given).get("old_dynamics"),
-    )
-    if is_old_file and old_dynamics is None:
+    settings = keys | given
+    if OLD_FILE_KEY in keys and "old_dynamics" not in settings:
         warnings.warn(
             f"{name} is in the format of the 2019 game, but will be played by today's rules, where "
             "a pot waits to be started and start_order_list does nothing. Pass old_dynamics=True "
             "for the rules of 2019, or old_dynamics=False to say that you want today's.",
             stacklevel=2,
         )
-    if not old_dynamics or "start_all_orders" in given or keys.get("start_all_orders"):
-        if order_list is not None and not is_old_file and "start_order_list" not in given:
-            warnings.warn(
-                f"{name} lists start_all_orders, so its start_order_list is ignored.", stacklevel=2
-            )
+    order_list = keys.pop(OLD_FILE_KEY, None)
+    has_orders = "start_all_orders" in given or keys.get("start_all_orders")
+    if not settings.get("old_dynamics") or has_orders:
         return
-    asked = (keys | given).get("num_items_for_soup")
+    asked = settings.get("num_items_for_soup")
     size = USUAL_SOUP_SIZE if asked is None else _SOUP_SIZE.resolve(asked)
     if size != USUAL_SOUP_SIZE:
         keys["max_num_ingredients"] = size
-    mixes = [mix for mix in all_mixes(len(INGREDIENTS), size) if len(mix) == size]
-    keys["start_all_orders"] = [[INGREDIENTS[kind] for kind in mix] for mix in mixes]
-    start = (keys | given).get("start_state")
-    keys["start_order_list"] = (
-        start.get("order_list", order_list) if isinstance(start, Mapping) else order_list
-    )
+    keys["start_all_orders"] = list(itertools.combinations_with_replacement(INGREDIENTS, size))
+    if isinstance(start := settings.get("start_state"), Mapping):
+        order_list = start.get("order_list", order_list)
+    keys.setdefault("start_order_list", order_list)
 
 
 def upgrade(config: gs.Config) -> gs.Config:
-    """Version 0.1 read a value or a time of 0 as "not given", so its configs must say None."""
-    if not isinstance(config.options, Mapping) or "start_order_list" in config.options:
-        return config
-    layouts = [
-        dataclasses.replace(
-            layout,
-            defaults={**layout.defaults, **_zeros_as_none({**config.options, **layout.defaults})},
-        )
-        for layout in config.layouts
-    ]
-    options = {**config.options, **_zeros_as_none(config.options)}
-    return dataclasses.replace(config, layouts=tuple(layouts), options=options)
-
-
-def _zeros_as_none(options: Mapping[str, Any]) -> dict[str, None]:
-    ways = [way for for_all, _, *pair in (VALUES, TIMES) for way in ([for_all], pair)]
-    return {name: None for way in ways if 0 in map(options.get, way) for name in way}
+    """Version 0.1 read a value or a time of 0 as "not given". Its configs keep that meaning."""
+    for layout in config.layouts if isinstance(config.options, Mapping) else ():
+        settings = {**config.options, **layout.defaults}
+        if settings.get("literal_zeros") is None and (zeros := zeros_in(settings)):
+            warnings.warn(
+                f"This config is read as gridscope 0.1 read it, where a 0 in {' or '.join(zeros)} "
+                'meant "not given". To make the 0 count, pass literal_zeros=True with the config.',
+                stacklevel=2,
+            )
+            return dataclasses.replace(config, options={**config.options, "literal_zeros": False})
+    return config

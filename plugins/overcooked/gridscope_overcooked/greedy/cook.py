@@ -18,6 +18,16 @@ _IMPATIENT_AFTER = 12
 _SHAKE_CHANCE = 0.3
 
 
+def greedy_policy(kitchen: AnyKitchen) -> gs.Policy:
+    return gs.Policy(
+        "greedy",
+        Greedy(kitchen),
+        help="Do the most pressing job by the shortest way. It reads the whole state.",
+        memory=first_memory(kitchen.world),
+        options=[gs.Option("noise", 0.0, "The chance of a random action.", low=0, high=1)],
+    )
+
+
 def first_memory(world: gs.GridWorld) -> Memory:
     """Return what the policy knows as an episode starts.
 
@@ -30,7 +40,9 @@ def first_memory(world: gs.GridWorld) -> Memory:
         strays: rises when it departs from the plan, and falls when it keeps to it.
         pots, stale: a sum over the pots, and the steps since that last changed.
     """
-    each = dict.fromkeys(("pose", "was_to_act", "balks", "strays"), np.zeros(world.n_agents, np.int32))
+    each = dict.fromkeys(
+        ("pose", "was_to_act", "balks", "strays"), np.zeros(world.n_agents, np.int32)
+    )
     zero = np.zeros((), np.int32)
     return each | {"facing": np.full(world.n_agents, -1, np.int32), "pots": zero, "stale": zero}
 
@@ -87,14 +99,18 @@ class Greedy:
         costs = routes.outward(here, tolls)
         # Of two cells at hand, the one that is faced needs no turn.
         is_faced = world.neighbours(here, state.agent_dir)[:, None] == routes.cells
-        jobs = self._choose_jobs(state, costs // STEP - (is_faced & ~floor), counted, counted & keeps_to_plan)
+        jobs = self._choose_jobs(
+            state, costs // STEP - (is_faced & ~floor), counted, counted & keeps_to_plan
+        )
 
         cost = world.backend.sum(costs * (jobs.target[:, None] == routes.cells), axis=1)
         distance, heading = cost // STEP, cost % STEP
         is_there = jobs.exists & (distance == 1)
         faces = is_there & (heading == state.agent_dir)
         rank = jobs.rank * keeps_to_plan
-        is_nearer = xp.where(distance[:, None] == distance, self._earlier, distance[:, None] < distance)
+        is_nearer = xp.where(
+            distance[:, None] == distance, self._earlier, distance[:, None] < distance
+        )
         moves = self._traffic(
             here,
             xp.where(jobs.exists & ~faces, heading, STAY),

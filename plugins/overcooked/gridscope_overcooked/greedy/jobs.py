@@ -191,7 +191,9 @@ class JobChooser:
         fetches = can_use & (short > 0)
 
         # For another room: what it cannot fetch itself, and does not have on a hatch already.
-        stock = backend.sum(seen.offers * seen.served * (1 + seen.is_endless * _NEVER // 2**16), axis=1)
+        stock = backend.sum(
+            seen.offers * seen.served * (1 + seen.is_endless * _NEVER // 2**16), axis=1
+        )
         is_lacking = seen.demand - backend.sum(held, axis=0) > stock
         hatches = seen.is_hatch & seen.is_free & (seen.steps < _NEVER)
         passes = ~can_use & is_lacking & xp.any(hatches[:, None] & seen.served, axis=2)

@@ -1,6 +1,12 @@
-"""The 23 layouts of OvercookedV2 (arXiv:2503.17821), as JaxMARL 0.2.0 has them."""
+"""The 23 layouts of OvercookedV2 (arXiv:2503.17821), as JaxMARL 0.2.0 has them, and its objects."""
 
 import gridscope as gs
+import numpy as np
+
+from gridscope_overcooked.checks import listed
+
+# By JaxMARL's numbers for what is in a cell.
+_LETTERS = dict(zip([0, 1, 4, 5, 6, 7, *range(9, 20)], " WXPRLB0123456789", strict=True))
 
 
 def _layout(name: str, rows: str, recipes: str = "", *, swap_agents: bool = False) -> gs.Layout:
@@ -50,3 +56,27 @@ LAYOUTS = (
         "000 111",
     ),
 )
+
+
+def from_object(source: object, name: str) -> gs.Layout | None:
+    """Read one of JaxMARL's `Layout` objects. Return None for all else."""
+    if not (hasattr(source, "static_objects") and hasattr(source, "agent_positions")):
+        return None
+    try:
+        cells = np.array(
+            [[_LETTERS[n] for n in row] for row in listed(source.static_objects, name)]
+        )
+        starts = [(int(y), int(x)) for x, y in listed(source.agent_positions, name)]
+        is_floor = all(min(start) >= 0 and cells[start] == " " for start in starts)
+    except (LookupError, TypeError, ValueError) as error:
+        raise gs.LayoutError(f"{name} is not a layout of OvercookedV2: {error!r:.80}") from error
+    ordered = sorted(set(starts))
+    if not is_floor or starts not in (ordered, ordered[::-1]):
+        raise gs.LayoutError(
+            f"{name}: agent_positions must be different floor cells, in reading order or reversed."
+        )
+    for start in starts:
+        cells[start] = "A"
+    recipes = getattr(source, "possible_recipes", None)
+    defaults = {"possible_recipes": recipes, "swap_agents": starts != ordered}
+    return gs.Layout(name, ["".join(row) for row in cells], defaults=defaults)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 import gridscope as gs
+import numpy as np
 
 from gridscope_overcooked import sprites
 from gridscope_overcooked.game import Game
@@ -63,6 +64,16 @@ def _permuted_kinds(value: object) -> list[int] | None:
     return kinds or None
 
 
+def _for_jaxmarl(world: gs.GridWorld) -> gs.JaxMarlView:
+    attributes = {
+        "possible_recipes": np.array(world.cached(V2Kitchen).recipes.possible, np.int32),
+        "agent_view_size": world.options["agent_view_size"],
+    }
+    # JaxMARL packs a recipe as two bits of flags, then two bits for the count of each kind.
+    codes = {"recipe": lambda kinds: (4 << 2 * kinds).sum(axis=-1)}
+    return gs.JaxMarlView(attributes=attributes, codes=codes)
+
+
 _SCOPE = gs.GridScope(
     "overcooked_v2",
     help="OvercookedV2: a hidden recipe, partial views and asymmetric information.",
@@ -120,5 +131,6 @@ _SCOPE = gs.GridScope(
     phases=["move", "interact", "tick"],
     collisions="involved_stay",
     standard_handlers=["dispense", "counter"],
+    jaxmarl=_for_jaxmarl,
 )
 GAME = Game(_SCOPE, V2Kitchen, features)
