@@ -12,7 +12,7 @@ _STATUSES = ("idle", "cooking", "ready")
 
 
 def describe_pots(kitchen: AnyKitchen, state: KitchenState) -> list[list[Any]]:
-    arrays = kitchen.pots.cells(state), state.pot_contents, state.pot_timer
+    arrays = kitchen.pots.standing(state), state.pot_contents, state.pot_timer
     return [
         [
             *divmod(cell, kitchen.world.width),
@@ -21,7 +21,7 @@ def describe_pots(kitchen: AnyKitchen, state: KitchenState) -> list[list[Any]]:
             max(timer, 0),
         ]
         for cell, mix, timer in zip(*(np.asarray(a).tolist() for a in arrays), strict=True)
-        if mix
+        if mix and cell < kitchen.world.n_cells
     ]
 
 

@@ -61,7 +61,7 @@ class Encoding:
         codes = world.xp.where(world.where(state, "counter"), on_counter, state.object_type_map)
         timers = world.xp.minimum(state.pot_timer, 1) if self._has_long_timers else state.pot_timer
         pots = state.pot_contents * self._timers + timers + self._first_ready_pot
-        codes = backend.scatter(codes, kitchen.pots.cells(state), pots)
+        codes = backend.scatter(codes, kitchen.pots.standing(state), pots)
         codes = backend.scatter(codes, world.agent_cells(state), state.agent_inv)
         is_urgent = state.time > world.max_steps - _URGENT_STEPS
         codes = backend.when(is_urgent, lambda calm: calm + self._urgent_offset, codes)
@@ -70,7 +70,7 @@ class Encoding:
         return self._with_timers(state, image) if self._has_long_timers else image
 
     def _with_timers(self, state: KitchenState, image: gs.Array) -> gs.Array:
-        world, cells = self._kitchen.world, self._kitchen.pots.cells(state)
+        world, cells = self._kitchen.world, self._kitchen.pots.standing(state)
         row, column = cells // world.width, cells % world.width
         places = cells if self._as_jaxmarl else column * world.height + row
         starts = np.arange(world.n_agents, dtype=np.int32)[:, None] * world.n_cells

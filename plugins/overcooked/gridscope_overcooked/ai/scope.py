@@ -7,7 +7,7 @@ import gridscope as gs
 
 from gridscope_overcooked import sprites
 from gridscope_overcooked.ai.features import features
-from gridscope_overcooked.ai.layout_file import parse_layout_file
+from gridscope_overcooked.ai.layout_file import convert_dict, parse_layout_file
 from gridscope_overcooked.ai.menu import soup_name
 from gridscope_overcooked.ai.options import INGREDIENTS, OPTIONS
 from gridscope_overcooked.ai.rules import AiKitchen
@@ -68,6 +68,7 @@ _SCOPE = gs.GridScope(
     help="Overcooked-AI (Carroll et al., 2019), with old and new dynamics.",
     layouts=[gs.Layout(n, rows.split("/"), defaults=_ONION_SOUP_ONLY) for n, rows in _MAPS.items()],
     parse_layout=parse_layout_file,
+    convert_layout=convert_dict,
     settle_layout=settle_layout,
     upgrade=upgrade,
     legend={"X": "counter"},

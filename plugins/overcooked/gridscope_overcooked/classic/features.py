@@ -50,15 +50,15 @@ class CogridFeatures:
         )
 
     def next_to_pot(self, state: ClassicState) -> gs.Array:
-        beside = self._around(state)[:, None, :, None] == self._kitchen.pots.cells(state)
+        beside = self._around(state)[:, None, :, None] == self._kitchen.pots.standing(state)
         has_status = self._statuses(state) == np.arange(4, dtype=np.int32)[:, None, None]
         return self._backend.any(beside & has_status, axis=3).reshape(-1, 16)
 
     def ordered_pot_features(self, state: ClassicState) -> gs.Array:
         world, statuses = self._world, self._statuses(state)
-        pieces = []
+        cells, pieces = self._kitchen.pots.standing(state), []
         for pot in range(min(_POTS_SHOWN, state.n_pots)):
-            cell, status = self._kitchen.pots.cells(state)[pot], statuses[pot]
+            cell, status = cells[pot], statuses[pot]
             exists = cell < world.n_cells
             place = world.positions(cell * exists)
             own = [

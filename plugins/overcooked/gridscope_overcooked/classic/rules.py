@@ -56,7 +56,7 @@ class ClassicKitchen(Kitchen[ClassicState]):
         left = self.xp.where(timers == IDLE, self._cook_time, timers)
         size = self.size(state.pot_contents)
         shown = self.backend.scatter(
-            state.object_state_map, self.pots.cells(state), size + size * left
+            state.object_state_map, self.pots.standing(state), size + size * left
         )
         return state.replace(pot_timer=timers, object_state_map=shown)
 

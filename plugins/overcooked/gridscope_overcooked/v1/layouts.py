@@ -1,5 +1,6 @@
 """The five layouts of JaxMARL 0.2.0's `overcooked`, and its dicts of cell indices."""
 
+import json
 import warnings
 from collections.abc import Mapping
 
@@ -65,6 +66,16 @@ def from_indices(source: object, name: str) -> gs.Layout | None:
     cells[starts] = "A"
     rows = ["".join(row) for row in cells.reshape(height, width)]
     return gs.Layout(name, rows, defaults={"swap_agents": starts != sorted(starts)})
+
+
+def from_json(text: str, name: str) -> gs.Layout | None:
+    """Read such a mapping from JSON. For a plain map, return None."""
+    if not text.lstrip().startswith("{"):
+        return None
+    try:
+        return from_indices(json.loads(text), name)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise gs.LayoutError(f"{name} is neither a map nor JSON: {error}.") from error
 
 
 def to_indices(layout: gs.Layout, *, swap_agents: bool) -> dict[str, int | np.ndarray]:

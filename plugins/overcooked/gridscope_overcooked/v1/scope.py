@@ -6,7 +6,7 @@ from gridscope_overcooked.ai.features import CHANNELS, features
 from gridscope_overcooked.ai.scope import SHARED_SETTINGS, objects
 from gridscope_overcooked.game import Game
 from gridscope_overcooked.random_start import SWAP_AGENTS
-from gridscope_overcooked.v1.layouts import LAYOUTS, to_indices
+from gridscope_overcooked.v1.layouts import LAYOUTS, from_indices, from_json, to_indices
 from gridscope_overcooked.v1.rules import MIXES, V1Kitchen
 
 
@@ -28,6 +28,8 @@ _SCOPE = gs.GridScope(
     "overcooked_v1",
     help="JaxMARL's first Overcooked, which it calls `overcooked`.",
     layouts=LAYOUTS,
+    parse_layout=from_json,
+    convert_layout=from_indices,
     legend={"W": "counter"},
     spawn_marks="A",
     objects=objects(MIXES, window="X", supplies={"onion": "O", "dish": "B"}),

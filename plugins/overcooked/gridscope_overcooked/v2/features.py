@@ -116,7 +116,7 @@ class Encoding:
                 delivered & world.where(state, "serving_window"), first["delivered"], codes
             )
         pots = first["pot", 0] + state.pot_timer * self._mixes + state.pot_contents
-        return backend.scatter(codes, kitchen.pots.cells(state), pots)
+        return backend.scatter(codes, kitchen.pots.standing(state), pots)
 
     def _permuted(
         self, state: V2State, codes: gs.Array, agents: gs.Array

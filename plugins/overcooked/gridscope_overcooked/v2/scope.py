@@ -10,7 +10,7 @@ from gridscope_overcooked.game import Game
 from gridscope_overcooked.kitchen import all_mixes
 from gridscope_overcooked.random_start import RANDOM_POSITIONS, SWAP_AGENTS
 from gridscope_overcooked.v2.features import features
-from gridscope_overcooked.v2.layouts import LAYOUTS
+from gridscope_overcooked.v2.layouts import LAYOUTS, from_object
 from gridscope_overcooked.v2.recipes import kinds_in
 from gridscope_overcooked.v2.rules import V2Kitchen, soup_name
 from gridscope_overcooked.v2.state import BUTTON_TIME, RECIPE_SIZE
@@ -78,6 +78,7 @@ _SCOPE = gs.GridScope(
     "overcooked_v2",
     help="OvercookedV2: a hidden recipe, partial views and asymmetric information.",
     layouts=LAYOUTS,
+    convert_layout=from_object,
     legend={"W": "counter", "O": "pile:0"},
     spawn_marks="A",
     start_facing="up",
