@@ -71,6 +71,7 @@ class Buffer:
     dtype: DType
     writable: bool = True
     readers: int = 0
+    promise: str = ""
 
 
 class Code:
@@ -96,7 +97,7 @@ class Code:
 
     def text(self, name: str, pointers: Sequence[str], result: Scalar) -> str:
         arguments = ", ".join(f"ptr noalias {p}" for p in (*pointers, *self.tables, *self.scratch))
-        head = f"define internal i64 @{name}({arguments}) noinline #0 {{"
+        head = f"define i64 @{name}({arguments}) noinline #0 {{"
         body = [*self._entry, "  br label %start", *self._lines, f"  ret {result}"]
         return "\n".join([*self._globals, head, *body, "failed:", "  ret i64 -1", "}"])
 
@@ -201,8 +202,16 @@ class Code:
                 name, data = self.name("@table"), array.tobytes().hex("\\")
                 form = f'[{array.nbytes} x i8] c"\\{data}"'
                 self.declare(f"{name} = private unnamed_addr constant {form}, align 16")
-            self._constants[id(array)] = array, Buffer(name, array.size, array.dtype, False)
+            buffer = Buffer(name, array.size, array.dtype, False, promise=self._range(array))
+            self._constants[id(array)] = array, buffer
         return self._constants[id(array)][1]
+
+    def _range(self, array: np.ndarray) -> str:
+        """Tell LLVM what a table holds, so that it can drop the clamps of indices read from it."""
+        if array.dtype.kind not in "iu":
+            return ""
+        low, high = (self.literal(n, array.dtype) for n in (array.min(), int(array.max()) + 1))
+        return "" if low.text == high.text else f", !range !{{{low}, {high}}}"
 
     def address(self, buffer: Buffer, index: Index, count: int = 1) -> str:
         """Return a pointer to `count` entries."""
@@ -216,7 +225,9 @@ class Code:
         )
 
     def load(self, buffer: Buffer, index: Index) -> Scalar:
-        instruction = f"load {_stored(buffer.dtype)}, ptr {self.address(buffer, index)}"
+        instruction = (
+            f"load {_stored(buffer.dtype)}, ptr {self.address(buffer, index)}{buffer.promise}"
+        )
         name = self.fresh(instruction) if buffer.writable else self.pure(instruction)
         dtype = _BYTE if buffer.dtype == BOOL else buffer.dtype
         return Scalar(self, name, dtype).astype(buffer.dtype)

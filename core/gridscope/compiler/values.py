@@ -21,7 +21,7 @@ from gridscope.compiler.scalars import DType, Scalar
 # An array whose entries cost more instructions than this is stored, if they are read repeatedly.
 CHEAP = 2.5
 _VIEW_COST = 0.25
-_SHORTEST_BLOCK_COPY = 8
+_SHORTEST_BLOCK_COPY, _SHORTEST_REPEAT = 3, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +38,7 @@ class Value:
         run: then how many lie side by side there, from each multiple of that number.
         buffer: the buffer that holds exactly this array, if there is one.
         scalars: its entries, if they are in registers.
+        repeats: the array of which it is several copies, end to end, if there is one.
     """
 
     code: Code
@@ -52,6 +53,7 @@ class Value:
     run: int = 1
     buffer: Buffer | None = None
     scalars: tuple[Scalar, ...] | None = None
+    repeats: Value | None = None
     is_unspecified: bool = False
 
     @property
@@ -120,12 +122,19 @@ class Value:
             return uniform(self.at(Index()), tuple(shape))
         own = list(range(len(shape) - len(self.shape), len(shape)) if axes is None else axes)
         kept = {axis: old for old, axis in enumerate(own) if self.shape[old] != 1}
-        source = self if math.prod(shape) <= SMALL else self.cheap()
-        return source.view(
+        count = math.prod(shape) // max(self.size, 1)
+        is_repeat = (
+            math.prod(shape[: min(kept, default=0)]) == count and self.size >= _SHORTEST_REPEAT
+        )
+        # A few repeats are usually just copied somewhere, and `copy` then computes them once.
+        is_left = math.prod(shape) <= SMALL or (is_repeat and count <= 4)
+        source = self if is_left else self.cheap()
+        result = source.view(
             shape,
             lambda new: [new[axis] if axis in kept else Index() for axis in own],
             [kept.get(axis) for axis in range(len(shape))],
         )
+        return dataclasses.replace(result, repeats=source) if is_repeat else result
 
     def transpose(self, order: Sequence[int]) -> Value:
         shape, moved = [self.shape[a] for a in order], [a for a in order if self.shape[a] != 1]
@@ -223,8 +232,17 @@ def copy(source: Value, target: Value) -> None:
     assert destination is not None
     if source.is_unspecified or not source.size:
         return
+    if source.repeats and source.repeats.buffer is None and not target.run % source.repeats.size:
+        length = source.repeats.size
+        first = target.reshape([target.size]).window([Index()], [length])
+        copy(source.repeats, dataclasses.replace(first, run=length, cuts=frozenset()))
+        code.each(
+            (source.size // length - 1,),
+            lambda i: code.copy(destination((i + 1) * length), destination(Index()), length),
+        )
+        return
     cuts, run = source.cuts | target.cuts, math.gcd(source.run, target.run)
-    if origin and run > 1 and run * source.dtype.itemsize >= _SHORTEST_BLOCK_COPY:
+    if origin and run >= _SHORTEST_BLOCK_COPY:
         code.each(
             loops(source.size // run, [cut // run for cut in cuts if not cut % run]),
             lambda row: code.copy(destination(row * run), origin(row * run), run),

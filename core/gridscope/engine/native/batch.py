@@ -56,10 +56,10 @@ class Batch:
         leaves, structure = jax.tree.flatten((carries, actions))
         forms = tuple((leaf.shape[1:], narrowed(leaf.dtype)) for leaf in leaves)
         kernel, count = env.programs.get(_kernel, build, structure, forms)
-        self._layout, size = kernel.inputs[0], len(leaves[0])
-        old, new = (_records(self._layout, size) for _ in range(2))
-        given = [_array(layout, size) for layout in kernel.inputs[1:]]
-        results = [_array(layout, size) for layout in kernel.outputs[1:]]
+        layout, size = kernel.inputs[0], len(leaves[0])
+        old, new = _records(layout, size), _records(layout, size)
+        given = [_array(each, size) for each in kernel.inputs[1:]]
+        results = [_array(each, size) for each in kernel.outputs[1:]]
         self.outputs, self.again, self.fresh = results[:count], results[count], results[count + 1 :]
         self.actions = jax.tree.structure(actions).unflatten(
             [
@@ -69,7 +69,10 @@ class Batch:
         )
         self._arrays = [old, *given, new, *results, *kernel.tables]
         self._following = [new, *given, old, *results, *kernel.tables]
-        self._first_output = len(given) + 2
+        self._views = {id(records): layout.views(records) for records in (old, new)}
+        self._output_places = slice(len(given) + 2, len(given) + 2 + count)
+        self._shapes = [output.shape for output in self.outputs]
+        self._dtypes = [output.dtype for output in self.outputs]
         self._caller = Caller(kernel, size, threads)
         self._call = self._caller.call
         self.load(carries)
@@ -77,30 +80,32 @@ class Batch:
     @property
     def carries(self) -> Any:
         """Views, which are valid until the next step."""
-        return self._layout.views(self._arrays[0])
+        return self._views[id(self._arrays[0])]
 
     def load(self, carries: Any) -> None:
         # They may be views of the present ones, so they go into the spare buffers.
-        tree_map(_assign, self._layout.views(self._following[0]), carries)
+        spare, structure = jax.tree.flatten(self._views[id(self._following[0])])
+        for target, values in zip(spare, structure.flatten_up_to(carries), strict=True):
+            target[...] = values
         self._arrays, self._following = self._following, self._arrays
 
-    def step(self, first_output: np.ndarray | None = None) -> int:
-        """Step every member, and return how many had `again`. This may raise `CheckFailed`.
-
-        Args:
-            first_output: a new array like `outputs[0]`, to be written in its place.
-        """
-        given = arrays = self._arrays
-        if first_output is not None:
-            given, own = arrays.copy(), arrays[self._first_output]
-            if first_output.nbytes != own.nbytes or not first_output.flags.carray:
-                raise ValueError(f"The output must be a contiguous array of shape {own.shape}.")
-            given[self._first_output] = first_output
-        count = self._call(given)
+    def step(self) -> int:
+        """Step every member, and return how many had `again`. This may raise `CheckFailed`."""
+        count = self._call(self._arrays)
         if count < 0:
             raise CheckFailed(~count)
-        self._arrays, self._following = self._following, arrays
+        self._arrays, self._following = self._following, self._arrays
         return count
+
+    def step_into_new(self) -> tuple[int, list[np.ndarray]]:
+        """Like `step`, but also return the outputs, which go in new arrays and not `outputs`."""
+        arrays = self._arrays.copy()
+        arrays[self._output_places] = outputs = [*map(np.empty, self._shapes, self._dtypes)]
+        count = self._call(arrays)
+        if count < 0:
+            raise CheckFailed(~count)
+        self._arrays, self._following = self._following, self._arrays
+        return count, outputs
 
 
 def _kernel(
@@ -148,10 +153,6 @@ def _like(old: Array, new: Array) -> Array:
     if getattr(new, "shape", None) == old.shape and new.dtype == old.dtype:
         return new
     return jnp.broadcast_to(jnp.asarray(new, old.dtype), old.shape)
-
-
-def _assign(target: np.ndarray, values: Array) -> None:
-    target[...] = values
 
 
 def _records(layout: Layout, size: int) -> np.ndarray:
