@@ -1,0 +1,106 @@
+"""One seed's run between two updates, and its checkpoint."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gridscope as gs
+import jax
+import numpy as np
+
+from gridscope_train.curves import Point
+from gridscope_train.learner import Learner
+from gridscope_train.playing import Envs, Task
+from gridscope_train.settings import AnyEnv, Settings
+
+CHECKPOINT = "checkpoint"
+# Version 0 is that of examples/ippo.py in gridscope 0.1, which wrote no number.
+RUN_VERSION = 1
+_LAYERS = ("first", "second", "output")
+
+
+class Run(NamedTuple):
+    seed: int
+    learner: Learner
+    envs: Envs
+    updates_done: int = 0
+    curve: tuple[Point, ...] = ()  # A point for each update in which episodes ended.
+    seconds: float = 0
+    cpu_seconds: float = 0
+
+
+def save(path: Path, task: Task, run: Run, seeds: Sequence[int]) -> None:
+    notes = {"run_version": RUN_VERSION, "seeds": seeds}
+    notes |= {"settings": vars(task.settings) | {"seed": run.seed}, "curve": run.curve}
+    notes |= {name: getattr(run, name) for name in ("updates_done", "seconds", "cpu_seconds")}
+    envs = run.envs._replace(state=None, partner_memory=jax.tree.leaves(run.envs.partner_memory))
+    extra = {"learner": run.learner, "envs": envs}
+    gs.save(path, task.env, run.envs.state, hyperparameters=notes, extra=extra)
+
+
+def plan_in(path: Path, plugins: Sequence[object]) -> tuple[AnyEnv, Settings, list[int]]:
+    """Return the env, the settings and the seeds of the command that wrote a checkpoint."""
+    with _opened(path, plugins) as saved:
+        notes = saved.hyperparameters
+        # Version 0 shared no shaping.
+        settings = Settings(**{"shaping_share": 0.0, **notes["settings"]})
+        return saved.env, settings, notes.get("seeds", [settings.seed])
+
+
+def load(path: Path, task: Task) -> Run:
+    """A learner from version 0 comes without `usual`, which only a survey can give."""
+    with _opened(path, task.env.config.plugins) as saved:
+        notes, extra = saved.hyperparameters, saved.extra
+        if "run_version" not in notes:
+            notes, extra = _upgraded(notes, extra, task.env.n_agents)
+        learner = Learner(**extra["learner"])
+        networks = {role: gs.PolicyNetwork(**fields) for role, fields in learner.networks.items()}
+        envs = Envs(**extra["envs"] | {"state": saved.state})
+        form = jax.tree.structure(task.partner and task.partner.first_memory)
+        return Run(
+            notes["settings"]["seed"],
+            learner._replace(networks=networks),
+            envs._replace(partner_memory=jax.tree.unflatten(form, envs.partner_memory)),
+            notes["updates_done"],
+            tuple(notes["curve"]),
+            notes["seconds"],
+            notes["cpu_seconds"],
+        )
+
+
+@contextlib.contextmanager
+def _opened(path: Path, plugins: Sequence[object]) -> Iterator[gs.Checkpoint]:
+    saved = gs.load(path, plugins=plugins)
+    try:
+        if saved.hyperparameters.get("run_version", 0) > RUN_VERSION:
+            raise gs.CheckpointError(f"A later gridscope-train wrote {path}. Upgrade to resume it.")
+        yield saved
+    except (LookupError, TypeError) as error:
+        raise gs.CheckpointError(
+            f"{path} is a checkpoint, but not one that `gridscope train` wrote ({error!r:.80}). "
+            "Check --out."
+        ) from error
+
+
+def _upgraded(notes: dict[str, Any], extra: Any, n_agents: int) -> tuple[dict[str, Any], Any]:
+    """Put a checkpoint of version 0 in today's form."""
+
+    def named(network: dict[str, list[gs.Array]]) -> dict[str, gs.Array]:
+        weights = dict(zip(_LAYERS, network["weights"], strict=True))
+        return weights | {f"{n}_bias": b for n, b in zip(_LAYERS, network["biases"], strict=True)}
+
+    old, returns = extra
+    table, (_, adam) = dict(old["encoder"]), old["optimizer_state"]
+    learner = {
+        "reward_unit": table.pop("reward_unit"),
+        "networks": {"actor": table | {"weights": named(old["network"])}},
+        "usual": {},
+        "mean": {"actor": named(adam["mu"])},
+        "variance": {"actor": named(adam["nu"])},
+        "gradient_steps": adam["count"],
+    }
+    memory = np.zeros((len(returns), n_agents, 0), np.float32)
+    envs = {"returns": returns, "memory": memory, "partner_memory": []}
+    counts = {"updates_done": int(old["updates_done"]), "cpu_seconds": 0.0}
+    return notes | counts, {"learner": learner, "envs": envs}

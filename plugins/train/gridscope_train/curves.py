@@ -1,0 +1,52 @@
+"""Learning curves, as a table and as a picture."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+COLUMNS = ("steps", "seconds", "episodes", "mean_return")
+_MOST_KEPT, _MOST_DRAWN = 10_000, 100
+
+Point = dict[str, float]
+
+
+def extended(curve: tuple[Point, ...], point: Point) -> tuple[Point, ...]:
+    """Add a point. A long run's curve is thinned, since every checkpoint holds all of it."""
+    return (*(_merged(curve, _MOST_KEPT // 2) if len(curve) >= _MOST_KEPT else curve), point)
+
+
+def write(folder: Path, curve: Sequence[Point]) -> None:
+    with (folder / "curve.csv").open("w", newline="") as file:
+        writer = csv.DictWriter(file, COLUMNS)
+        writer.writeheader()
+        writer.writerows(curve)
+
+
+def read(folder: Path) -> tuple[list[float], list[float]]:
+    """Return steps and mean returns. Neighbours are merged, as one update may end few episodes."""
+    with (folder / "curve.csv").open(newline="") as file:
+        curve = [{name: float(row[name]) for name in COLUMNS} for row in csv.DictReader(file)]
+    curve = _merged(curve, _MOST_DRAWN)
+    return [point["steps"] for point in curve], [point["mean_return"] for point in curve]
+
+
+def draw(path: Path, folders: Sequence[Path], random_return: float) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(6, 3.5), layout="constrained")
+    axes = figure.add_subplot(xlabel="env steps", ylabel="mean return, without shaping")
+    for folder in folders:
+        axes.plot(*read(folder), label=folder.name if len(folders) > 1 else "training")
+    axes.axhline(random_return, color="grey", linestyle=":", label="random play")
+    axes.legend()
+    figure.savefig(path, dpi=150)
+
+
+def _merged(curve: Sequence[Point], most: int) -> list[Point]:
+    size, merged = max(1, -(-len(curve) // most)), []
+    for start in range(0, len(curve), size):
+        group = curve[start : start + size]
+        episodes = sum(point["episodes"] for point in group)
+        total = sum(point["episodes"] * point["mean_return"] for point in group)
+        merged.append(group[-1] | {"episodes": episodes, "mean_return": total / episodes})
+    return merged

@@ -1,0 +1,87 @@
+"""PPO's targets, on a toy scope where they can be worked out by hand."""
+
+import gridscope as gs
+import numpy as np
+import pytest
+import toy_scopes
+from gridscope_train import Settings, inputs
+
+jax = pytest.importorskip("jax")
+pytest.importorskip("optax")
+
+from gridscope_train import learner, playing, ppo  # noqa: E402
+
+pytestmark = pytest.mark.jax
+
+
+def reading(entry, output, output_bias):
+    """A network whose outputs are `output` times one entry of what it sees, plus a bias."""
+    network = inputs.blank(1, len(output), recurrent=False)
+    one = np.ones((1, 1), np.float32)
+    weights = {"first": one, "second": one, "output": [output], "output_bias": output_bias}
+    return network.replace(entry=[entry], span=[1], weights=network.weights | weights)
+
+
+def played(networks, **settings):
+    """Six steps of two agents, who start with totals of 3 and 0 and finish at 5."""
+    options = {"n_agents": 2, "max_steps": 4, "rewards": {"added": 0}, "auto_reset": True}
+    env = gs.make("tally", backend="jax", plugins=[toy_scopes], **options)
+    state = gs.make(env.config, backend="numpy").reset(0)[0].replace(total=[3, 0])
+    memory = np.zeros((1, 2, networks["actor"].memory_size), np.float32)
+    envs = playing.Envs(gs.tree_map(lambda x: x[None], state), np.float32([0]), memory, None)
+    task = playing.Task(env, Settings(**settings), None)
+    collect = jax.jit(lambda envs: playing.collect(task, networks, envs, 2, np.uint32([0, 0]), 6))
+    return jax.device_get(collect(envs)[1])
+
+
+@pytest.fixture(scope="module")
+def batch():
+    """Both always add, and each point of an agent's total has a value of 10."""
+    return played({"actor": reading(0, [0, 0, 10], [-99, 0, 0])}, shaping_share=0)
+
+
+def test_only_a_time_limit_is_bootstrapped_and_from_the_final_observation(batch):
+    assert batch.rewards[:4, 0].T.tolist() == [[1, 1, 0, 0], [1, 1, 1, 1]]
+    assert batch.forgone[:4, 0].T.tolist() == [[0, 0, 0, 0], [0, 0, 0, 40]]
+    settings = Settings(discount=0.5, trace_decay=1)
+    targets = ppo.estimate_advantages(settings, batch, np.float32([[99, 99]])) + batch.values
+    assert targets[:2, 0, 0].tolist() == [1.5, 1]
+    assert targets[:4, 0, 1].tolist() == [4.375, 6.75, 11.5, 21]
+
+
+def test_a_finished_agent_does_not_count_in_the_loss(batch):
+    assert batch.active[:5, 0].T.tolist() == [[1, 1, 0, 0, 1], [1, 1, 1, 1, 1]]
+
+    @jax.jit
+    def loss(advantages):
+        log_probs = np.full((6, 1, 2, 2), np.log(0.5))
+        return ppo.loss(Settings(), batch, advantages, log_probs, batch.values, 0.1)
+
+    advantages = np.arange(12.0).reshape(6, 1, 2)
+    assert loss(np.where(batch.active, advantages, 1000)) == loss(advantages)
+    assert loss(np.where(batch.active, advantages + 1, advantages)) != loss(advantages)
+
+
+def test_a_centralised_critic_values_the_global_state_to_its_last_step_and_shaping_is_shared():
+    env = gs.make("tally", plugins=[toy_scopes], n_agents=2)
+    one, other = (env.global_state(env.reset(0)[0].replace(total=[0, n])) for n in (0, 1))
+    (second_total,) = np.flatnonzero(one != other)
+    networks = {"actor": reading(0, [0, 0, 0], [-99, 0, 0])}
+    batch = played(networks | {"critic": reading(1 + second_total, [10], [0])})
+    assert batch.values[:4, 0].T.tolist() == [[0, 10, 20, 30]] * 2
+    assert batch.forgone[3, 0].tolist() == [0, 40]
+    assert batch.rewards[:4, 0, 1].tolist() == [2, 2, 1, 1]
+
+
+def test_a_recurrent_network_gives_in_training_what_it_gave_in_play_across_episodes():
+    blank = {"actor": inputs.blank(4, 3, recurrent=True)}
+    first = learner.surveyed(blank, {"actor": np.arange(6)[:, None]})
+    actor = learner.randomised(first, 0).networks["actor"]
+    networks = {"actor": actor.replace(weights=gs.tree_map(lambda w: 5 * w, actor.weights))}
+    batch = played(networks)
+    assert not batch.goes_on[:5].all()
+    replay = jax.jit(lambda memory: ppo.replay(networks, batch, memory))
+    log_probs, values = replay(np.zeros((1, 2, 4), np.float32))
+    np.testing.assert_allclose(playing.chosen(log_probs, batch.actions), batch.log_probs, atol=1e-5)
+    np.testing.assert_allclose(values, batch.values, atol=1e-5)
+    assert not np.allclose(replay(np.ones((1, 2, 4), np.float32))[1], batch.values, atol=1e-3)

@@ -1,0 +1,220 @@
+"""Whole runs: learning, stopping and resuming, seeds, partners, and what is refused."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import gridscope as gs
+import numpy as np
+import pytest
+import riddle_scope
+import toy_scopes
+from command_line import gridscope
+from gridscope_train import train
+from PIL import Image
+from running import assert_same
+
+pytest.importorskip("optax")
+pytestmark = pytest.mark.jax
+
+RIDDLE = {"steps": 60_000, "n_envs": 24, "horizon": 34, "minibatches": 3, "width": 32}
+RIDDLE |= {"recurrent": True, "critic": "centralised", "learning_rate": 0.01}
+RIDDLE |= {"entropy_weight": 0.02}
+TINY = "--set max_steps=10 --steps 240 --n-envs 4 --horizon 15 --minibatches 2 --width 8"
+
+
+def riddle(**options):
+    return gs.make("riddle", plugins=[riddle_scope], **options)
+
+
+def column(folder, name):
+    with (folder / "curve.csv").open() as file:
+        return [float(row[name]) for row in csv.DictReader(file)]
+
+
+def saved(folder):
+    checkpoint = gs.load(folder / "checkpoint", backend="numpy", plugins=[riddle_scope])
+    return checkpoint.state, checkpoint.extra
+
+
+@pytest.fixture(scope="module")
+def solved(tmp_path_factory):
+    out = tmp_path_factory.mktemp("solved")
+    return out, train(riddle(), out, **RIDDLE)[out]
+
+
+def test_it_learns_from_a_clue_that_random_play_never_sees_and_that_must_be_remembered(solved):
+    # A masked action would have failed a check, and a guess would earn 5 less.
+    out, mean_return = solved
+    assert not gs.rollout(riddle(), n_envs=20, record=["obs"]).trajectory["obs"][..., 1].any()
+    assert mean_return > riddle_scope.BEST_RETURN - 1
+    assert gs.rollout(riddle(), out, n_envs=10).mean_return.min() > riddle_scope.BEST_RETURN - 3
+
+
+def test_the_folder_holds_scores_a_curve_and_a_gif(solved):
+    out, mean_return = solved
+    scores = json.loads((out / "scores.json").read_text())
+    assert scores["trained"] == {"mean_return": mean_return, "mean_length": 17}
+    assert scores["random"]["mean_return"] < 2
+    assert column(out, "steps")[-1] == scores["steps"] == gs.TrainedPolicy.load(out).notes["steps"]
+    assert set(column(out, "episodes")) == {48}
+    with Image.open(out / "episode.gif") as gif, Image.open(out / "curve.png") as plot:
+        assert gif.n_frames > 1
+        assert plot.size == (900, 525)
+
+
+@pytest.fixture
+def unscored(monkeypatch):
+    """Leave out the final scoring, which is compiled anew for each policy."""
+    monkeypatch.setattr("gridscope_train.report.write", lambda task, run, folder: 0.0)
+
+
+def test_ctrl_c_loses_nothing_and_the_run_then_ends_as_an_unbroken_one(
+    solved, tmp_path, monkeypatch, capsys, unscored
+):
+    from gridscope_train import ppo
+
+    calls, update = iter(range(1000)), ppo.update
+
+    def interrupted(*arguments):
+        if next(calls) == 30:
+            raise KeyboardInterrupt
+        return update(*arguments)
+
+    monkeypatch.setattr(ppo, "update", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(riddle(), tmp_path, **RIDDLE)
+    assert "--resume" in capsys.readouterr().err
+    assert gs.TrainedPolicy.load(tmp_path).notes["steps"] == 30 * 24 * 34
+    train(riddle(), tmp_path, resume=True)
+    assert_same(saved(tmp_path), saved(solved[0]))
+    assert column(tmp_path, "mean_return") == column(solved[0], "mean_return")
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({}, {}, "exists. Add --resume"),
+        ({}, {"resume": True, "width": 8}, "has --width 32, and only --steps can change"),
+        ({}, {"resume": True, "seeds": 2}, "has --seeds 1"),
+        ({"max_steps": 5}, {"resume": True}, "the env given differs"),
+    ],
+)
+def test_a_run_is_never_overwritten_or_resumed_as_another(solved, options, arguments, message):
+    with pytest.raises(gs.ConfigError, match=message):
+        train(riddle(**options), solved[0], **arguments)
+
+
+def test_the_compiled_update_holds_no_callback(solved):
+    import jax
+    from gridscope_train import Settings, checkpoints, loop, ppo
+
+    task = loop.Trainer(riddle(), Settings(**RIDDLE), [0]).task
+    run = checkpoints.load(solved[0] / "checkpoint", task)
+    mesh = jax.sharding.Mesh(jax.devices()[:1], (ppo.AXIS,))
+    traced = ppo.update.trace(task, mesh, run.learner, run.envs, np.float32(0), np.uint32([0, 0]))
+    assert "callback" not in str(traced.jaxpr)
+    bare_step = jax.make_jaxpr(jax.vmap(task.env.step))(run.envs.state, np.zeros((24, 2), int))
+    assert "callback" in str(bare_step)
+
+
+def test_a_failed_check_in_the_rules_is_raised_with_its_message(tmp_path):
+    with pytest.raises(gs.StepError, match=r"In env \d+, at time 0: Agent \d fell"):
+        train(riddle(masks=False), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("arc", "needs Discrete actions"),
+        ("", "Name an env"),
+        ("--resume", "no checkpoint to resume"),
+        ("search_rescue --steps 0", "--steps must be at least 1"),
+        ("search_rescue --discount nan", "--discount must be at least 0"),
+        ("search_rescue --seeds 0", "--seeds must be from 1"),
+        ("search_rescue --seed 4294967295 --seeds 2", "--seed must be"),
+        ("search_rescue --minutes -1", "--minutes must be"),
+        ("search_rescue --critic central", "Did you mean 'centralised'"),
+        ("search_rescue --recurrent --n-envs 4", "--minibatches must not be more"),
+        ("search_rescue --seat 1", "--seat needs --partner"),
+        ("search_rescue --partner idle --seat 2", "no room for a learner in seat 2"),
+        ("search_rescue --partner nobody", "nobody"),
+        ("search_rescue --n-envs 65536 --horizon 65536", "past the limit"),
+    ],
+)
+def test_the_command_refuses_what_it_cannot_train(words, message, tmp_path):
+    outcome = gridscope("train", *words.split(), "--out", tmp_path / "run")
+    assert outcome.code == 1
+    assert message in " ".join(outcome.err.split())
+    assert not (tmp_path / "run").exists()
+
+
+def test_mistaken_arguments_and_folders_are_refused(tmp_path):
+    env = gs.make("tally", plugins=[toy_scopes])
+    (tmp_path / "file").touch()
+    for arguments, keywords, message in [
+        ((tmp_path, env), {}, "an env from gs.make and a folder"),
+        ((env, tmp_path), {"step": 5}, "Did you mean 'steps'"),
+        ((env, tmp_path), {"steps": "5"}, "a whole number"),
+        ((env, tmp_path / "file"), {}, "must be a folder"),
+    ]:
+        with pytest.raises(gs.GridscopeError, match=message):
+            train(*arguments, **keywords)
+    gs.save(tmp_path / "checkpoint", env, env.reset(0)[0])
+    with pytest.raises(gs.CheckpointError, match="not one that `gridscope train` wrote"):
+        train(env, tmp_path, resume=True)
+
+
+def test_the_plugin_and_the_help_load_no_jax():
+    program = (
+        "import sys; from command_line import gridscope;"
+        "assert '--recurrent' in gridscope('train', '--help').out;"
+        "assert not {'jax', 'optax', 'matplotlib'} & set(sys.modules)"
+    )
+    subprocess.run(
+        [sys.executable, "-c", program], check=True, cwd=Path(toy_scopes.__file__).parent
+    )
+
+
+@pytest.mark.slow
+def test_several_seeds_beside_a_partner_stop_and_resume_from_the_command_line(tmp_path):
+    words = f"search_rescue {TINY} --seed 5 --seeds 2 --partner idle --seat 1 --minutes 0"
+    stopped = gridscope("train", *words.split(), "--out", tmp_path)
+    assert (stopped.code, "--resume" in stopped.err) == (0, True)
+    assert not (tmp_path / "seed_6").exists()
+    assert gridscope("train", "--resume", "--out", tmp_path).code == 0
+
+    folders = [tmp_path / "seed_5", tmp_path / "seed_6"]
+    assert [column(folder, "steps") for folder in folders] == [[60, 120, 180, 240]] * 2
+    first, second = (gs.TrainedPolicy.load(folder) for folder in folders)
+    assert not np.array_equal(first.network.weights["second"], second.network.weights["second"])
+    best = json.loads((tmp_path / "scores.json").read_text())["best"]
+    assert gs.TrainedPolicy.load(tmp_path).notes == gs.TrainedPolicy.load(tmp_path / best).notes
+    state = gs.load(folders[0] / "checkpoint", backend="numpy")
+    assert state.extra["envs"]["memory"].shape[1] == 1
+
+
+@pytest.mark.slow
+def test_the_example_resumes_a_run_that_version_0_1_began(tmp_path):
+    """That version wrote the fixture, with `examples/ippo.py TINY --minutes 0`."""
+    shutil.copytree(Path(__file__).with_name("release_run"), tmp_path, dirs_exist_ok=True)
+    old = gs.load(tmp_path / "checkpoint", backend="numpy").extra[0]
+    example = [
+        sys.executable,
+        Path(__file__).parents[3] / "examples" / "ippo.py",
+        "--out",
+        tmp_path,
+    ]
+    refused = subprocess.run([*example, *TINY.split()], capture_output=True, text=True)
+    assert "Add --resume" in refused.stderr
+    subprocess.run([*example, "--resume"], check=True)
+
+    assert column(tmp_path, "episodes") == [4, 8, 4, 8]
+    new = gs.load(tmp_path / "checkpoint", backend="numpy").extra["learner"]
+    assert (old["optimizer_state"][1]["count"], new["gradient_steps"]) == (8, 32)
+    change = new["networks"]["actor"]["weights"]["second"] - old["network"]["weights"][1]
+    assert 0 < np.abs(change).max() < 0.05
+    assert gs.TrainedPolicy.load(tmp_path).config.options["old_dynamics"]
