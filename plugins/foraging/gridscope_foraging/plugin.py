@@ -1,0 +1,79 @@
+"""The hooks that offer the scope `foraging` and its parts."""
+
+from collections.abc import Iterator
+
+import gridscope as gs
+
+from gridscope_foraging import rules, settings, sprites
+from gridscope_foraging.features import surroundings
+from gridscope_foraging.greedy import greedy_actions
+from gridscope_foraging.start import Start, highest_agent_level, highest_food_level
+
+
+def _objects(config: gs.Config) -> list[gs.ObjectType]:
+    return [gs.ObjectType("food", max_state=highest_food_level(config), sprite=sprites.food)]
+
+
+def _state_bounds(world: gs.GridWorld) -> dict[str, tuple[int, int]]:
+    most_food = highest_food_level(world.config) * world.options["max_num_food"]
+    return {"levels": (0, highest_agent_level(world.config)), "total_food": (0, most_food)}
+
+
+SCOPE = gs.GridScope(
+    "foraging",
+    help="Level-Based Foraging: agents add their levels to lift food.",
+    preset=None,
+    layouts=settings.LAYOUTS,
+    layout_named=settings.layout_named,
+    settle_layout=settings.resized,
+    objects=_objects,
+    options=settings.OPTIONS,
+    aliases={"players": "n_agents", "max_episode_steps": "max_steps"},
+    n_agents=2,
+    max_steps=50,
+    actions=rules.ACTIONS,
+    facing=False,
+    collisions="sole_claim",
+    standard_handlers=(),
+    features=["surroundings"],
+    rewards={"food": 1.0, "penalty": 1.0},
+    start=lambda world, state, key: world.cached(Start)(state, key),
+    terminated=rules.all_eaten,
+    action_mask=rules.action_mask,
+    state_bounds=_state_bounds,
+    decals=sprites.decals,
+    caption=sprites.caption,
+)
+
+
+@gs.hookimpl
+def gridscope_scopes() -> Iterator[gs.Scope]:
+    yield SCOPE
+
+
+@gs.hookimpl
+def gridscope_interaction_handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
+    if world.definition is SCOPE:
+        yield from rules.handlers(world)
+
+
+@gs.hookimpl
+def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
+    if world.definition is SCOPE:
+        yield from rules.reward_terms(world)
+
+
+@gs.hookimpl
+def gridscope_feature_extractors(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
+    if world.definition is SCOPE:
+        yield surroundings(world)
+
+
+@gs.hookimpl
+def gridscope_policies(world: gs.GridWorld) -> Iterator[gs.Policy]:
+    if world.definition is SCOPE:
+        yield gs.Policy(
+            "greedy",
+            lambda state, key: greedy_actions(world, state, key),
+            help="Lift what one agent can, then gather round each heavier food.",
+        )

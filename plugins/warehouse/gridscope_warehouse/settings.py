@@ -1,0 +1,128 @@
+"""The options, under the published package's names, and the maps that ids stand for."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import gridscope as gs
+import numpy as np
+
+LONGEST_SIDE = 256
+REWARD_TYPES = ("individual", "global", "two_stage")
+_BLOCKS = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}
+_COLUMN_HEIGHT = 8
+_ID = re.compile(rf"({'|'.join(_BLOCKS)})-(\d{{1,9}})ag(-easy|-hard)?", re.ASCII)
+_COMMON = ("tiny-2ag", "tiny-4ag", "tiny-4ag-hard", "small-4ag", "medium-6ag", "large-8ag")
+
+
+def _reward_type(value: Any) -> str:
+    name = getattr(value, "name", value)
+    name = name.lower().replace("-", "_") if isinstance(name, str) else name
+    if not isinstance(name, str) or name not in REWARD_TYPES:
+        raise ValueError(f"{value!r:.80} is unknown. {gs.suggest(name, REWARD_TYPES)}")
+    return name
+
+
+_count = functools.partial(gs.Option, kind=int, low=1)
+_SHAPE = (
+    _count("shelf_rows", None, "Blocks of shelves down, in place of the id's.", high=LONGEST_SIDE),
+    _count("shelf_columns", None, "Blocks of shelves across: an odd number.", high=LONGEST_SIDE),
+    _count("column_height", None, "Shelves down each block. By default 8.", high=LONGEST_SIDE),
+)
+OPTIONS = (
+    *_SHAPE,
+    _count(
+        "request_queue_size",
+        None,
+        "How many shelves are requested at a time. By default, one for each robot.",
+        low=0,
+    ),
+    gs.Option("reward_type", "individual", "individual, global or two_stage.", parse=_reward_type),
+    _count(
+        "max_inactivity_steps",
+        None,
+        "End an episode after this many steps without a delivery.",
+        high=2**31 - 1,
+    ),
+    gs.Option(
+        "sensor_range",
+        1,
+        "How many cells a robot sees each way.",
+        low=0,
+        high=LONGEST_SIDE,
+        observation_only=True,
+    ),
+    gs.Option(
+        "normalised_coordinates",
+        False,
+        "Observe the column and the row as fractions from 0 to 1.",
+        observation_only=True,
+    ),
+    gs.Option(
+        "mask_actions",
+        False,
+        "Mask the actions that can do nothing. The published game has no mask.",
+        observation_only=True,
+    ),
+)
+
+
+def without_blanks(text: str, name: str) -> gs.Layout:
+    """A corridor is `.`, so spaces in a map's text are only its indentation."""
+    return gs.Layout(name, text.replace(" ", "").replace("\t", ""))
+
+
+def layout_named(name: str) -> gs.Layout | None:
+    """Return the warehouse for an id such as `small-4ag-hard`."""
+    if not (match := _ID.fullmatch(name)):
+        return None
+    size, robots, level = match[1], int(match[2]), match[3]
+    defaults = {"n_agents": robots}
+    if level:
+        defaults["request_queue_size"] = robots * 2 if level == "-easy" else robots // 2
+    return gs.Layout(name, _floor_plan(*_BLOCKS[size], _COLUMN_HEIGHT), defaults=defaults)
+
+
+def resized(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
+    wanted = [option.resolve(given.get(option.name)) for option in _SHAPE]
+    if not any(wanted):
+        return layout
+    return replace(
+        layout,
+        rows=_floor_plan(*(new or old for new, old in zip(wanted, _shape_of(layout), strict=True))),
+    )
+
+
+def _shape_of(layout: gs.Layout) -> tuple[int, int, int]:
+    """Undo `_floor_plan`."""
+    rows = list(layout.rows)
+    column_height = len("".join(row[1:2] for row in rows[1:]).partition(".")[0])
+    shape = (len(rows) - 2) // (column_height + 1), (len(rows[0]) - 1) // 3, column_height
+    if min(shape) < 1 or shape[1] % 2 == 0 or _floor_plan(*shape) != rows:
+        raise gs.ConfigError(
+            f"shelf_rows, shelf_columns and column_height make a map, but {layout.name} is a map "
+            "of your own. Give only one or the other."
+        )
+    return shape
+
+
+def _floor_plan(down: int, across: int, column_height: int) -> list[str]:
+    height, width = (column_height + 1) * down + 2, 3 * across + 1
+    if across % 2 == 0:
+        raise gs.ConfigError(f"shelf_columns is {across}, but must be odd, to centre the goals.")
+    if max(height, width) > LONGEST_SIDE:
+        raise gs.ConfigError(
+            f"The warehouse would be {height}x{width}, past the limit of {LONGEST_SIDE} cells a "
+            "side. Lower shelf_rows, shelf_columns or column_height."
+        )
+    rows, columns = np.indices((height, width))
+    middle = (columns == width // 2 - 1) | (columns == width // 2)
+    aisles = (columns % 3 == 0) | (rows % (column_height + 1) == 0) | (rows == height - 1)
+    plan = np.where(aisles | (middle & (rows > height - column_height - 3)), ".", "x")
+    plan[middle & (rows == height - 1)] = "g"
+    return ["".join(row) for row in plan]
+
+
+LAYOUTS = [layout for name in _COMMON if (layout := layout_named(name))]
