@@ -101,7 +101,7 @@ class TracingRuntime(JaxRuntime):
         return result
 
     def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:
-        return jax.jit(lambda value: fn(value), inline=True)
+        return traced_or(fn, jax.jit(lambda value: fn(value), inline=True))
 
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         def run(*arguments: P.args, **keywords: P.kwargs) -> T:
