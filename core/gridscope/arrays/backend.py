@@ -259,7 +259,7 @@ def check_padding(array: Array, shape: Sequence[int]) -> None:
 
 def runtime_of(backend: Backend) -> Runtime:
     """Return the engine's side of `backend`."""
-    return backend._runtime
+    return backend._runtime  # noqa: SLF001
 
 
 def get_backend(name: str) -> Backend:

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gridscope.arrays.checks import Message, describe_failure, fail
+from gridscope.arrays.checks import Message, describe_failure, error_mode, fail
 from gridscope.arrays.jax_batching import batch_max
-from gridscope.arrays.jax_internals import manual_axes
+from gridscope.arrays.jax_internals import manual_axes, on_every_device
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
@@ -44,6 +44,9 @@ _MESSAGES: Any = _Messages()
 def _raise_message(number: Array) -> Array:
     # Equinox's debugger captures its caller's variables, and fails if any is batched.
     return eqx.branched_error_if(jnp.int32(0), number >= 0, number, _MESSAGES)
+
+
+_raise_everywhere = on_every_device(_raise_message)
 
 
 def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str, Any]) -> T:
@@ -81,7 +84,8 @@ def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str
         return value
 
     def report() -> Array:
-        return _raise_message(message_number())
+        may_be_sharded = jax.device_count() > 1 and not manual_axes() and error_mode() == "raise"
+        return (_raise_everywhere if may_be_sharded else _raise_message)(message_number())
 
     # Guarding `value` itself would crash under shard_map. Leaving the debugger gives a large
     # number in place of the zero.

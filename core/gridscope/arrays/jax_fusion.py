@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from gridscope.arrays.dtypes import DType
-from gridscope.arrays.jax_internals import BARRIER_STOPS_FUSION, is_tracing
+from gridscope.arrays.jax_internals import BARRIER_STOPS_FUSION, is_tracing, varying
 from gridscope.arrays.tree import Array
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ def materialize(value: T) -> T:
         return lax.optimization_barrier(value)
     # Older compilers fuse across a barrier, but not across control flow. A conditional compiles
     # sooner but copies its values, and a loop that never runs does not.
-    never = lax.optimization_barrier(jnp.asarray(False))
+    never, value = varying((lax.optimization_barrier(jnp.asarray(False)), value))
     if sum(leaf.size for leaf in jax.tree.leaves(value)) <= _LARGEST_COPIED:
         return lax.cond(never, lax.optimization_barrier, lambda same: same, value)
     return lax.while_loop(lambda carry: carry[0], lax.optimization_barrier, (never, value))[1]

@@ -1,11 +1,14 @@
 """All that depends on JAX's version, or on more than its stable interface."""
 
-from typing import TypeVar
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import jax.extend.core
 import jax.numpy as jnp
 from jax import lax
+from jax.interpreters import mlir
 
 from gridscope.arrays.tree import Array
 
@@ -14,7 +17,20 @@ T = TypeVar("T")
 # Older compilers fuse across `optimization_barrier`.
 BARRIER_STOPS_FUSION = jax.__version_info__ >= (0, 12)
 
-outside_any_trace = jax.core.eval_context
+
+
+@contextlib.contextmanager
+def outside_any_trace() -> Iterator[None]:
+    """Compute at once, on the default device, though the caller is tracing or has set a mesh."""
+    with jax.core.eval_context(), contextlib.ExitStack() as stack:
+        if not jax.sharding.get_abstract_mesh().empty:
+            # `jax.set_mesh(None)` would do this, but refuses to under vmap.
+            from jax._src import mesh, sharding_impls
+
+            stack.enter_context(jax.sharding.use_abstract_mesh(mesh.empty_abstract_mesh))
+            no_mesh = sharding_impls._internal_use_concrete_mesh  # noqa: SLF001
+            stack.enter_context(no_mesh(mesh.empty_concrete_mesh))
+        yield
 
 
 def current_trace() -> object:
@@ -25,7 +41,7 @@ def current_trace() -> object:
 def is_tracing() -> bool:
     """Tell whether this code runs inside jit, vmap or another transformation."""
     current = current_trace()
-    with outside_any_trace():
+    with jax.core.eval_context():
         return current != current_trace()
 
 
@@ -43,3 +59,25 @@ def varying(tree: T) -> T:
         return lax.pcast(jnp.asarray(leaf), missing, to="varying") if missing else leaf
 
     return jax.tree.map(mark, tree) if axes else tree
+
+
+def on_every_device(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """Return `fn`, from one int32 to another, such that each device runs its callbacks.
+
+    In a program that `jit` has sharded, only the first device would. If the callback raised, the
+    others would wait for that device for ever. How many there are is known only on lowering.
+    """
+    primitive = jax.extend.core.Primitive("on_every_device")
+    primitive.def_impl(fn)
+    primitive.def_abstract_eval(lambda number: number)
+
+    def lower(context: Any, number: object) -> object:
+        count, mapped = getattr(context.module_context.axis_context, "num_devices", 1), fn
+        if count > 1:
+            mesh, whole = context.avals_in[0].sharding.mesh, jax.P()
+            mesh = mesh if mesh.size == count else jax.sharding.AbstractMesh((count,), ("device",))
+            mapped = jax.shard_map(fn, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
+        return mlir.lower_fun(mapped, multiple_results=False)(context, number)
+
+    mlir.register_lowering(primitive, lower)
+    return primitive.bind

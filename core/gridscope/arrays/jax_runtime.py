@@ -1,4 +1,4 @@
-"""The engine's side of JAX. It branches on known values in Python, so eager steps compile little."""
+"""The engine's side of JAX. It branches on known values in Python, to compile less."""
 
 import contextlib
 import functools
@@ -15,6 +15,7 @@ from gridscope.arrays.checks import Message
 from gridscope.arrays.jax_batching import batch_max
 from gridscope.arrays.jax_branches import branch, carrying_flag, if_taken, lowered_flag, merged
 from gridscope.arrays.jax_internals import current_trace, is_tracing, outside_any_trace, varying
+from gridscope.arrays.jax_meshes import call_with_auto_axes
 from gridscope.arrays.runtime import Runtime, Word
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 
@@ -177,9 +178,12 @@ class JaxRuntime(Runtime):
         return run
 
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
+        def admitted(arguments: Any, keywords: Any) -> T:
+            return self.admit(fn(*arguments, **keywords))
+
         def run(*arguments: P.args, **keywords: P.kwargs) -> T:
             with _numpy_s_promotion():
-                return _unshared(self.admit(fn(*arguments, **keywords)))
+                return _unshared(call_with_auto_axes(admitted, arguments, keywords))
 
         return run
 
@@ -190,7 +194,7 @@ class JaxRuntime(Runtime):
             leaf = lax.convert_element_type(leaf, leaf.dtype) if leaf.weak_type else leaf
             return lax.stop_gradient(leaf) if leaf.dtype.kind == "f" else leaf
 
-        return varying(jax.tree.map(adopt, state))
+        return varying(tree_map(adopt, state))
 
     def owned(self, array: Array) -> Array:
         return array

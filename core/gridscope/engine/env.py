@@ -110,13 +110,7 @@ class Env(Generic[StateT, WorldT]):
         for name in choices:
             if name not in self.reset_choices:
                 raise ConfigError(f"reset takes no {name!r}. {suggest(name, self.reset_choices)}")
-        pipeline = self._pipeline
-
-        def begin() -> tuple[Any, Array]:
-            state = pipeline.start(as_key(seed, self.world.backend), **choices)
-            return state, pipeline.observe(state)
-
-        return pipeline.entry(begin)()
+        return self._pipeline.entry(self._begin)(seed, choices)
 
     def step(self, state: StateT, actions: ActionsLike) -> Step[StateT]:
         """Apply one action for each agent. The state passed in is never changed."""
@@ -128,7 +122,9 @@ class Env(Generic[StateT, WorldT]):
         Compiled, it makes no call to the host, so JAX can cache it on disk and a GPU need not
         wait. If it failed, do not use the result: `step`, uncompiled, raises the cause.
         """
-        return self._pipeline.runtime.flagged(self._step)(state, actions)
+        return self._pipeline.entry(self._pipeline.runtime.flagged(self._checked_step))(
+            state, actions
+        )
 
     def observe(self, state: StateT) -> Array:
         """Return every agent's observation of `state`."""
@@ -149,18 +145,19 @@ class Env(Generic[StateT, WorldT]):
         """Return the rewards of a transition, as `step` pays them."""
         pipeline = self._pipeline
 
-        def pay(previous: State) -> Array:
+        def pay(previous: State, state: State, actions: object) -> Array:
+            previous = pipeline.admit(previous)
             finished = previous.terminated | previous.truncated
             vetted, checked = vet(self.world, self.world.actions.coerce(actions), finished)
             rewards, _ = pipeline.rewards(previous, pipeline.admit(state), vetted, finished)
             return pipeline.runtime.tie(rewards, checked)
 
-        return self._of_state(pay, prev_state)
+        return pipeline.entry(pay)(prev_state, state, actions)
 
     def sample_actions(self, key: Seed) -> Any:
         """Draw one valid action for each agent, from an integer or a key."""
         world = self.world
-        return self._pipeline.entry(lambda: world.actions.sample(as_key(key, world.backend)))()
+        return self._pipeline.entry(lambda k: world.actions.sample(as_key(k, world.backend)))(key)
 
     @overload
     def render(self, state: StateT, mode: Literal["rgb_array"] = ...) -> NDArray[np.uint8]: ...
@@ -184,11 +181,15 @@ class Env(Generic[StateT, WorldT]):
             return strategy.text(self.world, state)
         return np.array(strategy.draw(self.world, state), np.uint8)
 
+    def _begin(self, seed: Seed, choices: Mapping[str, object]) -> tuple[Any, Array]:
+        state = self._pipeline.start(as_key(seed, self.world.backend), **choices)
+        return state, self._pipeline.observe(state)
+
     def _checked_step(self, state: StateT, actions: ActionsLike) -> Any:
         return self._pipeline.step(self._pipeline.admit(state), self.world.actions.coerce(actions))
 
     def _of_state(self, fn: Callable[[State], Array], state: StateT) -> Array:
-        return self._pipeline.entry(lambda: fn(self._pipeline.admit(state)))()
+        return self._pipeline.entry(lambda given: fn(self._pipeline.admit(given)))(state)
 
     def _run_phase(self, name: str, state: StateT, actions: ActionsLike) -> StateT:
         pipeline = self._pipeline
@@ -207,4 +208,4 @@ AnyEnv: TypeAlias = Env[Any, Any]
 
 def pipeline_of(env: AnyEnv) -> Pipeline:
     """Return the engine's side of `env`."""
-    return env._pipeline
+    return env._pipeline  # noqa: SLF001

@@ -21,6 +21,8 @@ def read_array(values: Any, what: str) -> Array:
             f"The {what} are a dict, but must be an array with one for each agent. For dicts, use "
             "gs.parallel_env."
         )
+    # A tensor on a GPU cannot be read where it is.
+    values = values.cpu() if hasattr(values, "cpu") else values
     items = values if isinstance(values, list | tuple) else [values]
     try:
         return backend_of(*items).xp.asarray(values)
