@@ -5,7 +5,9 @@ into a table, and `branched_error_if` then picks it from there by number.
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -41,6 +43,19 @@ class _Messages:
 _MESSAGES: Any = _Messages()
 
 
+_place: ContextVar[Array | None] = ContextVar("place", default=None)
+
+
+@contextmanager
+def placed_at(place: Array) -> Iterator[None]:
+    """Trace code for an env gathered from a batch. `place` is its index there, and that size."""
+    token = _place.set(place)
+    try:
+        yield
+    finally:
+        _place.reset(token)
+
+
 def _raise_message(number: Array) -> Array:
     # Equinox's debugger captures its caller's variables, and fails if any is batched.
     return eqx.branched_error_if(jnp.int32(0), number >= 0, number, _MESSAGES)
@@ -54,16 +69,19 @@ def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str
     failed = jnp.asarray(failed)
     own_axes = failed.ndim
 
-    def write_message(failed: Any, details: Any, shard: Any) -> Any:
+    def write_message(failed: Any, details: Any, shard: Any, place: Any) -> Array:
         failed = np.asarray(failed)
         batch_shape = failed.shape[: failed.ndim - own_axes]
         env = tuple(np.argwhere(failed)[0][: len(batch_shape)].tolist())
         values = {name: np.asarray(array)[env] for name, array in details.items()}
         text = describe_failure(failed[env], message, values)
+        index, sizes = list(env), list(batch_shape)
+        if env and place is not None and np.asarray(place)[env].any():
+            index[-1], sizes[-1] = np.asarray(place)[env].tolist()
         if env and shard is not None:
-            env = (env[0] + int(np.asarray(shard)[env]) * batch_shape[0], *env[1:])
+            index[0] += int(np.asarray(shard)[env]) * sizes[0]
         if env:
-            text = f"At batch index {env[0] if len(env) == 1 else env}: {text}"
+            text = f"At batch index {index[0] if len(index) == 1 else tuple(index)}: {text}"
         return np.full(batch_shape, _MESSAGES.add(text), np.int32)
 
     def message_number() -> Array:
@@ -71,7 +89,7 @@ def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str
         number = jax.pure_callback(
             write_message,
             jax.ShapeDtypeStruct((), jnp.int32),
-            *lax.stop_gradient((failed, dict(details), shard)),
+            *lax.stop_gradient((failed, dict(details), shard, _place.get())),
             vmap_method="broadcast_all",
         )
         return batch_max(number)

@@ -18,7 +18,6 @@ T = TypeVar("T")
 BARRIER_STOPS_FUSION = jax.__version_info__ >= (0, 12)
 
 
-
 @contextlib.contextmanager
 def outside_any_trace() -> Iterator[None]:
     """Compute at once, on the default device, though the caller is tracing or has set a mesh."""
@@ -81,3 +80,17 @@ def on_every_device(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
     mlir.register_lowering(primitive, lower)
     return primitive.bind
+
+
+def closure_converted(
+    fn: Callable[..., T], *arguments: object
+) -> tuple[Callable[..., T], list[Array]]:
+    """Trace `fn`. Return it as `pure(captured, *arguments)`, and the arrays that it captured."""
+    program, shapes = jax.make_jaxpr(lambda *given: fn(*given), return_shape=True)(*arguments)
+    jaxpr, structure = program.jaxpr, jax.tree.structure(shapes)
+
+    def pure(captured: list[Array], *given: object) -> T:
+        outputs = jax.core.eval_jaxpr(jaxpr, captured, *jax.tree.leaves(given))
+        return jax.tree.unflatten(structure, outputs)
+
+    return pure, list(program.consts)

@@ -16,6 +16,7 @@ from gridscope.arrays.jax_batching import batch_max
 from gridscope.arrays.jax_branches import branch, carrying_flag, if_taken, lowered_flag, merged
 from gridscope.arrays.jax_internals import current_trace, is_tracing, outside_any_trace, varying
 from gridscope.arrays.jax_meshes import call_with_auto_axes
+from gridscope.arrays.jax_rare import apply_to_few, can_gather_envs
 from gridscope.arrays.runtime import Runtime, Word
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 
@@ -79,16 +80,21 @@ class JaxRuntime(Runtime):
             return fn(value) if condition else value
         truth = jnp.asarray(condition, bool)
 
-        def apply_where_needed() -> T:
+        def applied(value: T) -> T:
             with branch(lambda: truth):
-                return select(truth, fn(value), value)
+                return fn(value)
 
         if not rare:
-            return apply_where_needed()
-        apply, skipped = carrying_flag(apply_where_needed), (value, lowered_flag())
-        value, failed = lax.cond(
-            batch_max(truth), lambda: varying(apply()), lambda: varying(skipped)
-        )
+            return select(truth, applied(value), value)
+        skipped = value, lowered_flag()
+        if can_gather_envs():
+            apply = carrying_flag(lambda old: tree_map(_like, old, applied(old)))
+            value, failed = apply_to_few(truth, lambda old: apply(old[0]), skipped)
+        else:
+            apply = carrying_flag(lambda: select(truth, applied(value), value))
+            value, failed = lax.cond(
+                batch_max(truth), lambda: varying(apply()), lambda: varying(skipped)
+            )
         jax_branches.report(failed)
         return value
 
@@ -227,6 +233,10 @@ def select(condition: ArrayLike, chosen: T, otherwise: T) -> T:
         return jnp.where(condition, conform(new, old), old)
 
     return tree_map(pick, otherwise, chosen)
+
+
+def _like(old: Array, new: Array) -> Array:
+    return jnp.broadcast_to(jnp.asarray(new, old.dtype), old.shape)
 
 
 @contextlib.contextmanager

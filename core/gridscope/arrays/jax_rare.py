@@ -1,0 +1,79 @@
+"""Apply a function to the few envs of a batch that need it, as an episode's restart does.
+
+Under `vmap` a branch runs for every env, so one env that restarts would make all of them pay. On a
+CPU the envs that need it are gathered into small groups instead, and only those are computed.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+from gridscope.arrays.jax_batching import batch_max
+from gridscope.arrays.jax_checks import placed_at
+from gridscope.arrays.jax_internals import closure_converted, manual_axes, varying
+from gridscope.arrays.tree import Array
+
+T = TypeVar("T")
+
+_GROUPS = 32
+
+
+def can_gather_envs() -> bool:
+    """A GPU does a whole batch as soon as a part. So do devices that share a batch by themselves,
+    since gathering from it would send the states between them."""
+    return jax.default_backend() == "cpu" and (jax.device_count() == 1 or bool(manual_axes()))
+
+
+def apply_to_few(needed: Array, fn: Callable[[T], T], value: T) -> T:
+    """Return `fn(value)` where `needed`, else `value`. `fn` must keep shapes and dtypes."""
+
+    def placed(value: T, place: Array) -> T:
+        with placed_at(place):
+            return varying(fn(value))
+
+    needed, value = varying((needed, jax.tree.map(jnp.asarray, value)))
+    pure, captured = closure_converted(placed, value, _nowhere())
+
+    @custom_vmap
+    def apply(needed: Array, value: T, captured: list[Array]) -> T:
+        return lax.cond(needed, lambda: pure(captured, value, _nowhere()), lambda: value)
+
+    @apply.def_vmap
+    def _(size: int, batched: list, needed: Array, value: T, captured: list[Array]) -> object:
+        def with_batch_axis(leaf: Array, has_it: bool) -> Array:
+            return leaf if has_it else jnp.broadcast_to(leaf, (size, *leaf.shape))
+
+        needed, value = jax.tree.map(with_batch_axis, [needed, value], batched[:2])
+        group, axes = -(-size // _GROUPS), [0 if has_it else None for has_it in batched[2]]
+        ranks = jnp.cumsum(needed, dtype=jnp.int32)
+
+        def apply_to_group(number: Array, value: T) -> T:
+            wanted = number * group + jnp.arange(1, group + 1, dtype=jnp.int32)
+            envs = jnp.searchsorted(ranks, wanted, method="compare_all")
+
+            def gather(leaf: Array) -> Array:
+                return leaf.at[envs].get(mode="clip", wrap_negative_indices=False)
+
+            def put_back(leaf: Array, new: Array) -> Array:
+                return leaf.at[envs].set(new, mode="drop", wrap_negative_indices=False)
+
+            own = [
+                leaf if axis is None else gather(leaf)
+                for leaf, axis in zip(captured, axes, strict=True)
+            ]
+            places = jnp.stack([jnp.minimum(envs, size - 1), jnp.full_like(envs, size)], 1)
+            results = jax.vmap(pure, (axes, 0, 0))(own, jax.tree.map(gather, value), places)
+            return jax.tree.map(put_back, value, results)
+
+        value = lax.fori_loop(0, -(-batch_max(ranks[-1]) // group), apply_to_group, value)
+        return value, jax.tree.map(lambda _: True, value)
+
+    return apply(needed, value, captured)
+
+
+def _nowhere() -> Array:
+    return varying(jnp.zeros(2, jnp.int32))
