@@ -13,7 +13,7 @@ settings.register_profile("quick", max_examples=25, derandomize=True, **_PATIENT
 settings.register_profile("thorough", max_examples=500, **_PATIENT)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
-HAS_JAX = importlib.util.find_spec("jax") is not None
+PACKAGES_BY_MARK = {"jax": "jax", "native": "llvmlite"}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -26,13 +26,27 @@ def pytest_cmdline_main(config):
 
 
 def pytest_collection_modifyitems(items):
+    missing = {m: p for m, p in PACKAGES_BY_MARK.items() if importlib.util.find_spec(p) is None}
     for item in items:
-        if not HAS_JAX and item.get_closest_marker("jax"):
-            item.add_marker(pytest.mark.skip(reason="JAX is not installed"))
+        for mark, package in missing.items():
+            if item.get_closest_marker(mark):
+                item.add_marker(pytest.mark.skip(reason=f"{package} is not installed"))
 
 
 @pytest.fixture(params=["numpy", pytest.param("jax", marks=pytest.mark.jax)])
 def backend(request):
+    return request.param
+
+
+@pytest.fixture(
+    params=[
+        "numpy",
+        pytest.param("jax", marks=pytest.mark.jax),
+        pytest.param("native", marks=pytest.mark.native),
+    ]
+)
+def every_backend(request):
+    """Each native config takes a second or two to compile, so most tests use `backend`."""
     return request.param
 
 

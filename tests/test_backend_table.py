@@ -346,7 +346,7 @@ CASES = {
     "two structures": (lambda b, x: b.when(x == 2, lambda v: (v, v), x), REFUSED),
     "growing loop": (lambda b, x: b.fori_loop(2, lambda i, v: v[None], x), REFUSED),
     "many conditions": (lambda b, x: b.when(x == THREE, lambda v: v, x), REFUSED),
-    "float take": (lambda b, x: b.take(THREE, x * np.float32(1)), REFUSED),
+    "float take": (lambda b, x: b.take(THREE, x * np.float32([1, 0])), REFUSED),
     "float set": (lambda b, x: b.set(THREE, x * np.float32(1), 0), REFUSED),
     "float switch": (lambda b, x: b.switch(x * np.float32(1), [lambda v: v], x), REFUSED),
     "empty table": (lambda b, x: b.take(THREE[:0], x), REFUSED),

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from gridscope.arrays.backend import Backend, backend_of, get_backend
 from gridscope.arrays.random import Random
+from gridscope.arrays.running import rule
 from gridscope.arrays.tree import Array, ArrayLike, Record, static, tree_map
 from gridscope.engine.actions import ActionFault, Actions, ActionSet
 from gridscope.engine.build import make
@@ -15,6 +16,7 @@ from gridscope.engine.jaxmarl_view import JaxMarlView
 from gridscope.engine.layout import Layout
 from gridscope.engine.options import Option
 from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
+from gridscope.engine.policy import Policy
 from gridscope.engine.results import Step
 from gridscope.engine.scope import Scope
 from gridscope.engine.state import State
@@ -32,22 +34,28 @@ from gridscope.errors import (
 from gridscope.grid import strategy as _  # noqa: F401  It registers itself for grid scopes.
 from gridscope.grid.cell_image import CellImage
 from gridscope.grid.contact import Contact
+from gridscope.grid.decal import Decal
 from gridscope.grid.objects import ObjectType
-from gridscope.grid.pen import Pen
+from gridscope.grid.pen import AGENT_COLORS, Pen
 from gridscope.grid.scope import GridScope
-from gridscope.grid.sprites import AGENT_COLORS
-from gridscope.grid.state import DIRECTIONS, GridState
+from gridscope.grid.state import DIRECTIONS, STAY, GridState
 from gridscope.grid.words import arrange, describe
-from gridscope.grid.world import Fixtures, GridWorld
+from gridscope.grid.world import GridWorld
+from gridscope.grid.fixtures import Fixtures
 from gridscope.hookspecs import hookimpl
 
 if TYPE_CHECKING:
     from gridscope.adapters.gymnasium_env import gymnasium_env
     from gridscope.adapters.jaxmarl_env import jaxmarl_env
     from gridscope.adapters.pettingzoo_env import parallel_env
+    from gridscope.adapters.sb3 import sb3_env
     from gridscope.adapters.vector import vector_env
     from gridscope.checkpoint import Checkpoint, load, save
-    from gridscope.rollouts import Rollout, rollout
+    from gridscope.grid.view import View
+    from gridscope.policies import Team
+    from gridscope.policies.trained import PolicyNetwork, TrainedPolicy
+    from gridscope.recordings import Recording, load_recording
+    from gridscope.rollouts import CrossPlay, Evaluation, Rollout, cross_play, evaluate, rollout
     from gridscope.viewing.gif import save_gif
 
 __version__ = "0.2.0"
@@ -55,6 +63,7 @@ __version__ = "0.2.0"
 __all__ = [
     "AGENT_COLORS",
     "DIRECTIONS",
+    "STAY",
     "ActionFault",
     "ActionSet",
     "Actions",
@@ -67,7 +76,10 @@ __all__ = [
     "Config",
     "ConfigError",
     "Contact",
+    "CrossPlay",
+    "Decal",
     "Env",
+    "Evaluation",
     "FeatureExtractor",
     "Fixtures",
     "GridScope",
@@ -83,29 +95,40 @@ __all__ = [
     "Pen",
     "PluginError",
     "PluginWarning",
+    "Policy",
+    "PolicyNetwork",
     "Random",
     "Record",
+    "Recording",
     "RewardTerm",
     "Rollout",
     "Scope",
     "State",
     "Step",
     "StepError",
+    "Team",
+    "TrainedPolicy",
+    "View",
     "World",
     "arrange",
     "backend_of",
+    "cross_play",
     "describe",
+    "evaluate",
     "get_backend",
     "gymnasium_env",
     "hookimpl",
     "jaxmarl_env",
     "load",
+    "load_recording",
     "make",
     "parallel_env",
     "read_text",
     "rollout",
+    "rule",
     "save",
     "save_gif",
+    "sb3_env",
     "static",
     "suggest",
     "tree_map",
@@ -116,21 +139,16 @@ __all__ = [
 _EDGES = {
     "Checkpoint": "checkpoint",
     "CrossPlay": "rollouts",
-    "Decal": "grid.decal",
     "Evaluation": "rollouts",
-    "Policy": "engine.policy",
     "PolicyNetwork": "policies.trained",
     "Recording": "recordings",
     "Rollout": "rollouts",
-    "STAY": "grid.state",
     "Team": "policies",
     "TrainedPolicy": "policies.trained",
     "View": "grid.view",
     "cross_play": "rollouts",
     "evaluate": "rollouts",
-    "load_policy": "policies.trained",
     "load_recording": "recordings",
-    "save_policy": "policies.trained",
     "sb3_env": "adapters.sb3",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",

@@ -27,7 +27,7 @@ class StepError(GridscopeError, ValueError):
 
 
 class CheckpointError(GridscopeError):
-    """A checkpoint cannot be written or read."""
+    """A checkpoint, a recording or a trained policy's file cannot be written or read."""
 
 
 class PluginWarning(UserWarning):

@@ -1,7 +1,7 @@
 """The kinds of state and world that an env can have, for type checkers.
 
 Most worlds are grids, so a checker assumes one unless it is told otherwise, as in
-`env: gs.Env[ArcState, gs.World] = gs.make("arc")`.
+`env: gs.Env[MyState, gs.World] = gs.make("mine")`.
 """
 
 from typing import TYPE_CHECKING

@@ -5,11 +5,14 @@ import importlib.util
 
 import gridscope as gs
 import numpy as np
+from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import named_leaves
 
 MODES = ["numpy"]
 if importlib.util.find_spec("jax"):
     MODES += ["eager", "jit", "jit(vmap)"]
+if importlib.util.find_spec("llvmlite"):
+    MODES += ["native"]
 
 REFUSED = "refused"
 
@@ -17,6 +20,11 @@ REFUSED = "refused"
 def _run(mode, rule, arrays):
     if mode == "numpy":
         return rule(gs.get_backend("numpy"), *arrays)
+    if mode == "native":
+        from gridscope.compiler.function import Function
+        from gridscope.engine.native.tracing import BACKEND
+
+        return Function(runtime_of(BACKEND).entry(functools.partial(rule, BACKEND)))(*arrays)
     import jax
 
     fn = functools.partial(rule, gs.get_backend("jax"))

@@ -194,15 +194,15 @@ class Backend(ABC):
         self, what: str, body: Callable[..., T], value: T, *leading: object
     ) -> tuple[Callable[[T], T] | None, T]:
         """Widen a loop's value until a turn keeps its form. Return the converter and the value."""
-        place, last = forms.place_of(body), None
+        place = forms.place_of(body)
         if forms.is_agreed(place):
             return None, value
         for _ in range(_MOST_WIDENINGS):
             cases = functools.partial(_itself, value), functools.partial(body, *leading, value)
-            convert = forms.converter(self._runtime, what, None if last else place, cases)
-            if convert is None or forms.is_same(convert(value), value):
-                return convert or last, value
-            last, value = convert, convert(value)
+            convert = forms.converter(self._runtime, what, place, cases)
+            if convert is None or forms.is_same(widened := convert(value), value):
+                return convert, value
+            place, value = place and (place, "widened"), widened
         raise PluginError(f"Each turn of `{what}` makes its value larger. Keep its shapes fixed.")
 
 
@@ -245,7 +245,9 @@ def table_of(values: object, dtype: DTypeLike | None) -> Array:
 
 
 def check_taken(table: Array, index: object) -> None:
-    if kind_of(index) not in "biu" or not np.ndim(table) or (np.size(index) and not len(table)):
+    # NumPy cuts a single float down to an integer.
+    kinds = "biu" if np.ndim(index) else "biuf"
+    if kind_of(index) not in kinds or not np.ndim(table) or (np.size(index) and not len(table)):
         raise PluginError(
             f"`take` needs integer indices and a table with rows, but has {index!r:.60} and a "
             f"table of shape {np.shape(table)}."
@@ -287,15 +289,17 @@ def _load_backend(name: str) -> Backend:
 
 def backend_of(*arrays: object) -> Backend:
     """Return the JAX backend if any argument is a JAX array, else the NumPy one."""
+    if tracing := _tracing.get():
+        return tracing
     for array in arrays:
         if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
-            return _tracing.get() or _load_backend("jax")
+            return _load_backend("jax")
     return _load_backend("numpy")
 
 
 @contextmanager
 def tracing_with(backend: Backend) -> Iterator[None]:
-    """Make `backend_of` give `backend` for JAX's arrays, while rules are traced for it."""
+    """Make `backend_of` give `backend` for any array, while rules are traced for it."""
     token = _tracing.set(backend)
     try:
         yield

@@ -1,7 +1,7 @@
 """Give the results of branches one shape and dtype, though a backend may run only one of them.
 
-The other branches are tried for their form. An env remembers where they agree already, as they
-nearly always do, and does not try those again.
+The other branches are tried for their form. An env remembers what it found at each place, which is
+nearly always that they agree already.
 """
 
 import functools
@@ -14,7 +14,7 @@ import numpy as np
 
 from gridscope.arrays.checks import is_trial
 from gridscope.arrays.dtypes import DType, narrowed, range_of
-from gridscope.arrays.running import agreeing_places
+from gridscope.arrays.running import known_places
 from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import named_leaves, tree_map
 from gridscope.errors import PluginError
@@ -47,14 +47,41 @@ def place_of(*functions: Callable[..., object]) -> Hashable:
         return None
 
 
-def is_agreed(place: Hashable) -> bool:
-    return place in (agreeing_places() or ())
-
-
 def converter(
     runtime: Runtime, what: str, place: Hashable, branches: Sequence[Callable[[], object]]
 ) -> Callable[[T], T] | None:
     """Return what gives any branch's result their common form, or None if they all have it."""
+    places = known_places() if place else None
+    if places is None or place not in places:
+        found = _compare(runtime, what, branches)
+        if places is not None and not is_trial():
+            places[place] = found
+    else:
+        found = places[place]
+    if found is None:
+        return None
+
+    def convert(result: T) -> T:
+        # A helper may branch at one place on values of several forms.
+        own = found if _outline(result) in found.outlines else _compare(runtime, what, branches)
+        return tree_map(functools.partial(_cast, runtime.xp), result, own.forms) if own else result
+
+    return convert
+
+
+def is_agreed(place: Hashable) -> bool:
+    places = known_places()
+    return places is not None and places.get(place, ...) is None
+
+
+class _Difference(NamedTuple):
+    forms: object
+    outlines: list[object]
+
+
+def _compare(
+    runtime: Runtime, what: str, branches: Sequence[Callable[[], object]]
+) -> _Difference | None:
     results = [result for branch in branches for result in _tried(runtime, branch)]
     if not results:
         return None
@@ -70,10 +97,15 @@ def converter(
             "same structure and shapes in every case."
         ) from None
     if all(form.is_shared for _, form in named_leaves(forms) if isinstance(form, Form)):
-        if place and (agreeing := agreeing_places()) is not None and not is_trial():
-            agreeing.add(place)
         return None
-    return lambda result: tree_map(functools.partial(_cast, runtime.xp), result, forms)
+    return _Difference(forms, list(map(_outline, results)))
+
+
+def _outline(tree: object) -> object:
+    return [
+        (leaf.shape, leaf.dtype) if hasattr(leaf, "dtype") else np.min_scalar_type(leaf).itemsize
+        for _, leaf in named_leaves(tree)
+    ]
 
 
 def is_same(one: object, other: object) -> bool:
@@ -139,7 +171,7 @@ def _cast(xp: ModuleType, leaf: Any, form: object) -> object:
     if not isinstance(form, Form) or _leaf_of(leaf)[:3] == (form.shape, form.dtype, False):
         return leaf
     array = (np if _is_number(leaf) else xp).asarray(leaf).astype(form.dtype)
-    return xp.array(xp.broadcast_to(array, form.shape))[()]
+    return xp.array(array if array.shape == form.shape else xp.broadcast_to(array, form.shape))[()]
 
 
 def _described(tree: object) -> str:

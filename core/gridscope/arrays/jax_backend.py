@@ -13,7 +13,8 @@ from gridscope.arrays import jax_fusion
 from gridscope.arrays.backend import Backend, check_padding, check_taken, table_of
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.indices import flat_indices, index_parts, is_mask
-from gridscope.arrays.jax_runtime import JaxRuntime, select
+from gridscope.arrays.jax_runtime import JaxRuntime
+from gridscope.arrays.jax_batching import select
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
@@ -107,7 +108,7 @@ def _from_start(index: Any, length: int) -> Array:
     if not is_traced(index):
         wide = np.asarray(index, np.int64)
         return np.clip(wide + length * (wide < 0), -1, length).astype(np.int32)
-    if index.dtype.kind != "i":
+    if index.dtype.kind in "bu":
         wide = index.astype(np.uint32)
         return lax.min(wide, np.uint32(length)).astype(np.int32)
     index = lax.convert_element_type(index, np.int32)

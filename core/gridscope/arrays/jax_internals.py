@@ -84,8 +84,9 @@ def on_every_device(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 def closure_converted(
     fn: Callable[..., T], *arguments: object
-) -> tuple[Callable[..., T], list[Array]]:
-    """Trace `fn`. Return it as `pure(captured, *arguments)`, and the arrays that it captured."""
+) -> tuple[Callable[..., T], list[Array], int]:
+    """Trace `fn`. Return it as `pure(captured, *arguments)`, the arrays that it captured, and
+    roughly how many values it computes."""
     program, shapes = jax.make_jaxpr(lambda *given: fn(*given), return_shape=True)(*arguments)
     jaxpr, structure = program.jaxpr, jax.tree.structure(shapes)
 
@@ -93,4 +94,13 @@ def closure_converted(
         outputs = jax.core.eval_jaxpr(jaxpr, captured, *jax.tree.leaves(given))
         return jax.tree.unflatten(structure, outputs)
 
-    return pure, list(program.consts)
+    return pure, list(program.consts), _work_of(jaxpr)
+
+
+def _work_of(jaxpr: jax.extend.core.Jaxpr) -> int:
+    total = 0
+    for step in jaxpr.eqns:
+        inner = sum(map(_work_of, jax.extend.core.jaxprs_in_params(step.params)))
+        own = sum(getattr(result.aval, "size", 0) for result in step.outvars)
+        total += inner * step.params.get("length", 1) if inner else own
+    return total

@@ -5,14 +5,14 @@ CPU the envs that need it are gathered into small groups instead, and only those
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
 
-from gridscope.arrays.jax_batching import batch_max
+from gridscope.arrays.jax_batching import batch_max, select
 from gridscope.arrays.jax_checks import placed_at
 from gridscope.arrays.jax_internals import closure_converted, manual_axes, varying
 from gridscope.arrays.tree import Array
@@ -20,30 +20,43 @@ from gridscope.arrays.tree import Array
 T = TypeVar("T")
 
 _GROUPS = 32
+# Gathering is slow to compile, so a function that does little more than copy runs for all envs.
+_LEAST_WORK_FOR_EACH_VALUE = 8
 
 
-def can_gather_envs() -> bool:
-    """A GPU does a whole batch as soon as a part. So do devices that share a batch by themselves,
-    since gathering from it would send the states between them."""
-    return jax.default_backend() == "cpu" and (jax.device_count() == 1 or bool(manual_axes()))
-
-
-def apply_to_few(needed: Array, fn: Callable[[T], T], value: T) -> T:
+def apply_rarely(needed: Array, fn: Callable[[T], T], value: T) -> T:
     """Return `fn(value)` where `needed`, else `value`. `fn` must keep shapes and dtypes."""
+    # A GPU computes a whole batch as soon as a part of it. And where jit may have split the batch
+    # over devices, gathering would send the states between them.
+    if jax.default_backend() != "cpu" or (jax.device_count() > 1 and not manual_axes()):
+        return _apply_to_all(needed, fn, value)
 
     def placed(value: T, place: Array) -> T:
         with placed_at(place):
             return varying(fn(value))
 
     needed, value = varying((needed, jax.tree.map(jnp.asarray, value)))
-    pure, captured = closure_converted(placed, value, _nowhere())
+    pure, captured, work = closure_converted(placed, value, _nowhere())
+    if work < _LEAST_WORK_FOR_EACH_VALUE * sum(leaf.size for leaf in jax.tree.leaves(value)):
+        return _apply_to_all(needed, lambda given: pure(captured, given, _nowhere()), value)
 
+    return _apply_to_few(needed, pure, captured, value)
+
+
+def _apply_to_all(needed: Array, fn: Callable[[T], T], value: T) -> T:
+    def applied() -> T:
+        return varying(select(needed, fn(value), value))
+
+    return lax.cond(batch_max(needed), applied, lambda: varying(value))
+
+
+def _apply_to_few(needed: Array, pure: Callable[..., T], captured: list[Array], value: T) -> T:
     @custom_vmap
     def apply(needed: Array, value: T, captured: list[Array]) -> T:
         return lax.cond(needed, lambda: pure(captured, value, _nowhere()), lambda: value)
 
     @apply.def_vmap
-    def _(size: int, batched: list, needed: Array, value: T, captured: list[Array]) -> object:
+    def _(size: int, batched: list[Any], needed: Array, value: T, captured: list[Array]) -> object:
         def with_batch_axis(leaf: Array, has_it: bool) -> Array:
             return leaf if has_it else jnp.broadcast_to(leaf, (size, *leaf.shape))
 

@@ -12,11 +12,11 @@ from jax import lax
 
 from gridscope.arrays import checks, jax_branches, jax_checks
 from gridscope.arrays.checks import Message
-from gridscope.arrays.jax_batching import batch_max
+from gridscope.arrays.jax_batching import select
 from gridscope.arrays.jax_branches import branch, carrying_flag, if_taken, lowered_flag, merged
 from gridscope.arrays.jax_internals import current_trace, is_tracing, outside_any_trace, varying
 from gridscope.arrays.jax_meshes import call_with_auto_axes
-from gridscope.arrays.jax_rare import apply_to_few, can_gather_envs
+from gridscope.arrays.jax_rare import apply_rarely
 from gridscope.arrays.runtime import Runtime, Word
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 
@@ -86,15 +86,8 @@ class JaxRuntime(Runtime):
 
         if not rare:
             return select(truth, applied(value), value)
-        skipped = value, lowered_flag()
-        if can_gather_envs():
-            apply = carrying_flag(lambda old: tree_map(_like, old, applied(old)))
-            value, failed = apply_to_few(truth, lambda old: apply(old[0]), skipped)
-        else:
-            apply = carrying_flag(lambda: select(truth, applied(value), value))
-            value, failed = lax.cond(
-                batch_max(truth), lambda: varying(apply()), lambda: varying(skipped)
-            )
+        apply = carrying_flag(lambda old: tree_map(_like, old, applied(old)))
+        value, failed = apply_rarely(truth, lambda old: apply(old[0]), (value, lowered_flag()))
         jax_branches.report(failed)
         return value
 
@@ -217,26 +210,9 @@ class JaxRuntime(Runtime):
         return jnp.where(np.array([True, False]), first, second)
 
 
-def select(condition: ArrayLike, chosen: T, otherwise: T) -> T:
-    def simplified(leaf: Array) -> Array:
-        # XLA would spend a kernel on filling a constant array that has one value.
-        if is_traced(leaf) or np.size(leaf) < 2:
-            return leaf
-        values = np.asarray(leaf)
-        return values.flat[0] if (values == values.flat[0]).all() else leaf
-
-    def pick(old: Array, new: Array) -> Array:
-        if new is old:
-            return old
-        if is_traced(condition) and np.shape(new) == np.shape(old):
-            new = simplified(new)
-        return jnp.where(condition, conform(new, old), old)
-
-    return tree_map(pick, otherwise, chosen)
-
-
 def _like(old: Array, new: Array) -> Array:
-    return jnp.broadcast_to(jnp.asarray(new, old.dtype), old.shape)
+    new = conform(new, old)
+    return new if new.shape == old.shape else jnp.broadcast_to(new, old.shape)
 
 
 @contextlib.contextmanager

@@ -1,24 +1,41 @@
-"""Whether an env's rules are running now, and what that env has learnt about them."""
+"""Whether rules are running now, and what has been learnt about their branches."""
 
+import functools
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from gridscope.errors import PluginError
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_agreeing: ContextVar[set[Hashable] | None] = ContextVar("agreeing", default=None)
+# For each place that branches, what gives its results one form: None if they have it already.
+Places: TypeAlias = dict[Hashable, Any]
 
-# The places in the running rules whose branches have one form, or None outside any rules.
-agreeing_places = _agreeing.get
+_places: ContextVar[Places | None] = ContextVar("places", default=None)
+
+# Gives None outside any rules.
+known_places = _places.get
 
 
-def as_rules(fn: Callable[P, T], agreeing: set[Hashable]) -> Callable[P, T]:
+def as_rules(fn: Callable[P, T], places: Places) -> Callable[P, T]:
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:
-        token = _agreeing.set(agreeing)
+        token = _places.set(places)
         try:
             return fn(*arguments, **keywords)
         finally:
-            _agreeing.reset(token)
+            _places.reset(token)
 
     return run
+
+
+def rule(fn: Callable[P, T]) -> Callable[P, T]:
+    """Speed up a function that uses a backend's branches or loops and is called outside any env.
+
+    Branches that are not taken have to be tried, to learn their shapes and dtypes. An env tries
+    each one once. Elsewhere they are tried on every call, unless you use this decorator.
+    """
+    if not callable(fn):
+        raise PluginError(f"gs.rule decorates a function, not {fn!r:.80}.")
+    return functools.wraps(fn)(as_rules(fn, {}))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, datac
 import numpy as np
 
 from gridscope.arrays import pytrees
-from gridscope.arrays.running import agreeing_places
+from gridscope.arrays.running import known_places
 from gridscope.errors import PluginWarning, StepError, suggest
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def conform(value: Any, like: Any) -> Any:
 
 def _check_fit(name: str, given: Any, converted: Any) -> None:
     """Report known integers that a narrower dtype has wrapped round."""
-    dtype, in_rules = getattr(converted, "dtype", None), agreeing_places() is not None
+    dtype, in_rules = getattr(converted, "dtype", None), known_places() is not None
     if dtype is None:
         if type(given) is dict and not in_rules:
             for key, value in given.items():

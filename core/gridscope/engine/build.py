@@ -116,7 +116,7 @@ def build_pipeline(catalog: Catalog, config: Config, backend: Backend) -> Pipeli
         # Errors have named a layout's file by its path, which a config must not keep.
         layouts = [dataclasses.replace(each, name=Path(each.name).name) for each in config.layouts]
         setup.config = dataclasses.replace(config, providers=providers, layouts=tuple(layouts))
-        pipeline = as_rules(Pipeline, set())(strategy, world, parts)
+        pipeline = as_rules(Pipeline, {})(strategy, world, parts)
     setup.is_sealed = True
     return pipeline
 

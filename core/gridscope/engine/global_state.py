@@ -1,5 +1,6 @@
 """The whole world as one float32 vector, for a centralised critic."""
 
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,11 @@ class GlobalState:
             if not (isinstance(extractor, FeatureExtractor) and extractor.shared):
                 raise PluginError("it must be a gs.FeatureExtractor with `shared=True`.")
             self._feature = measure(world, extractor, example)
+        sizes = {name: leaf.size for name, leaf in _lasting_fields(example)}
+        if own:
+            sizes = {extractor.name: self._feature.low.size}
+        spans = itertools.pairwise([0, *itertools.accumulate(sizes.values())])
+        self.slices = {name: slice(*span) for name, span in zip(sizes, spans, strict=True)}
 
     def __call__(self, state: State) -> Array:
         return self._feature.compute(state).astype(np.float32).ravel()

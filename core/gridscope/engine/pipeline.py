@@ -1,14 +1,14 @@
 """The order of events in a reset and a step."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.dtypes import narrowed
-from gridscope.arrays.running import as_rules
+from gridscope.arrays.running import Places, as_rules
 from gridscope.arrays.tree import Array, tree_map, updated
 from gridscope.engine import trials
 from gridscope.engine.admission import Admission, world_id
@@ -56,7 +56,7 @@ class Pipeline:
         self.world_id = world_id(strategy, world)
         self._nobody = world.backend.constant(np.zeros(world.n_agents, bool))
         self._first_memory = _first_memory(world, [*parts.handlers, *parts.terms.values()])
-        self._agreeing: set[Hashable] = set()
+        self._places: Places = {}
 
         with blaming(f"The start of scope {self.scope.name!r}"):
             self.example = self.runtime.probe(self.start, world.backend.constant([0, 0], "u4"))
@@ -73,7 +73,7 @@ class Pipeline:
 
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         """Wrap a function that runs this env's rules, and returns arrays to a caller."""
-        return self.runtime.entry(as_rules(fn, self._agreeing))
+        return self.runtime.entry(as_rules(fn, self._places))
 
     def start(self, key: Array, **choices: object) -> State:
         world = self.world

@@ -170,7 +170,8 @@ def _named(catalog: Catalog, source: object) -> object:
         return source
     source = source.removeprefix(f"{catalog.scope.name}/")
     if not _LOOKS_LIKE_A_NAME.fullmatch(source):
-        return next((o.part for o in catalog.layouts.own() if o.part.name == source), source)
+        listed = (offer.part for offer in catalog.layouts.own() if offer.part.name == source)
+        return next(listed, None) or catalog.strategy.layout_named(source) or source
     if re.search(r"[./\\]", source) and ":" not in source[2:]:
         exists = "" if os.path.exists(source) else " No such file exists, though."
         raise ConfigError(

@@ -95,6 +95,9 @@ class Strategy:
     def phase_of(self, handler: Handler) -> str:
         return "interact"
 
+    def probe_rules(self, world: Any, example: Any) -> None:
+        """Raise if a rule that this layer adds has the wrong form."""
+
     def probe_contact(self, world: Any, handler: Handler, state: Any) -> None:
         """Raise if a handler with `on` does not keep its contract."""
         raise PluginError(f"it has `on`, but scope {self.scope.name!r} has no objects.")

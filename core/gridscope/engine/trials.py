@@ -23,6 +23,7 @@ def try_rules(strategy: Strategy, world: World, handlers: Sequence[Offer], examp
 
         runtime.probe(apply, example)
 
+    strategy.probe_rules(world, example)
     if tick := scope.tick:
         with blaming(f"The tick of scope {scope.name!r}"):
             probe(lambda state, _: tick(world, state))
