@@ -229,8 +229,8 @@ FAULTY_PARTS = {
         gs.InteractionHandler("bad", lambda s, c: c.replace(held=s.agent_inv), on="ball"),
         r"held int32 of shape \(2,\)",
     ),
-    "a state for a contact": (
-        gs.InteractionHandler("bad", lambda s, c: s, on="ball"),
+    "a number for a contact": (
+        gs.InteractionHandler("bad", lambda s, c: c.held, on="ball"),
         "must return the contact",
     ),
     "a wide condition": (

@@ -35,13 +35,13 @@ from gridscope.grid import strategy as _  # noqa: F401  It registers itself for 
 from gridscope.grid.cell_image import CellImage
 from gridscope.grid.contact import Contact
 from gridscope.grid.decal import Decal
+from gridscope.grid.fixtures import Fixtures
 from gridscope.grid.objects import ObjectType
 from gridscope.grid.pen import AGENT_COLORS, Pen
 from gridscope.grid.scope import GridScope
 from gridscope.grid.state import DIRECTIONS, STAY, GridState
 from gridscope.grid.words import arrange, describe
 from gridscope.grid.world import GridWorld
-from gridscope.grid.fixtures import Fixtures
 from gridscope.hookspecs import hookimpl
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from gridscope.arrays import jax_fusion
 from gridscope.arrays.backend import Backend, check_padding, check_taken, table_of
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.indices import flat_indices, index_parts, is_mask
-from gridscope.arrays.jax_runtime import JaxRuntime
 from gridscope.arrays.jax_batching import select
+from gridscope.arrays.jax_runtime import JaxRuntime
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")

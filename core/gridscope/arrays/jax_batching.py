@@ -3,8 +3,8 @@
 from typing import TypeVar
 
 import jax
-import numpy as np
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 
@@ -47,5 +47,3 @@ def select(condition: ArrayLike, chosen: T, otherwise: T) -> T:
         return jnp.where(condition, conform(new, old), old)
 
     return tree_map(pick, otherwise, chosen)
-
-

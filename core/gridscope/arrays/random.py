@@ -26,10 +26,11 @@ class Random:
     def __init__(self, backend: Backend) -> None:
         self._runtime = runtime_of(backend)
         self._xp = backend.xp
+        self._mix = self._runtime.traced_once(self._mixed)
         constants = (0xFFFFFFFF, _GOLDEN_RATIO, 0x85EBCA6B, 0xC2B2AE35)
         self._mask, self._stride, self._first, self._second = map(self._runtime.word, constants)
 
-    def _mix(self, word: Word) -> Word:
+    def _mixed(self, word: Word) -> Word:
         word = ((word ^ (word >> 16)) * self._first) & self._mask
         word = ((word ^ (word >> 13)) * self._second) & self._mask
         return word ^ (word >> 16)
