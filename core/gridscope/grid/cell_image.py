@@ -1,15 +1,16 @@
 """The fast way to build an observation with channels: one table lookup for each cell."""
 
 import math
-from typing import Any
+import operator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
-from gridscope.engine.limits import MAX_OBSERVATION_VALUES
-from gridscope.errors import ConfigError, PluginError
+from gridscope.errors import PluginError
 from gridscope.grid.state import GridState
+from gridscope.grid.view import View, require_room, shown_cells
 from gridscope.grid.world import GridWorld
 
 
@@ -20,87 +21,112 @@ class CellImage:
     cell and copying its row is many times faster than computing and stacking the channels.
 
     Args:
+        world: the world, as a hook receives it.
         looks: a NumPy array, (codes, channels), whose dtype the image has.
-        radius: each agent sees a window of side `2 * radius + 1` around itself. By default, all.
+        view: the window that each agent sees. By default, each sees the whole map.
+        radius: short for `view=gs.View(world, radius)`.
         outside: the code of cells beyond the grid.
+        hidden: the code of cells that are out of sight.
         transposed: index the image by [column, row].
     """
 
     def __init__(
         self,
         world: GridWorld,
-        looks: Any,
+        looks: ArrayLike,
         *,
+        view: View | None = None,
         radius: int | None = None,
         outside: int = 0,
+        hidden: int = 0,
         transposed: bool = False,
     ) -> None:
+        if not isinstance(world, GridWorld):
+            raise PluginError(f"A CellImage's first argument is a GridWorld, not {world!r:.80}.")
         looks = np.asarray(looks)
-        if looks.ndim != 2:
-            raise PluginError(f"`looks` must have shape (codes, channels), not {looks.shape}.")
-        self._world, self._radius, self._outside = world, radius, outside
-        self._transposed = transposed
+        if looks.ndim != 2 or looks.dtype.kind not in "biuf":
+            raise PluginError(
+                f"`looks` must be numbers of shape (codes, channels), not {looks!r:.80}."
+            )
+        if view is not None and (radius is not None or not isinstance(view, View)):
+            raise PluginError("Give a CellImage either `radius=`, or a gs.View as `view=`.")
+        for name, code in (("outside", outside), ("hidden", hidden)):
+            if not (hasattr(code, "__index__") and -len(looks) <= code < len(looks)):
+                raise PluginError(f"`{name}` must be a row of `looks`, not {code!r:.80}.")
+        self._world, self._view = world, view if radius is None else View(world, radius)
+        self._outside, self._hidden = (operator.index(c) % len(looks) for c in (outside, hidden))
+        self._transposed, self._runtime = transposed, runtime_of(world.backend)
         self._looks = world.backend.constant(looks)
         self._observers = world.backend.constant(np.arange(world.n_agents)[:, None])
-        sides = (world.height, world.width) if radius is None else (2 * radius + 1,) * 2
+        sides = self._view.shape if self._view else (world.height, world.width)
         order, channels = -1 if transposed else 1, looks.shape[1]
         self._shape = (world.n_agents, *sides[::order], channels)
-        if math.prod(self._shape) > MAX_OBSERVATION_VALUES:
-            raise ConfigError(
-                f"An observation of shape {self._shape} is past the limit of "
-                f"{MAX_OBSERVATION_VALUES:,} values. Use fewer agents, or a smaller map or view."
-            )
+        require_room(self._shape)
         self._strides = np.array([self._shape[2] * channels, channels][::order], np.int32)
         starts = np.arange(world.n_agents)[:, None] * math.prod(self._shape[1:])
         self._image_starts = world.backend.constant(starts)
-        if radius is not None:
-            self._span = world.backend.constant(np.arange(-radius, radius + 1))
 
     def __call__(
-        self, state: GridState, codes: Array, agent_codes: Array = None, *, marks: Array = None
+        self,
+        state: GridState,
+        codes: Array,
+        agent_codes: Array | None = None,
+        *,
+        marks: Array | None = None,
     ) -> Array:
-        """Draw `codes`: (height, width) for all agents, or (agents, height, width) for each.
+        """Draw the image. Agents that have left the map are not drawn.
 
         Args:
-            agent_codes: (observers, agents) codes to draw on the agents' cells instead.
+            state: where the agents are.
+            codes: (height, width) for all agents, or (agents, height, width) for each.
+            agent_codes: (observers, agents) codes to draw on the agents' cells instead. Of
+                agents that share a cell, the last is drawn.
             marks: (observers, agents, k) channels to set to 1 on the agents' cells. If observers
                 differ in nothing else, one image is drawn for all, which is faster.
         """
         world, backend = self._world, self._world.backend
         codes = world.xp.asarray(codes, dtype=np.int32)
-        if codes.ndim == 2 and (agent_codes is not None or self._radius is not None):
+        if codes.shape[-2:] != (world.height, world.width):
+            raise PluginError(
+                f"`codes` must end in the map's shape, ({world.height}, {world.width}), but has "
+                f"shape {codes.shape}."
+            )
+        if codes.ndim == 2 and (agent_codes is not None or self._view):
             codes = world.for_each_agent(codes)
         if agent_codes is not None:
-            places = self._observers * world.n_cells + world.agent_cells(state)
-            codes = backend.scatter(codes, places, agent_codes)
-        if self._radius is not None:
-            codes = self._windows(state, codes)
+            codes = backend.scatter(codes, self._agent_places(state), agent_codes)
+        if self._view:
+            codes = self._windows(self._view.cells(state), codes)
         codes = backend.materialize(codes)
         if self._transposed:
             codes = codes.swapaxes(-1, -2)
-        image = backend.materialize(backend.take(self._looks, codes))
+        image = backend.materialize(self._runtime.take(self._looks, codes))
         if codes.ndim == 2:
             image = backend.materialize(world.for_each_agent(image.ravel()))
         if marks is not None:
-            image = backend.scatter(image, self._marked(state, marks), 1)
+            image = backend.scatter(image, self._marked(state)[..., None] + marks, 1)
         return image.reshape(self._shape)
 
-    def _marked(self, state: GridState, marks: Array) -> Array:
-        """Return the flat indices of the marks, past the end for those out of view."""
-        backend, places = self._world.backend, state.agent_pos
-        if self._radius is not None:
-            places = places - places[:, None] + self._radius
-        starts = runtime_of(backend).flat_index(places, self._strides) + self._image_starts
-        if self._radius is not None:
-            in_view = backend.all((places >= 0) & (places <= 2 * self._radius), axis=-1)
-            starts = self._world.xp.where(in_view, starts, math.prod(self._shape))
-        return starts[..., None] + marks
+    def _agent_places(self, state: GridState) -> Array:
+        world, cells = self._world, shown_cells(self._world, state)
+        if world.agents_leave or world.agents_share_cells:
+            cells = world.xp.where(cells < world.n_cells, cells, world.n_agents * world.n_cells)
+        return self._observers * world.n_cells + cells
 
-    def _windows(self, state: GridState, codes: Array) -> Array:
-        world, xp = self._world, self._world.xp
-        rows = state.agent_pos[:, 0, None, None] + self._span[:, None]
-        columns = state.agent_pos[:, 1, None, None] + self._span
-        inside = (rows >= 0) & (rows < world.height) & (columns >= 0) & (columns < world.width)
-        places = self._observers[:, :, None] * world.n_cells + rows * world.width + columns
-        seen = world.backend.take(codes.ravel(), xp.where(inside, places, 0))
-        return xp.where(inside, seen, self._outside)
+    def _marked(self, state: GridState) -> Array:
+        """Return where each agent's channels start in each image, past the end if it is unseen."""
+        world = self._world
+        places, seen = self._view.places(state) if self._view else (state.agent_pos, None)
+        if seen is None and world.agents_leave:
+            seen = world.on_map(state)
+        starts = self._runtime.flat_index(places, self._strides) + self._image_starts
+        return starts if seen is None else world.xp.where(seen, starts, math.prod(self._shape))
+
+    def _windows(self, cells: Array, codes: Array) -> Array:
+        n_cells, xp = self._world.n_cells, self._world.xp
+        inside = cells < n_cells
+        places = self._observers[:, :, None] * n_cells + xp.where(inside, cells, 0)
+        blank: Array | int = self._outside
+        if self._hidden != self._outside:
+            blank = xp.where(cells == n_cells, np.int32(self._outside), np.int32(self._hidden))
+        return xp.where(inside, self._runtime.take(codes.ravel(), places), blank)

@@ -6,10 +6,13 @@ import functools
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gridscope.errors import PluginError, suggest
+from gridscope.errors import PluginError
 from gridscope.grid import sprites
+from gridscope.grid.artist import OVERSAMPLING, Artist
 from gridscope.grid.caption import write_caption
+from gridscope.grid.decal import Decal
 from gridscope.grid.objects import EMPTY
 from gridscope.grid.pen import AGENT_COLORS, INK, Pen
 from gridscope.grid.state import OFFSETS, GridState
@@ -18,8 +21,6 @@ from gridscope.grid.world import GridWorld
 if TYPE_CHECKING:
     from PIL import Image
 
-# Pillow draws hard edges, so tiles are drawn large and then reduced.
-_OVERSAMPLING = 3
 _LARGEST_TILE, _SMALLEST_TILE, _LONGEST_SIDE = 64, 8, 1024
 _LEAST_WIDTH, _ONE_LINE, _TWO_LINES = 128, 24, 42
 _KEPT_TILES = 512
@@ -32,6 +33,7 @@ def draw_picture(world: GridWorld, state: GridState) -> Image.Image:
 class _Painter:
     def __init__(self, world: GridWorld) -> None:
         self._world, self._scope = world, world.definition
+        self._artist = world.cached(Artist)
         # Video encoders want even sizes.
         fitting = _LONGEST_SIDE // max(world.height, world.width) // 2 * 2
         self._side = max(_SMALLEST_TILE, min(_LARGEST_TILE, fitting))
@@ -52,38 +54,51 @@ class _Painter:
         return picture
 
     def _board(self, state: GridState) -> Image.Image:
-        board, side = self._objects(state), self._side
+        world, side = self._world, self._side
+        layers = [state.object_type_map, state.object_state_map]
+        layers += map(np.asarray, world.top_layer(state)) if world.has_top else []
+        contents = np.stack(layers, axis=-1)
+        board = self._objects(contents)
         touched: dict[tuple[int, int], Image.Image] = {}
 
         def pen_at(row: int, column: int) -> Pen:
             cell = int(row), int(column)
-            if not (0 <= row < self._world.height and 0 <= column < self._world.width):
+            if not (0 <= row < world.height and 0 <= column < world.width):
                 raise PluginError(f"Cell {cell} cannot be drawn on, since it is off the map.")
             if cell not in touched:
-                look = int(state.object_type_map[cell]), int(state.object_state_map[cell])
-                touched[cell] = self._large_tile(*look).copy()
-            return Pen(touched[cell], self._draw_object)
+                touched[cell] = self._large_tile(*contents[cell].tolist()).copy()
+            return self._artist.pen(touched[cell])
 
-        places = state.agent_pos.tolist()
-        for agent, (row, column) in enumerate(places):
-            self._draw_agent(pen_at(row, column), state, agent)
+        for decal in self._artist.decals:
+            for cell, look in self._shown(decal, state).items():
+                decal.sprite(pen_at(*divmod(cell, world.width)), look)
         if self._scope.overlay:
-            self._scope.overlay(self._world, state, pen_at)
+            self._scope.overlay(world, state, pen_at)
         for (row, column), tile in touched.items():
-            board.paste(tile.reduce(_OVERSAMPLING), (column * side, row * side))
-        for agent, (row, column) in enumerate(places):
-            self._point(board, agent, row, column, int(state.agent_dir[agent]))
+            board.paste(tile.reduce(OVERSAMPLING), (column * side, row * side))
+        if world.has_facing:
+            for agent in np.flatnonzero(world.on_map(state)).tolist():
+                row, column = state.agent_pos[agent].tolist()
+                self._point(board, agent, row, column, int(state.agent_dir[agent]))
         return board
 
-    def _objects(self, state: GridState) -> Image.Image:
+    def _shown(self, decal: Decal, state: GridState) -> dict[int, int]:
+        cells, looks = self._artist.placed(decal, state)
+        entries = zip(
+            range(len(looks)) if cells is None else cells.tolist(), looks.tolist(), strict=True
+        )
+        return {cell: look for cell, look in entries if look and cell < self._world.n_cells}
+
+    def _objects(self, contents: NDArray[np.int16]) -> Image.Image:
         from PIL import Image
 
-        n_types = len(self._world.objects)
-        codes = state.object_state_map.astype(np.int64) * n_types + state.object_type_map
-        looks, places = np.unique(codes, return_inverse=True)
-        tiles = np.stack([self._tile(code % n_types, code // n_types) for code in looks.tolist()])
-        rows = tiles[places.reshape(codes.shape)].swapaxes(1, 2)
-        return Image.fromarray(rows.reshape(len(codes) * self._side, -1, 3))
+        numbers: dict[tuple[int, ...], int] = {}
+        height, width, _ = contents.shape
+        cells = map(tuple, contents.reshape(height * width, -1).tolist())
+        places = np.array([numbers.setdefault(cell, len(numbers)) for cell in cells])
+        tiles = np.stack([self._tile(*cell) for cell in numbers])
+        rows = tiles[places.reshape(height, width)].swapaxes(1, 2)
+        return Image.fromarray(rows.reshape(height * self._side, -1, 3))
 
     def _point(self, board: Image.Image, agent: int, row: int, column: int, facing: int) -> None:
         """Put an arrowhead on the edge that the agent faces, where no sprite can hide it."""
@@ -100,41 +115,19 @@ class _Painter:
     def _draw_pointer(self, agent: int, facing: int) -> Image.Image:
         from PIL import Image
 
-        image = Image.new("RGBA", (self._side * 3 // 8 * _OVERSAMPLING,) * 2, "#ffffff00")
-        sprites.pointer(Pen(image, self._draw_object), agent, facing)
-        return image.reduce(_OVERSAMPLING)
+        image = Image.new("RGBA", (self._side * 3 // 8 * OVERSAMPLING,) * 2, "#ffffff00")
+        sprites.pointer(self._artist.pen(image), agent, facing)
+        return image.reduce(OVERSAMPLING)
 
-    def _draw_tile(self, type_id: int, cell_state: int) -> np.ndarray:
-        return np.asarray(self._large_tile(type_id, cell_state).reduce(_OVERSAMPLING))
+    def _draw_tile(self, *contents: int) -> NDArray[np.uint8]:
+        return np.asarray(self._large_tile(*contents).reduce(OVERSAMPLING))
 
-    def _draw_large_tile(self, type_id: int, cell_state: int) -> Image.Image:
+    def _draw_large_tile(
+        self, type_id: int, cell_state: int, top_id: int = EMPTY, top_state: int = 0
+    ) -> Image.Image:
         from PIL import Image
 
-        tile = Image.new("RGB", (self._side * _OVERSAMPLING,) * 2)
-        pen, kind = Pen(tile, self._draw_object), self._world.objects[type_id]
-        sprites.floor(pen)
-        pen.object(kind.name, cell_state)
-        if kind.can_place_on and cell_state != EMPTY:
-            self._draw_item(pen.within((0.08, 0.05, 0.92, 0.89)), cell_state)
+        tile = Image.new("RGB", (self._side * OVERSAMPLING,) * 2)
+        self._artist.ground(self._artist.pen(tile), type_id, cell_state)
+        self._artist.thing(self._artist.pen(tile), top_id, top_state)
         return tile
-
-    def _draw_item(self, pen: Pen, type_id: int) -> None:
-        kind = self._world.objects[type_id]
-        pen.object(kind.name, kind.start_state)
-
-    def _draw_object(self, pen: Pen, name: str, cell_state: int) -> None:
-        ids = self._world.ids
-        if name not in ids:
-            raise PluginError(f"A sprite draws the unknown object {name!r}. {suggest(name, ids)}")
-        kind = self._world.objects[ids[name]]
-        if kind.sprite:
-            kind.sprite(pen, cell_state)
-            return
-        overlap = kind.can_overlap(cell_state) if callable(kind.can_overlap) else kind.can_overlap
-        sprites.plain(pen, kind.color, name, walkable=overlap, portable=bool(kind.can_pick_up))
-
-    def _draw_agent(self, pen: Pen, state: GridState, agent: int) -> None:
-        direction, held = int(state.agent_dir[agent]), int(state.agent_inv[agent])
-        (self._scope.agent_sprite or Pen.agent)(pen, agent, direction)
-        if held != EMPTY:
-            self._draw_item(sprites.hands(pen, direction), held)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from gridscope.engine.parts import FeatureExtractor, InteractionHandler
 from gridscope.grid.features import standard_features
 from gridscope.grid.handlers import standard_handlers
-from gridscope.grid.local_view import local_view
+from gridscope.grid.local_view import label_features
+from gridscope.grid.pixels import pixel_features
 from gridscope.grid.world import GridWorld
 from gridscope.hookspecs import hookimpl
 
@@ -18,4 +19,5 @@ def gridscope_interaction_handlers(world: GridWorld) -> Iterator[InteractionHand
 @hookimpl
 def gridscope_feature_extractors(world: GridWorld) -> Iterator[FeatureExtractor]:
     yield from standard_features(world)
-    yield local_view(world)
+    yield from label_features(world)
+    yield from pixel_features(world)

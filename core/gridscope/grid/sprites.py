@@ -100,8 +100,9 @@ def pointer(pen: Pen, number: int, direction: int) -> None:
     pen.polygon(corners, color_of(number), outline="white", width=0.08)
 
 
-def inner_pointer(pen: Pen, number: int, direction: int) -> None:
-    """An arrowhead just inside the edge that the agent faces."""
+def facing_bar(pen: Pen, number: int, direction: int) -> None:
+    """A bar on the edge that the agent faces. Unlike an arrowhead, it shows on a tiny tile."""
     down, right = OFFSETS[direction]
-    x, y = 0.5 + 0.37 * right, 0.5 + 0.37 * down
-    pointer(pen.within((x - 0.25, y - 0.25, x + 0.25, y + 0.25)), number, direction)
+    x, y = 0.5 + 0.44 * right, 0.5 + 0.44 * down
+    across, along = (0.06, 0.25) if right else (0.25, 0.06)
+    pen.rectangle((x - across, y - along, x + across, y + along), color_of(number))

@@ -1,0 +1,249 @@
+"""A window of the map around each agent, which may be off centre, turned and occluded."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Literal, Self, TypeAlias
+
+import numpy as np
+
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.tree import Array, ArrayLike
+from gridscope.engine.frozen import freeze
+from gridscope.engine.limits import MAX_OBSERVATION_VALUES, MAX_SIDE
+from gridscope.engine.options import Option
+from gridscope.errors import ConfigError, PluginError
+from gridscope.grid.occlusion import LineOfSight, SpreadingSight
+from gridscope.grid.state import DIRECTIONS, OFFSETS, GridState
+from gridscope.grid.world import GridWorld
+
+Occlusion: TypeAlias = bool | Literal["line"]
+
+# Straight lines cost as much as agents x window x reach.
+_MAX_LINE_WORK = 2**24
+_UP = DIRECTIONS.index("up")
+
+
+def _parse_radius(value: object) -> object:
+    value = freeze(value)
+    sides = value if isinstance(value, tuple) and len(value) == 4 else [value]
+    if value is not None and not all(type(n) is int and 0 <= n <= MAX_SIDE for n in sides):
+        raise ValueError(
+            f"{value!r:.80} is not a whole number from 0 to {MAX_SIDE}, four of them as "
+            "[up, down, left, right], or None"
+        )
+    return value
+
+
+def _parse_occlusion(value: object) -> object:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if not isinstance(value, str) or value != "line":
+        raise ValueError(f"{value!r:.80} is not True, False or 'line'")
+    return value
+
+
+WINDOW_OPTIONS = (
+    Option(
+        "view_radius",
+        3,
+        "How many cells a local view reaches: one number, or [up, down, left, right]. With None, "
+        "the whole map.",
+        parse=_parse_radius,
+        observation_only=True,
+    ),
+    Option(
+        "view_rotation",
+        False,
+        "Turn a local view so that the agent faces up.",
+        observation_only=True,
+    ),
+    Option(
+        "view_occlusion",
+        False,
+        "Hide what is out of sight in a local view. With 'line', sight is straight; with True, it "
+        "also spreads round corners.",
+        parse=_parse_occlusion,
+        observation_only=True,
+    ),
+)
+
+
+class View:
+    """A window of the map around each agent. Call it to cut any map into one window for each.
+
+    Args:
+        world: the world, as a hook receives it.
+        radius: how many cells the window reaches from the agent: one number, or four as
+            (up, down, left, right). With None, enough to show the whole map from anywhere.
+        rotation: turn the window with the agent, so that up is ahead.
+        occlusion: hide the cells behind types that are not `see_through`. With "line", sight
+            follows straight lines. With True, it also spreads round corners.
+
+    Attributes:
+        shape: the window's rows and columns.
+        origin: the agent's row and column in the window.
+    """
+
+    def __init__(
+        self,
+        world: GridWorld,
+        radius: int | Sequence[int] | None = 3,
+        *,
+        rotation: bool = False,
+        occlusion: Occlusion = False,
+    ) -> None:
+        if not isinstance(world, GridWorld):
+            raise PluginError(f"A view's first argument is a GridWorld, not {world!r:.80}.")
+        self._world, constant = world, world.backend.constant
+        self._take = runtime_of(world.backend).take
+        reach, self._rotates, rule = (
+            option.resolve(value)
+            for option, value in zip(WINDOW_OPTIONS, (radius, rotation, occlusion), strict=True)
+        )
+        reach = max(world.height, world.width) - 1 if reach is None else reach
+        up, down, left, right = reach = reach if isinstance(reach, tuple) else (reach,) * 4
+        self.shape: tuple[int, int] = up + 1 + down, left + 1 + right
+        self.origin: tuple[int, int] = up, left
+        require_room((world.n_agents, *self.shape))
+        if self._rotates and not world.has_facing:
+            raise ConfigError(
+                f"The agents of scope {world.scope!r} have no facing, so their views cannot turn. "
+                "Leave view_rotation out."
+            )
+        work = world.n_agents * math.prod(self.shape) * (max(up, down) + max(left, right))
+        if rule == "line" and work > _MAX_LINE_WORK:
+            raise ConfigError(
+                f"For straight lines of sight, agents x cells in view x distance to the far corner "
+                f"is {work:,}, past the limit of {_MAX_LINE_WORK:,}. Lower view_radius."
+            )
+        offsets = np.mgrid[-up : down + 1, -left : right + 1]
+        self._down, self._right = (constant(each.ravel()) for each in offsets)
+        self._ahead = constant(OFFSETS)
+        self._sight: Callable[[Array], Array] | None = None
+        if rule == "line":
+            self._sight = LineOfSight(world.backend, *offsets)
+        elif rule and max(reach) > 1:
+            self._sight = SpreadingSight(world.backend, *offsets)
+
+    @classmethod
+    def from_options(cls, world: GridWorld) -> Self:
+        """Return the view that `view_radius`, `view_rotation` and `view_occlusion` describe."""
+        radius, rotation, occlusion = (world.options[option.name] for option in WINDOW_OPTIONS)
+        return cls(world, radius, rotation=rotation, occlusion=occlusion)
+
+    def __call__(
+        self,
+        state: GridState,
+        layer: Array,
+        *,
+        outside: ArrayLike | Sequence[float] = 0,
+        hidden: ArrayLike | Sequence[float] = 0,
+    ) -> Array:
+        """Return each agent's window of a map, as (agents, rows, columns, ...).
+
+        Args:
+            state: where the agents are, and what blocks their sight.
+            layer: any (height, width, ...) array, such as a stack of your own channels.
+            outside: the value of cells beyond the map: one number, or one for each channel.
+            hidden: likewise, that of cells out of sight.
+        """
+        world, xp = self._world, self._world.xp
+        if np.shape(layer)[:2] != (world.height, world.width):
+            raise PluginError(
+                f"A view takes the state, then an array that begins with the map's shape, "
+                f"({world.height}, {world.width}), but it got shape {np.shape(layer)}."
+            )
+        channels = layer.shape[2:]
+        require_room((world.n_agents, *self.shape, *channels))
+        others = [
+            xp.broadcast_to(xp.asarray(value, layer.dtype), (1, *channels))
+            for value in (outside, hidden)
+        ]
+        rows = xp.concatenate([layer.reshape(world.n_cells, *channels), *others])
+        return self._take(rows, world.backend.materialize(self.cells(state)))
+
+    def cells(self, state: GridState) -> Array:
+        """Return the map's flat cell at each place of each window, as (agents, rows, columns).
+
+        A place beyond the map has `world.n_cells`, and one out of sight has `world.n_cells + 1`.
+        An agent that has left the map sees nothing.
+        """
+        world, xp, down, right = self._world, self._world.xp, self._down, self._right
+        if self._rotates:
+            south, east = self._heading(state)
+            down, right = right * east - down * south, -right * south - down * east
+        rows, columns = state.agent_pos[:, :1] + down, state.agent_pos[:, 1:] + right
+        inside = (rows >= 0) & (rows < world.height) & (columns >= 0) & (columns < world.width)
+        cells = xp.where(inside, rows * world.width + columns, world.n_cells)
+        if self._sight:
+            visible = self._sight(world.backend.materialize(self._clear(state, cells.T)))
+            cells = xp.where(visible.T, cells, world.n_cells + 1)
+        if world.agents_leave:
+            cells = xp.where(world.on_map(state)[:, None], cells, world.n_cells + 1)
+        return cells.reshape(-1, *self.shape)
+
+    def places(self, state: GridState) -> tuple[Array, Array]:
+        """Return where each observer sees each agent, and whether it does.
+
+        The first result is a (row, column) in the window, as (observers, agents, 2). It means
+        nothing where the second, (observers, agents), is false.
+        """
+        world, xp = self._world, self._world.xp
+        apart = state.agent_pos - state.agent_pos[:, None]
+        down, right = apart[..., 0], apart[..., 1]
+        if self._rotates:
+            south, east = self._heading(state)
+            down, right = -down * south - right * east, down * east - right * south
+        rows, columns, (height, width) = down + self.origin[0], right + self.origin[1], self.shape
+        seen = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+        if self._sight or world.agents_leave:
+            observers = xp.arange(world.n_agents, dtype=np.int32)[:, None]
+            flat = xp.where(seen, (observers * height + rows) * width + columns, 0)
+            there = self._take(self.cells(state).ravel(), flat)
+            seen = seen & (there == world.occupied_cells(state))
+        return xp.stack([rows, columns], axis=-1), seen
+
+    def facings(self, state: GridState, directions: Array) -> Array:
+        """Return directions on the map as each observer's window shows them.
+
+        The first axis of `directions` is the observer, or has length 1. So
+        `state.agent_dir[None]` gives every agent's facing in every window.
+        """
+        turns = (_UP - state.agent_dir) * self._rotates
+        return (directions + turns.reshape(-1, *[1] * (directions.ndim - 1))) % len(DIRECTIONS)
+
+    def _heading(self, state: GridState) -> tuple[Array, Array]:
+        ahead = self._take(self._ahead, state.agent_dir)
+        return ahead[:, :1], ahead[:, 1:]
+
+    def _clear(self, state: GridState, cells: Array) -> Array:
+        world = self._world
+        layers = [(state.object_type_map, state.object_state_map)]
+        layers += [world.top_layer(state)] if world.has_top else []
+        clear, on_map = cells < world.n_cells, world.xp.minimum(cells, world.n_cells - 1)
+        for types, states in layers:
+            clear = clear & world.see_through(world.at(types, on_map), world.at(states, on_map))
+        return clear
+
+
+def require_room(shape: Sequence[int]) -> None:
+    """Refuse an observation that is too large, before anything is allocated for it."""
+    if math.prod(shape) > MAX_OBSERVATION_VALUES:
+        raise ConfigError(
+            f"An observation of shape {tuple(shape)} is past the limit of "
+            f"{MAX_OBSERVATION_VALUES:,} values. Lower view_radius or tile_size if it has them, "
+            "or use fewer agents or a smaller map."
+        )
+
+
+def last_on_each(world: GridWorld, cells: Array) -> Array:
+    """Send all but the last entry for each cell nowhere, so that one write to a cell is left."""
+    order = np.arange(len(cells))
+    covered = world.backend.any((cells[:, None] == cells) & (order[:, None] < order), axis=1)
+    return world.xp.where(covered, world.n_cells, cells)
+
+
+def shown_cells(world: GridWorld, state: GridState) -> Array:
+    """Return each agent's cell, or `n_cells` if it is off the map or under a later agent."""
+    cells = world.occupied_cells(state)
+    return last_on_each(world, cells) if world.agents_share_cells else cells
