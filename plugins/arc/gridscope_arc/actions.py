@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import gridscope as gs
@@ -44,6 +44,9 @@ class MaskAction(NamedTuple):
     mask: Bool[gs.Array, "agents height width"]
 
 
+Action = PointAction | BboxAction | MaskAction
+
+
 class ArcActions(gs.Actions):
     """What the selection formats share."""
 
@@ -70,7 +73,7 @@ class ArcActions(gs.Actions):
     def select(self, action: Any, grid: Grid) -> selection.Selection:
         """Return the selection of what `own` returned."""
 
-    def own(self, actions: Any) -> Any:
+    def own(self, actions: Any) -> Action:
         """Return the one agent's action, as a named tuple without the agent axis."""
         return self.form(*(leaf[0] for leaf in actions))
 
@@ -91,15 +94,16 @@ class ArcActions(gs.Actions):
                 details,
             )
 
-    def _fields_of(self, actions: Any) -> list[Any]:
+    def _fields_of(self, actions: object) -> list[object]:
         fields = self.form._fields
         if isinstance(actions, Mapping) and set(actions) == set(fields):
             return [actions[name] for name in fields]
         if all(hasattr(actions, name) for name in fields):
             return [getattr(actions, name) for name in fields]
-        if type(actions) in (tuple, list) and len(actions) == len(fields):
+        is_plain = type(actions) in (tuple, list, dict)
+        if is_plain and isinstance(actions, Sequence) and len(actions) == len(fields):
             return list(actions)
-        length = f" of {len(actions)}" if type(actions) in (tuple, list, dict) else ""
+        length = f" of {len(actions)}" if is_plain and isinstance(actions, Sized) else ""
         raise gs.StepError(
             f"With selection_format={self.world.options['selection_format']!r} an action is "
             f"{self.form.__name__}({', '.join(fields)}) or a tuple in that order, each field with "
@@ -128,7 +132,7 @@ class BboxActions(ArcActions):
 
         return Tuple([operation_space(self.allowed), *map(Discrete, self._sides())])
 
-    def coerce(self, actions: Any) -> Any:
+    def coerce(self, actions: object) -> Any:
         named = zip(self.form._fields, self._fields_of(actions), strict=True)
         return self.form(*(self.integers(value, f"values of `{name}`") for name, value in named))
 
@@ -141,7 +145,7 @@ class BboxActions(ArcActions):
         places = (random.randint(k, 0, n, 1) for k, n in zip(keys, self._sides(), strict=True))
         return self.form(self._sample_operation(first), *places)
 
-    def select(self, action: Any, grid: Grid) -> selection.Selection:
+    def select(self, action: PointAction | BboxAction, grid: Grid) -> selection.Selection:
         (r1, c1), (r2, c2) = action[1:3], action[-2:]
         return selection.of_box(
             self.packing, selection.clamped_box(r1, c1, r2, c2, self.canvas), grid
@@ -167,7 +171,7 @@ class FlatActions(PointActions):
 
         return Discrete(self._count)
 
-    def coerce(self, actions: Any) -> gs.Array:
+    def coerce(self, actions: object) -> gs.Array:
         return self.integers(actions)
 
     def faults(self, actions: gs.Array) -> Iterable[gs.ActionFault]:
@@ -205,7 +209,7 @@ class MaskActions(ArcActions):
 
         return Tuple([operation_space(self.allowed), MultiBinary(self.canvas)])
 
-    def coerce(self, actions: Any) -> MaskAction:
+    def coerce(self, actions: object) -> MaskAction:
         operation, mask = self._fields_of(actions)
         operation = self.integers(operation, "values of `operation`")
         mask, shape = as_array(mask, "mask", "biu"), (1, *self.canvas)

@@ -19,7 +19,7 @@ PADDING = -1
 NONE = np.uint32(0)
 ALL = np.uint32(0xFFFFFFFF)
 
-_ONE = np.uint32(1)
+_ZERO, _ONE = np.array(0, np.int32), np.uint32(1)
 _BITS = np.arange(WORD, dtype=np.uint32)
 _PLANES = np.arange(4, dtype=np.uint32)
 # For each power of two, the bits whose number lacks it.
@@ -109,7 +109,10 @@ class Packing:
         """Return the cells from one column to another, both included, in a form that broadcasts."""
         if self.n_strips == 1:
             return _bits_between(left, right)[..., None]
-        xp, lefts = gs.backend_of(left, right).xp, np.repeat(np.int32(self._lefts), self.height)
+        xp, lefts = (
+            gs.backend_of(left, right).xp,
+            np.repeat(np.array(self._lefts, np.int32), self.height),
+        )
         left, right = left[..., None] - lefts, right[..., None] - lefts
         return _bits_between(xp.maximum(left, 0), xp.minimum(right, WORD - 1))
 
@@ -136,7 +139,8 @@ class Packing:
         """
         backend = gs.backend_of(planes, rows)
         within = rows & (WORD - 1) if self.is_one_block else rows % self.height
-        fetched = backend.take(planes.ravel(), self._strip_starts + within)
+        # An unsigned index spares `take` its test for negative ones.
+        fetched = backend.take(planes.ravel(), (self._strip_starts + within).astype(np.uint32))
         return backend.xp.where(rows < self.height, backend.materialize(fetched), NONE)
 
     def row_shifter(self, cells: Cells, margin: int) -> Callable[[int], Cells]:
@@ -167,7 +171,7 @@ class Packing:
         """Return where `transpose` puts the cells of a square box."""
         if self.is_one_block:
             return Box(box.left, box.top, box.right, box.bottom)
-        return Box(np.int32(0), np.int32(0), box.right - box.left, box.bottom - box.top)
+        return Box(_ZERO, _ZERO, box.right - box.left, box.bottom - box.top)
 
     def transpose(self, planes: Planes, box: Box) -> Planes:
         """Swap the rows of a square box with its columns."""
@@ -197,7 +201,7 @@ packing_of = functools.cache(Packing)
 
 
 def whole(grid: Grid) -> Box:
-    return Box(np.int32(0), np.int32(0), grid.height - 1, grid.width - 1)
+    return Box(_ZERO, _ZERO, grid.height - 1, grid.width - 1)
 
 
 def colored(planes: Planes) -> Cells:

@@ -11,7 +11,7 @@ from gridscope_arc.operation import N_COLORS
 DEFAULT_CANVAS = (30, 30)
 
 
-def parse_canvas(value: Any) -> Canvas:
+def parse_canvas(value: object) -> Canvas:
     sides = value.tolist() if hasattr(value, "tolist") else value
     sides = (sides, sides) if isinstance(sides, int) else sides
     if not (
@@ -26,10 +26,11 @@ def parse_canvas(value: Any) -> Canvas:
     return int(sides[0]), int(sides[1])
 
 
-def as_array(values: Any, what: str, kinds: str) -> gs.Array:
+def as_array(values: object, what: str, kinds: str) -> gs.Array:
     """Return `values` as an array, refusing a dtype whose kind is not among `kinds`."""
+    is_jax = gs.backend_of(values).name != "numpy" and hasattr(values, "dtype")
     try:
-        array = values if gs.backend_of(values).name == "jax" else np.asarray(values)
+        array: Any = values if is_jax else np.asarray(values)
     except (ValueError, TypeError) as error:
         raise gs.StepError(f"The {what} is not a rectangular array: {error}") from error
     if getattr(array.dtype, "kind", "?") not in kinds:
@@ -38,7 +39,7 @@ def as_array(values: Any, what: str, kinds: str) -> gs.Array:
     return array
 
 
-def checked_canvas(values: Any, what: str, canvas: Canvas = (MAX_SIDE, MAX_SIDE)) -> gs.Array:
+def checked_canvas(values: object, what: str, canvas: Canvas = (MAX_SIDE, MAX_SIDE)) -> gs.Array:
     """Return a grid, padded or not, that fits `canvas`. Its cells are checked unless traced."""
     grid = as_array(values, what, "iu")
     if grid.ndim != 2 or not (1 <= grid.shape[0] <= canvas[0] and 1 <= grid.shape[1] <= canvas[1]):

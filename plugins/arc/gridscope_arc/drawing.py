@@ -1,7 +1,6 @@
 """Draw the input, the working grid and the target side by side, in ARC's colours."""
 
 import functools
-from typing import Any
 
 import gridscope as gs
 from PIL import Image, ImageDraw, ImageFont
@@ -59,5 +58,5 @@ def _draw_cells(pen: ImageDraw.ImageDraw, grid: gs.Array, x: int, y: int, cell: 
 
 
 @functools.cache
-def _font(size: int) -> Any:
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)

@@ -10,7 +10,7 @@ from gridscope_arc.state import ArcState
 from gridscope_arc.tables import Tables
 
 
-def feature_extractors(world: gs.World) -> Iterable[gs.FeatureExtractor]:
+def feature_extractors(world: gs.World) -> Iterable[gs.FeatureExtractor[ArcState]]:
     for name, view, low, help in (
         ("canvas", lambda world, state: state.grid, -1, "The working grid, padded with -1."),
         ("input", pair_input, -1, "The pair's input."),
@@ -19,6 +19,32 @@ def feature_extractors(world: gs.World) -> Iterable[gs.FeatureExtractor]:
         ("target", visible_target, -1, "The pair's output; all -1 in test mode."),
     ):
         yield gs.FeatureExtractor(name, _for_the_agent(world, view), low=low, high=9, help=help)
+
+
+def global_state(world: gs.World) -> gs.FeatureExtractor[ArcState]:
+    """Every cell as a number of its own, since a float32 cannot hold a word of a bit plane."""
+    tables, (height, width) = world.cached(Tables), world.options["canvas"]
+    cells = height * width
+    # Each part's function, number of values, and bounds.
+    parts: list[tuple[Callable[[ArcState], gs.Array], int, int, int]] = [
+        (lambda state: state.grid, cells, bits.PADDING, 9),
+        (lambda state: state.clipboard, cells, 0, 9),
+        (lambda state: pair_input(world, state), cells, bits.PADDING, 9),
+        (lambda state: visible_target(world, state), cells, bits.PADDING, 9),
+        (lambda state: state.time, 1, 0, world.max_steps),
+        (lambda state: state.terminated, 1, 0, 1),
+        (lambda state: state.truncated, 1, 0, 1),
+        (lambda state: state.similarity, 1, 0, 1),
+        (lambda state: state.task_index, 1, 0, max(1, len(tables.ids) - 1)),
+        (lambda state: state.pair_index, 1, 0, max(1, tables.most_played - 1)),
+    ]
+    views, sizes, lows, highs = zip(*parts, strict=True)
+
+    def flattened(state: ArcState) -> gs.Array:
+        return world.xp.concatenate([view(state).astype(np.float32).ravel() for view in views])
+
+    low, high = np.repeat(lows, sizes), np.repeat(highs, sizes)
+    return gs.FeatureExtractor("global_state", flattened, low=low, high=high, shared=True)
 
 
 def _for_the_agent(world: gs.World, view: Callable[..., gs.Array]) -> Callable[..., gs.Array]:

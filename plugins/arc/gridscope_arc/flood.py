@@ -25,7 +25,7 @@ def region(packing: Packing, grid: Grid, row: gs.Array, col: gs.Array, wanted: g
         for rows, joined in runs.items():
             grown = grown | (shifted(rows) & joined)
         if packing.n_strips > 1:
-            for across in (np.int32(1), np.int32(-1)):
+            for across in np.array([1, -1], np.int32):
                 grown = grown | (packing.shift(grown, across) & alike)
         grown = _along_rows(grown, alike)
         return grown, backend.any(grown != reached)

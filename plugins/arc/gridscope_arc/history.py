@@ -4,22 +4,21 @@ A record is the selection in its own format, then the operation, the timestamp, 
 and a 1 that marks it as written.
 """
 
-from typing import Any
-
 import gridscope as gs
 import numpy as np
 
+from gridscope_arc.actions import Action
 from gridscope_arc.state import ArcState
 
 METADATA_FIELDS = 4
 MAX_BYTES = 2**29
 
 
-def empty(world: Any) -> gs.Array:
+def empty(world: gs.World, selection_fields: int) -> gs.Array | None:
     # Not an empty array, on which `shard_map` crashes in JAX 0.11.
     if not world.options["history"]:
         return None
-    fields = world.actions.selection_fields + METADATA_FIELDS
+    fields = selection_fields + METADATA_FIELDS
     if (size := 4 * world.options["history"] * fields) > MAX_BYTES:
         raise gs.ConfigError(
             f"A history of {world.options['history']:,} masks on this canvas takes {size:,} bytes, "
@@ -28,7 +27,7 @@ def empty(world: Any) -> gs.Array:
     return world.xp.zeros((world.options["history"], fields), np.int32)
 
 
-def appended(world: gs.World, state: ArcState, action: Any) -> gs.Array:
+def appended(world: gs.World, state: ArcState, action: Action) -> gs.Array | None:
     """Return the history with a record of the action that is about to be applied."""
     if state.history is None:
         return None

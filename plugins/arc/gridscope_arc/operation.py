@@ -1,7 +1,6 @@
 """The ids of the 35 operations."""
 
 import enum
-from typing import Any
 
 import gridscope as gs
 
@@ -61,7 +60,7 @@ def among(operation: gs.Array, first: int, last: int | None = None) -> gs.Array:
     return (operation >= int(first)) & (operation <= int(last))
 
 
-def parse_allowed(value: Any) -> list[int] | None:
+def parse_allowed(value: object) -> list[int] | None:
     """Return the sorted ids of a list of ids or names, or None if all are allowed."""
     if value is None:
         return None
@@ -72,7 +71,7 @@ def parse_allowed(value: Any) -> list[int] | None:
     return None if len(allowed) == len(NAMES) else allowed
 
 
-def _id_of(item: Any) -> int:
+def _id_of(item: object) -> int:
     item = item.tolist() if hasattr(item, "tolist") else item
     if isinstance(item, str):
         if item not in NAMES:

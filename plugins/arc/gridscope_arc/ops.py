@@ -5,7 +5,8 @@ padding. A selection is a boolean array of the same shape. Each function runs on
 its arguments and can be jitted alone. They are the env's own rules, wrapped in conversions.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import TypeAlias
 
 import gridscope as gs
 import numpy as np
@@ -36,13 +37,24 @@ __all__ = [
     "similarity",
 ]
 
+GridLike: TypeAlias = gs.Array | Sequence[Sequence[int]]
 
-def select_point(row: Any, col: Any, *, canvas: Canvas = DEFAULT_CANVAS) -> gs.Array:
+
+def select_point(
+    row: gs.ArrayLike, col: gs.ArrayLike, *, canvas: Canvas | int = DEFAULT_CANVAS
+) -> gs.Array:
     """Select one cell. A coordinate off the canvas is moved onto it."""
     return select_bbox(row, col, row, col, canvas=canvas)
 
 
-def select_bbox(r1: Any, c1: Any, r2: Any, c2: Any, *, canvas: Canvas = DEFAULT_CANVAS) -> gs.Array:
+def select_bbox(
+    r1: gs.ArrayLike,
+    c1: gs.ArrayLike,
+    r2: gs.ArrayLike,
+    c2: gs.ArrayLike,
+    *,
+    canvas: Canvas | int = DEFAULT_CANVAS,
+) -> gs.Array:
     """Select the rectangle between two corners in any order, both included."""
     canvas = parse_canvas(canvas)
     r1, c1, r2, c2 = (_integer(value, "coordinate") for value in (r1, c1, r2, c2))
@@ -50,7 +62,7 @@ def select_bbox(r1: Any, c1: Any, r2: Any, c2: Any, *, canvas: Canvas = DEFAULT_
     return packing.unpack_cells(packing.rectangle(clamped_box(r1, c1, r2, c2, canvas)))
 
 
-def select_mask(mask: Any, *, canvas: Canvas = DEFAULT_CANVAS) -> gs.Array:
+def select_mask(mask: GridLike, *, canvas: Canvas | int = DEFAULT_CANVAS) -> gs.Array:
     """Select the true cells of an array of the canvas's size."""
     mask, canvas = as_array(mask, "selection", "biu"), parse_canvas(canvas)
     if mask.shape != canvas:
@@ -62,7 +74,12 @@ def select_mask(mask: Any, *, canvas: Canvas = DEFAULT_CANVAS) -> gs.Array:
 
 
 def apply(
-    grid: Any, selection: Any, operation: Any, *, clipboard: Any = None, input: Any = None
+    grid: GridLike,
+    selection: GridLike,
+    operation: gs.ArrayLike,
+    *,
+    clipboard: GridLike | None = None,
+    input: GridLike | None = None,
 ) -> tuple[gs.Array, gs.Array]:
     """Return the grid and the clipboard after any of the 35 operations.
 
@@ -73,81 +90,89 @@ def apply(
     return _apply(grid, selection, _nth(0, operation, len(NAMES), "operation"), clipboard, input)
 
 
-def fill(grid: Any, selection: Any, color: Any) -> gs.Array:
+def fill(grid: GridLike, selection: GridLike, color: gs.ArrayLike) -> gs.Array:
     """Give the selected cells a colour."""
     return _apply(grid, selection, _nth(Operation.FILL_0, color, N_COLORS, "color"))[0]
 
 
-def flood_fill(grid: Any, selection: Any, color: Any) -> gs.Array:
+def flood_fill(grid: GridLike, selection: GridLike, color: gs.ArrayLike) -> gs.Array:
     """If exactly one cell is selected, recolour the region of its colour that it lies in."""
     return _apply(grid, selection, _nth(Operation.FLOOD_FILL_0, color, N_COLORS, "color"))[0]
 
 
-def move(grid: Any, selection: Any, direction: Any) -> gs.Array:
+def move(grid: GridLike, selection: GridLike, direction: str | gs.ArrayLike) -> gs.Array:
     """Shift the selection's box cyclically: "up", "down", "left" or "right", or 0 to 3."""
     operation = _named(Operation.MOVE_UP, direction, ("up", "down", "left", "right"))
     return _apply(grid, selection, operation)[0]
 
 
-def rotate(grid: Any, selection: Any, direction: Any = "clockwise") -> gs.Array:
+def rotate(
+    grid: GridLike, selection: GridLike, direction: str | gs.ArrayLike = "clockwise"
+) -> gs.Array:
     """Turn the selection's box if it is square: "clockwise" or "anticlockwise", or 0 or 1."""
     operation = _named(Operation.ROTATE_CLOCKWISE, direction, ("clockwise", "anticlockwise"))
     return _apply(grid, selection, operation)[0]
 
 
-def flip(grid: Any, selection: Any, direction: Any = "horizontal") -> gs.Array:
+def flip(
+    grid: GridLike, selection: GridLike, direction: str | gs.ArrayLike = "horizontal"
+) -> gs.Array:
     """Mirror the selection's box: "horizontal" (left-right) or "vertical", or 0 or 1."""
     operation = _named(Operation.FLIP_HORIZONTAL, direction, ("horizontal", "vertical"))
     return _apply(grid, selection, operation)[0]
 
 
-def copy(grid: Any, selection: Any) -> gs.Array:
+def copy(grid: GridLike, selection: GridLike) -> gs.Array:
     """Return a clipboard with the selected cells at their own places."""
     return apply(grid, selection, Operation.COPY)[1]
 
 
-def cut(grid: Any, selection: Any) -> tuple[gs.Array, gs.Array]:
+def cut(grid: GridLike, selection: GridLike) -> tuple[gs.Array, gs.Array]:
     """Return the grid with the selected cells black, and a clipboard that holds them."""
     return apply(grid, selection, Operation.CUT)
 
 
-def paste(grid: Any, selection: Any, clipboard: Any) -> gs.Array:
+def paste(grid: GridLike, selection: GridLike, clipboard: GridLike) -> gs.Array:
     """Fill the selected cells from the clipboard, aligning the two top left corners."""
     return apply(grid, selection, Operation.PASTE, clipboard=clipboard)[0]
 
 
-def clear(grid: Any, selection: Any) -> gs.Array:
+def clear(grid: GridLike, selection: GridLike) -> gs.Array:
     """Make the selected cells black, or the whole grid if none is selected."""
     return apply(grid, selection, Operation.CLEAR)[0]
 
 
-def resize(grid: Any, selection: Any) -> gs.Array:
+def resize(grid: GridLike, selection: GridLike) -> gs.Array:
     """Make the last selected cell the grid's bottom right corner."""
     return apply(grid, selection, Operation.RESIZE)[0]
 
 
-def similarity(grid: Any, target: Any) -> gs.Array:
+def similarity(grid: GridLike, target: GridLike) -> gs.Array:
     """Return the share of the target's cells that the grid has right, as float32."""
     return _score(grid, target)[0]
 
 
-def is_solved(grid: Any, target: Any) -> gs.Array:
+def is_solved(grid: GridLike, target: GridLike) -> gs.Array:
     """Tell whether the grid has the target's size and all its cells."""
     return _score(grid, target)[1]
 
 
-def _score(grid: Any, target: Any) -> tuple[gs.Array, gs.Array]:
+def _score(grid: GridLike, target: GridLike) -> tuple[gs.Array, gs.Array]:
     grid, target = checked_canvas(grid, "grid"), checked_canvas(target, "target")
     packing = packing_of(tuple(map(max, grid.shape, target.shape)))
     return scoring.score(packing, packing.pack(grid), packing.pack(target))
 
 
 def _apply(
-    grid: Any, selection: Any, operation: gs.Array, clipboard: Any = None, input: Any = None
+    grid: GridLike,
+    selection: GridLike,
+    operation: gs.Array,
+    clipboard: GridLike | None = None,
+    input: GridLike | None = None,
 ) -> tuple[gs.Array, gs.Array]:
     given = as_array(grid, "grid", "iu").dtype if hasattr(grid, "dtype") else np.int8
     grid, dtype = checked_canvas(grid, "grid"), np.promote_types(given, np.int8)
-    canvas = grid.shape
+    canvas = grid.shape[0], grid.shape[1]
     mask = select_mask(selection, canvas=canvas)
     clipboard = checked_canvas([[0]] if clipboard is None else clipboard, "clipboard", canvas)
     input = grid if input is None else checked_canvas(input, "input", canvas)
@@ -165,7 +190,7 @@ def _apply(
     return packing.unpack(edited).astype(dtype), packing.unpack_colors(copied).astype(dtype)
 
 
-def _integer(value: Any, what: str) -> gs.Array:
+def _integer(value: gs.ArrayLike, what: str) -> gs.Array:
     array = as_array(value, what, "iu")
     if array.shape:
         raise gs.StepError(f"The {what} must be one integer, but has shape {array.shape}.")
@@ -174,7 +199,7 @@ def _integer(value: Any, what: str) -> gs.Array:
     return xp.clip(array, -1 if array.dtype.kind == "i" else 0, MAX_SIDE - 1).astype(np.int32)
 
 
-def _nth(first: int, value: Any, count: int, what: str) -> gs.Array:
+def _nth(first: int, value: gs.ArrayLike, count: int, what: str) -> gs.Array:
     """Return the operation `value` places after `first`. A traced value out of range is idle."""
     number = _integer(value, what)
     backend, is_valid = gs.backend_of(number), (number >= 0) & (number < count)
@@ -183,7 +208,7 @@ def _nth(first: int, value: Any, count: int, what: str) -> gs.Array:
     return backend.xp.where(is_valid, number + int(first), IDLE)
 
 
-def _named(first: int, direction: Any, names: tuple[str, ...]) -> gs.Array:
+def _named(first: int, direction: str | gs.ArrayLike, names: tuple[str, ...]) -> gs.Array:
     if isinstance(direction, str):
         if direction not in names:
             cure = gs.suggest(direction, names)

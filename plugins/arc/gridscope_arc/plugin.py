@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import gridscope as gs
 
@@ -10,6 +9,7 @@ from gridscope_arc import features, rules
 from gridscope_arc.actions import FORMATS, actions_of
 from gridscope_arc.canvases import DEFAULT_CANVAS, parse_canvas
 from gridscope_arc.operation import parse_allowed
+from gridscope_arc.state import ArcState
 from gridscope_arc.tasks.sources import parse_reference
 from gridscope_arc.text import text
 
@@ -41,7 +41,7 @@ _OPTIONS = (
 )
 
 
-def _draw(world: gs.World, state: Any) -> Any:
+def _draw(world: gs.World, state: ArcState) -> object:
     # Pillow loads only when something is drawn.
     from gridscope_arc.drawing import draw
 
@@ -49,7 +49,7 @@ def _draw(world: gs.World, state: Any) -> Any:
 
 
 @gs.hookimpl
-def gridscope_scopes() -> Iterable[gs.Scope]:
+def gridscope_scopes() -> Iterable[gs.Scope[ArcState, gs.World]]:
     yield gs.Scope(
         SCOPE,
         help="Edit a grid until it matches the output of an ARC task, then submit it.",
@@ -71,11 +71,12 @@ def gridscope_scopes() -> Iterable[gs.Scope]:
         truncate_terminated=False,
         draw=_draw,
         text=text,
+        global_state=features.global_state,
     )
 
 
 @gs.hookimpl
-def gridscope_interaction_handlers(world: gs.World) -> Iterable[gs.InteractionHandler]:
+def gridscope_interaction_handlers(world: gs.World) -> Iterable[gs.InteractionHandler[ArcState]]:
     if world.scope == SCOPE:
         yield gs.InteractionHandler(
             "edit",
@@ -86,12 +87,12 @@ def gridscope_interaction_handlers(world: gs.World) -> Iterable[gs.InteractionHa
 
 
 @gs.hookimpl
-def gridscope_reward_terms(world: gs.World) -> Iterable[gs.RewardTerm]:
+def gridscope_reward_terms(world: gs.World) -> Iterable[gs.RewardTerm[ArcState]]:
     if world.scope == SCOPE:
         yield from rules.reward_terms(world)
 
 
 @gs.hookimpl
-def gridscope_feature_extractors(world: gs.World) -> Iterable[gs.FeatureExtractor]:
+def gridscope_feature_extractors(world: gs.World) -> Iterable[gs.FeatureExtractor[ArcState]]:
     if world.scope == SCOPE:
         yield from features.feature_extractors(world)

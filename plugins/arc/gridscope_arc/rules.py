@@ -1,12 +1,13 @@
 """How an episode starts, how an action changes it, and what that earns."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import gridscope as gs
 import numpy as np
 
 from gridscope_arc import history
+from gridscope_arc.actions import ArcActions
 from gridscope_arc.editing import edit
 from gridscope_arc.operation import Operation, among
 from gridscope_arc.scoring import score
@@ -17,7 +18,7 @@ EVENTS = ("submitted", "submitted_right", "submitted_wrong")
 
 
 def start(
-    world: gs.World, state: gs.State, key: gs.Array, *, task: Any = None, pair: Any = None
+    world: gs.World, state: gs.State, key: gs.Array, *, task: object = None, pair: object = None
 ) -> ArcState:
     """Start on a task (an id or an index) and a pair (an index), drawing those not given."""
     tables, take = world.cached(Tables), world.backend.take
@@ -39,12 +40,14 @@ def start(
         similarity=take(tables.first_similarity, number),
         task_index=task,
         pair_index=pair,
-        history=history.empty(world),
+        history=history.empty(world, _form_of(world).selection_fields),
         canvas=world.options["canvas"],
     )
 
 
-def _index(world: gs.World, what: str, chosen: Any, count: Any, key: gs.Array) -> gs.Array:
+def _index(
+    world: gs.World, what: str, chosen: Any, count: gs.Array | int, key: gs.Array
+) -> gs.Array:
     if chosen is None:
         return world.random.randint(key, 0, count)
     is_integer = isinstance(chosen, int) and not isinstance(chosen, bool)
@@ -65,11 +68,15 @@ def _index(world: gs.World, what: str, chosen: Any, count: Any, key: gs.Array) -
     return world.xp.clip(chosen.astype(np.int32), 0, count - 1)
 
 
-def act(world: Any, state: ArcState, actions: Any) -> ArcState:
-    tables, action = world.cached(Tables), world.actions.own(actions)
+def _form_of(world: gs.World) -> ArcActions:
+    return cast(ArcActions, world.actions)
+
+
+def act(world: gs.World, state: ArcState, actions: object) -> ArcState:
+    tables, action = world.cached(Tables), _form_of(world).own(actions)
     number = tables.number(state.task_index, state.pair_index)
     grid, target = packed_grid(state), tables.target(number)
-    selection = world.actions.select(action, grid)
+    selection = _form_of(world).select(action, grid)
     grid, clipboard = edit(
         tables.packing,
         action.operation,
@@ -96,8 +103,8 @@ def terminated(world: gs.World, prev_state: ArcState, state: ArcState) -> gs.Arr
     return state.events["submitted"] > 0
 
 
-def reward_terms(world: gs.World) -> Iterable[gs.RewardTerm]:
-    def progress(prev_state: ArcState, state: ArcState, actions: Any) -> gs.Array:
+def reward_terms(world: gs.World) -> Iterable[gs.RewardTerm[ArcState]]:
+    def progress(prev_state: ArcState, state: ArcState, actions: object) -> gs.Array:
         if world.options["mode"] == "test":
             return world.xp.zeros(1, np.int32)
         # Scored afresh, since `replace(grid=...)` cannot update the stored similarity.

@@ -1,6 +1,6 @@
 """The state of one ARC episode."""
 
-from typing import Any, Self
+from typing import Self
 
 import gridscope as gs
 import numpy as np
@@ -27,7 +27,7 @@ class ArcState(gs.State):
     similarity: Float[gs.Array, ""]
     task_index: Int[gs.Array, ""]
     pair_index: Int[gs.Array, ""]
-    history: Int[gs.Array, "capacity fields"]
+    history: Int[gs.Array, "capacity fields"] | None
     canvas: Canvas = gs.static()
 
     @property
@@ -46,7 +46,7 @@ class ArcState(gs.State):
         capacity = 0 if self.history is None else self.history.shape[-2]
         return gs.backend_of(self.time).xp.minimum(self.time, np.int32(capacity))
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, **changes: object) -> Self:
         """Return a copy with some fields changed. `grid` and `clipboard` need no padding."""
         if "grid" in changes:
             grid = checked_canvas(changes.pop("grid"), "grid", self.canvas)

@@ -22,6 +22,7 @@ class Tables:
     Attributes:
         n_train: each task's number of train pairs.
         n_played: its number of pairs in the env's mode.
+        most_played: the greatest of those.
         first_train, first_played: the number of its first such pair.
         first_similarity: for each pair, that of its input to its target.
     """
@@ -38,6 +39,7 @@ class Tables:
         is_test = world.options["mode"] == "test"
         self.n_train, self.first_train = constant(n_train), constant(first_train)
         self.n_played = constant(n_test if is_test else n_train)
+        self.most_played = int((n_test if is_test else n_train).max())
         self.first_played = constant(first_train + n_train * is_test)
 
         pairs = [pair for task in self.tasks for pair in task.train + task.test]

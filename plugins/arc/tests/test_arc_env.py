@@ -313,3 +313,40 @@ def test_a_replaced_grid_is_not_paid_for_by_the_next_step():
     state = env.reset(0, task="mirror", pair=0)[0].replace(grid=[[1]])
     copy = ([28], [0], [0], [0], [0])
     assert env.step(state, copy).info["reward_terms"]["similarity"].tolist() == [0]
+
+
+@pytest.mark.parametrize("width", [32, 40])
+def test_the_global_state_tells_every_cell_apart_within_tight_bounds(width):
+    pair = {"input": [[9] * width], "output": [[2]]}
+    env = gs.make("arc", tasks={"train": [pair], "test": [pair]}, canvas=(1, width))
+    start, space = env.reset(0)[0], env.global_state_space
+    states = [env.step(start, bbox(8, 0, c, 0, c)).state for c in range(width)]
+    vectors = [env.global_state(state) for state in states]
+    assert [vector[:width].tolist().index(8) for vector in vectors] == list(range(width))
+    assert all(map(space.contains, vectors))
+    assert (space.low.min(), sorted(set(space.high.tolist()))) == (-1, [1, 9, 100])
+
+
+def test_zero_weights_and_a_lone_operation_0_are_honoured():
+    weights = {"step_penalty": 0, "similarity_weight": 0, "success_bonus": 0}
+    env = small(**weights)
+    assert play(env, env.reset(0, task="b")[0], bbox(0), SUBMIT).rewards.tolist() == [0]
+    assert small(allowed_operations=[0]).sample_actions(1).operation.tolist() == [0]
+
+
+def test_swapped_arguments_of_the_helpers_are_refused():
+    env = small()
+    state = env.reset(0)[0]
+    for call in [
+        lambda: arc_reset(env.config, 0),
+        lambda: arc_reset(0, env.config, task=[0]),
+        lambda: arc_step(SUBMIT, state, env.config),
+        lambda: arc_step(env.config, state, SUBMIT),
+        lambda: task_ids(state),
+        lambda: ops.fill(state, env, 1),
+        lambda: ops.move([[1]], [[True]], None),
+        lambda: ops.select_point(0, 0, canvas="30"),
+        lambda: state.replace(grid=env),
+    ]:
+        with pytest.raises(gs.GridscopeError):
+            call()

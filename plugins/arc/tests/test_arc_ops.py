@@ -104,7 +104,7 @@ def any_operation(grid, mask, op, clipboard, original):
 def test_every_operation_follows_the_model_and_leaves_the_padding(backend, canvas):
     apply = any_operation if backend == "numpy" else pytest.importorskip("jax").jit(any_operation)
     rng = np.random.default_rng(canvas)
-    for op in [*range(35), *range(20, 34)] * (12 if min(canvas) <= 32 else 4):
+    for op in [*range(35), *range(20, 34)] * (12 if max(canvas) <= 32 else 4):
         grid, mask, clipboard, original = random_case(rng, canvas)
         wanted, copied = modelled(grid, mask, op, clipboard, original)
         found = apply(padded(grid, canvas), mask, op, clipboard, padded(original, canvas))

@@ -112,7 +112,7 @@ def _depth(text: str) -> int:
     return int(np.cumsum(opens.astype(np.int8) * 2 - 1, dtype=np.int32).max(initial=0))
 
 
-def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(items: list[tuple[str, object]]) -> dict[str, object]:
     data = {}
     for key, value in items:
         if key in data:
@@ -121,7 +121,7 @@ def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
     return data
 
 
-def _solved(task: Task, file: Path, grids: list[Any]) -> Task:
+def _solved(task: Task, file: Path, grids: list[object]) -> Task:
     where = f"{file}, task {task.id!r:.80}"
     if len(grids) != len(task.test):
         raise gs.ConfigError(

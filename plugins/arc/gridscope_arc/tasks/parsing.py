@@ -56,14 +56,14 @@ class TaskSet:
         self.sha256 = digest.hexdigest()
 
 
-def is_task(data: Any) -> bool:
+def is_task(data: object) -> bool:
     """Tell one task, however faulty, from a dict of tasks by id."""
     return isinstance(data, Mapping) and any(
         split in data and not isinstance(data[split], Mapping) for split in SPLITS
     )
 
 
-def parse_tasks(data: Mapping[Any, Any], file: str = "") -> Iterable[Task]:
+def parse_tasks(data: Mapping[Any, object], file: str = "") -> Iterable[Task]:
     for id, task in data.items():
         origin = f"{file}, task {id!r:.80}" if file else f"task {id!r:.80}"
         if not isinstance(id, str):
@@ -71,14 +71,14 @@ def parse_tasks(data: Mapping[Any, Any], file: str = "") -> Iterable[Task]:
         yield parse_task(id, task, origin)
 
 
-def parse_task(id: str, data: Any, origin: str) -> Task:
+def parse_task(id: str, data: object, origin: str) -> Task:
     if not isinstance(data, Mapping):
         raise gs.ConfigError(f"{origin}: {_shown(data)} is not a task. {TASK_FORM}.")
     train, test = (_parse_pairs(data.get(split), split, origin) for split in SPLITS)
     return Task(id, origin, train, test)
 
 
-def _parse_pairs(pairs: Any, split: str, origin: str) -> tuple[Pair, ...]:
+def _parse_pairs(pairs: object, split: str, origin: str) -> tuple[Pair, ...]:
     if not isinstance(pairs, list | tuple) or not pairs:
         found = "missing" if pairs is None else _shown(pairs)
         raise gs.ConfigError(
@@ -91,7 +91,7 @@ def _parse_pairs(pairs: Any, split: str, origin: str) -> tuple[Pair, ...]:
     )
 
 
-def _parse_pair(pair: Any, split: str, where: str) -> Pair:
+def _parse_pair(pair: object, split: str, where: str) -> Pair:
     form = 'A pair is {"input": grid, "output": grid}; only a test pair may lack its output.'
     if not isinstance(pair, Mapping):
         raise gs.ConfigError(f"{where} is {_shown(pair)}. {form}")
@@ -105,7 +105,7 @@ def _parse_pair(pair: Any, split: str, where: str) -> Pair:
     )
 
 
-def parse_grid(rows: Any, where: str) -> gs.Array:
+def parse_grid(rows: object, where: str) -> gs.Array:
     rows = _listed(rows, where, "rows")
     rows = [_listed(row, f"{where}, row {r}", "cells") for r, row in enumerate(rows)]
     for r, row in enumerate(rows):
@@ -133,7 +133,7 @@ def _listed(items: Any, where: str, what: str) -> Any:
     return items.tolist() if is_array else items
 
 
-def _check_cells(row: Any, where: str) -> None:
+def _check_cells(row: Iterable[object], where: str) -> None:
     for c, cell in enumerate(row):
         if isinstance(cell, bool) or not isinstance(cell, int | np.integer) or not 0 <= cell <= 9:
             raise gs.ConfigError(
@@ -142,7 +142,7 @@ def _check_cells(row: Any, where: str) -> None:
             )
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     # The repr of a container or an integer can be huge, or fail.
     if isinstance(value, list | tuple | Mapping) and value:
         return f"a {type(value).__name__}"

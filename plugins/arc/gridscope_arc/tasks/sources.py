@@ -30,7 +30,7 @@ _recent: dict[str, TaskSet] = {}
 _lock = threading.Lock()
 
 
-def parse_reference(value: Any) -> dict[str, Any]:
+def parse_reference(value: object) -> dict[str, object]:
     """Load and check the tasks that `value` stands for, and return their reference."""
     if isinstance(value, Mapping) and _is_reference(value):
         kind = value["kind"]
@@ -55,7 +55,7 @@ def tasks_of(reference: Mapping[str, Any]) -> TaskSet:
     return tasks
 
 
-def _is_reference(value: Mapping[Any, Any]) -> bool:
+def _is_reference(value: Mapping[Any, object]) -> bool:
     return set(value) == {"kind", "source", "sha256"} and isinstance(value["sha256"], str)
 
 
@@ -78,7 +78,7 @@ def _found_again(kind: str, source: Any, sha256: str) -> tuple[Any, TaskSet]:
     )
 
 
-def _locate(value: Any) -> tuple[str, Any]:
+def _locate(value: object) -> tuple[str, str | list[str]]:
     if value is None:
         return "name", generated.NAME
     if isinstance(value, list | tuple) and value:
@@ -87,7 +87,7 @@ def _locate(value: Any) -> tuple[str, Any]:
     return ("name", place) if place in _NAMES else ("paths", [place])
 
 
-def _place(item: Any) -> str:
+def _place(item: object) -> str:
     """Return an absolute path, or the name of a data set."""
     # The command line reads `tasks=2024` as a number.
     if type(item) is int and abs(item) < 2**64 and os.path.exists(str(item)):
@@ -106,13 +106,13 @@ def _place(item: Any) -> str:
     )
 
 
-def _absolute(path: Any) -> str:
+def _absolute(path: str | os.PathLike[str]) -> str:
     if not os.fspath(path):
         raise gs.ConfigError(f"The path is empty. {_FORMS}")
     return os.path.abspath(os.path.expanduser(os.fsdecode(path)))
 
 
-def _load(kind: Any, source: Any) -> TaskSet:
+def _load(kind: object, source: Any) -> TaskSet:
     if kind == "name" and source in _NAMES:
         return _named(source)
     if kind == "paths" and isinstance(source, list | tuple) and set(map(type, source)) == {str}:
@@ -154,7 +154,7 @@ def _compressed(tasks: TaskSet) -> str:
     return base64.b64encode(zlib.compress(text.encode())).decode()
 
 
-def _decompressed(source: Any) -> Any:
+def _decompressed(source: str) -> object:
     try:
         text = zlib.decompressobj().decompress(base64.b64decode(source), MAX_FILE_BYTES).decode()
         return files.parse_json(text, "the config")
