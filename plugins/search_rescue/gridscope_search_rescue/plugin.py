@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import gridscope as gs
 import numpy as np
 
-from gridscope_search_rescue import rules, sprites
+from gridscope_search_rescue import rules, scripted, sprites
 from gridscope_search_rescue.layouts import LAYOUTS
 from gridscope_search_rescue.objects import OBJECTS
 from gridscope_search_rescue.roles import ROLES, Roles
 from gridscope_search_rescue.scatter import COUNTS
+from gridscope_search_rescue.state import RescueState
 
 SCOPE = gs.GridScope(
     "search_rescue",
@@ -24,6 +25,7 @@ SCOPE = gs.GridScope(
     start=rules.start,
     tick=rules.count_down,
     terminated=rules.all_rescued,
+    state_bounds=lambda world: {"red_starter": (0, max(1, world.n_agents - 1))},
     agent_sprite=sprites.agent_sprite,
     overlay=sprites.overlay,
     caption=sprites.caption,
@@ -31,12 +33,14 @@ SCOPE = gs.GridScope(
 
 
 @gs.hookimpl
-def gridscope_scopes() -> Iterator[gs.Scope]:
+def gridscope_scopes() -> Iterator[gs.GridScope[RescueState]]:
     yield SCOPE
 
 
 @gs.hookimpl
-def gridscope_interaction_handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
+def gridscope_interaction_handlers(
+    world: gs.GridWorld,
+) -> Iterator[gs.InteractionHandler[RescueState]]:
     if world.scope == SCOPE.name:
         yield from rules.handlers(world)
 
@@ -54,6 +58,12 @@ def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
             lambda prev_state, state, actions: world.shared(state.events["rubble_cleared"]),
             help="To everyone: 1 for each heap of rubble cleared.",
         )
+
+
+@gs.hookimpl
+def gridscope_policies(world: gs.GridWorld) -> Iterator[gs.Policy]:
+    if world.scope == SCOPE.name:
+        yield scripted.policy(world)
 
 
 @gs.hookimpl

@@ -1,7 +1,5 @@
 """Roles, each of which stands in for a tool."""
 
-from typing import Any
-
 import gridscope as gs
 import numpy as np
 
@@ -10,7 +8,7 @@ TOOL_OF = {"medic": "medkit", "engineer": "pickaxe"}
 MEDIC_AND_ENGINEER = ("medic", "engineer")
 
 
-def _parse_roles(value: Any) -> list[str | None] | None:
+def _parse_roles(value: object) -> list[str | None] | None:
     if value is None:
         return None
     if isinstance(value, str):

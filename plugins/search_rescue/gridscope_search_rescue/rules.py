@@ -26,7 +26,7 @@ def all_rescued(world: gs.GridWorld, prev_state: RescueState, state: RescueState
     return ~world.backend.any(world.where(state, *POINTS))
 
 
-def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
+def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler[RescueState]]:
     roles, empty = world.cached(Roles), world.ids["empty"]
     points = world.backend.constant([POINTS.get(kind.name, 0) for kind in world.objects])
 

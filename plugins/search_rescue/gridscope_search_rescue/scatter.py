@@ -60,7 +60,8 @@ class Scatter:
         types = self._strew(state, types, open_key)
         # Squares of one colour on a chessboard never touch.
         apart = (self._rows + self._columns) % 2 == world.random.randint(color_key, 0, 2)
-        cells = world.random_cells(agent_key, apart & (types == world.ids["empty"]))
+        allowed = (apart | ~self._scatters(state)) & (types == world.ids["empty"])
+        cells = world.random_cells(agent_key, allowed)
         scattered = state.replace(
             object_type_map=types.reshape(world.height, world.width),
             agent_pos=world.positions(cells),
@@ -71,7 +72,9 @@ class Scatter:
     def _bury(self, state: gs.GridState, types: gs.Array, key: gs.Array) -> gs.Array:
         world, xp = self._world, self._world.xp
 
-        def bury_one(number: gs.Array, carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, ...]:
+        def bury_one(
+            number: gs.Array, carry: tuple[gs.Array, gs.Array]
+        ) -> tuple[gs.Array, gs.Array]:
             types, roomy = carry
             victim = self._buried(state, number)
             cell = world.random.choice(world.random.fold_in(key, number), roomy)
@@ -107,7 +110,8 @@ def _padded(world: gs.GridWorld, lists: list[list[int]]) -> tuple[int, Callable[
 
 def _with_floor_all_round(floor: gs.Array) -> gs.Array:
     padded = np.pad(floor, ((0, 0), (1, 1), (1, 1)))
-    return np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2)).all(axis=(3, 4))
+    around = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
+    return np.asarray(around.all(axis=(3, 4)))
 
 
 def _check_room(

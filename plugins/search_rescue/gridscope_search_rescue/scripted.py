@@ -1,181 +1,220 @@
-"""A scripted team: a baseline, and a proof that a map can be cleared. It runs in plain Python."""
+"""A scripted team: a baseline, and a proof that a map can be cleared."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import gridscope as gs
 import numpy as np
 
+from gridscope_search_rescue.paths import FAR, Paths, Routes
 from gridscope_search_rescue.roles import TOOL_OF, roles_in
 from gridscope_search_rescue.state import RescueState
 
-Cell = tuple[int, int]
-
-_OFFSETS = {"right": (0, 1), "down": (1, 0), "left": (0, -1), "up": (-1, 0)}
 _USES = {"medkit": ("yellow_victim", "red_victim"), "pickaxe": ("rubble",), "key": ("locked_door",)}
+_MEDKIT = list(_USES).index("medkit")
 _FOR_ANYONE = ("green_victim", "purple_victim", "closed_door")
 _DOORS = ("locked_door", "closed_door", "open_door")
+_MOST_HEADINGS = 2**14
 
 
-class _Errand(NamedTuple):
-    """Walk along `route`, and do `action` to its last cell."""
-
-    agent: int
-    route: list[Cell]
-    action: str
-
-
-def scripted_actions(env: gs.Env, state: RescueState) -> gs.Array:
+def scripted_actions(env: gs.Env[Any, Any], state: gs.GridState) -> gs.Array:
     """Return the next actions of a team that sees the whole map and rescues every victim.
 
-    It takes one state of either backend, keeps no memory, and cannot be traced by JAX. It clears
-    the built-in layouts and random maps; a puzzle of tools and narrow passages may defeat it.
+    It clears the built-in layouts and random maps; a puzzle of tools and narrow passages may defeat
+    it. For batches and compiled code, the same team is the policy `"scripted"`.
+
+    Args:
+        env: an env of the scope `search_rescue`, on any backend.
+        state: one of its states.
+
+    Returns:
+        A NumPy array with one action for each agent.
     """
-    world = env.world
-    if not isinstance(world, gs.GridWorld) or not isinstance(state, RescueState):
-        raise gs.StepError("scripted_actions takes an env of search_rescue, and then its state.")
-    if np.ndim(state.time) or not world.backend.is_concrete(state):
-        raise gs.StepError("scripted_actions is plain Python. Call it on one state, outside jit.")
-    names = _Team(world, gs.tree_map(np.asarray, state)).choose()
-    return np.array([env.action_names.index(name) for name in names], np.int32)
+    world = env.world if isinstance(env, gs.Env) else None
+    if not (isinstance(world, gs.GridWorld) and "rubble" in world.ids) or not isinstance(
+        state, RescueState
+    ):
+        raise gs.StepError(
+            "scripted_actions takes an env of search_rescue from gs.make, and then its state, "
+            f"but got {env!r:.60} and a {type(state).__name__}."
+        )
+    if np.ndim(state.time) or not gs.backend_of(state.time).is_concrete(state):
+        raise gs.StepError(
+            "scripted_actions is plain Python. Call it on one state, outside jit, or use the "
+            "policy 'scripted'."
+        )
+    sizes = state.object_type_map.shape, state.n_agents
+    if sizes != ((world.height, world.width), world.n_agents):
+        raise gs.StepError(f"The state is not one of {env!r}. Pass the env that made it.")
+    state = gs.tree_map(np.asarray, state)
+    # The team looks at neither an observation nor a key.
+    return world.cached(_seated_on_numpy).act(state, state.rng_key, state.rng_key, None)[0]
 
 
-def _around(cell: Cell) -> Iterator[Cell]:
-    return ((cell[0] + down, cell[1] + right) for down, right in _OFFSETS.values())
+def policy(world: gs.GridWorld) -> gs.Policy:
+    def scripted(state: RescueState) -> gs.Array:
+        return world.cached(_Team).act(state)
+
+    return gs.Policy("scripted", scripted, help="Sees the whole map, and rescues every victim.")
+
+
+def _seated_on_numpy(world: gs.GridWorld) -> gs.Team:
+    env: gs.Env[RescueState] = gs.make(world.config, backend="numpy")
+    return gs.Team(env, policy(env.world))
+
+
+class _Scene(NamedTuple):
+    """A state as the team sees it. Maps are those of `Paths`, and tools in the order of `_USES`.
+
+    Attributes:
+        kinds: each cell's type id, with an id of its own for each state of a door.
+        vacant: the floor where nobody stands.
+        has_tool: (agents, tools), in hand or by a role.
+        jobs: (tools, cells), what each tool is needed for.
+    """
+
+    state: RescueState
+    places: gs.Array
+    kinds: gs.Array
+    floor: gs.Array
+    vacant: gs.Array
+    has_tool: gs.Array
+    jobs: gs.Array
 
 
 class _Team:
-    def __init__(self, world: gs.GridWorld, state: RescueState) -> None:
-        names = [kind.name for kind in world.objects]
-        self._state, self._action_names = state, world.actions.names
-        self._agents = range(world.n_agents)
-        self._places = [(row, column) for row, column in state.agent_pos.tolist()]
-        self._held = [names[item] for item in state.agent_inv]
-        roles = roles_in(world, int(state.layout_index))
-        self._tools = [
-            {held, TOOL_OF.get(role or "", held)}
-            for held, role in zip(self._held, roles, strict=True)
-        ]
-        self._cells: dict[str, set[Cell]] = {name: set() for name in (*names, *_DOORS)}
-        for row, types in enumerate(state.object_type_map.tolist()):
-            for column, name in enumerate(names[number] for number in types):
-                name = _DOORS[state.object_state_map[row, column]] if name == "door" else name
-                self._cells[name].add((row, column))
-        self._floor = self._holding(["empty", "open_door"])
-        self._vacant = self._floor - set(self._places)
+    def __init__(self, world: gs.GridWorld) -> None:
+        backend = self._backend = world.backend
+        self._xp = world.xp
+        self._paths = Paths(backend, world.height, world.width)
+        self._agents = backend.constant(np.arange(world.n_agents))
+        self._ids = {kind.name: id for id, kind in enumerate(world.objects)}
+        self._ids |= {name: len(world.objects) + i for i, name in enumerate(_DOORS)}
+        self._tools = backend.constant([self._ids[tool] for tool in _USES])
+        teams = [roles_in(world, layout) for layout in range(len(world.layout_maps))]
+        self._by_role = backend.constant(
+            [[[TOOL_OF.get(role or "") == tool for tool in _USES] for role in t] for t in teams]
+        )
+        self._actions = {name: np.int32(i) for i, name in enumerate(world.actions.names)}
+        self._turns = "forward" in self._actions
+        turns = ("forward", "rotate_right", "rotate_right", "rotate_left")
+        moves = turns if self._turns else gs.DIRECTIONS
+        self._moves = backend.constant([self._actions[name] for name in moves])
+        # Where agents step aside to depends on the time alone, so a state always has one answer.
+        randoms = map(np.random.default_rng, range(min(world.max_steps + 1, _MOST_HEADINGS)))
+        self._headings = backend.constant([r.integers(4, size=world.n_agents) for r in randoms])
 
-    def choose(self) -> list[str]:
-        errands = self._solo_errands() or self._red_errands()
-        if not errands:
-            return self._shuffle()
-        # The shortest errand always advances, since the others keep off its route.
-        actions, reserved = ["noop"] * len(self._agents), set[Cell]()
-        for errand in sorted(errands, key=lambda errand: len(errand.route)):
-            if reserved.isdisjoint([errand.route[0], errand.route[-1]]):
-                reserved.update(errand.route)
-                actions[errand.agent] = self._advance(errand)
-        return actions
+    def act(self, state: RescueState) -> gs.Array:
+        """Each agent goes to its nearest job. Red victims come last, since they take two."""
+        backend, scene = self._backend, self._scene(state)
+        wanted = self._wanted_tools(scene)
+        routes = self._paths.routes(scene.places, self._solo_goals(scene, wanted), scene.vacant)
+        routes = backend.when(
+            _are_none(routes), lambda _: self._red_routes(scene), routes, rare=True
+        )
+        return backend.when(
+            _are_none(routes),
+            lambda _: self._shuffle(scene, wanted),
+            self._follow(scene, routes, wanted),
+            rare=True,
+        )
 
-    def _holding(self, names: Iterable[str]) -> set[Cell]:
-        return {cell for name in names for cell in self._cells[name]}
+    def _scene(self, state: RescueState) -> _Scene:
+        paths, ids = self._paths, self._ids
+        types = state.object_type_map.astype(np.int32)
+        doors = ids[_DOORS[0]] + state.object_state_map.astype(np.int32)
+        kinds = paths.flat(self._xp.where(types == ids["door"], doors, types), ids["wall"])
+        places, floor = paths.cell_of(state.agent_pos), self._among(kinds, ["empty", "open_door"])
+        in_hand = state.agent_inv[:, None] == self._tools
+        return _Scene(
+            state,
+            places,
+            kinds,
+            floor,
+            vacant=floor & ~paths.only(places).any(axis=0),
+            has_tool=in_hand | self._backend.take(self._by_role, state.layout_index),
+            jobs=self._xp.stack([self._among(kinds, uses) for uses in _USES.values()]),
+        )
 
-    def _solo_errands(self) -> list[_Errand]:
-        wanted = self._wanted_tools()
-        errands = []
-        for agent in self._agents:
-            uses = [use for tool in self._tools[agent] & _USES.keys() for use in _USES[tool]]
-            goals = self._holding({*_FOR_ANYONE, *uses} - {"red_victim"})
-            if route := self._route(
-                agent, goals | (wanted if self._held[agent] == "empty" else set())
-            ):
-                errands.append(
-                    _Errand(agent, route, "pickup_drop" if route[-1] in wanted else "toggle")
-                )
-        return errands
+    def _among(self, kinds: gs.Array, names: Iterable[str]) -> gs.Array:
+        first, *others = (kinds == self._ids[name] for name in names)
+        for other in others:
+            first = first | other
+        return first
 
-    def _red_errands(self) -> list[_Errand]:
-        """Work on one red victim at a time, so that the medic and the helper meet."""
-        for victim in sorted(self._cells["red_victim"]):
-            if self._state.object_state_map[victim]:
-                return self._nearest(victim, set(self._agents) - {self._state.red_starter[victim]})
-        medics = [agent for agent in self._agents if "medkit" in self._tools[agent]]
-        for victim in sorted(self._cells["red_victim"]):
-            if errands := self._nearest(victim, medics):
-                return errands
-        return []
-
-    def _nearest(self, victim: Cell, agents: Iterable[int]) -> list[_Errand]:
-        errands = [_Errand(agent, self._route(agent, {victim}), "toggle") for agent in agents]
-        return sorted((each for each in errands if each.route), key=lambda e: len(e.route))[:1]
-
-    def _wanted_tools(self) -> set[Cell]:
+    def _wanted_tools(self, scene: _Scene) -> gs.Array:
         """Return where the tools lie that nobody has and that have work within reach."""
-        return {
-            cell
-            for tool in _USES.keys() - set[str]().union(*self._tools)
-            for cell in self._cells[tool]
-            if self._has_work(tool, cell)
-        }
+        lying = (scene.kinds == self._tools[:, None]) & ~self._xp.any(scene.has_tool, axis=0)[
+            :, None
+        ]
+        jobs = scene.jobs & lying.any(axis=1, keepdims=True)
+        return self._xp.any(lying & self._paths.in_touch(jobs, scene.floor), axis=0)
 
-    def _has_work(self, tool: str, start: Cell) -> bool:
-        return not self._holding(_USES.get(tool, ())).isdisjoint(self._search(start, self._floor))
+    def _solo_goals(self, scene: _Scene, wanted: gs.Array) -> gs.Array:
+        jobs = (scene.has_tool[:, :, None] & scene.jobs).any(axis=1)
+        jobs = (jobs | self._among(scene.kinds, _FOR_ANYONE)) & (
+            scene.kinds != self._ids["red_victim"]
+        )
+        return jobs | (wanted & (scene.state.agent_inv == self._ids["empty"])[:, None])
 
-    def _search(
-        self, start: Cell, passable: set[Cell], goals: Iterable[Cell] = ()
-    ) -> dict[Cell, Cell]:
-        """Map each cell within touch of `start` to the one before it, up to the first goal."""
-        before, queue = {start: start}, deque([start])
-        while queue:
-            here = queue.popleft()
-            for cell in _around(here):
-                if cell not in before:
-                    before[cell] = here
-                    if cell in goals:
-                        return before
-                    if cell in passable:
-                        queue.append(cell)
-        return before
+    def _red_routes(self, scene: _Scene) -> Routes:
+        """Send one agent to one red victim at a time, so that the medic and the helper meet."""
+        xp, paths, medics = self._xp, self._paths, scene.has_tool[:, _MEDKIT]
+        red = scene.kinds == self._ids["red_victim"]
+        started = red & (paths.flat(scene.state.object_state_map) > 0)
+        medic_places = xp.any(paths.only(scene.places) & medics[:, None], axis=0)
+        in_reach = red & paths.in_touch(medic_places, scene.vacant)
+        victims = xp.where(started.any(), started, in_reach)
+        victim = victims.argmax().astype(np.int32)
+        starter = self._backend.take(paths.flat(scene.state.red_starter), victim)
+        able = xp.where(started.any(), self._agents != starter, medics)
+        routes = paths.routes(
+            scene.places, paths.only(victim) & victims & able[:, None], scene.vacant
+        )
+        is_nearest = self._agents == routes.length.argmin()
+        return routes._replace(length=xp.where(is_nearest, routes.length, FAR))
 
-    def _route(self, agent: int, goals: set[Cell]) -> list[Cell]:
-        """Return the cells on a shortest way to a goal that avoids other agents, or none."""
-        start = self._places[agent]
-        before = self._search(start, self._vacant, goals) if goals else {start: start}
-        route = [next(reversed(before))]
-        if route[0] not in goals:
-            return []
-        while before[route[-1]] != start:
-            route.append(before[route[-1]])
-        return route[::-1]
+    def _follow(self, scene: _Scene, routes: Routes, wanted: gs.Array) -> gs.Array:
+        """The shortest route always advances, since the others keep off it."""
+        backend, xp, take = self._backend, self._xp, self._backend.take
+        order = xp.argsort(routes.length, stable=True).astype(np.int32)
 
-    def _faced(self, agent: int) -> Cell:
-        return list(_around(self._places[agent]))[self._state.agent_dir[agent]]
+        def reserve(turn: gs.Array, claims: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
+            reserved, going = claims
+            agent = take(order, turn)
+            length, _, first, last, cells = (take(field, agent) for field in routes)
+            goes = (length < FAR) & ~take(reserved, first) & ~take(reserved, last)
+            return reserved | (cells & goes), backend.set(going, agent, goes)
 
-    def _advance(self, errand: _Errand) -> str:
-        agent, route, action = errand
-        if route == [self._faced(agent)]:
-            return action
-        return self._head(agent, list(_around(self._places[agent])).index(route[0]))
+        nobody = xp.zeros_like(wanted), xp.zeros(len(order), bool)
+        _, going = backend.fori_loop(len(order), reserve, nobody)
+        work = xp.where(
+            take(wanted, routes.last), self._actions["pickup_drop"], self._actions["toggle"]
+        )
+        has_arrived = (routes.length == 1) & (routes.heading == scene.state.agent_dir)
+        actions = xp.where(has_arrived, work, self._head(scene, routes.heading))
+        return xp.where(going, actions, self._actions["noop"])
 
-    def _head(self, agent: int, direction: int) -> str:
-        if "forward" not in self._action_names:
-            return gs.DIRECTIONS[direction]
-        turns = (direction - self._state.agent_dir[agent]) % 4
-        return ("forward", "rotate_right", "rotate_right", "rotate_left")[turns]
+    def _head(self, scene: _Scene, headings: gs.Array) -> gs.Array:
+        turns = (headings - scene.state.agent_dir) % 4 if self._turns else headings
+        return self._backend.take(self._moves, turns)
 
-    def _shuffle(self) -> list[str]:
+    def _shuffle(self, scene: _Scene, wanted: gs.Array) -> gs.Array:
         """Nobody can get to work: step out of each other's way, and put down spent tools."""
-        random = np.random.default_rng(int(self._state.time))
-        actions = [self._head(agent, int(random.integers(4))) for agent in self._agents]
-        for agent in self._agents if self._wanted_tools() else ():
-            if self._can_put_down(agent):
-                return ["pickup_drop" if other == agent else "noop" for other in self._agents]
-        return actions
+        xp, paths, held = self._xp, self._paths, scene.state.agent_inv
+        spots = scene.places + self._backend.take(paths.offsets, scene.state.agent_dir)
+        is_free = self._backend.take(scene.vacant & (scene.kinds == self._ids["empty"]), spots)
+        drops = wanted.any() & (held != self._ids["empty"]) & is_free
+        starts = paths.only(scene.places) & drops[:, None]
+        in_reach = paths.in_touch(starts, scene.floor)
+        jobs = ((held[:, None] == self._tools)[:, :, None] & scene.jobs).any(axis=1)
+        cut_off = in_reach & ~paths.in_touch(starts, scene.floor & ~paths.only(spots))
+        drops = drops & ~((in_reach & jobs) | cut_off).any(axis=1)
+        is_first = self._agents == drops.argmax()
+        dropping = xp.where(is_first, self._actions["pickup_drop"], self._actions["noop"])
+        headings = self._backend.take(self._headings, scene.state.time % len(self._headings))
+        return xp.where(drops.any(), dropping, self._head(scene, headings))
 
-    def _can_put_down(self, agent: int) -> bool:
-        here, spot = self._places[agent], self._faced(agent)
-        if self._held[agent] == "empty" or self._has_work(self._held[agent], here):
-            return False
-        in_reach = self._search(here, self._floor).keys()
-        blocks_nothing = self._search(here, self._floor - {spot}).keys() == in_reach
-        return spot in self._cells["empty"] & self._vacant and blocks_nothing
+
+def _are_none(routes: Routes) -> gs.ArrayLike:
+    return (routes.length == FAR).all()

@@ -122,6 +122,42 @@ def test_jax_draws_the_same_maps_and_plays_the_same_rescue():
     assert_equal(jax.jit(jax.vmap(on_jax.step))(before, np.stack(actions)), stacked(steps))
 
 
+def test_the_scripted_policy_clears_random_maps_on_every_backend(backend):
+    env = gs.make("search_rescue/random", backend=backend, n_yellow=1, n_red=1)
+    result = gs.evaluate(env, "scripted", episodes=2)
+    assert result.returns.tolist() == [[9, 9]] * 2
+    on_numpy = gs.evaluate(gs.make(env.config, backend="numpy"), "scripted", episodes=2)
+    assert result.lengths.tolist() == on_numpy.lengths.tolist()
+
+
+def test_the_scripted_team_plays_as_it_always_has():
+    # The pickaxe is spent before the medkit can be fetched, so the agent has to put it down.
+    rows = ["########", "#T+   X#", "#      #", "#      #", "#Y    M#", "########"]
+    actions = scripted_episode(gs.make("search_rescue", layout=rows, n_agents=1), 0)[1]
+    assert "".join(str(action) for (action,) in actions) == "24333514314122225"
+
+
+def test_scripted_actions_refuses_what_is_not_an_env_and_its_state():
+    env, other = gs.make("search_rescue"), gs.make("search_rescue/random")
+    state = env.reset(0)[0]
+    for arguments, words in [
+        ((state, env), "takes an env of search_rescue"),
+        ((env, env.reset(0)), "and a tuple"),
+        (("search_rescue", state), "takes an env of search_rescue"),
+        ((other, state), "Pass the env that made it"),
+        ((env, stacked([state, state])), "policy 'scripted'"),
+    ]:
+        with pytest.raises(gs.StepError, match=words):
+            scripted_actions(*arguments)
+
+
+def test_the_global_state_keeps_to_tight_bounds():
+    env = gs.make("search_rescue/m3minimap_reduced")
+    assert env.global_state_space.high[-1] == 1
+    for step in scripted_episode(env, 0)[2]:
+        assert env.global_state_space.contains(env.global_state(step.state))
+
+
 def crowd(n_agents, **arguments):
     return gs.make("search_rescue", layout=random_layout(64, 64), n_agents=n_agents, **arguments)
 
