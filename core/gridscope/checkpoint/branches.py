@@ -177,7 +177,7 @@ def _function(node: object) -> Branch | None:
 def _plain_object(node: object) -> Branch | None:
     """Open an object that is nothing but its attributes, as `copy` sees it."""
     try:
-        maker, arguments, *_ = node.__reduce_ex__(4)
+        maker, arguments = tuple(node.__reduce_ex__(4))[:2]
     except (TypeError, ValueError, RuntimeError):
         return None
     is_plain = maker is vars(copyreg)["__newobj__"] and len(arguments) == 1

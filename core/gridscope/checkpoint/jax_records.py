@@ -2,23 +2,24 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import BinaryIO, cast
 
 import equinox as eqx
 import jax
 import numpy as np
 
+from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array, is_traced
-from gridscope.checkpoint.container import Damaged
+from gridscope.checkpoint.container import Damaged, SummingWriter
 from gridscope.checkpoint.records import Entry, write_record
 from gridscope.errors import CheckpointError
 
 
-def is_key(array: Any) -> bool:
+def is_key(array: jax.Array) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
-def untyped(name: str, array: Any) -> tuple[Array, str | None]:
+def untyped(name: str, array: object) -> tuple[Array, str | None]:
     """Return an array's numbers, and its generator's name if it is a typed key."""
     if is_traced(array) or not isinstance(array, jax.Array):
         raise CheckpointError(f"{name} has no values yet. Save outside compiled code.")
@@ -34,7 +35,7 @@ def untyped(name: str, array: Any) -> tuple[Array, str | None]:
     return array, generator
 
 
-def to_device(values: Array, entry: Entry, like: Any = None) -> Array:
+def to_device(values: Array, entry: Entry, like: object = None) -> Array:
     """Return a record's values as a JAX array, sharded as `like` is."""
     if jax.dtypes.canonicalize_dtype(values.dtype) != values.dtype:
         # Without x64, JAX would round them.
@@ -45,28 +46,29 @@ def to_device(values: Array, entry: Entry, like: Any = None) -> Array:
             array = jax.random.wrap_key_data(array, impl=entry.generator)
         except (ValueError, TypeError) as error:
             raise Damaged(f"{entry.name} is not a key that this JAX knows ({error})") from error
-    is_placed = isinstance(like, jax.Array) and not is_traced(like)
-    if is_placed and len(like.sharding.device_set) > 1:
+    if isinstance(like, jax.Array) and not is_traced(like) and len(like.sharding.device_set) > 1:
         return jax.device_put(array, like.sharding)
     return array
 
 
-def write_records(file: Any, arrays: Sequence[Array]) -> None:
+def write_records(file: SummingWriter, arrays: Sequence[Array]) -> None:
     with _unwrapped_errors():
-        eqx.tree_serialise_leaves(file, list(arrays), filter_spec=write_record)
+        eqx.tree_serialise_leaves(cast(BinaryIO, file), list(arrays), filter_spec=write_record)
 
 
-def read_records(file: BinaryIO, like: Any, read_next: Callable[[BinaryIO, Any], Array]) -> Any:
+def read_records(
+    file: BinaryIO, like: list[jax.ShapeDtypeStruct], read_next: Callable[[BinaryIO, object], Array]
+) -> list[Array]:
     """Fill in a list of `abstract` arrays. Equinox checks each result against its template."""
     with _unwrapped_errors():
         return eqx.tree_deserialise_leaves(file, like, filter_spec=read_next)
 
 
-def abstract(shape: tuple[int, ...], dtype: Any) -> Any:
+def abstract(shape: tuple[int, ...], dtype: DType) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, np.dtype(dtype))
 
 
-def template_from(build: Callable[[], Any]) -> Any:
+def template_from(build: Callable[[], object]) -> object:
     """Return what `build` would, with shapes in place of arrays and nothing allocated."""
     return eqx.filter_eval_shape(build)
 

@@ -68,11 +68,10 @@ class Checkpoint:
             render_mode: as `gs.parallel_env` takes it.
             settings: its other own arguments. By default, those of the env that was saved.
         """
-        from gridscope.adapters.pettingzoo_env import parallel_env
+        from gridscope.adapters.resuming import resumed_parallel_env
 
-        resumed = parallel_env(self.env, render_mode=render_mode, **settings)
-        resumed.functional_state = self.state
-        return resumed
+        settings["render_mode"] = render_mode
+        return resumed_parallel_env(self.env, self.state, self._adapter, settings)
 
     def vector_env(self, **settings: object) -> "VectorEnv":
         """Return a vector env that goes on from the saved batch, with no need to reset.

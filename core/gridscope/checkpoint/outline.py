@@ -1,7 +1,6 @@
 """Describe the user's own tree: its outline goes in the header, and its arrays in records."""
 
 import enum
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ _WHAT_FITS = (
 
 def outline(
     node: object, name: str, arrays: list[tuple[str, Array]], above: tuple[object, ...] = ()
-) -> Any:
+) -> object:
     """Return the JSON that describes `node`, and append its arrays to `arrays`."""
     if type(node) in PLAIN_TYPES or isinstance(node, enum.Enum):
         return plain_form(node)

@@ -4,14 +4,15 @@ import math
 import os
 import re
 import tokenize
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.lib import format as npy
 
 from gridscope.arrays.backend import backend_of
+from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array
-from gridscope.checkpoint.container import Damaged
+from gridscope.checkpoint.container import Damaged, SummingWriter
 from gridscope.errors import CheckpointError
 
 _PLAIN = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex(64|128)")
@@ -34,22 +35,23 @@ class Entry(NamedTuple):
     kind: str
     generator: str | None = None
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         return {field: value for field, value in self._asdict().items() if value is not None}
 
     @classmethod
-    def from_json(cls, data: Any) -> "Entry":
+    def from_json(cls, data: object) -> "Entry":
         match data:
-            case {"name": str(name), "dtype": str(dtype), "shape": list(shape), "kind": str(kind)}:
+            case {"name": str(name), "dtype": str(dtype), "shape": list(shape), **rest}:
+                kind = rest.get("kind")
                 has_shape = len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape)
                 has_shape = has_shape and math.prod(filter(None, shape)) < 2**56
                 if has_shape and _is_storable(dtype) and kind in _KINDS:
-                    generator = str(data.get("generator")) if kind == "key" else None
-                    return cls(name, dtype, tuple(shape), kind, generator)
+                    generator = str(rest.get("generator")) if kind == "key" else None
+                    return cls(name, dtype, tuple(shape), str(kind), generator)
         raise Damaged(f"its header describes an array as {data!r:.120}")
 
     @property
-    def stored_dtype(self) -> np.dtype[Any]:
+    def stored_dtype(self) -> DType:
         if _PLAIN.fullmatch(self.dtype):
             return np.dtype(self.dtype).newbyteorder("<")
         return np.dtype("<u2" if self.dtype == "bfloat16" else "u1")
@@ -63,7 +65,7 @@ def _is_storable(dtype: str) -> bool:
     return bool(_PLAIN.fullmatch(dtype) or _NARROW.fullmatch(dtype))
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> TypeGuard[Array]:
     if isinstance(value, np.ndarray | np.generic):
         return True
     return backend_of(value).name == "jax" and hasattr(value, "shape") and hasattr(value, "dtype")
@@ -85,7 +87,7 @@ def entry_for(name: str, array: Array) -> tuple[Entry, Array]:
     return Entry(name, array.dtype.name, tuple(array.shape), kind, generator), array
 
 
-def write_record(file: Any, array: Array) -> None:
+def write_record(file: SummingWriter, array: Array) -> None:
     values = np.asarray(array, order="C")
     if not _PLAIN.fullmatch(values.dtype.name):
         values = values.view(f"u{values.dtype.itemsize}")

@@ -21,7 +21,7 @@ from gridscope.engine.limits import MAX_NESTING
 from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError
 
-NO_TEMPLATE: Any = object()
+NO_TEMPLATE = object()
 # gridscope 0.1 noted only the type of what it left out. These are the types of ordinary code.
 _TYPES_OF_CODE = re.compile(
     r"(builtin_)?function(_or_method)?|ufunc|_ArrayFunctionDispatcher|PjitFunction|custom_[jv][jv]p"
@@ -42,7 +42,7 @@ class Restorer:
         self._unread = {i: (entry, skip_record(file, entry)) for i, entry in enumerate(entries)}
         self.doubts: list[str] = []
 
-    def __call__(self, saved: object, like: object, name: str, depth: int = 0) -> Any:
+    def __call__(self, saved: object, like: object, name: str, depth: int = 0) -> object:
         if depth > MAX_NESTING + 1:
             raise Damaged("the outline of `extra` is nested too deep")
         match saved:
@@ -67,7 +67,9 @@ class Restorer:
                 return self._node(dict(pairs), dict, like, name, depth)
         raise Damaged(f"its header describes {name} as {saved!r:.80}")
 
-    def _node(self, saved: dict[Any, Any], kind: type, like: object, name: str, depth: int) -> Any:
+    def _node(
+        self, saved: dict[str | int, object], kind: type, like: object, name: str, depth: int
+    ) -> Any:
         if like is NO_TEMPLATE:
             found = {k: self(v, like, f"{name}.{k}", depth + 1) for k, v in saved.items()}
             return found if kind is dict else kind(found.values())
@@ -89,7 +91,7 @@ class Restorer:
 
     def _state_part(
         self, field: str, saved: object, like: dict[str, object], name: str, depth: int
-    ) -> dict[str, object]:
+    ) -> object:
         """Restore a state's events or memory, which may have changed as those of `state` may."""
         match saved:
             case {"items": list(pairs)} if all(map(_is_item, pairs)):
@@ -131,7 +133,7 @@ class Restorer:
             f"{name} was {saved!r:.80} when saved, but `like` supplies it, as {wanted!r:.80}."
         )
 
-    def _array(self, number: int, like: Any) -> Array:
+    def _array(self, number: int, like: object) -> Array:
         entry, start = self._unread.pop(number)
         self._file.seek(start)
         array = read_record(self._file, entry)
@@ -194,7 +196,7 @@ def _is_item(pair: object) -> bool:
     return isinstance(pair, list) and len(pair) == 2 and isinstance(pair[0], str | int)
 
 
-def _fits(array: Array, like: Any) -> bool:
+def _fits(array: Array, like: object) -> bool:
     if not is_array(like):
         return isinstance(like, int | float) and array.shape == ()
     # Tracing a template narrows NumPy's 64-bit arrays.

@@ -11,7 +11,7 @@ from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.errors import CheckpointError
 
 
-def describe_rules(env: AnyEnv) -> dict[str, object]:
+def describe_rules(env: AnyEnv) -> dict[str, Any]:
     return {
         "rules_version": env.definition.rules_version,
         "actions": list(env.action_names),
