@@ -48,10 +48,16 @@ def test_short_stretches_and_resuming_give_what_numpy_does(backend, monkeypatch)
 def test_the_native_backend_takes_any_python_function():
     def results(env):
         generator = np.random.default_rng(0)
-        policy = lambda obs, key: [int(generator.integers(2)), 1 if obs[0, 0] > 2 else 0]  # noqa: E731
-        return outcome(gs.rollout(env, policy, n_envs=3, n_steps=20, record=RECORDED[:4]))
 
-    assert_same(results(make("native")), results(make()))
+        def policy(obs, key):
+            return [int(generator.integers(2)), 1 if obs[0, 0] > 2 or key[0] % 2 else 0]
+
+        for team in (policy, ["late", policy], [policy, "lowest:noise=0.3"]):
+            yield outcome(gs.rollout(env, team, n_envs=3, n_steps=20, record=RECORDED))
+        with pytest.raises(gs.StepError, match=r"index 0: Agent 1 was given action 2.* step 0 "):
+            gs.rollout(env, lambda obs, key: [0, 2], record=RECORDED)
+
+    assert_same(list(results(make("native"))), list(results(make())))
 
 
 @EVERY_BACKEND

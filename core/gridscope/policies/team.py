@@ -2,46 +2,20 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.engine.env import AnyEnv, pipeline_of
-from gridscope.engine.policy import arguments_of
+from gridscope.engine.env import AnyEnv
 from gridscope.engine.state import State
-from gridscope.errors import ConfigError, StepError
-from gridscope.policies.finding import Found, PolicyLike, find
-from gridscope.policies.memory import Memory, as_memory, own, read_result
+from gridscope.errors import ConfigError
+from gridscope.policies.finding import PolicyLike, find
+from gridscope.policies.member import is_array_code, member_for
+from gridscope.policies.memory import Memory
 
 Seating: TypeAlias = PolicyLike | Sequence[PolicyLike] | Mapping[int, PolicyLike]
-
-
-class Member:
-    """One policy, ready to be called in an env."""
-
-    def __init__(self, env: AnyEnv, found: Found) -> None:
-        self._env, self._found = env, found
-        self._arguments = arguments_of(found.policy)
-        self.first_memory = as_memory(found.policy.memory)
-        self.act = pipeline_of(env).entry(self._act)
-
-    def _act(self, state: State, obs: Array, key: Array, memory: Memory) -> tuple[Array, Memory]:
-        """Return its actions for every agent, and its next memory."""
-        given = {"state": state, "key": key, **self._found.settings}
-        if "obs" in self._arguments:
-            given["obs"] = own(obs)
-        if "mask" in self._arguments:
-            given["mask"] = self._env.action_mask(state)
-        if "memory" in self._arguments:
-            given["memory"] = own(memory)
-        result = self._found.policy.fn(**{name: given[name] for name in self._arguments})
-        try:
-            return read_result(self._env.world, result, memory)
-        except StepError as error:
-            raise StepError(f"Policy {self._found.label!r}: {error}") from None
 
 
 class Team:
@@ -68,13 +42,16 @@ class Team:
         groups: dict[object, list[int]] = {}
         for seat, each in seated.items():
             groups.setdefault(each.identity, []).append(seat)
-        self._groups = [(seats, Member(env, seated[seats[0]])) for seats in groups.values()]
+        self._groups = [
+            (seats, member_for(env, seated[seats[0]], self.sources[seats[0]]))
+            for seats in groups.values()
+        ]
         self._identity = env, tuple((seat, each.identity) for seat, each in seated.items())
         self.seats = tuple(seated)
         self.labels = tuple(each.label for each in seated.values())
         memories = tuple(member.first_memory for _, member in self._groups)
         self.first_memory = None if all(each is None for each in memories) else memories
-        self.is_array_code = all(isinstance(each, str | os.PathLike) for each in distinct.values())
+        self.is_array_code = all(map(is_array_code, distinct.values()))
 
     def __hash__(self) -> int:
         return hash(self._identity)

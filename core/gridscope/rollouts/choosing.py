@@ -50,11 +50,15 @@ def runner_for(
         from gridscope.rollouts.jax_scan import JaxScan
 
         runner = JaxScan(actor, plan, n_envs, devices)
-    elif backend == "native" and actor.is_array_code:
+    elif backend == "numpy":
+        runner = NumpyLoop(actor, plan, n_envs)
+    elif actor.is_array_code:
         from gridscope.rollouts.native_loop import NativeLoop
 
         runner = NativeLoop(actor, plan, n_envs, threads)
     else:
-        runner = NumpyLoop(actor, plan, n_envs)
+        from gridscope.rollouts.native_stepper import NativeStepper
+
+        runner = NumpyLoop(actor, plan, n_envs, NativeStepper)
     require_room(actor.env, plan.record, n_envs, n_steps, runner.room())
     return runner

@@ -22,7 +22,7 @@ from gridscope.errors import ConfigError
 from gridscope.rollouts.actors import Actor, Function
 from gridscope.rollouts.player import Carry, Plan, Player, advance, as_carries, as_players, begin
 from gridscope.rollouts.progress import Report
-from gridscope.rollouts.runner import Runner, pick
+from gridscope.rollouts.runner import Runner, explain, pick
 from gridscope.rollouts.sharding import sharded
 from gridscope.rollouts.trajectory import Trajectory, one_step
 
@@ -59,7 +59,8 @@ class JaxScan(Runner):
             self.carries, failed = program(given)
         if is_eager and (failed := self.on_host(failed)).any():
             index = int(failed.argmax())
-            self._retake(index, None, lambda: begin(self.actor, self.plan, key, indices[index]))
+            with self._naming(index, None):
+                explain(lambda: begin(self.actor, self.plan, key, indices[index]))
 
     def resume(self, players: Player) -> None:
         with self._own_mesh():
@@ -85,7 +86,8 @@ class JaxScan(Runner):
                 return
         index = int(failed_at.argmin())
         carry = jax.tree.map(jnp.asarray, pick(self.on_host(self.carries), index))
-        self._retake(index, step, lambda: advance(self.actor, self.plan, carry))
+        with self._naming(index, step):
+            explain(lambda: advance(self.actor, self.plan, carry))
 
     def result(self) -> tuple[Player, Trajectory]:
         with self._own_mesh():

@@ -18,7 +18,7 @@ from gridscope.rollouts.actors import Actor, Pairing
 from gridscope.rollouts.numpy_loop import NumpyLoop
 from gridscope.rollouts.player import Carry, Plan, advance, begin
 from gridscope.rollouts.progress import Report
-from gridscope.rollouts.runner import Runner, pick
+from gridscope.rollouts.runner import Runner, explain, pick
 from gridscope.rollouts.trajectory import Trajectory, one_step
 
 # NumPy resets this many envs sooner than their reset can be compiled.
@@ -28,7 +28,7 @@ _RECORDED_BYTES_IN_A_CALL, _RECORDED_STEPS_IN_A_CALL = 2**25, 64
 
 
 class NativeLoop(Runner):
-    """For policies that are array code. `NumpyLoop` calls the others, around the native step."""
+    """For policies that are array code. `NativeStepper` takes the others."""
 
     def __init__(self, actor: Actor, plan: Plan, n_envs: int, threads: int) -> None:
         super().__init__(actor, plan, n_envs)
@@ -82,7 +82,8 @@ class NativeLoop(Runner):
                 if half == 1:
                     break
         actor, carry = self.actor.on(self._env.host), pick(self.carries, index)
-        self._retake(index, start, lambda: advance(actor, self.plan, carry))
+        with self._naming(index, start):
+            explain(lambda: advance(actor, self.plan, carry))
 
     def _for_each_env(self, value: Array) -> Array:
         return np.repeat([value], self.n_envs, axis=0)

@@ -72,13 +72,25 @@ def keys_of(random: Random, key: Array, index: Array) -> tuple[Array, ...]:
     return random.split(random.fold_in(key, index))
 
 
+def next_keys(env: AnyEnv, carry: Carry) -> tuple[Array, ...]:
+    """Return the key to carry on, and the one for the policy's next call."""
+    return env.world.random.split(carry.key)
+
+
 def advance(actor: Actor, plan: Plan, carry: Carry) -> tuple[Carry, Trajectory]:
     """Take one step, and return the values that the plan records."""
-    env, pipeline = actor.env, pipeline_of(actor.env)
-    key, action_key = env.world.random.split(carry.key)
+    key, action_key = next_keys(actor.env, carry)
     actions, memory = actor.act(carry.state, carry.obs, action_key, carry.memory)
+    carry, seen, done = apply(actor.env, plan, carry, actions)
+    memory = pipeline_of(actor.env).runtime.when(done, lambda _: actor.first_memory, memory)
+    return carry._replace(memory=memory, key=key), seen
+
+
+def apply(env: AnyEnv, plan: Plan, carry: Carry, actions: Array) -> tuple[Carry, Trajectory, Array]:
+    """The part of `advance` that is not the policy's. It also tells whether the episode is over."""
     step = env.step
     if "events" in plan.record:
+        pipeline = pipeline_of(env)
         step = pipeline.entry(functools.partial(pipeline.step, events=True))
     state, obs, rewards, done, info = step(carry.state, actions)
 
@@ -89,8 +101,8 @@ def advance(actor: Actor, plan: Plan, carry: Carry) -> tuple[Carry, Trajectory]:
         name: count + (playing & (state.events[name] != 0)).astype(np.int32)
         for name, count in carry.event_counts.items()
     }
-    memory = pipeline.runtime.when(done, lambda _: actor.first_memory, memory)
 
     seen = {"state": carry.state, "obs": carry.obs, "actions": actions}
     seen |= {"rewards": rewards, "done": done, **info}
-    return Carry(state, obs, memory, key, sums, counts), {name: seen[name] for name in plan.record}
+    carry = Carry(state, obs, carry.memory, carry.key, sums, counts)
+    return carry, {name: seen[name] for name in plan.record}, done

@@ -93,20 +93,24 @@ class Runner(ABC):
         return is_over
 
     @contextlib.contextmanager
-    def _naming(self, index: int, step: Callable[[], int | None]) -> Iterator[None]:
-        """Add the env and the step to a failed check's message."""
+    def _naming(self, index: int, step: int | None) -> Iterator[None]:
+        """Add the env to a failed check's message, and the step unless it was the first reset."""
         try:
             yield
         except StepError as error:
-            when = "its reset" if step() is None else f"step {step()} of the rollout"
-            text = f"At batch index {self.first_index + index}: {error} It happened in {when}."
-            raise StepError(text) from None
+            raise self._named(error, index, step) from None
 
-    def _retake(self, index: int, step: int | None, uncompiled: Callable[[], object]) -> NoReturn:
-        """Compiled code only flags a failure. To learn what failed, do the same uncompiled."""
-        with self._naming(index, lambda: step):
-            uncompiled()
-            raise StepError("A check failed in compiled code, but not when it was tried again.")
+    def _named(self, error: StepError, index: int, step: int | None) -> StepError:
+        when = "its reset" if step is None else f"step {step} of the rollout"
+        return StepError(
+            f"At batch index {self.first_index + index}: {error} It happened in {when}."
+        )
+
+
+def explain(uncompiled: Callable[[], object]) -> NoReturn:
+    """Compiled code only tells that a check failed. The same work, uncompiled, raises the cause."""
+    uncompiled()
+    raise StepError("A check failed in compiled code, but not when it was tried again.")
 
 
 def pick(batch: T, index: int) -> T:
