@@ -99,6 +99,7 @@ def test_spaces_hold_their_samples():
         ({"agent_0": 0.5, "agent_1": 0}, "integer"),
         ({"agent_0": 2**32, "agent_1": 0}, "outside"),
         ([0, 0], "takes a dict"),
+        ({"agent_0": 0, "agent_1": 2}, "^Agent 1 was given action 2"),
     ],
 )
 def test_bad_actions_are_refused(actions, message):

@@ -1,11 +1,12 @@
-"""The adapters on real scopes: structured actions, and JaxMARL's published wrappers."""
+"""The adapters on real scopes: Gymnasium's checker, and structured actions."""
 
 import gridscope as gs
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from running import assert_same
 
-pytest.importorskip("gridscope_overcooked")
+kitchens = pytest.importorskip("gridscope_overcooked")
 arc = pytest.importorskip("gridscope_arc")
 
 SMALL_ARC = {
@@ -65,43 +66,26 @@ def test_jaxmarls_interface_takes_structured_actions():
     assert traced[0]["agent_0"].shape == env.observation_space().shape
 
 
-@pytest.mark.peers
-@pytest.mark.parametrize("id", ["overcooked_ai", "overcooked_v2"])
-def test_jaxmarls_log_wrapper_reports_our_episodes(id):
+@pytest.mark.jax
+def test_jaxmarls_name_for_another_game_warns_once(monkeypatch, recwarn):
+    monkeypatch.setattr("gridscope.adapters.jaxmarl_env._warned", set())
+    gs.jaxmarl_env("overcooked"), gs.jaxmarl_env("overcooked", max_steps=9)
+    (warning,) = recwarn
+    assert "overcooked_v1" in str(warning.message)
+    assert warning.filename == __file__
+
+
+@pytest.mark.jax
+def test_a_packed_field_is_still_the_states_own_array(tmp_path):
     import jax
-    from jaxmarl.wrappers.baselines import LogWrapper
 
-    inner = gs.jaxmarl_env(f"{id}/cramped_room", max_steps=60, rewards={"shaping": 1})
-    env, n_envs = LogWrapper(inner), 32
-
-    def step(state, key):
-        keys = jax.random.split(key, env.num_agents + 1)
-        actions = {a: env.action_space(a).sample(keys[i]) for i, a in enumerate(env.agents)}
-        _, state, rewards, dones, info = env.step(keys[-1], state, actions)
-        return state, (rewards, dones, info)
-
-    def play(key):
-        return jax.lax.scan(step, env.reset(key)[1], jax.random.split(key, 120))[1]
-
-    rewards, dones, info = jax.jit(jax.vmap(play))(jax.random.split(jax.random.key(0), n_envs))
-    assert np.flatnonzero(dones["__all__"].any(axis=0)).tolist() == [59, 119]
-    assert (info["returned_episode_lengths"][:, 59::60] == 60).all()
-    for number, agent in enumerate(env.agents):
-        returns = rewards[agent].reshape(n_envs, 2, 60).sum(axis=2)
-        assert returns.any()
-        np.testing.assert_allclose(info["returned_episode_returns"][:, 59::60, number], returns)
-        np.testing.assert_array_equal(info["shaped_reward"][agent], rewards[agent])
-
-
-@pytest.mark.peers
-def test_jaxmarls_rollout_manager_accepts_our_spaces():
-    import jax
-    from jaxmarl.wrappers.baselines import CTRolloutManager, LogWrapper
-
-    env = CTRolloutManager(LogWrapper(gs.jaxmarl_env("overcooked_ai/cramped_room")), batch_size=4)
-    key = jax.random.PRNGKey(0)
-    _, state = env.batch_reset(key)
-    actions = {agent: env.batch_sample(key, agent) for agent in env.agents}
-    obs, _, rewards, _, _ = env.batch_step(key, state, actions)
-    assert obs["agent_0"].shape == (4, env.obs_size)
-    assert rewards["__all__"].shape == (4,)
+    env = gs.jaxmarl_env("overcooked_v2/demo_cook_simple")
+    plain = gs.make(env.functional.config, backend="numpy")
+    state, wanted = env.reset(jax.random.key(0))[1], plain.reset(0)[0]
+    assert state.recipe == jax.numpy.asarray(3 * (4 << 2 * wanted.recipe[0]))
+    assert (state.recipe == wanted.recipe).all()
+    assert (state.recipe + 1).tolist() == (wanted.recipe + 1).tolist()
+    assert kitchens.describe_state(env.functional, state) == kitchens.describe_state(plain, wanted)
+    assert_same(env.functional.step(state, [0, 1]), plain.step(wanted, [0, 1]))
+    gs.save(tmp_path / "run.ckpt", env.functional, state)
+    assert_same(gs.load(tmp_path / "run.ckpt").state, wanted)

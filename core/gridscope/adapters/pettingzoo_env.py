@@ -68,6 +68,9 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
 
     Each agent's info is flat and has the same keys from the reset on, which libraries that turn
     infos into tensors need.
+
+    Attributes:
+        functional: the `gs.Env` underneath.
     """
 
     metadata: dict[str, Any] = {  # noqa: RUF012
@@ -82,7 +85,8 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     ) -> None:
         game = Game(episodic, team)
         # Most results become Python numbers, so only the observations are ever copied.
-        super().__init__(env, game, None, Stepping(copy=False), render_mode)
+        super().__init__(game, None, Stepping(copy=False), render_mode)
+        self.functional = env
         self.metadata = {**self.metadata, "name": f"gridscope_{env.config.scope}"}
         self.possible_agents = game.seats.names.copy()
         self.agents: list[str] = []

@@ -36,7 +36,10 @@ class Runner(ABC):
 
     @abstractmethod
     def map(self, method: Callable[..., T], *trees: object) -> T | None:
-        """Apply a method of `Game` to each row of `trees`. None means that a check failed."""
+        """Apply a method of `Game` to each row of `trees`.
+
+        None means that it must be done uncompiled, as when a check has failed.
+        """
 
     @abstractmethod
     def load(self, carries: Carry) -> None:

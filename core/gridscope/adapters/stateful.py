@@ -13,7 +13,7 @@ from gridscope.adapters.game import Carry, Game
 from gridscope.adapters.runner import NumpyRunner, Runner
 from gridscope.adapters.seeding import Seeded
 from gridscope.arrays.tree import Array, named_leaves, tree_map, tree_stack
-from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.env import pipeline_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError
 
@@ -24,18 +24,14 @@ _WEIGHTS = "layout_weights"
 
 
 class Stateful(Seeded):
-    """Holds a batch of episodes, and starts, shows and pickles them.
-
-    Attributes:
-        functional: the `gs.Env` underneath.
-    """
+    """Holds a batch of episodes, and starts, shows and pickles them."""
 
     functional_state: Any
 
     def __init__(
-        self, env: AnyEnv, game: Game, size: int | None, stepping: Stepping, render_mode: str | None
+        self, game: Game, size: int | None, stepping: Stepping, render_mode: str | None
     ) -> None:
-        self.functional, self.render_mode = env, render_mode
+        self.render_mode = render_mode
         self._game, self._runner_arguments = game, (game, size, stepping)
         self._runner = _make_runner(game, size, stepping)
         self._term_keys = [f"reward_terms/{name}" for name in game.term_names]

@@ -85,18 +85,15 @@ def vector_env(
             f"{size:,} envs would observe {values:,} values a step, past the limit of "
             f"{_MAX_OBSERVATION_VALUES:,}. Use fewer envs or smaller features."
         )
-    env = building.env_from(episodic, auto_reset=mode == AutoresetMode.SAME_STEP)
-    return VectorEnv(env, game, size, building.read_stepping(settings), render_mode)
+    return VectorEnv(game, size, building.read_stepping(settings), render_mode)
 
 
 class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     """Made by `gs.vector_env`. Unless `copy=False`, its results are the caller's to change."""
 
-    def __init__(
-        self, env: AnyEnv, game: Game, size: int, stepping: Stepping, render_mode: str | None
-    ) -> None:
-        super().__init__(env, game, size, stepping, render_mode)
-        n_learners = len(game.seats.names)
+    def __init__(self, game: Game, size: int, stepping: Stepping, render_mode: str | None) -> None:
+        super().__init__(game, size, stepping, render_mode)
+        env, n_learners = game.env, len(game.seats.names)
         self._is_flat, self._envs_per_world = game.is_flat, n_learners if game.is_flat else 1
         self.num_envs = size * self._envs_per_world
         self.metadata = {
@@ -109,10 +106,18 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         if not game.is_flat:
             observed, acted = (batch_space(space, n_learners) for space in (observed, acted))
         self.single_observation_space, self.single_action_space = observed, acted
-        self._actions = VectorActions(game, size)
-        self._info_keys = [*game.view_names, *self._term_keys]
-        self._mask_keys = [f"_{key}" for key in self._info_keys]
+        self._read_actions, self._copies = VectorActions(game, size).read, stepping.copy
+        keys = enumerate([*game.view_names, *self._term_keys], start=1)
+        self._info_keys = [(place, key, f"_{key}") for place, key in keys]
+        # A runner that reuses its buffers returns the same list, which need not be read again.
+        self._buffers: list[Array] | None = None
         self._everyone = np.ones(self.num_envs, bool)
+
+    @functools.cached_property
+    def functional(self) -> AnyEnv:
+        """The `gs.Env` underneath. It has `auto_reset` in the mode "same_step"."""
+        game = self._game
+        return building.env_from(game.env, auto_reset=game.mode == AutoresetMode.SAME_STEP)
 
     # A batched Box holds its bounds for every env, which a large batch may never need.
     @functools.cached_property
@@ -142,27 +147,33 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         reader = ResetReader(self._runner, self._envs_per_world)
         each, chosen = reader.options(options)
         keys, number = reader.keys(seed, self._own_keys)
-        obs, *values = self._start(keys, each, chosen)
+        view = self._start(keys, each, chosen)
         self._note_reset(number)
-        values += [np.zeros(obs.shape[:2], np.float32) for _ in self._term_keys]
-        started = self._everyone if chosen is None else self._by_env(chosen)
-        return self._shaped(obs), self._info([*map(self._shaped, values)], started)
+        terms = [np.zeros(view[0].shape[:2], np.float32) for _ in self._term_keys]
+        shown = [*map(self._shaped, view + terms)]
+        return shown[0], self._info(
+            shown, self._everyone if chosen is None else self._by_env(chosen)
+        )
 
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, Info]:
         """Step every env. If this raises, nothing has changed."""
+        # With one native env, this method is most of a step's time, so it makes few calls.
         if not self._has_started:
             self._require_start("step")
-        results, restarted = self._runner.step(self._actions.read(actions))
+        results, restarted = self._runner.step(self._read_actions(actions))
         final = self._show_restarts(results, restarted) if restarted else None
-        if self._is_flat:
-            results = [*map(self._shaped, results)]
-        obs, *values, rewards, terminated, truncated = results
-        info = self._info(values, self._everyone)
+        if results is self._buffers:
+            shown, info = self._views, self._info_of_views.copy()
+        else:
+            shown = [*map(self._shaped, results)] if self._is_flat else results
+            info = self._info(shown, self._everyone)
+            if not self._copies:
+                self._buffers, self._views, self._info_of_views = results, shown, info.copy()
         if final:
             info |= final
         if self.render_mode == "human":
             self.render()
-        return obs, rewards, terminated, truncated, info
+        return shown[0], shown[-3], shown[-2], shown[-1], info
 
     def observations(self) -> Array:
         """Return what every env shows now, as after loading a checkpoint."""
@@ -182,7 +193,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     @property
     def single_global_state_space(self) -> gymnasium.spaces.Box:
         """The space of one row of `global_state()`."""
-        return self.functional.global_state_space
+        return self._game.env.global_state_space
 
     @functools.cached_property
     def global_state_space(self) -> gymnasium.Space[Array]:
@@ -216,6 +227,9 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         """Close the window, if there is one."""
         self._close_viewer()
 
+    def __getstate__(self) -> dict[str, object]:
+        return super().__getstate__() | {"_buffers": None, "_views": None, "_info_of_views": None}
+
     def _settings(self) -> dict[str, object]:
         form = {"agents_as_envs": True} if self._is_flat else {"agent_axis": True}
         return {"autoreset_mode": self._game.mode.name.lower(), **form}
@@ -227,12 +241,18 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         return array.reshape(-1, *array.shape[2:]) if self._is_flat else array
 
     def _by_env(self, by_world: Array) -> Array:
-        return np.repeat(by_world, self._envs_per_world, axis=0)
+        return by_world.repeat(self._envs_per_world, axis=0)
 
-    def _info(self, values: list[Array], mask: Array) -> Info:
-        info = dict.fromkeys(self._mask_keys, mask.copy())
-        info.update(zip(self._info_keys, values))  # noqa: B905
+    def _info(self, results: Sequence[Array], mask: Array) -> Info:
+        info, mask = {}, mask.copy()
+        for place, key, mask_key in self._info_keys:
+            info[key], info[mask_key] = results[place], mask
         return info
+
+    def _only(self, rows: Array, array: Array) -> Array:
+        kept = np.zeros(array.shape, array.dtype)
+        kept[rows] = array[rows]
+        return self._shaped(kept)
 
     def _show_restarts(self, results: list[Array], restarted: Restarted) -> Info | None:
         """Put the new episodes' views into `results`, and return the info of those that ended."""
@@ -240,16 +260,14 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         if self._game.mode == AutoresetMode.SAME_STEP:
             ended = np.zeros(self._runner.size, bool)
             ended[rows] = True
-            values = [np.zeros_like(value) for value in results[1 : 1 + len(self._info_keys)]]
-            for value, result in zip(values, results[1:], strict=False):
-                value[rows] = result[rows]
-            ended, last = self._by_env(ended), np.full(self.num_envs, None)
-            for index, obs in zip(ended.nonzero()[0], self._shaped(results[0][rows]), strict=True):
-                last[index] = np.asarray(obs)
+            ended, last = self._by_env(ended), np.empty(self.num_envs, object)
+            seen = self._shaped(results[0][rows])
+            last[ended] = np.fromiter(seen, object, len(seen))
+            values = [last, *(self._only(rows, results[place]) for place, _, _ in self._info_keys)]
             final = {
                 "final_obs": last,
                 "_final_obs": ended,
-                "final_info": self._info([*map(self._shaped, values)], ended),
+                "final_info": self._info(values, ended),
                 "_final_info": ended.copy(),
             }
         for result, fresh in zip(results, restarted.view, strict=False):
