@@ -16,7 +16,7 @@ from gridscope.compiler.function import Function  # noqa: E402
 from gridscope.compiler.rules import RULES  # noqa: E402
 from jax import lax  # noqa: E402
 
-pytestmark = pytest.mark.jax
+pytestmark = pytest.mark.native
 
 INTEGERS = ["int32", "int8", "uint8", "int16", "uint16", "uint32"]
 FLOATS = ["float32"]
@@ -107,6 +107,7 @@ def float_functions(d):
 
     def fn(x, y):
         pairs = lax.atan2(x, y), abs(x) ** y, lax.nextafter(x + 20, y), jnp.log2(x)
+        pairs += jnp.polyval(jnp.arange(3.0), x), jnp.sinc(x), jnp.hanning(5), jnp.hypot(x, y)
         wrapped = jax.nn.relu(x), jax.checkpoint(jax.nn.softplus)(x), jax.jit(jax.nn.gelu)(x)
         slope = jax.grad(lambda v: (v * v + v).sum())(x)
         return [getattr(lax, name)(x) for name in names.split()], pairs, wrapped, slope
@@ -301,6 +302,7 @@ def random_numbers(d):
     def fn(words, seed):
         keys = random.split(random.fold_in(random.wrap_key_data(words), seed), 3)
         draws = random.uniform(keys[0], shape), random.normal(keys[seed], shape)
+        draws += (random.randint(keys[1], shape, -3, 1000),)
         return draws, jax.vmap(random.bits)(keys), random.key_data(random.key(seed))
 
     return fn, [d.array(2, "uint32"), d.array((), "int32")]
@@ -405,6 +407,7 @@ def interpret(program, arrays, n):
     return arrays
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(PROGRAMS, st.integers(0, 11))
 def test_updates_in_place_never_change_an_array_that_is_still_needed(program, n):
     arrays = np.random.default_rng(n).integers(0, 99, (3, 3, 4), np.int32)

@@ -162,7 +162,7 @@ def predecessors(op: Op, output: Var) -> list[Var]:
     if op.name.startswith(_KEEP_FIRST_INPUT):
         return op.inputs[:1]
     place = op.outputs.index(output)
-    if op.name == "while" or (op.name == "scan" and place < op.params["num_carry"]):
+    if op.name == "while" or (op.name == "scan" and place < op.params["carried"]):
         return [op.inputs[place]]
     found = []
     for block in op.blocks if op.name == "cond" else ():

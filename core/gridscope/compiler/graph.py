@@ -23,12 +23,9 @@ from gridscope.compiler.scalars import DType
 
 # A JAX key is one 64-bit entry here, so that slices and gathers of keys need no rules.
 _KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
-_CALLS = {
-    **dict.fromkeys(("jit", "pjit", "remat2", "checkpoint", "remat"), "jaxpr"),
-    **dict.fromkeys(("call", "closed_call", "custom_jvp_call", "custom_vjp_call"), "call_jaxpr"),
-}
+_CALLS = {"call", "closed_call", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr", "jit", "remat2"}
 _IDENTITIES = {
-    *("copy", "copy_p", "device_put", "name", "optimization_barrier", "random_clone"),
+    *("copy", "device_put", "name", "optimization_barrier", "random_clone"),
     *("reshard", "sharding_constraint", "stage", "stop_gradient"),
 }
 
@@ -148,10 +145,10 @@ class _Reader:
     def _equation(self, equation: Any, inputs: list[Var]) -> list[Var]:
         name, params = equation.primitive.name, equation.params
         if name in _CALLS:
-            first = len(self._ops)
-            results = self.inline(params[_CALLS[name]], inputs)
+            first, called = len(self._ops), params["jaxpr" if "jaxpr" in params else "call_jaxpr"]
+            results = self.inline(called, inputs)
             # JAX traces its own functions once, so their lines may be those of another caller.
-            if params.get("inline") or name != "jit" or _is_library(params["jaxpr"]):
+            if _is_library(called):
                 for op in self._ops[first:]:
                     op.origin = equation.source_info
             return results
@@ -195,7 +192,11 @@ class _Reader:
                 self.block(params["body_jaxpr"], inputs[split:end]),
             ]
         elif op.name == "scan":
-            end = params["num_consts"]
+            # Each version of JAX has its own parameters for these counts, but the ranks tell them.
+            body = _opened(params["jaxpr"])[0]
+            carried = _count_same_rank(op.outputs, body.outvars)
+            end = _count_same_rank(inputs, body.invars) - carried
+            op.params = {"carried": carried, "length": params["length"], "reverse": params["reverse"]}
             op.inputs, op.blocks = inputs[end:], [self.block(params["jaxpr"], inputs[:end])]
         elif op.name in ("reduce", "reduce_window"):
             op.blocks = [self.block(params["jaxpr"])]
@@ -234,6 +235,10 @@ def _pruned(block: Block) -> Block:
         needed.update(op.inputs, op.captured)
         kept.append(op)
     return Block(block.arguments, kept[::-1], block.results)
+
+
+def _count_same_rank(outer: Sequence[Var], inner: Sequence[Any]) -> int:
+    return sum(len(a.shape) == len(b.aval.shape) for a, b in zip(outer, inner, strict=True))
 
 
 def _opened(jaxpr: ClosedJaxpr | Jaxpr) -> tuple[Any, Sequence[Any]]:

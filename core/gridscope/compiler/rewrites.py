@@ -11,7 +11,7 @@ from jax import lax
 from jax.extend.random import threefry_prng_impl as threefry
 
 
-def _for_each_key(fn: Callable[[jax.Array], jax.Array], keys: jax.Array) -> jax.Array:
+def _for_each_key(fn: Callable[[jax.Array], Any], keys: jax.Array) -> Any:
     return functools.reduce(lambda f, _: jax.vmap(f), keys.shape[:-1], fn)(keys)
 
 
@@ -48,18 +48,40 @@ def _cumlogsumexp(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
     return jnp.moveaxis(totals, 0, axis)
 
 
+def _random_bits(keys: jax.Array, bit_width: int, shape: Any, num_streams: int = 1, **_: Any) -> Any:
+    if num_streams == 1:
+        return _for_each_key(lambda key: threefry.random_bits(key, bit_width, shape), keys)
+
+    def streams(key: jax.Array) -> list[jax.Array]:
+        counts = lax.iota(jnp.uint32, math.prod(shape)).reshape(shape)
+        words = _threefry(key[0], key[1], jnp.zeros_like(counts), counts)
+        return [word.astype(f"uint{bit_width}") for word in words]
+
+    return _for_each_key(streams, keys)
+
+
+def _polynomial(x: jax.Array, *coefficients: jax.Array, **_: Any) -> jax.Array:
+    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
+    "cospi": lambda x, **_: jnp.cos(x % 2 * math.pi),
     "cumlogsumexp": _cumlogsumexp,
     "erf_inv": _erf_inv,
-    "iota_2x32_shape": lambda shape: (
+    "fma": lambda a, b, c, **_: a * b + c,
+    "fmuladd": lambda a, b, c, **_: a * b + c,
+    "iota_2x32_shape": lambda shape, **_: (
         jnp.zeros(shape, jnp.uint32),
         lax.iota(jnp.uint32, math.prod(shape)).reshape(shape),
     ),
-    "threefry2x32": _threefry,
+    "one_minus_square": lambda x, **_: (1 - x) * (1 + x),
+    "polynomial": _polynomial,
+    "random_bits": _random_bits,
+    "random_fold_in": lambda keys, numbers, **_: jnp.vectorize(
+        threefry.fold_in, signature="(2),()->(2)"
+    )(keys, numbers),
     "random_seed": lambda seeds, **_: jnp.vectorize(threefry.seed, signature="()->(2)")(seeds),
-    "random_fold_in": jnp.vectorize(threefry.fold_in, signature="(2),()->(2)"),
-    "random_split": lambda keys, shape: _for_each_key(lambda k: threefry.split(k, shape), keys),
-    "random_bits": lambda keys, bit_width, shape: _for_each_key(
-        lambda key: threefry.random_bits(key, bit_width, shape), keys
-    ),
+    "random_split": lambda keys, shape, **_: _for_each_key(lambda k: threefry.split(k, shape), keys),
+    "sinpi": lambda x, **_: jnp.sin(x % 2 * math.pi),
+    "threefry2x32": _threefry,
 }

@@ -81,7 +81,7 @@ def _while(frame: Frame, op: Op, *inputs: Value) -> list[Value]:
 
 
 def _scan(frame: Frame, op: Op, *inputs: Value) -> list[Value]:
-    (body,), split, length = op.blocks, op.params["num_carry"], op.params["length"]
+    (body,), split, length = op.blocks, op.params["carried"], op.params["length"]
     first, scanned, outer = inputs[:split], inputs[split : len(op.inputs)], _invariants(op, inputs)
 
     def row(array: Value, i: Index) -> Value:

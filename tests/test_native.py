@@ -1,0 +1,328 @@
+"""The native backend gives what NumPy gives, fails as NumPy fails, and is safe on any input."""
+
+import inspect
+import pickle
+import re
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import gridscope as gs
+import numpy as np
+import pytest
+
+jax = pytest.importorskip("jax")
+pytest.importorskip("llvmlite")
+
+from gridscope.arrays.tree import named_leaves, tree_index, tree_map, tree_stack  # noqa: E402
+from gridscope.compiler.code import Code, Index  # noqa: E402
+from gridscope.compiler.function import CheckFailed, Function  # noqa: E402
+from gridscope.engine.env import pipeline_of  # noqa: E402
+from gridscope.engine.native.batch import Batch  # noqa: E402
+
+pytestmark = pytest.mark.native
+
+
+class Market(gs.State):
+    stock: gs.Array
+    purse: gs.Array
+
+
+def open_market(world, state, key):
+    stock = world.random.randint(key, 0, 9, (4, 5))
+    return Market.extending(state, stock=stock, purse=world.xp.zeros(world.n_agents, "int32"))
+
+
+class MarketPlugin:
+    """Rules as an author would write them, with tables made by `xp` while the env is built."""
+
+    @gs.hookimpl
+    def gridscope_scopes(self):
+        yield gs.Scope(
+            "market",
+            actions=gs.ActionSet("market", ["wait", "buy", "sell", "cheat"], idle="wait"),
+            n_agents=2,
+            max_steps=5,
+            features=["ranks"],
+            rewards={"gain": 1.0},
+            start=open_market,
+        )
+
+    @gs.hookimpl
+    def gridscope_interaction_handlers(self, world):
+        xp, backend = world.xp, world.backend
+        prices = backend.set(xp.cumsum(xp.arange(4, dtype=xp.int32)), 2, -1)
+
+        def trade(state, actions):
+            def refuse(purse):
+                return world.check(purse, actions > 1, "Agent {index} did {what}.", what=actions)
+
+            purse = prices * 2
+            purse += state.time
+            purse = backend.when(backend.any(actions == 3), refuse, state.purse + purse[actions])
+            stock = backend.set(state.stock, (actions, state.time % 5), purse[0])
+            return state.replace(purse=purse, stock=stock)
+
+        yield gs.InteractionHandler("trade", trade)
+
+    @gs.hookimpl
+    def gridscope_reward_terms(self, world):
+        yield gs.RewardTerm("gain", lambda before, state, actions: state.purse - before.purse)
+
+    @gs.hookimpl
+    def gridscope_feature_extractors(self, world):
+        xp = world.xp
+        yield gs.FeatureExtractor(
+            "ranks", lambda s: xp.argsort(s.stock.ravel(), stable=True), shared=True, dtype="int32"
+        )
+        yield gs.FeatureExtractor("spectrum", spectrum_of(xp))
+
+
+def spectrum_of(xp):
+    return lambda state: abs(xp.fft.fft(state.purse)).astype("float32")
+
+
+MARKET = MarketPlugin()
+
+
+def market(backend="native", **settings):
+    return gs.make("market", backend=backend, plugins=[MARKET], **settings)
+
+
+def assert_same(found, expected):
+    found, expected = dict(named_leaves(found)), dict(named_leaves(expected))
+    assert found.keys() == expected.keys()
+    for name, leaf in found.items():
+        assert isinstance(leaf, np.ndarray | np.generic), name
+        np.testing.assert_allclose(leaf, expected[name], atol=1e-5, err_msg=name, strict=True)
+
+
+def assert_plays_as_numpy(env, draw, steps):
+    plain = gs.make(env.config, backend="numpy")
+    assert_same(env.reset(3), plain.reset(3))
+    state, _ = plain.reset(3)
+    for number in range(steps):
+        result = env.step(state, draw(number))
+        assert_same(result, plain.step(state, draw(number)))
+        state = result.state
+    return state
+
+
+def test_an_ordinary_plugin_plays_as_on_numpy():
+    env = market(auto_reset=True)
+    state = assert_plays_as_numpy(env, lambda n: [n % 3, n % 2], 12)
+    assert_same(env.observe(state), env.host.observe(state))
+
+
+@pytest.mark.parametrize("actions", [[0, 4], [-1, 0], [1, 3], [2**32, 0], [0.5, 0], [0]])
+def test_a_failure_has_numpy_s_message(actions):
+    messages = []
+    for env in market("numpy", auto_reset=True), market(auto_reset=True):
+        with pytest.raises(gs.StepError) as caught:
+            env.step(env.reset(0)[0], actions)
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1]
+
+
+def test_try_step_reports_a_failure_and_a_branch_not_taken_has_none():
+    env = market(auto_reset=True)
+    state, _ = env.reset(0)
+    assert env.try_step(state, [0, 3])[1]
+    assert not env.try_step(state, [2, 2])[1]
+
+
+def test_a_missing_primitive_names_the_part_and_the_line():
+    line = inspect.getsourcelines(spectrum_of)[1] + 1
+    with pytest.raises(gs.PluginError, match=rf"Feature 'spectrum'.* line {line} of .*test_native"):
+        market(features=["spectrum"])
+
+
+def test_equal_configs_share_their_code_and_other_plugins_do_not():
+    env = market()
+    assert market().programs is env.programs
+    other = gs.make("market", backend="native", plugins=[MarketPlugin()])
+    assert other.programs is not env.programs
+
+
+def test_the_code_can_be_printed():
+    env = market(auto_reset=True)
+    assert "define i64 @run" in env.step_code()
+    assert re.search(r"^_?run:", env.step_code("assembly"), re.MULTILINE)
+    with pytest.raises(gs.ConfigError, match="no stage 'optimized'"):
+        env.step_code("optimized")
+
+
+def test_threads_may_share_an_env():
+    env = market(auto_reset=True)
+
+    def play(seed):
+        state, _ = env.reset(seed)
+        for number in range(200):
+            state = env.step(state, [number % 3, seed % 3]).state
+        return state
+
+    with ThreadPoolExecutor(3) as pool:
+        assert_same(list(pool.map(play, range(3))), list(map(play, range(3))))
+
+
+def steps_of(env):
+    pipeline = pipeline_of(env)
+
+    def advance(state, actions):
+        result = pipeline.step(state, actions)
+        return result.state, [result.obs, result.rewards], result.done
+
+    def restart(state):
+        state = pipeline.restart(state)
+        return state, [pipeline.observe(state)]
+
+    return advance, restart
+
+
+def batch_of(env, size, threads=1):
+    states = [env.host.reset(seed)[0].replace(time=seed % 5) for seed in range(size)]
+    return Batch(env, steps_of, tree_stack(states), np.zeros((size, 2), np.int32), threads), states
+
+
+@pytest.mark.parametrize("threads", [1, 3, 20])
+def test_a_batch_steps_and_restarts_as_its_members_would(threads):
+    batch, states = batch_of(market(), 7, threads)
+    plain, rng = market("numpy", auto_reset=True), np.random.default_rng(0)
+    for number in range(8):
+        batch.actions[...] = rng.integers(0, 3, (7, 2))
+        count, outputs = batch.step_into_new() if number % 2 else (batch.step(), batch.outputs)
+        expected = tree_stack(list(map(plain.step, states, batch.actions)))
+        states = [tree_index(expected.state, index) for index in range(7)]
+        assert_same(batch.carries, expected.state)
+        assert_same(outputs, [expected.info["final_obs"], expected.rewards])
+        assert_same(batch.fresh[0][batch.again], expected.obs[expected.done])
+        assert count == expected.done.sum() > 0
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("bad", [3, 4, -1, 2**32, -(2**32), 2**63 - 1])
+def test_a_failed_step_changes_no_member_and_names_the_first(threads, bad):
+    batch, states = batch_of(market(), 7, threads)
+    batch.actions[...] = 1
+    batch.actions[[3, 6], 1] = bad
+    with pytest.raises(CheckFailed) as caught:
+        batch.step()
+    assert caught.value.index == 3
+    assert_same(batch.carries, tree_stack(states))
+
+
+def test_helper_threads_end_with_their_batch():
+    before = threading.active_count()
+    batch, _ = batch_of(market(), 7, 3)
+    batch.step()
+    assert threading.active_count() == before + 2
+    del batch
+    assert threading.active_count() == before
+
+
+def test_any_function_of_the_env_can_be_compiled_over_a_batch():
+    def build(env):
+        def total(key):
+            def step(state, _):
+                result = env.step(state, env.sample_actions(state.rng_key) % 3)
+                return result.state, result.rewards
+
+            return jax.lax.scan(step, env.reset(key)[0], length=4)[1]
+
+        return total
+
+    env, keys = market(), np.arange(6, dtype=np.uint32).reshape(3, 2)
+    for key, found in zip(keys, env.compiled(build, threads=2)(keys), strict=True):
+        state, _ = env.host.reset(key)
+        for rewards in found:
+            state, _, expected, _, _ = env.host.step(state, env.sample_actions(state.rng_key) % 3)
+            assert_same(rewards, expected)
+
+
+def test_an_address_that_could_leave_its_buffer_is_never_written():
+    code = Code()
+    buffer = code.allocate(10, np.dtype("int32"))
+    code.address(buffer, Index(1, (("%i", 2, 5),)))
+    with pytest.raises(AssertionError, match="outside"):
+        code.address(buffer, Index(2, (("%i", 2, 5),)))
+
+
+def test_large_arrays_stay_off_the_stack():
+    def spread(grid):
+        for _ in range(30):
+            grid = jax.numpy.pad(grid, 1)[2:, 2:] + 1
+        return grid
+
+    grid, fn, found = np.zeros((256, 256), np.int32), Function(spread), []
+    fn(grid)
+    usual = threading.stack_size(128 * 1024)
+    try:
+        thread = threading.Thread(target=lambda: found.append(fn(grid)))
+        thread.start()
+    finally:
+        threading.stack_size(usual)
+    thread.join()
+    assert (found[0][0, 0], found[0][-1, -1]) == (30, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scope", ["overcooked_ai", "search_rescue", "arc", "warehouse"])
+def test_states_and_actions_of_random_bytes_are_stepped_safely(scope):
+    env, rng = gs.make(scope, backend="native", checks=False), np.random.default_rng(0)
+    example = tree_stack([(env.host.reset(0)[0], env.sample_actions(0))] * 500)
+    batch = Batch(env, steps_of, *example)
+
+    def spoil(leaf):
+        noise = np.frombuffer(rng.bytes(leaf.nbytes), leaf.dtype).reshape(leaf.shape)
+        return np.where(rng.random(leaf.shape) < 0.3, noise, leaf)
+
+    states, actions = tree_map(spoil, example)
+    tree_map(np.copyto, batch.actions, actions)
+    results = []
+    for _ in range(2):
+        batch.load(states)
+        results.append(batch.step_into_new()[1][0])
+    # What came from outside its buffers would not be the same twice.
+    assert_same(*results)
+
+
+@pytest.mark.slow
+def test_the_largest_map_plays_as_on_numpy():
+    rows = ["#" * 256, "#+ +" + " " * 251 + "#", *["#" + " " * 254 + "#"] * 253, "#" * 256]
+    env = gs.make("overcooked", backend="native", layout=rows, max_steps=3, auto_reset=True)
+    assert_plays_as_numpy(env, env.sample_actions, 5)
+
+
+WORKERS = """
+import multiprocessing, warnings
+import gridscope as gs, numpy as np
+
+def play(env):
+    envs = gs.vector_env(env, 4, threads=2)
+    envs.reset(seed=0)
+    return envs.step(np.ones((4, 2), int))[0].tobytes()
+
+if __name__ == "__main__":
+    warnings.simplefilter("error", RuntimeWarning)
+    env = gs.make("overcooked_ai/cramped_room", backend="native")
+    expected = play(env)
+    for method in {"fork", "spawn"} & set(multiprocessing.get_all_start_methods()):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            assert pool.apply_async(play, [env]).get(200) == expected
+"""
+
+
+@pytest.mark.slow
+def test_workers_play_the_same_and_jax_s_devices_never_start(tmp_path, monkeypatch):
+    # JAX would raise as soon as it tried to start this platform.
+    monkeypatch.setenv("JAX_PLATFORMS", "none_such")
+    (tmp_path / "workers.py").write_text(textwrap.dedent(WORKERS))
+    done = subprocess.run([sys.executable, tmp_path / "workers.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def test_an_env_pickles_as_its_config():
+    env = market()
+    assert pickle.loads(pickle.dumps(env)).config.backend == "native"
