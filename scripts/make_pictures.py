@@ -5,13 +5,22 @@ from collections import deque
 from pathlib import Path
 
 import gridscope as gs
+import gridscope_foraging
 import numpy as np
 from gridscope_arc import BboxAction, Operation
 from gridscope_overcooked import build_state
 from gridscope_search_rescue import scripted_actions
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 OFFSETS = {"right": (0, 1), "down": (1, 0), "left": (0, -1), "up": (-1, 0)}
+TITLES = {
+    "overcooked": "Overcooked",
+    "foraging": "Level-Based Foraging",
+    "warehouse": "Warehouse",
+    "search_rescue": "Search and rescue",
+    "arc": "ARC",
+}
+STRIP_HEIGHT, LABEL_HEIGHT, GAP = 300, 48, 14
 
 
 def step_towards(env, state, agent, target):
@@ -117,11 +126,64 @@ def arc():
     return env, state
 
 
+def foraging():
+    env = gs.make("foraging/8x8-3p-3f")
+    food = [[1, 5, 2], [3, 2, 3], [6, 5, 1]]
+    places = [[3, 1], [4, 2], [2, 6]]
+    return env, gridscope_foraging.build_state(env, pos=places, levels=[1, 2, 2], food=food, time=4)
+
+
+def warehouse():
+    """The scripted robots, some way into an episode."""
+    env = gs.make("warehouse/tiny-4ag")
+    return env, gs.rollout(env, "greedy", n_steps=24, record=["state"]).episode()[-1]
+
+
+def strip(pictures):
+    """Set the worlds side by side at one height, each above its name."""
+    fitted = {
+        name: ImageOps.contain(each, (9999, STRIP_HEIGHT), Image.LANCZOS)
+        for name, each in pictures.items()
+    }
+    width = sum(each.width + GAP for each in fitted.values()) + GAP
+    sheet, left = Image.new("RGB", (width, GAP + STRIP_HEIGHT + LABEL_HEIGHT), "#2b2a33"), GAP
+    for name, each in fitted.items():
+        sheet.paste(each, (left, GAP))
+        middle = left + each.width / 2, GAP + STRIP_HEIGHT + LABEL_HEIGHT / 2
+        ImageDraw.Draw(sheet).text(
+            middle, name, "#f1ebdd", anchor="mm", font=ImageFont.load_default(26)
+        )
+        left += each.width + GAP
+    return sheet
+
+
+def board_of(env, picture):
+    """Cut off the caption. Of ARC's three grids, keep the one that is being edited."""
+    if not isinstance(env.world, gs.GridWorld):
+        return picture.crop(
+            (picture.width // 3 + 3, 40, 2 * picture.width // 3 - 3, picture.height - 36)
+        )
+    return picture.crop((0, 0, picture.width, picture.width // env.world.width * env.world.height))
+
+
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    for scene in (overcooked, overcooked_ai, overcooked_v2, search_rescue, arc):
+    boards = {}
+    for scene in (
+        overcooked,
+        overcooked_ai,
+        overcooked_v2,
+        foraging,
+        warehouse,
+        search_rescue,
+        arc,
+    ):
         env, state = scene()
-        Image.fromarray(env.render(state)).save(folder / f"{scene.__name__}.png", optimize=True)
+        picture = Image.fromarray(env.render(state))
+        picture.save(folder / f"{scene.__name__}.png", optimize=True)
+        if scene.__name__ in TITLES:
+            boards[TITLES[scene.__name__]] = board_of(env, picture)
+    strip(boards).save(folder / "worlds.png", optimize=True)
     env = gs.make("overcooked/asymmetric_advantages", cook_time=14)
     gs.save_gif(folder / "overcooked.gif", env, cook_and_deliver(env), fps=5)
     for path in sorted(folder.iterdir()):

@@ -11,6 +11,7 @@ from gridscope_overcooked import build_state
 from PIL import Image
 
 SCOPES = ["overcooked", "overcooked_ai", "overcooked_v2", "search_rescue", "arc"]
+SCOPES += ["foraging", "warehouse"]
 ROOT = Path(__file__).parents[2]
 SIDE = 64
 
@@ -106,10 +107,18 @@ def test_every_object_can_be_drawn_on_the_smallest_tiles(scope):
     assert env.render(state.replace(object_type_map=types)).shape[1] == 140 * 8
 
 
+@pytest.mark.parametrize("scope", [*(s for s in SCOPES if s != "arc"), "overcooked_v1"])
+def test_every_grid_scope_has_pixels_that_follow_its_state(scope):
+    env = gs.make(scope, features=["pixels"])
+    state, obs = env.reset(0)
+    assert (obs.dtype, obs.shape[1:]) == (np.uint8, (8 * state.height, 8 * state.width, 3))
+    assert not np.array_equal(env.observe(state.replace(agent_pos=state.agent_pos[::-1])), obs)
+
+
 def test_the_script_makes_the_manuals_pictures(tmp_path):
     runpy.run_path(str(ROOT / "scripts" / "make_pictures.py"))["main"](tmp_path)
     made = {path.name for path in tmp_path.iterdir()}
-    assert made == {"overcooked.gif", *(f"{scope}.png" for scope in SCOPES)}
+    assert made == {"overcooked.gif", "worlds.png", *(f"{scope}.png" for scope in SCOPES)}
     for name in made:
         assert Image.open(tmp_path / name).size == Image.open(ROOT / "docs/images" / name).size
     assert (tmp_path / "overcooked.gif").stat().st_size < 300_000
