@@ -244,7 +244,7 @@ def table_of(values: object, dtype: DTypeLike | None) -> Array:
     return table.astype(narrow)
 
 
-def check_taken(table: Array, index: object) -> None:
+def check_taken(table: Array, index: ArrayLike) -> None:
     # NumPy cuts a single float down to an integer.
     kinds = "biu" if np.ndim(index) else "biuf"
     if kind_of(index) not in kinds or not np.ndim(table) or (np.size(index) and not len(table)):

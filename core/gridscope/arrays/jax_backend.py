@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -19,6 +20,7 @@ from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
 
+_NO_PART: tuple[Any, None] = None, None
 _LONGEST_UNROLLED_REDUCTION = 4
 # Up to this size a masked copy, which fuses and vectorises, beats a scatter.
 _LARGEST_MASKED_UPDATE = 64
@@ -48,7 +50,7 @@ class JaxBackend(Backend):
     def set(self, array: Array, index: object, value: ArrayLike) -> Array:
         array, value = jnp.asarray(array), _array(value).astype(array.dtype)
         parts = list(index_parts(jnp, index, array.shape))
-        first, axis = parts[0] if len(parts) == 1 else (None, None)
+        first, axis = parts[0] if len(parts) == 1 else _NO_PART
         if not array.size:
             return array
         if axis == 0 and not first.ndim and array.size <= _LARGEST_MASKED_UPDATE:
@@ -128,7 +130,7 @@ def _as_places(part: Any, axis: int | None, array: Array, value: Array) -> Seque
 
 
 def _reduce(
-    combine: Callable[..., Array], reduce: Callable[..., Array], array: Array, axis: int | None
+    combine: Callable[..., jax.Array], reduce: Callable[..., Array], array: Array, axis: int | None
 ) -> Array:
     # A reduction ends a fusion, where a few slices would not.
     if axis is None:

@@ -1,6 +1,7 @@
 """All that depends on JAX's version, or on more than its stable interface."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -70,7 +71,7 @@ def on_every_device(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
     primitive.def_impl(fn)
     primitive.def_abstract_eval(lambda number: number)
 
-    def lower(context: Any, number: object) -> object:
+    def lower(context: Any, number: object) -> Any:
         count, mapped = getattr(context.module_context.axis_context, "num_devices", 1), fn
         if count > 1:
             mesh, whole = context.avals_in[0].sharding.mesh, jax.P()
@@ -104,3 +105,16 @@ def _work_of(jaxpr: jax.extend.core.Jaxpr) -> int:
         own = sum(getattr(result.aval, "size", 0) for result in step.outvars)
         total += inner * step.params.get("length", 1) if inner else own
     return total
+
+
+def source_lines(equation: jax.extend.core.JaxprEqn) -> list[tuple[str, int]]:
+    """Return the file and line of each call that led to a jaxpr's equation, innermost first."""
+    traceback = equation.source_info.traceback
+    return [(frame.file_name, frame.line_num) for frame in (traceback.frames if traceback else ())]
+
+
+def expansion_of(equation: jax.extend.core.JaxprEqn) -> Callable[..., Any] | None:
+    """Return the function that says a high-level primitive, such as `searchsorted`, in others."""
+    if equation.primitive.name != "call_hi_primitive":
+        return None
+    return functools.partial(equation.primitive.to_lojax, **equation.params)

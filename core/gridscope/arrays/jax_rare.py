@@ -56,7 +56,9 @@ def _apply_to_few(needed: Array, pure: Callable[..., T], captured: list[Array], 
         return lax.cond(needed, lambda: pure(captured, value, _nowhere()), lambda: value)
 
     @apply.def_vmap
-    def _(size: int, batched: list[Any], needed: Array, value: T, captured: list[Array]) -> object:
+    def _(
+        size: int, batched: list[Any], needed: Array, value: T, captured: list[Array]
+    ) -> tuple[T, T]:
         def with_batch_axis(leaf: Array, has_it: bool) -> Array:
             return leaf if has_it else jnp.broadcast_to(leaf, (size, *leaf.shape))
 
@@ -68,10 +70,10 @@ def _apply_to_few(needed: Array, pure: Callable[..., T], captured: list[Array], 
             wanted = number * group + jnp.arange(1, group + 1, dtype=jnp.int32)
             envs = jnp.searchsorted(ranks, wanted, method="compare_all")
 
-            def gather(leaf: Array) -> Array:
+            def gather(leaf: jax.Array) -> Array:
                 return leaf.at[envs].get(mode="clip", wrap_negative_indices=False)
 
-            def put_back(leaf: Array, new: Array) -> Array:
+            def put_back(leaf: jax.Array, new: Array) -> Array:
                 return leaf.at[envs].set(new, mode="drop", wrap_negative_indices=False)
 
             own = [

@@ -45,6 +45,11 @@ class JaxRuntime(Runtime):
     def flat_index(self, pairs: Array, strides: Array) -> Array:
         return pairs[..., 0] * strides[0] + pairs[..., 1] * strides[1]
 
+    def argmax(self, values: Array) -> Array:
+        # XLA vectorises these two reductions, but not its own argmax.
+        places = lax.iota(np.int32, len(values))
+        return jnp.where(values == jnp.max(values), places, np.int32(len(values))).min()
+
     def switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
         if not is_traced(index):
             return branches[int(index)](value)
@@ -124,7 +129,7 @@ class JaxRuntime(Runtime):
                 following = body(current)
                 return following, jnp.asarray(if_taken(going(following)), bool).reshape(())
 
-        def advance(carry: tuple[tuple[T, Array], ArrayLike | None]) -> object:
+        def advance(carry: tuple[tuple[T, Array], ArrayLike | None]) -> Any:
             following, failed = turn(*carry[0])
             return varying((following, merged(carry[1], failed)))
 

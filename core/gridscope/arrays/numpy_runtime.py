@@ -27,6 +27,9 @@ class NumpyRuntime(Runtime):
     def flat_index(self, pairs: Array, strides: Array) -> Array:
         return pairs.dot(strides)
 
+    def argmax(self, values: Any) -> Array:
+        return values.argmax().astype(np.int32)
+
     def switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
         return branches[index](value)
 

@@ -92,4 +92,4 @@ class Random:
         if not allowed.size:
             return self._xp.zeros((), np.int32)
         scores = (self.bits(key, allowed.size) >> 1).astype(np.int32)
-        return self._xp.argmax(self._xp.where(allowed.ravel(), scores, -1)).astype(np.int32)
+        return self._runtime.argmax(self._xp.where(allowed.ravel(), scores, -1))

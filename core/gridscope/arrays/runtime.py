@@ -33,6 +33,10 @@ class Runtime(ABC):
     def flat_index(self, pairs: Array, strides: Array) -> Array:
         """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
 
+    @abstractmethod
+    def argmax(self, values: Array) -> Array:
+        """Return the int32 position of the first largest of a row of integers."""
+
     # Control flow, as `Backend` describes it.
 
     @abstractmethod

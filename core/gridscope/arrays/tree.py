@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Array: TypeAlias = NDArray[Any] | jax.Array
-    ArrayLike: TypeAlias = Array | np.generic | bool | int | float
+    ArrayLike: TypeAlias = Array | np.number[Any] | np.bool_ | bool | int | float
 else:
     # Naming JAX's class would import JAX, so only type checkers see it.
     Array = ArrayLike = Any

@@ -12,6 +12,7 @@ from gridscope.engine.catalog import Catalog
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
 from gridscope.engine.offers import Offer, Offers
+from gridscope.engine.other_scopes import naming_other_scopes
 from gridscope.engine.parts import as_names
 from gridscope.engine.pipeline import Parts, Pipeline
 from gridscope.engine.resolve import LayoutName, arguments_of, omitted_options, resolve
@@ -67,9 +68,13 @@ def make(
     }
     given = {name: value for name, value in settings.items() if value is not None} | options
     id = Config.from_dict(id) if isinstance(id, Mapping) else id
-    catalog, config = configure(id, given, plugins)
-    backend_in_use = get_backend(config.backend)
-    pipeline = build_pipeline(catalog, config, backend_in_use)
+
+    def build_on_numpy(id: str, arguments: dict[str, object]) -> Pipeline:
+        return build_pipeline(*configure(id, arguments, plugins), get_backend("numpy"))
+
+    with naming_other_scopes(id, given, plugins, build_on_numpy):
+        catalog, config = configure(id, given, plugins)
+        pipeline = build_pipeline(catalog, config, get_backend(config.backend))
     for problem in pipeline.unreachable:
         warnings.warn(problem, PluginWarning, stacklevel=2)
     if config.backend != "native":

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 from gridscope.arrays.checks import error_mode
 from gridscope.engine.frozen import FrozenMap, freeze, thaw
@@ -119,7 +119,7 @@ def _hooks_of(plugin: object) -> list[object]:
     return [getattr(hook, "__func__", hook) for hook in hooks]
 
 
-def _is_importable(plugin: Any) -> bool:
+def _is_importable(plugin: object) -> TypeGuard[ModuleType]:
     return isinstance(plugin, ModuleType) and sys.modules.get(plugin.__name__) is plugin
 
 

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any
+from typing import Any, TypeGuard
 
 import pluggy
 
@@ -110,7 +110,7 @@ def register(source: object, package: str, *, is_installed: bool = False) -> Plu
     return Plugin(package, source, is_installed, manager)
 
 
-def _needs_instance(source: object) -> bool:
+def _needs_instance(source: object) -> TypeGuard[type]:
     return inspect.isclass(source) and any(
         "self" in inspect.signature(method).parameters
         for _, method in inspect.getmembers(source, inspect.isfunction)

@@ -162,7 +162,7 @@ def _layouts(catalog: Catalog, layout: object, layouts: object) -> list[Layout]:
     return read
 
 
-def _named(catalog: Catalog, source: object) -> object:
+def _named(catalog: Catalog, source: Any) -> Any:
     """Look `source` up if it is a layout's name rather than its text."""
     if isinstance(source, LayoutName):
         return _by_name(catalog, source)
