@@ -11,7 +11,7 @@ import pytest
 import toy_scopes
 from gridscope import testing
 
-NUMPY_CHECKS = ["determinism", "mutation", "shapes", "spaces", "pickling", "pettingzoo"]
+COMPILED_CHECKS = ["backends", "jit", "vmap", "native"]
 
 
 def failure_of(plugin, check, **arguments):
@@ -146,8 +146,8 @@ def test_the_line_passes_once_the_fault_is_mended():
 def test_without_jax_its_checks_are_skipped_and_the_others_run(id, monkeypatch):
     monkeypatch.setitem(sys.modules, "jax", None)
     statuses = {r.check: r.status for r in testing.check(id, plugins=[toy_scopes])}
-    skipped = dict.fromkeys(["backends", "jit", "vmap"], "skipped")
-    assert statuses == dict.fromkeys(NUMPY_CHECKS, "passed") | skipped
+    skipped = dict.fromkeys(COMPILED_CHECKS, "skipped")
+    assert statuses == dict.fromkeys(testing.CHECKS, "passed") | skipped
 
 
 def test_checking_leaves_the_global_generators_as_they_were():
@@ -162,6 +162,8 @@ def test_checking_leaves_the_global_generators_as_they_were():
         ({"id": "yrd"}, "Did you mean 'yard'"),
         ({"only": ["space"]}, "Did you mean 'spaces'"),
         ({"only": []}, "names no check"),
+        ({"only": 3}, "no check 3"),
+        ({"id": 3}, "Name what to check"),
         ({"episodes": 0}, "episodes"),
         ({"max_step": 3}, "Did you mean 'max_steps'"),
     ],

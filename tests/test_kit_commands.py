@@ -1,11 +1,16 @@
 """`gridscope new` and `gridscope check`."""
 
 import importlib.util
+import re
 import shlex
+import subprocess
+import sys
 import tomllib
 import types
 from importlib import metadata
+from pathlib import Path
 
+import gridscope as gs
 import planted_faults
 import pytest
 from gridscope import testing
@@ -111,3 +116,73 @@ def test_check_answers_a_mistake_with_one_message(arguments, install):
     assert result.exit_code == 1
     assert result.output.startswith("Error: ")
     assert "Choose from" in result.output
+
+
+TWO_SCOPES = """
+import gridscope as gs
+from beside_it import HIGH
+
+
+class Own(gs.GridState):
+    pass
+
+
+@gs.hookimpl
+def gridscope_scopes():
+    for name in HIGH:
+        start = lambda world, state, key: Own.extending(state)
+        yield gs.GridScope(name, layouts={"a": ["+ "]}, features=["time"], max_steps=3, start=start)
+
+
+@gs.hookimpl
+def gridscope_feature_extractors(world):
+    yield gs.FeatureExtractor("time", lambda s: s.time[None], high=HIGH[world.scope], shared=True)
+"""
+
+
+def test_check_takes_a_file_and_each_scope_in_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("beside_it.py").write_text("HIGH = {'sound': 3, 'faulty': 1}")
+    Path("random.py").write_text(TWO_SCOPES, encoding="utf-8-sig")
+    assert gridscope("check", "random.py:sound/a", *ON_NUMPY).exit_code == 0
+    result = gridscope("check", "random.py", *ON_NUMPY)
+    assert "6 checks: 5 passed, 1 failed." in result.output
+    line = shlex.split(result.output.split("To reproduce it:\n")[1].splitlines()[0])[2]
+    monkeypatch.chdir(tmp_path.parent)
+    with pytest.raises(testing.CheckError, match="at step 2"):
+        exec(line, {})
+    with pytest.raises(gs.ConfigError, match="several scopes"):
+        testing.check(tmp_path / "random.py")
+    assert sys.modules["random"].random() < 1
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (None, "There is no file"),
+        ("def broken(:", "cannot be imported. SyntaxError"),
+        ("\nraise SystemExit(2)", "mine.py:2"),
+        ("x = 1", "has no hooks"),
+        ("import gridscope as gs\n@gs.hookimpl\ndef gridscope_layouts(): pass", "mine.py:SCOPE"),
+    ],
+)
+def test_check_explains_a_file_that_it_cannot_use(text, words, tmp_path):
+    if text:
+        (tmp_path / "mine.py").write_text(text)
+    result = gridscope("check", tmp_path / "mine.py")
+    assert result.exit_code == 1
+    assert words in " ".join(result.output.split())
+
+
+@pytest.mark.slow
+@pytest.mark.jax
+def test_a_new_package_and_the_tutorial_pass_mypy(tmp_path):
+    pytest.importorskip("mypy")
+    assert gridscope("new", "fresh", "--directory", tmp_path).exit_code == 0
+    page = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    (tmp_path / "tutorial.py").write_text("".join(re.findall(r"```python\n(.*?)```", page, re.S)))
+    command = [sys.executable, "-m", "mypy", "--disallow-untyped-defs", "--follow-imports=silent"]
+    done = subprocess.run(
+        [*command, "fresh", "tutorial.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout

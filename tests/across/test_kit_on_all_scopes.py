@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 WALKING = ["overcooked", "overcooked_ai", "overcooked_v2", "search_rescue"]
 SCOPES = [*WALKING, "arc"]
+MORE_SCOPES = ["overcooked_v1", "foraging", "warehouse"]
 ON_NUMPY = ["determinism", "mutation", "shapes", "spaces", "pickling", "pettingzoo"]
+ON_NUMPY += ["grid", "rendering", "rules"]
 
 
 def passed(results):
@@ -22,8 +24,8 @@ def test_short_episodes_on_the_default_layout(scope, backend):
 
 
 @pytest.mark.slow
-@pytest.mark.jax
-@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.native
+@pytest.mark.parametrize("scope", [*SCOPES, *MORE_SCOPES])
 def test_every_check_on_whole_episodes_and_all_layouts(scope):
     assert passed(testing.check(scope, max_steps=150)) == list(testing.CHECKS)
 

@@ -84,7 +84,7 @@ class HiddenCounter(Sound):
 class DriftingDtype(Sound):
     def act(self, world, state, actions):
         state = super().act(world, state, actions)
-        return world.backend.when(state.time == 30, lambda s: s.replace(level=s.level / 2), state)
+        return state.replace(level=state.level / 2) if state.time == 30 else state
 
 
 class WrongBound(Sound):

@@ -7,13 +7,18 @@ from typing import Annotated
 import typer
 
 from gridscope.cli.output import count, say
-from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, env_keywords
+from gridscope.cli.settings import LayoutFile, Seed, Settings, env_keywords
 
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "yellow"}
 
 
 def check(
-    id: EnvId,
+    id: Annotated[
+        str,
+        typer.Argument(
+            metavar="ID", help="SCOPE or SCOPE/LAYOUT; or a plugin's FILE.py, or FILE.py:ID."
+        ),
+    ],
     layout: LayoutFile = None,
     settings: Settings = None,
     only: Annotated[
@@ -31,16 +36,17 @@ def check(
     """Verify a scope: the backends agree, runs repeat, observations fit their space, and more."""
     from gridscope.testing import CHECKS
     from gridscope.testing.runner import Plan
-    from gridscope.testing.subject import Subject
+    from gridscope.testing.subject import subjects_of
 
-    plan = Plan(Subject(id, env_keywords(layout, settings)), episodes, generated_layouts, seed)
-    pending, results = plan.results(only or None), []
-    say(f"Checking {id}", "bold")
-    for result in pending:
-        note = f" ({result.note})" if result.note else ""
-        line = f"  {result.status:<8} {result.check:<12} {CHECKS[result.check]}{note}"
-        say(line, _STYLES[result.status])
-        results.append(result)
+    results = []
+    for subject in subjects_of(id, env_keywords(layout, settings)):
+        pending = Plan(subject, episodes, generated_layouts, seed).results(only or None)
+        say(f"Checking {subject.id}", "bold")
+        for result in pending:
+            note = f" ({result.note})" if result.note else ""
+            line = f"  {result.status:<8} {result.check:<12} {CHECKS[result.check]}{note}"
+            say(line, _STYLES[result.status])
+            results.append(result)
 
     failures = [result.failure for result in results if result.failure]
     # An env that cannot be built or stepped fails several checks alike.

@@ -1,6 +1,5 @@
 """How the common objects and agents look."""
 
-from gridscope.grid.pen import AGENT_COLORS as AGENT_COLORS
 from gridscope.grid.pen import INK, SHADOW, Pen, color_of
 from gridscope.grid.state import OFFSETS
 

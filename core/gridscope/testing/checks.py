@@ -8,30 +8,29 @@ import contextlib
 import io
 import pickle
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import MappingProxyType
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple, TypeVar
 
 import gridscope
-from gridscope.arrays.tree import Array, tree_map
+from gridscope.engine.actions import ActionsLike
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
-from gridscope.engine.env import Env
-from gridscope.testing.compare import (
-    TOLERANCE,
-    Mismatch,
-    entry,
-    first_index,
-    require_equal,
-    require_same_form,
-)
-from gridscope.testing.episodes import Episode, actions_of, copied, frames, key_of
+from gridscope.engine.results import Step
+from gridscope.engine.state import State
+from gridscope.grid.invariants import broken_invariants
+from gridscope.grid.world import GridWorld
+from gridscope.testing.bounds import spaces
+from gridscope.testing.compare import Mismatch, require_equal, require_same_form
+from gridscope.testing.coverage import rules, unfired
+from gridscope.testing.drawing import rendering
+from gridscope.testing.episodes import Episode, Frame, actions_of, copied, frames
 from gridscope.testing.generators import fingerprints
+from gridscope.testing.parity import backends, jit, native, vmap
 from gridscope.testing.subject import Functions, Subject
 
-_EAGER_STEPS = 12
+T = TypeVar("T")
+
 _PETTINGZOO_CYCLES = 100
 
 
@@ -74,10 +73,10 @@ def shapes(subject: Subject, episode: Episode) -> Iterator[None]:
     """Every array keeps its shape and dtype."""
     env = subject.numpy
     yield
-    first: dict[str, Any] = {}
+    first: Frame = {}
     sides = ("at first", "now")
 
-    def step(state: Any, actions: Any) -> Any:
+    def step(state: State, actions: ActionsLike) -> Step[State]:
         try:
             return env.step(state, actions)
         except Exception:
@@ -93,34 +92,15 @@ def shapes(subject: Subject, episode: Episode) -> Iterator[None]:
         yield
 
 
-def spaces(subject: Subject, episode: Episode) -> Iterator[None]:
-    """Observations lie inside the observation space."""
+def grid(subject: Subject, episode: Episode) -> Iterator[None]:
+    """Agents stand only where they may, and the map holds only what its types allow."""
     env = subject.numpy
     yield
-    for frame in frames(env, episode, env):
-        _require_inside(env, "obs", frame["obs"])
-        if "final_obs" in frame.get("info", ()):
-            _require_inside(env, "info.final_obs", frame["info"]["final_obs"])
-        yield
-
-
-def _require_inside(env: Env, name: str, obs: Array) -> None:
-    space: Any = env.observation_space
-    declared = np.broadcast_to(space.low, (env.n_agents, *space.shape))
-    require_same_form({name: obs}, {name: declared}, ("as observed", "by the observation space"))
-    outside = ~((space.low <= obs) & (obs <= space.high))
-    if not outside.any():
-        return
-    index = first_index(outside)
-    place = int(np.argmax(outside[index[0]]))
-    feature = next(n for n, part in env.feature_slices.items() if part.start <= place < part.stop)
-    value, low, high = obs[index].item(), space.low[index[1:]].item(), space.high[index[1:]].item()
-    raise Mismatch(
-        entry(name, index),
-        {"observed": value, "bound": low if value < low else high},
-        f"{entry(name, index)} is {value}, but its feature {feature!r} declares {low} to {high}. "
-        "Correct the feature's `low` and `high`.",
-    )
+    if isinstance(env.world, GridWorld):
+        for frame in frames(env, episode, env):
+            if problems := broken_invariants(env.world, frame["state"]):
+                raise Mismatch("state", {}, problems[0])
+            yield
 
 
 def pickling(subject: Subject, episode: Episode) -> Iterator[None]:
@@ -142,16 +122,16 @@ def pickling(subject: Subject, episode: Episode) -> Iterator[None]:
         yield
 
 
-def _through_pickle(value: Any, plugins: tuple[Any, ...]) -> Any:
+def _through_pickle(value: T, plugins: tuple[object, ...]) -> T:
     """Objects in `plugins=` are kept by identity, since those of a notebook need not pickle."""
     numbers = {id(plugin): number for number, plugin in enumerate(plugins)}
 
     class Writer(pickle.Pickler):
-        def persistent_id(self, obj: Any) -> int | None:
+        def persistent_id(self, obj: object) -> int | None:
             return numbers.get(id(obj))
 
     class Reader(pickle.Unpickler):
-        def persistent_load(self, pid: int) -> Any:
+        def persistent_load(self, pid: int) -> object:
             return plugins[pid]
 
     file = io.BytesIO()
@@ -184,63 +164,23 @@ def pettingzoo(subject: Subject, episode: Episode) -> Iterator[None]:
 _PLAIN_NUMPY: dict[str, Any] = {"backend": "numpy", "auto_reset": False}
 
 
-def backends(subject: Subject, episode: Episode) -> Iterator[None]:
-    """NumPy and compiled JAX agree."""
-    env, jitted = subject.numpy, subject.jitted
-    yield
-    for frame, other in zip(frames(env, episode, env), frames(jitted, episode, env), strict=True):
-        require_equal(frame, other, ("on NumPy", "on JAX"), TOLERANCE)
-        yield
-
-
-def jit(subject: Subject, episode: Episode) -> Iterator[None]:
-    """Eager and compiled JAX agree."""
-    eager, jitted, sides = subject.eager, subject.jitted, ("when eager", "under jit")
-    yield
-    compiled = frames(jitted, episode, subject.numpy)
-    frame = next(compiled)
-    require_equal(next(frames(eager, episode, subject.numpy)), frame, sides, TOLERANCE)
-    yield
-    # Eager steps are slow, so only some are repeated: spread evenly, and back from the last.
-    length = len(episode.actions)
-    repeated = {*range(length, 0, -max(1, length // _EAGER_STEPS)), length - 1, 1}
-    for step, actions in enumerate(actions_of(episode, subject.numpy), 1):
-        state, frame = frame["state"], next(compiled)
-        if step in repeated:
-            require_equal(eager.step(state, actions)._asdict(), frame, sides, TOLERANCE)
-        yield
-
-
-def vmap(subject: Subject, episode: Episode) -> Iterator[None]:
-    """An env in a batch runs as it does alone."""
-    env, jitted, batched = subject.numpy, subject.jitted, subject.batched
-    yield
-    # The episode runs between two others, so that anything that leaks across the batch shows.
-    keys = np.stack([key_of((episode.seed + offset) % 2**32) for offset in (-1, 0, 1)])
-    states, obs = batched.reset(keys)
-    batch, plan = {"state": states, "obs": obs}, actions_of(episode, env)
-    for step, alone in enumerate(frames(jitted, episode, env)):
-        if step:
-            around = [env.sample_actions(np.array([step, side], np.uint32)) for side in (0, 1)]
-            actions = tree_map(lambda *leaves: np.stack(leaves), around[0], next(plan), around[1])
-            batch = batched.step(batch["state"], actions)._asdict()
-        middle = tree_map(lambda leaf: np.asarray(leaf)[1], batch)
-        require_equal(alone, middle, ("alone", "under vmap"), TOLERANCE)
-        yield
-
-
 class Check(NamedTuple):
     """A check, and what the runner gives it.
 
     Attributes:
+        extra: the extra of the package that it needs.
         layouts: "all"; "generated" to leave out the other named ones; or just the one "chosen".
         plays: whether it follows the episode's actions.
+        cost: what one episode costs beyond its steps, counted in steps. It bounds shrinking.
+        remark: says what else is worth knowing of all the episodes, once it has passed.
     """
 
     run: Callable[[Subject, Episode], Iterator[None]]
-    needs_jax: bool = False
+    extra: str = ""
     layouts: str = "all"
     plays: bool = True
+    cost: int = 10
+    remark: Callable[[Iterable[tuple[Subject, Episode]]], str] | None = None
 
 
 BY_NAME = {
@@ -250,11 +190,15 @@ BY_NAME = {
         Check(mutation),
         Check(shapes),
         Check(spaces),
+        Check(grid),
+        Check(rendering, cost=300),
+        Check(rules, plays=False, remark=unfired),
         Check(pickling),
         Check(pettingzoo, layouts="chosen", plays=False),
-        Check(backends, needs_jax=True, layouts="generated"),
-        Check(jit, needs_jax=True, layouts="chosen"),
-        Check(vmap, needs_jax=True, layouts="chosen"),
+        Check(backends, extra="jax", layouts="generated"),
+        Check(jit, extra="jax", layouts="chosen"),
+        Check(vmap, extra="jax", layouts="chosen"),
+        Check(native, extra="native", layouts="generated"),
     )
 }
 CHECKS = MappingProxyType({name: check.run.__doc__ or "" for name, check in BY_NAME.items()})

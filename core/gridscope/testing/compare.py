@@ -1,25 +1,26 @@
 """Find the first entry in which two trees of arrays differ."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, Record, named_leaves
 
 TOLERANCE = 1e-5
+Tree: TypeAlias = Mapping[str, object]
 
 
 class Mismatch(Exception):
     """A field has different values on two sides, which `values` names."""
 
-    def __init__(self, field: str, values: dict[str, Any], problem: str = "") -> None:
+    def __init__(self, field: str, values: dict[str, object], problem: str = "") -> None:
         sides = ", but ".join(f"{value} {side}" for side, value in values.items())
         super().__init__(problem or f"{field} is {sides}.")
         self.field, self.values = field, values
 
 
-def require_equal(first: Any, second: Any, sides: tuple[str, str], tolerance: float = 0) -> None:
+def require_equal(first: Tree, second: Tree, sides: tuple[str, str], tolerance: float = 0) -> None:
     """Raise `Mismatch` unless the trees agree in form, and in value up to floats' tolerance."""
     for name, one, other in _aligned(first, second, sides):
         if one.tobytes() == other.tobytes():
@@ -33,7 +34,7 @@ def require_equal(first: Any, second: Any, sides: tuple[str, str], tolerance: fl
             raise Mismatch(entry(name, index), dict(zip(sides, values, strict=True)))
 
 
-def require_same_form(first: Any, second: Any, sides: tuple[str, str]) -> None:
+def require_same_form(first: Tree, second: Tree, sides: tuple[str, str]) -> None:
     """Raise `Mismatch` unless the trees have the same fields, shapes and dtypes."""
     for _ in _aligned(first, second, sides):
         pass
@@ -47,19 +48,21 @@ def entry(name: str, index: tuple[int, ...]) -> str:
     return f"{name}{list(index)}" if index else name
 
 
-def _aligned(first: Any, second: Any, sides: tuple[str, str]) -> Iterator[tuple[str, Array, Array]]:
+def _aligned(
+    first: Tree, second: Tree, sides: tuple[str, str]
+) -> Iterator[tuple[str, Array, Array]]:
     ours, theirs = _fields(first), _fields(second)
     for name in ours | theirs:
         one, other = ours.get(name), theirs.get(name)
         if not _alike(one, other):
             raise Mismatch(name, {sides[0]: _form(one), sides[1]: _form(other)})
-        if isinstance(one, np.ndarray):
+        if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
             yield name, one, other
 
 
-def _fields(tree: dict[str, Any]) -> dict[str, Any]:
+def _fields(tree: Tree) -> dict[str, Array | str]:
     """Return the arrays by name in the order of `tree`, and the static fields as their text."""
-    fields: dict[str, Any] = {}
+    fields: dict[str, Array | str] = {}
     for root, branch in tree.items():
         fields |= {name: np.asarray(leaf) for name, leaf in named_leaves(branch, root)}
         if isinstance(branch, Record):
@@ -67,13 +70,13 @@ def _fields(tree: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _alike(one: Any, other: Any) -> bool:
+def _alike(one: object, other: object) -> bool:
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return one.dtype == other.dtype and one.shape == other.shape
     return type(one) is type(other) and one == other
 
 
-def _form(field: Any) -> str:
+def _form(field: object) -> str:
     if isinstance(field, np.ndarray):
         return f"{field.dtype} of shape {field.shape}"
-    return field or "missing"
+    return str(field or "missing")

@@ -2,15 +2,17 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.engine.env import Env
+from gridscope.engine.actions import ActionsLike
+from gridscope.engine.env import AnyEnv
 from gridscope.testing.generators import seeded_globals
 from gridscope.testing.subject import Functions
 
+T = TypeVar("T")
 # The results of a reset or a step, by name.
 Frame: TypeAlias = dict[str, Any]
 
@@ -21,10 +23,10 @@ class Episode(NamedTuple):
     """A seed, and all agents' actions for each step. None stands for the idle actions."""
 
     seed: int
-    actions: tuple[Any, ...]
+    actions: tuple[ActionsLike | None, ...]
 
 
-def copied(tree: Any) -> Any:
+def copied(tree: T) -> T:
     """Return `tree` with writable NumPy arrays of its own."""
     return tree_map(np.array, tree)
 
@@ -33,16 +35,16 @@ def key_of(seed: int) -> Array:
     return np.array([0, seed], np.uint32)
 
 
-def idle_actions(env: Env) -> Any:
+def idle_actions(env: AnyEnv) -> ActionsLike:
     return copied(env.world.actions.idle())
 
 
-def actions_of(episode: Episode, env: Env) -> Iterator[Any]:
+def actions_of(episode: Episode, env: AnyEnv) -> Iterator[ActionsLike]:
     idle = idle_actions(env)
     return (copied(idle if actions is None else actions) for actions in episode.actions)
 
 
-def frames(run: Env | Functions, episode: Episode, env: Env) -> Iterator[Frame]:
+def frames(run: AnyEnv | Functions, episode: Episode, env: AnyEnv) -> Iterator[Frame]:
     """Yield the result of the reset, then that of each step."""
     state, obs = run.reset(key_of(episode.seed))
     yield {"state": state, "obs": obs}
@@ -52,12 +54,12 @@ def frames(run: Env | Functions, episode: Episode, env: Env) -> Iterator[Frame]:
         yield result._asdict()
 
 
-def random_episode(env: Env, seed: int, limit: int, *, lasting: bool) -> Episode:
+def random_episode(env: AnyEnv, seed: int, limit: int, *, lasting: bool) -> Episode:
     """Play random actions until the episode ends, or for `limit` steps.
 
     Random play ends some episodes at once, so `lasting` avoids actions that end an agent's.
     """
-    chosen: list[Any] = []
+    chosen: list[ActionsLike | None] = []
     # Whatever goes wrong here goes wrong again in the checks, which report it with its step.
     with contextlib.suppress(Exception), seeded_globals():
         state, _ = env.reset(seed)

@@ -1,10 +1,7 @@
 """Run one check on one episode, and shrink what fails."""
 
-import sysconfig
-import traceback
 from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from gridscope.errors import ConfigError
 from gridscope.testing.checks import Check
@@ -12,14 +9,15 @@ from gridscope.testing.compare import Mismatch
 from gridscope.testing.episodes import Episode
 from gridscope.testing.generators import seeded_globals
 from gridscope.testing.maps import FLOOR
+from gridscope.testing.origin import origin
 from gridscope.testing.subject import Subject
+
+T = TypeVar("T")
 
 # Shrinking is bounded by work, not by time, so that it gives the same result on any machine.
 _STEP_BUDGET = 8000
-_COST_OF_A_TRY = 10
 _COST_OF_BUILDING = 50
 _COST_OF_COMPILING = 2000
-_LIBRARIES = ("gridscope", "jax", "jaxlib", "equinox", "numpy", "pluggy", "gymnasium")
 
 
 class Fault(NamedTuple):
@@ -28,7 +26,7 @@ class Fault(NamedTuple):
     step: int | None
     error: Exception
 
-    def kind(self) -> tuple[Any, ...]:
+    def kind(self) -> tuple[object, ...]:
         """Return what must stay the same while the fault is shrunk."""
         field = getattr(self.error, "field", "")
         return type(self.error), self.step is None, str(field).partition("[")[0]
@@ -40,7 +38,7 @@ class Fault(NamedTuple):
         if isinstance(self.error, AssertionError):
             # Under pytest, the lines that follow are the addresses of objects.
             text = text.partition("\n")[0]
-        return f"{type(self.error).__name__}: {text}{_origin(self.error)}"
+        return f"{type(self.error).__name__}: {text}{origin(self.error)}"
 
 
 def attempt(check: Check, subject: Subject, episode: Episode) -> Fault | None:
@@ -87,9 +85,9 @@ class Shrinker:
 
     def _simplify(
         self,
-        items: Callable[[], list[Any]],
-        simpler: Callable[[list[Any]], list[Any]],
-        works: Callable[[list[Any]], bool],
+        items: Callable[[], list[T]],
+        simpler: Callable[[list[T]], list[T]],
+        works: Callable[[list[T]], bool],
     ) -> None:
         """Replace ever shorter runs of the items by simpler ones, keeping what still fails."""
         size, tried = len(items()), set()
@@ -107,7 +105,7 @@ class Shrinker:
     def _actions(self) -> list[Any]:
         return list(self._best.episode.actions)
 
-    def _try_actions(self, actions: Sequence[Any]) -> bool:
+    def _try_actions(self, actions: Sequence[object]) -> bool:
         return self._try(Episode(self._best.episode.seed, tuple(actions)))
 
     def _rows(self) -> list[str]:
@@ -121,11 +119,11 @@ class Shrinker:
         self._budget -= _COST_OF_BUILDING
         if isinstance(subject.build_error(), ConfigError):
             return False
-        self._budget -= _COST_OF_COMPILING * self._check.needs_jax
+        self._budget -= _COST_OF_COMPILING * bool(self._check.extra)
         return self._try(self._best.episode, subject)
 
     def _try(self, episode: Episode, subject: Subject | None = None) -> bool:
-        self._budget -= _COST_OF_A_TRY + len(episode.actions)
+        self._budget -= self._check.cost + len(episode.actions)
         fault = attempt(self._check, subject or self._best.subject, episode)
         if fault is None or fault.kind() != self._best.kind():
             return False
@@ -133,25 +131,9 @@ class Shrinker:
         return True
 
 
-def _identity(items: list[Any]) -> tuple[Any, ...]:
+def _identity(items: list[T]) -> tuple[object, ...]:
     return tuple(item if isinstance(item, str) else id(item) for item in items)
 
 
 def _transposed(rows: list[str]) -> list[str]:
     return ["".join(column) for column in zip(*rows, strict=True)]
-
-
-def _origin(error: BaseException | None) -> str:
-    """Point at the innermost line outside the libraries, which is where the plugin went wrong."""
-    place = ""
-    while error is not None:
-        for frame, line in traceback.walk_tb(error.__traceback__):
-            package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            file = Path(frame.f_code.co_filename)
-            standard = "site-packages" not in file.parts and file.is_relative_to(
-                sysconfig.get_path("stdlib")
-            )
-            if package not in _LIBRARIES and not standard and not file.name.startswith("<frozen"):
-                place = f" (raised at {file}:{line}, in {frame.f_code.co_name})"
-        error = error.__cause__
-    return place

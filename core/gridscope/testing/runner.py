@@ -7,8 +7,6 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gridscope.engine.config import Config
-from gridscope.engine.env import Env
 from gridscope.engine.options import Option
 from gridscope.errors import ConfigError, suggest
 from gridscope.grid.scope import GridScope
@@ -16,14 +14,18 @@ from gridscope.testing.checks import BY_NAME, Check
 from gridscope.testing.episodes import Episode, idle_actions, random_episode
 from gridscope.testing.faults import Fault, Shrinker, attempt
 from gridscope.testing.maps import MapMaker
+from gridscope.testing.parity import NotApplicable
 from gridscope.testing.report import CheckError, Failure, Result
 from gridscope.testing.source import actions_like, replay_line
-from gridscope.testing.subject import Subject
+from gridscope.testing.subject import Subject, Target, subject_of
 
-_LONGEST_EPISODE = 20_000
+_LONGEST_EPISODE, _LONGEST_REPLAY = 20_000, 10_000_000
 _STEPS_ON_OTHER_LAYOUTS = {"named": 20, "generated": 200}
 _TRIES_FOR_EACH_LAYOUT = 30
 _GENERATED_SIDE = 6
+_EPISODES = Option("episodes", 1, low=1, high=100_000)
+_GENERATED_LAYOUTS = Option("generated_layouts", 0, low=0, high=100_000)
+_PACKAGES = {"": (), "jax": ("jax", "equinox"), "native": ("jax", "equinox", "llvmlite")}
 _KINDS = {
     "chosen": ("chosen",),
     "generated": ("chosen", "generated"),
@@ -32,29 +34,29 @@ _KINDS = {
 
 
 def run_checks(
-    id: str | Config | Env,
+    id: Target,
     *,
     only: Iterable[str] | None = None,
     episodes: int = 2,
     generated_layouts: int = 1,
     seed: int = 0,
-    **make_arguments: Any,
+    **make_arguments: object,
 ) -> Iterator[Result]:
-    """Yield each check's result as it finishes. Without JAX, those that need it are skipped.
+    """Yield each check's result as it finishes. One whose backend is missing is skipped.
 
     Args:
-        id: as for `gs.make`, or an env. A bare scope is also tried briefly on its other layouts,
-            and on generated ones.
+        id: as for `gs.make`; or an env; or a plugin's file, as "FILE.py" or "FILE.py:ID". A bare
+            scope is also tried briefly on its other layouts, and on generated ones.
         only: names from `CHECKS`. By default, all.
         episodes: how many to play to their end.
         generated_layouts: how many to generate for a bare scope.
         seed: chooses the episodes and the generated layouts.
         make_arguments: passed to `gs.make`, such as `plugins=`, `layout=` or a scope's options.
     """
-    return Plan(Subject(id, make_arguments), episodes, generated_layouts, seed).results(only)
+    return Plan(subject_of(id, make_arguments), episodes, generated_layouts, seed).results(only)
 
 
-def check(id: str | Config | Env, **arguments: Any) -> list[Result]:
+def check(id: Target, **arguments: Any) -> list[Result]:
     """Like `run_checks`, but raise `CheckError` if any check fails."""
     __tracebackhide__ = True
     results = list(run_checks(id, **arguments))
@@ -65,23 +67,32 @@ def check(id: str | Config | Env, **arguments: Any) -> list[Result]:
 
 def replay(
     check: str,
-    id: str | Config | Env,
+    id: Target,
     *,
     seed: int = 0,
     steps: int = 0,
-    actions: Mapping[int, Any] | None = None,
-    **make_arguments: Any,
+    actions: Mapping[int, object] | None = None,
+    **make_arguments: object,
 ) -> None:
     """Run one check on one episode, and raise `CheckError` if it fails.
 
     Args:
+        check: a name from `CHECKS`.
+        id: as for `run_checks`.
+        seed: the seed of the episode's reset.
         steps: the episode's length. By default, up to the last of `actions`.
         actions: all agents' actions by step, from 1. In the other steps they do nothing.
+        make_arguments: passed to `gs.make`.
     """
     __tracebackhide__ = True
-    subject, actions = Subject(id, make_arguments), actions or {}
     chosen = _checks_named([check])[check]
-    plan = [actions.get(step) for step in range(1, max([steps, *actions]) + 1)]
+    subject, actions = subject_of(id, make_arguments), {} if actions is None else actions
+    seed = Option("seed", 0, low=0, high=2**32 - 1).resolve(seed)
+    last_step = Option("step", 0, low=0, high=_LONGEST_REPLAY)
+    if not isinstance(actions, Mapping) or 0 in actions:
+        raise ConfigError(f"`actions` must map steps, from 1, to actions, not {actions!r:.80}.")
+    steps = max(map(last_step.resolve, [steps, *actions]))
+    plan = [actions.get(step) for step in range(1, steps + 1)]
     plan = [None if a is None else actions_like(idle_actions(subject.numpy), a) for a in plan]
     if fault := attempt(chosen, subject, Episode(seed, tuple(plan))):
         raise CheckError([_failure(check, fault)]) from fault.error
@@ -111,8 +122,8 @@ class Plan:
 
     def __init__(self, subject: Subject, episodes: int, generated_layouts: int, seed: int) -> None:
         self._subject = subject
-        self._episodes = Option("episodes", 1, low=1).resolve(episodes)
-        self._generated = Option("generated_layouts", 0, low=0).resolve(generated_layouts)
+        self._episodes = _EPISODES.resolve(episodes)
+        self._generated = _GENERATED_LAYOUTS.resolve(generated_layouts)
         self._random = random.Random(Option("seed", 0, low=0).resolve(seed))
 
     def results(self, only: Iterable[str] | None) -> Iterator[Result]:
@@ -145,7 +156,7 @@ class Plan:
                 case.spawn_marks = maker.marks
                 yield case
         for offer in subject.configure()[0].layouts.own()[1:]:
-            other = Subject(f"{subject.id}/{offer.part.name}", subject.arguments)
+            other = Subject(f"{subject.id}/{offer.part.name}", subject.arguments, subject.file)
             # The caller's settings need not suit every layout.
             has_settings = subject.arguments.keys() - {"plugins"}
             if not (has_settings and isinstance(other.build_error(), ConfigError)):
@@ -153,9 +164,9 @@ class Plan:
 
 
 def _checks_named(names: Iterable[str]) -> dict[str, Check]:
-    names = [names] if isinstance(names, str) else list(names)
+    names = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     for name in names:
-        if name not in BY_NAME:
+        if not isinstance(name, str) or name not in BY_NAME:
             raise ConfigError(f"There is no check {name!r}. {suggest(name, BY_NAME)}")
     if not names:
         raise ConfigError(f"`only` names no check. {suggest('', BY_NAME)}")
@@ -163,19 +174,23 @@ def _checks_named(names: Iterable[str]) -> dict[str, Check]:
 
 
 def _result(name: str, check: Check, cases: list[Case]) -> Result:
-    if check.needs_jax and not all(map(_is_installed, ("jax", "equinox"))):
-        return Result(check=name, status="skipped", note="needs JAX: install the `jax` extra")
+    if not all(map(_is_installed, _PACKAGES[check.extra])):
+        return Result(check=name, status="skipped", note=f"install the `{check.extra}` extra")
     cases = [case for case in cases if case.kind in _KINDS[check.layouts]]
     steps = 0
     for case in cases:
         for episode in case.episodes if check.plays else [Episode(0, ())]:
             if fault := attempt(check, case.subject, episode):
+                if isinstance(fault.error, NotApplicable):
+                    return Result(check=name, status="skipped", note=str(fault.error))
                 fault = Shrinker(check, fault, case.spawn_marks).shrink()
                 return Result(check=name, status="failed", failure=_failure(name, fault))
             steps += len(episode.actions)
     note = f"{steps:,} steps on {len(cases)} layout{'s' * (len(cases) > 1)}" if check.plays else ""
     if check.plays and any(len(e.actions) == _LONGEST_EPISODE for e in cases[0].episodes):
         note += f"; episodes were cut off after {_LONGEST_EPISODE:,} steps"
+    if check.remark:
+        note = check.remark((case.subject, each) for case in cases for each in case.episodes)
     return Result(check=name, status="passed", note=note)
 
 

@@ -17,20 +17,25 @@ from gridscope.testing.subject import Subject
 
 def replay_line(check: str, subject: Subject, episode: Episode) -> str:
     writer = _Writer()
-    arguments: dict[str, Any] = {"seed": episode.seed, "steps": len(episode.actions)}
+    arguments: dict[str, object] = {"seed": episode.seed, "steps": len(episode.actions)}
     if acts := {step: each for step, each in enumerate(episode.actions, 1) if each is not None}:
         arguments["actions"] = acts
-    words = [repr(check), writer.write(subject.id)]
+    given, target = dict(subject.arguments), subject.id
+    if subject.file:
+        target = f"{subject.file}:{target}"
+        if others := given.pop("plugins")[:-1]:
+            given["plugins"] = others
+    words = [repr(check), writer.write(target)]
     words += [f"{name}={writer.write(value)}" for name, value in arguments.items()]
-    settings = [f"{name}={writer.write(value)}" for name, value in subject.arguments.items()]
-    if arguments.keys() & subject.arguments.keys():
+    settings = [f"{name}={writer.write(value)}" for name, value in given.items()]
+    if arguments.keys() & given.keys():
         # An option of the scope has the name of one of `replay`'s own arguments.
         writer.imports["import gridscope as gs"] = None
         words[1], settings = f"gs.make({', '.join([words[1], *settings])})", []
     return "; ".join([*writer.imports, f"testing.replay({', '.join(words + settings)})"])
 
 
-def actions_like(idle: Any, written: Any) -> Any:
+def actions_like(idle: object, written: object) -> Any:
     """Give actions written as plain lists, tuples and dicts the form and dtypes of `idle`."""
     if isinstance(idle, Record) and isinstance(written, Mapping):
         written = type(idle)(**{**vars(idle), **written})
@@ -41,7 +46,7 @@ class _Writer:
     def __init__(self) -> None:
         self.imports: dict[str, None] = {"from gridscope import testing": None}
 
-    def write(self, value: Any) -> str:
+    def write(self, value: object) -> str:
         if isinstance(value, float) and not math.isfinite(value):
             return f"float('{value}')"
         if isinstance(value, np.ndarray | np.generic):
@@ -67,7 +72,7 @@ class _Writer:
             return f"gs.Layout({value.name!r}, {rows}, defaults={defaults})"
         return self._plugin(value)
 
-    def _plugin(self, plugin: Any) -> str:
+    def _plugin(self, plugin: object) -> str:
         """Import a plugin by name. One made in a notebook or a function has to be in scope."""
         if inspect.ismodule(plugin):
             self.imports[f"import {plugin.__name__}"] = None
@@ -81,7 +86,7 @@ class _Writer:
             self.imports[f"from {plugin.__module__} import {outermost}"] = None
         return plugin.__qualname__
 
-    def _instance(self, plugin: Any) -> str:
+    def _instance(self, plugin: object) -> str:
         """Rebuild an object from the attributes that its constructor's arguments are named for."""
         names = inspect.signature(type(plugin)).parameters
         given = (f"{n}={self.write(getattr(plugin, n))}" for n in names if hasattr(plugin, n))

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from gridscope.engine.actions import DiscreteActions
-from gridscope.engine.env import Env
+from gridscope.engine.env import AnyEnv, Env
+from gridscope.engine.limits import MAX_AGENTS, MAX_SIDE
+from gridscope.engine.options import Option
 from gridscope.errors import ConfigError
 from gridscope.testing.episodes import copied, idle_actions
 from gridscope.testing.maps import MapMaker
 from gridscope.testing.subject import Subject
 
 if TYPE_CHECKING:
-    from hypothesis.strategies import SearchStrategy
+    from hypothesis.strategies import DrawFn, SearchStrategy
+
+T = TypeVar("T")
 
 
 def seeds() -> SearchStrategy[int]:
@@ -27,7 +32,7 @@ def layouts(
     *,
     n_agents: int | SearchStrategy[int] | None = None,
     max_side: int = 6,
-    **make_arguments: Any,
+    **make_arguments: object,
 ) -> SearchStrategy[list[str]]:
     """Generate lists of rows that `gs.make(scope, layout=rows, **make_arguments)` accepts.
 
@@ -44,10 +49,12 @@ def layouts(
     maker = MapMaker(Subject(scope, make_arguments))
     counts = n_agents
     if not isinstance(counts, st.SearchStrategy):
-        counts = st.just(maker.n_agents if n_agents is None else n_agents)
+        count = Option("n_agents", None, kind=int, low=1, high=MAX_AGENTS).resolve(n_agents)
+        counts = st.just(count or maker.n_agents)
+    max_side = Option("max_side", 1, low=1, high=MAX_SIDE).resolve(max_side)
 
-    def rows(draw: Any) -> list[str] | None:
-        def pick(options: Any) -> Any:
+    def rows(draw: DrawFn) -> list[str] | None:
+        def pick(options: Sequence[T]) -> T:
             return options[draw(st.integers(0, len(options) - 1))]
 
         return maker.draw(pick, draw(counts), max_side, complete=draw(st.booleans()))
@@ -56,13 +63,18 @@ def layouts(
 
 
 def action_sequences(
-    env: Env, *, min_size: int = 1, max_size: int = 50
+    env: AnyEnv, *, min_size: int = 1, max_size: int | None = 50
 ) -> SearchStrategy[list[Any]]:
     """Generate lists of valid arguments for `env.step`, as NumPy arrays, for any action space.
 
     They shrink towards few steps in which the agents do nothing.
     """
     st = _strategies()
+    if not isinstance(env, Env):
+        raise ConfigError(f"`action_sequences` takes an env from gs.make, not {env!r:.80}.")
+    min_size = Option("min_size", 0, low=0).resolve(min_size)
+    if max_size is not None:
+        max_size = Option("max_size", 0, low=min_size).resolve(max_size)
     form = env.world.actions
     if isinstance(form, DiscreteActions):
         idle = form.index(form.action_set.idle)

@@ -1,38 +1,58 @@
-"""The env under test, on either backend."""
+"""The env under test, on each backend."""
 
+import contextlib
 import functools
+import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
+from gridscope.arrays.tree import Array
+from gridscope.engine.actions import ActionsLike
 from gridscope.engine.build import configure, make
 from gridscope.engine.catalog import Catalog
 from gridscope.engine.config import Config
-from gridscope.engine.env import Env
+from gridscope.engine.env import AnyEnv, Env
+from gridscope.engine.results import Step
+from gridscope.engine.state import State
+from gridscope.errors import ConfigError
+from gridscope.testing.files import plugin_file
 from gridscope.testing.generators import seeded_globals
+
+Target: TypeAlias = str | os.PathLike[str] | Config | AnyEnv
+Readings: TypeAlias = Mapping[str, Callable[[State], Array]]
 
 
 class Functions(NamedTuple):
-    """One way to run an env."""
+    """One way to run an env. `readings` are the scope's other rules, which a step does not run."""
 
-    reset: Callable[..., Any]
-    step: Callable[..., Any]
+    reset: Callable[[Array], tuple[State, Array]]
+    step: Callable[[State, ActionsLike], Step[State]]
+    readings: Readings = MappingProxyType({})
 
 
 class Subject:
-    """The arguments of `gs.make`, and what they build. Each function is compiled once."""
+    """The arguments of `gs.make`, and what they build. Each function is compiled once.
 
-    def __init__(self, id: str | Config | Env, arguments: Mapping[str, Any]) -> None:
-        self.id = id.config if isinstance(id, Env) else id
-        self.arguments = {
+    Attributes:
+        file: the file from which the last of its plugins was loaded, if one was.
+    """
+
+    def __init__(
+        self, id: str | Config, arguments: Mapping[str, object], file: Path | None = None
+    ) -> None:
+        self.id, self.file = id, file
+        self.arguments: dict[str, Any] = {
             name: value
             for name, value in arguments.items()
             if name != "backend" and not (name == "plugins" and not value)
         }
 
-    def changed(self, **changes: Any) -> "Subject":
-        return Subject(self.id, self.arguments | changes)
+    def changed(self, **changes: object) -> "Subject":
+        return Subject(self.id, self.arguments | changes, self.file)
 
-    def build(self, backend: str = "numpy") -> Env:
+    def build(self, backend: str = "numpy") -> AnyEnv:
         return make(self.id, backend=backend, **self.arguments)
 
     def configure(self) -> tuple[Catalog, Config]:
@@ -48,12 +68,16 @@ class Subject:
         return None
 
     @functools.cached_property
-    def numpy(self) -> Env:
+    def numpy(self) -> AnyEnv:
         with seeded_globals():
             return self.build()
 
     @functools.cached_property
-    def eager(self) -> Env:
+    def readings(self) -> Readings:
+        return self._readings(self.numpy)
+
+    @functools.cached_property
+    def eager(self) -> AnyEnv:
         with seeded_globals():
             return self.build("jax")
 
@@ -61,10 +85,48 @@ class Subject:
     def jitted(self) -> Functions:
         import jax
 
-        return Functions(jax.jit(self.eager.reset), jax.jit(self.eager.step))
+        readings = {name: jax.jit(read) for name, read in self._readings(self.eager).items()}
+        return Functions(jax.jit(self.eager.reset), jax.jit(self.eager.step), readings)
 
     @functools.cached_property
     def batched(self) -> Functions:
         import jax
 
-        return Functions(*(jax.jit(jax.vmap(fn)) for fn in self.jitted))
+        return Functions(jax.jit(jax.vmap(self.jitted.reset)), jax.jit(jax.vmap(self.jitted.step)))
+
+    @functools.cached_property
+    def native(self) -> Functions:
+        with seeded_globals():
+            env = self.build("native")
+        return Functions(env.reset, env.step, self._readings(env))
+
+    def _readings(self, env: AnyEnv) -> Readings:
+        own = [name for name in ("action_mask", "global_state") if getattr(env.definition, name)]
+        readings = {name: getattr(env, name) for name in own}
+        if getattr(env.definition, "decals", None) and "pixels" not in env.config.features:
+            # A scope may refuse other features than its own under some options.
+            with contextlib.suppress(ConfigError):
+                readings["pixels"] = make(env.config, features=["pixels"]).observe
+        return readings
+
+
+def subjects_of(target: Target, arguments: Mapping[str, object]) -> list[Subject]:
+    """Return what there is to check: one subject, or one for each scope of a file."""
+    if not (file := plugin_file(target)):
+        if not isinstance(target, str | Config | Mapping | Env):
+            raise ConfigError(
+                f"Name what to check by an id, an env or a .py file, not {target!r:.80}."
+            )
+        return [Subject(target.config if isinstance(target, Env) else target, arguments)]
+    given = arguments.get("plugins", ())
+    plugins = [*(given if isinstance(given, list | tuple) else [given]), file.module]
+    return [Subject(id, {**arguments, "plugins": plugins}, file.path) for id in file.ids]
+
+
+def subject_of(target: Target, arguments: Mapping[str, object]) -> Subject:
+    first, *others = subjects_of(target, arguments)
+    if others:
+        raise ConfigError(
+            f"{target} offers several scopes. Name one after a colon, as in {target}:{first.id}."
+        )
+    return first
