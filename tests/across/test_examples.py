@@ -18,6 +18,7 @@ from running import numbers, play
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 IDS = {"goal_seeking": "goal_seeking", "gems": "gems", "kitchen_bin": "overcooked/bin_room"}
+IDS |= {name: name for name in ("box_pushing", "harvest", "pursuit")}
 BRIEFLY = {"episodes": 1, "generated_layouts": 0, "max_steps": 40}
 
 
@@ -47,9 +48,15 @@ def test_a_small_world_takes_at_most_40_lines(example):
     ] == []
 
 
+@pytest.mark.parametrize("example", ["box_pushing", "harvest", "pursuit"])
+def test_a_game_of_the_field_fits_two_screens_and_leaves_no_phase_out(example):
+    assert len((EXAMPLES / example / f"{example}.py").read_text().splitlines()) <= 90
+    assert set(start(example)[0].definition.phases) == {"tick", "move", "interact"}
+
+
 @pytest.mark.parametrize("example", IDS)
 def test_the_numpy_checks_of_the_kit_pass(example):
-    only = testing.CHECKS.keys() - {"backends", "jit", "vmap"}
+    only = testing.CHECKS.keys() - {"backends", "jit", "vmap", "native"}
     assert testing.check(IDS[example], plugins=[plugin(example)], only=only, **BRIEFLY)
 
 
@@ -162,3 +169,91 @@ def test_the_extension_leaves_plain_overcooked_as_it_was():
     assert dict(extended.world.ids) == dict(plain.world.ids)
     assert np.array_equal(extended.reset(3)[1], plain.reset(3)[1])
     assert dict(plain.world.ids).items() < dict(start("kitchen_bin")[0].world.ids).items()
+
+
+def cells_with(env, state, name):
+    return np.flatnonzero(env.world.where(state, name)).tolist()
+
+
+def test_a_box_pays_on_a_goal_costs_when_it_leaves_and_the_goal_stays():
+    env, state = start("box_pushing", ["+b. ."])
+    steps = [play(env, state, *["right"] * count) for count in (1, 2)]
+    assert [step.rewards.tolist() for step in steps] == [[1], [-1]]
+    assert [cells_with(env, steps[1].state, name) for name in ("box", "goal")] == [[3], [2, 4]]
+    assert steps[1].state.agent_pos.tolist() == [[0, 2]]
+
+
+def test_the_last_box_on_a_goal_ends_the_episode():
+    assert play(*start("box_pushing", ["+b.*"]), "right").info["terminated"].all()
+
+
+@pytest.mark.parametrize("row", ["+b#.+", "+bb.+", "+b+. ", "+ .+b"])
+def test_a_box_with_no_room_behind_it_stays_and_stops_its_pusher(row):
+    env, state = start("box_pushing", [row])
+    after = play(env, state, "noop right" if row.endswith("b") else "right noop").state
+    assert cells_with(env, after, "box") == cells_with(env, state, "box")
+    assert np.array_equal(after.agent_pos, state.agent_pos)
+
+
+STOREROOM, STOREROOM_START = start("box_pushing", ["+b b+", " b+b ", "+ . ."])
+
+
+@given(testing.action_sequences(STOREROOM, min_size=20))
+def test_no_box_is_made_lost_or_pushed_onto_an_agent(actions):
+    state, world = STOREROOM_START, STOREROOM.world
+    for joint_action in actions:
+        state = STOREROOM.step(state, joint_action).state
+        assert (world.where(state, "box") & ~world.occupied(state)).sum() == 4
+
+
+def test_an_apple_pays_and_grows_back_only_beside_another():
+    env, state = start("harvest", ["+a.  ", "    .", "   aa"])
+    eaten = play(env, gs.arrange(env, state, dir=["down"]), "strafe_left")
+    assert eaten.rewards.tolist() == [1]
+    later = play(env, eaten.state, "strafe_right", *["noop"] * 500).state
+    assert (cells_with(env, later, "core"), cells_with(env, later, "apple")) == (
+        [1, 2],
+        [9, 13, 14],
+    )
+
+
+def test_the_beam_sends_the_first_agent_in_it_away_for_25_steps():
+    env, state = start("harvest", ["+ ++"], features=["pixels"])
+    state = gs.arrange(env, state, dir=["right"] * 3)
+    hit = play(env, state, "zap noop noop")
+    assert env.world.on_map(hit.state).tolist() == [True, False, True]
+    after = play(env, hit.state, "noop noop noop")
+    assert (hit.obs != after.obs)[0].reshape(8, 4, -1).any(axis=(0, 2))[:2].tolist() == [
+        False,
+        True,
+    ]
+    waiting = play(env, hit.state, *["noop forward noop"] * 24).state
+    assert not env.world.on_map(waiting)[1]
+    back = play(env, waiting, "noop noop noop").state
+    assert (env.world.on_map(back).all(), back.agent_pos[1].tolist()) == (True, [0, 2])
+
+
+@pytest.mark.parametrize("row", ["+#+", "+     +"])
+def test_the_beam_stops_at_a_wall_and_after_five_cells(row):
+    env, state = start("harvest", [row])
+    state = gs.arrange(env, state, dir=["right", "left"])
+    assert env.world.on_map(play(env, state, "zap zap").state).all()
+
+
+def test_it_takes_two_pursuers_to_catch_and_only_they_are_paid():
+    env, state = start("pursuit", ["+ +#+"], evaders=1)
+    caught = play(env, state, "noop noop noop")
+    assert (caught.rewards.tolist(), caught.done) == ([5, 5, 0], True)
+    env, state = start("pursuit", ["+ #+"], evaders=1)
+    assert cells_with(env, play(env, state, "noop noop").state, "evader") == [1]
+
+
+def test_evaders_start_anywhere_wander_and_are_seen():
+    env, state = start("pursuit", ["+    ", "     "], evaders=3, view_radius=[1, 1, 0, 4])
+    places = set()
+    for _ in range(30):
+        state, obs, *_ = play(env, state, "noop")
+        assert np.flatnonzero(obs[0, 1:, :, 2]).tolist() == cells_with(env, state, "evader")
+        assert obs[0].sum(axis=(0, 1)).tolist() == [5, 1, 3]
+        places.add(tuple(cells_with(env, state, "evader")))
+    assert len(places) > 10
