@@ -1,4 +1,4 @@
-"""The three collision rules against plain-Python models, and the fairness of random priority."""
+"""The collision rules against plain-Python models, and the fairness of those that draw lots."""
 
 import functools
 import itertools
@@ -11,6 +11,7 @@ import toy_scopes
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from running import numbers
+from small_grids import grid
 
 STEPS = {"up": (-1, 0), "down": (1, 0), "left": (0, -1), "right": (0, 1), "noop": (0, 0)}
 ROOM = list(itertools.product(range(2), range(5)))
@@ -26,14 +27,13 @@ def crowds(most):
 
 
 @functools.cache
-def room(scope, n_agents):
-    settings = {"n_agents": n_agents, "features": ["agent_pos"], "rewards": {}}
-    env = gs.make(scope, layout=[" " * 5] * 2, plugins=[toy_scopes], **settings)
+def room(rule, n_agents):
+    env = grid([" " * 5] * 2, collisions=rule, n_agents=n_agents)
     return env, env.reset(0)[0]
 
 
-def settled(scope, crowd, seed=0):
-    env, state = room(scope, len(crowd))
+def settled(rule, crowd, seed=0):
+    env, state = room(rule, len(crowd))
     here, actions = zip(*crowd, strict=True)
     state = state.replace(agent_pos=here, rng_key=np.array([0, seed]))
     after = env.phases["move"](state, numbers(env, *actions))
@@ -55,9 +55,18 @@ def everyone_stays(here, wanted):
     return tuple(here if len(set(wanted)) < len(wanted) or swappers(here, wanted) else wanted)
 
 
-def involved_stay(here, cells):
+def sole_claim(here, cells):
+    return tuple(old if cells.count(new) > 1 else new for old, new in zip(here, cells, strict=True))
+
+
+def swaps_allowed(here, cells):
     while len(set(cells)) < len(cells):
-        cells = [old if cells.count(new) > 1 else new for old, new in zip(here, cells, strict=True)]
+        cells = sole_claim(here, cells)
+    return tuple(cells)
+
+
+def involved_stay(here, cells):
+    cells = swaps_allowed(here, cells)
     return tuple(here[i] if i in swappers(here, cells) else cells[i] for i in range(len(here)))
 
 
@@ -75,18 +84,59 @@ def outcomes_by_order(here, wanted):
 
 @settings(max_examples=150)
 @example(crowd=QUEUE)
+@example(crowd=QUEUE[1:])
 @example(crowd=CYCLE)
 @example(crowd=SWAP)
 @given(crowd=crowds(8))
 def test_the_rules_without_chance_match_their_models(crowd):
-    assert settled("yard_everyone_stays", crowd) == everyone_stays(*aims(crowd))
-    assert settled("yard_involved_stay", crowd) == involved_stay(*aims(crowd))
+    assert settled("everyone_stays", crowd) == everyone_stays(*aims(crowd))
+    assert settled("involved_stay", crowd) == involved_stay(*aims(crowd))
+    assert settled("swaps_allowed", crowd) == swaps_allowed(*aims(crowd))
+    assert settled("sole_claim", crowd) == sole_claim(*aims(crowd))
+    assert settled("shared_cells", crowd) == tuple(aims(crowd)[1])
+
+
+def longest_queue_outcomes(here, wanted):
+    """Return every outcome: all loops turn, and one longest queue goes to each free cell."""
+    looping, queues = set(), {}
+    for last in range(len(here)):
+        queue = [last]
+        while wanted[queue[-1]] in here and here.index(wanted[queue[-1]]) not in queue:
+            queue.append(here.index(wanted[queue[-1]]))
+        if wanted[queue[-1]] not in here:
+            queues.setdefault(wanted[queue[-1]], []).append(queue)
+        elif wanted[queue[-1]] == here[last] and len(queue) > 2:
+            looping.add(last)
+    longest = [[q for q in own if len(q) == max(map(len, own))] for own in queues.values()]
+    moving = (looping.union(*chosen) for chosen in itertools.product(*longest))
+    return {tuple(wanted[i] if i in own else here[i] for i in range(len(here))) for own in moving}
+
+
+@settings(max_examples=150)
+@example(crowd=[*CYCLE, ((0, 2), "left")], seed=0)
+@example(crowd=[*QUEUE[:3], ((1, 3), "up")], seed=0)
+@given(crowd=crowds(10), seed=st.integers(0, 2**32 - 1))
+def test_longest_queue_matches_its_model(crowd, seed):
+    assert settled("longest_queue", crowd, seed) in longest_queue_outcomes(*aims(crowd))
+
+
+def test_equally_long_queues_are_equally_likely():
+    forked = [
+        ((0, 1), "right"),
+        ((0, 0), "right"),
+        ((1, 1), "up"),
+        ((0, 3), "left"),
+        ((0, 4), "left"),
+    ]
+    seen = Counter(settled("longest_queue", forked, seed) for seed in range(450))
+    assert seen.keys() == longest_queue_outcomes(*aims(forked))
+    assert (len(seen), min(seen.values()) > 110) == (3, True)
 
 
 @settings(max_examples=100)
 @given(crowd=crowds(6), seed=st.integers(0, 2**32 - 1))
 def test_random_priority_is_the_outcome_of_some_order(crowd, seed):
-    assert settled("yard", crowd, seed) in outcomes_by_order(*aims(crowd))
+    assert settled("random_priority", crowd, seed) in outcomes_by_order(*aims(crowd))
 
 
 SITUATIONS = {
@@ -108,7 +158,7 @@ def test_every_order_of_the_agents_is_equally_likely(situation):
     crowd = SITUATIONS[situation]
     expected = outcomes_by_order(*aims(crowd))
     trials = 1000 if len(expected) > 1 else 60
-    seen = Counter(settled("yard", crowd, seed) for seed in range(trials))
+    seen = Counter(settled("random_priority", crowd, seed) for seed in range(trials))
     assert seen.keys() == expected.keys()
     for outcome, orders in expected.items():
         chance = orders / expected.total()

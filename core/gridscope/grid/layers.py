@@ -1,5 +1,6 @@
 """The ground, and the layer of things on top of it: reading, writing and moving their contents."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,11 @@ from gridscope.grid.objects import EMPTY, ObjectType
 from gridscope.grid.state import DIRECTIONS, TOP_STATES, TOP_TYPES, GridState, S
 
 _SIDES = np.arange(len(DIRECTIONS), dtype=np.int32)[:, None]
+
+
+def with_entry(world: Geometry, array: Array, index: ArrayLike, value: ArrayLike) -> Array:
+    """Write one entry at a flat index. One past the end writes nothing."""
+    return world.backend.set(array.ravel(), index, value).reshape(array.shape)
 
 
 class Layers:
@@ -45,18 +51,19 @@ class Layers:
         self, state: GridState, cell: Array, kind: Array, kind_state: Array
     ) -> GridState:
         """Put a thing in place of the topmost one in a cell. What goes on top covers the ground."""
-        scatter, where, (tops, top_states) = self._backend.scatter, self._xp.where, self.top(state)
+        put, where = functools.partial(with_entry, self._world), self._xp.where
+        tops, top_states = self.top(state)
         goes_on_top = self._backend.take(self.is_top, kind)
         uncovers = (kind == EMPTY) & (self._world.at(tops, cell) != EMPTY)
         ground = where(goes_on_top | uncovers, self._world.n_cells, cell)
         state = updated(
             state,
-            object_type_map=scatter(state.object_type_map, ground, kind),
-            object_state_map=scatter(state.object_state_map, ground, kind_state),
-            wall_map=scatter(state.wall_map, ground, kind == state.wall_id),
+            object_type_map=put(state.object_type_map, ground, kind),
+            object_state_map=put(state.object_state_map, ground, kind_state),
+            wall_map=put(state.wall_map, ground, kind == state.wall_id),
         )
-        tops = scatter(tops, cell, kind * goes_on_top)
-        return self.with_top(state, tops, scatter(top_states, cell, kind_state * goes_on_top))
+        tops = put(tops, cell, kind * goes_on_top)
+        return self.with_top(state, tops, put(top_states, cell, kind_state * goes_on_top))
 
     def fill(
         self, state: S, mask: Array, kinds: ArrayLike, states: ArrayLike, *, on_top: bool

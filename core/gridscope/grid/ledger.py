@@ -10,6 +10,7 @@ from gridscope.arrays.tree import Array, assemble, updated
 from gridscope.engine.parts import InteractionHandler
 from gridscope.errors import PluginError
 from gridscope.grid.contact import Contact
+from gridscope.grid.layers import with_entry
 from gridscope.grid.reach import Touch
 from gridscope.grid.state import GridState, with_walls
 from gridscope.grid.world import GridWorld, layers_of
@@ -93,7 +94,7 @@ class Ledger:
             if array is not getattr(given.state, field):
                 # The whole array was written too, so an entry counts only if it differs.
                 index = world.xp.where(new != old, index, array.size)
-            changes[field] = world.backend.scatter(array, index, new)
+            changes[field] = with_entry(world, array, index, new)
 
         put("agent_inv", touch.agent, given.held, outcome.held)
         if world.has_top:
@@ -128,6 +129,6 @@ class Ledger:
 
         def rebuilt() -> Array:
             place = self._world.xp.where(changed, cell, walls.size)
-            return self._world.backend.scatter(walls, place, is_wall)
+            return with_entry(self._world, walls, place, is_wall)
 
         return self._runtime.shortcut(lambda: changed, rebuilt, walls)

@@ -80,4 +80,3 @@ def _is_visible_character(char: object) -> bool:
 BARE_FLOOR = ObjectType("empty", char=" ", can_overlap=True, sprite=sprites.nothing)
 WALL_TYPE = ObjectType("wall", char="#", see_through=False, sprite=sprites.wall)
 EMPTY = 0
-WALL, DOOR_CLOSED, DOOR_OPEN = 6, 1, 2
