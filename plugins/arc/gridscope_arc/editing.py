@@ -8,7 +8,6 @@ import numpy as np
 
 from gridscope_arc import bits, flood
 from gridscope_arc.bits import Box, Cells, Grid, Packing, Planes
-from gridscope_arc.branching import either, when
 from gridscope_arc.operation import N_COLORS, among
 from gridscope_arc.operation import Operation as Op
 from gridscope_arc.selection import Selection
@@ -24,17 +23,17 @@ def edit(
 ) -> tuple[Grid, Planes]:
     """Return the grid and the clipboard after one operation. An unknown id changes nothing."""
     backend = gs.backend_of(operation, selection.cells, grid.planes, clipboard, original.planes)
-    cells, colors = either(
+    cells, colors = backend.either(
         among(operation, Op.MOVE_UP, Op.FLIP_VERTICAL) | among(operation, Op.PASTE),
         lambda: _rearrange(backend, packing, operation, selection, grid, clipboard),
         lambda: _paint(backend, packing, operation, selection, grid),
     )
     edited = grid._replace(planes=bits.blend(cells, colors, grid.planes))
     resizes = among(operation, Op.RESIZE) & (selection.last_row >= 0)
-    edited = when(resizes, lambda _: _resize(packing, selection, grid), edited)
-    edited = when(among(operation, Op.COPY_INPUT), lambda _: original, edited)
+    edited = backend.when(resizes, lambda _: _resize(packing, selection, grid), edited)
+    edited = backend.when(among(operation, Op.COPY_INPUT), lambda _: original, edited)
     copies = among(operation, Op.COPY) | among(operation, Op.CUT)
-    return edited, when(copies, lambda _: grid.planes & selection.cells, clipboard)
+    return edited, backend.when(copies, lambda _: grid.planes & selection.cells, clipboard)
 
 
 def _resize(packing: Packing, selection: Selection, grid: Grid) -> Grid:
@@ -52,7 +51,9 @@ def _paint(
     fills = among(operation, Op.FILL_0, Op.FILL_9) | among(operation, Op.CUT, Op.CLEAR)
     clears_all = among(operation, Op.CLEAR) & selection.is_empty
     cells = xp.where(clears_all, bits.ALL, xp.where(fills, selection.cells, bits.NONE))
-    cells = when(floods, lambda _: flood.region(packing, grid, box.top, box.left, floods), cells)
+    cells = backend.when(
+        floods, lambda _: flood.region(packing, grid, box.top, box.left, floods), cells
+    )
     color = xp.where(among(operation, Op.CUT, Op.CLEAR), 0, operation % N_COLORS)
     return cells, xp.broadcast_to(bits.solid(color), grid.planes.shape)
 
@@ -71,10 +72,10 @@ def _rearrange(
     rotates = among(operation, Op.ROTATE_CLOCKWISE, Op.ROTATE_ANTICLOCKWISE)
     clip_top, clip_left = packing.top_left(bits.colored(clipboard))
 
-    source = when(rotates, lambda planes: packing.transpose(planes, box), grid.planes)
-    source = backend.materialize(when(pastes, lambda _: clipboard, source))
+    source = backend.when(rotates, lambda planes: packing.transpose(planes, box), grid.planes)
+    source = backend.materialize(backend.when(pastes, lambda _: clipboard, source))
     fetched = packing.take_rows(source, _source_rows(backend, packing, operation, box, clip_top))
-    colors = _arrange_columns(packing, operation, box, clip_left, fetched)
+    colors = _arrange_columns(backend, packing, operation, box, clip_left, fetched)
 
     is_square = box.bottom - box.top == box.right - box.left
     has_effect = xp.where(pastes, clip_top < packing.height, ~rotates | is_square)
@@ -103,6 +104,7 @@ def _source_rows(
 
 
 def _arrange_columns(
+    backend: gs.Backend,
     packing: Packing,
     operation: gs.Array,
     box: Box,
@@ -111,7 +113,7 @@ def _arrange_columns(
 ) -> Planes:
     left, right, transposed = box.left, box.right, packing.transposed_place(box)
     backward = among(operation, Op.ROTATE_CLOCKWISE) | among(operation, Op.FLIP_HORIZONTAL)
-    planes = when(backward, packing.mirror, planes)
+    planes = backend.when(backward, packing.mirror, planes)
     offsets = {
         Op.MOVE_LEFT: 1,
         Op.MOVE_RIGHT: -1,
@@ -127,7 +129,7 @@ def _arrange_columns(
         return bits.blend(packing.columns(entry, entry), wrapped, shifted)
 
     shifted = packing.shift(planes, _pick(operation, offsets))
-    return when(among(operation, Op.MOVE_LEFT, Op.MOVE_RIGHT), wrap_round, shifted)
+    return backend.when(among(operation, Op.MOVE_LEFT, Op.MOVE_RIGHT), wrap_round, shifted)
 
 
 def _pick(operation: gs.Array, values: dict[Op, gs.Array | int]) -> gs.Array:

@@ -163,6 +163,7 @@ def _score(grid: GridLike, target: GridLike) -> tuple[gs.Array, gs.Array]:
     return scoring.score(packing, packing.pack(grid), packing.pack(target))
 
 
+@gs.rule
 def _apply(
     grid: GridLike,
     selection: GridLike,

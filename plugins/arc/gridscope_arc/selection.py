@@ -5,7 +5,6 @@ from typing import NamedTuple
 import gridscope as gs
 
 from gridscope_arc.bits import Box, Canvas, Cells, Grid, Packing, whole
-from gridscope_arc.branching import either
 
 
 class Selection(NamedTuple):
@@ -54,5 +53,5 @@ def of_mask(packing: Packing, mask: gs.Array, grid: Grid) -> Selection:
 def _selection(
     cells: Cells, is_empty: gs.Array, box: Box, last_row: gs.Array, last_col: gs.Array, grid: Grid
 ) -> Selection:
-    box = either(is_empty, lambda: whole(grid), lambda: box)
+    box = gs.backend_of(is_empty).either(is_empty, lambda: whole(grid), lambda: box)
     return Selection(cells, is_empty, box, last_row, last_col)

@@ -60,6 +60,19 @@ def test_a_batch_equals_its_envs_run_one_by_one_on_numpy(count, steps, form, fea
         states, batch = [result.state for result in wanted], found.state
 
 
+@pytest.mark.native
+@pytest.mark.parametrize(
+    ("canvas", "form"), [((30, 30), "bbox"), pytest.param((11, 70), "mask", marks=pytest.mark.slow)]
+)
+def test_native_code_plays_as_numpy_does(canvas, form):
+    env = gs.make("arc", canvas=canvas, selection_format=form, auto_reset=True, history=2)
+    native, state = gs.make(env.config, backend="native"), env.reset(0)[0]
+    for seed in range(200):
+        wanted = env.step(state, actions := env.sample_actions(seed))
+        assert_same(native.step(state, actions), wanted)
+        state = wanted.state
+
+
 class OwnAction(eqx.Module):
     operation: jax.Array
     row: jax.Array

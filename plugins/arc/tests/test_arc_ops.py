@@ -97,7 +97,7 @@ def any_operation(grid, mask, op, clipboard, original):
             for c in [(5, 5), (32, 32), (1, 33), (3, 128), (70, 5), (40, 70), (128, 128)]
         ),
         pytest.param("jax", (32, 32), marks=pytest.mark.jax),
-        pytest.param("jax", (9, 70), marks=pytest.mark.jax),
+        pytest.param("jax", (9, 70), marks=[pytest.mark.jax, pytest.mark.slow]),
     ],
     ids=str,
 )

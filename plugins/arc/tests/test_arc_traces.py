@@ -44,7 +44,7 @@ def replay(files, backend):
         tasks = {name: {"train": pair, "test": pair} for name, pair in pairs.items()}
         env = gs.make("arc", backend=backend, tasks=tasks, **json.loads(params))
         on_numpy = gs.make(env.config, backend="numpy")
-        step = env.step if backend == "numpy" else pytest.importorskip("jax").jit(env.step)
+        step = pytest.importorskip("jax").jit(env.step) if backend == "jax" else env.step
         for episode in episodes:
             state, obs = on_numpy.reset(0, task=episode["name"])
             np.testing.assert_array_equal(obs, padded(episode["input"]))
@@ -61,13 +61,17 @@ def replay(files, backend):
     return operations
 
 
-def test_our_recordings_of_jaxarc_replay():
-    assert replay([OWN_RECORDINGS], "numpy") == set(range(35))
+NATIVE = pytest.param("native", marks=[pytest.mark.native, pytest.mark.slow])
+
+
+@pytest.mark.parametrize("backend", ["numpy", NATIVE])
+def test_our_recordings_of_jaxarc_replay(backend):
+    assert replay([OWN_RECORDINGS], backend) == set(range(35))
 
 
 # Each set of parameters costs JAX a compilation, and there are eleven.
 @pytest.mark.parametrize(
-    "backend", ["numpy", pytest.param("jax", marks=[pytest.mark.jax, pytest.mark.slow])]
+    "backend", ["numpy", pytest.param("jax", marks=[pytest.mark.jax, pytest.mark.slow]), NATIVE]
 )
 def test_reference_traces_replay(backend, reference_data):
     files = sorted((reference_data / "traces").glob("arc*.jsonl.gz"))

@@ -27,7 +27,7 @@ SCOPE = gs.GridScope(
     terminated=rules.all_rescued,
     state_bounds=lambda world: {"red_starter": (0, max(1, world.n_agents - 1))},
     agent_sprite=sprites.agent_sprite,
-    overlay=sprites.overlay,
+    decals=sprites.hats,
     caption=sprites.caption,
 )
 

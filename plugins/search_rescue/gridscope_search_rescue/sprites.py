@@ -1,11 +1,11 @@
 """How victims, rubble, tools and roles look."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import gridscope as gs
 import numpy as np
 
-from gridscope_search_rescue.roles import roles_in
+from gridscope_search_rescue.roles import Roles, roles_in
 from gridscope_search_rescue.state import RescueState
 
 _INK, _SKIN, _SHADOW = "#2b2a33", "#f3c9a0", "#2b2a3330"
@@ -110,12 +110,21 @@ def agent_sprite(pen: gs.Pen, agent: int, direction: int) -> None:
     pen.agent(agent, direction)
 
 
-def overlay(world: gs.GridWorld, state: RescueState, pen_at: Callable[[int, int], gs.Pen]) -> None:
-    """Give each agent that has a role its hat."""
-    for agent, role in enumerate(roles_in(world, int(state.layout_index))):
-        if role:
-            ahead = {"right": 1, "left": -1}.get(gs.DIRECTIONS[state.agent_dir[agent]], 0)
-            _HATS[role](pen_at(*state.agent_pos[agent]), ahead)
+def hats(world: gs.GridWorld) -> Iterator[gs.Decal[RescueState]]:
+    """Give each agent that has a role its hat, which leans the way that it faces."""
+    has = world.cached(Roles).has
+    leans = world.backend.constant([{"left": 0, "right": 2}.get(d, 1) for d in gs.DIRECTIONS])
+
+    def sprite(pen: gs.Pen, look: int) -> None:
+        role, lean = divmod(look - 1, 3)
+        list(_HATS.values())[role](pen, lean - 1)
+
+    def looks(state: RescueState) -> gs.Array:
+        lean = world.backend.take(leans, state.agent_dir)
+        medic, engineer = (has[role](state) * (1 + 3 * i + lean) for i, role in enumerate(_HATS))
+        return medic + engineer
+
+    yield gs.Decal(sprite, 1 + 3 * len(_HATS), looks, world.agent_cells)
 
 
 def caption(world: gs.GridWorld, state: RescueState) -> list[str]:

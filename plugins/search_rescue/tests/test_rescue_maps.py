@@ -122,8 +122,9 @@ def test_jax_draws_the_same_maps_and_plays_the_same_rescue():
     assert_equal(jax.jit(jax.vmap(on_jax.step))(before, np.stack(actions)), stacked(steps))
 
 
-def test_the_scripted_policy_clears_random_maps_on_every_backend(backend):
-    env = gs.make("search_rescue/random", backend=backend, n_yellow=1, n_red=1)
+@pytest.mark.slow
+def test_the_scripted_policy_clears_random_maps_on_every_backend(every_backend):
+    env = gs.make("search_rescue/random", backend=every_backend, n_yellow=1, n_red=1)
     result = gs.evaluate(env, "scripted", episodes=2)
     assert result.returns.tolist() == [[9, 9]] * 2
     on_numpy = gs.evaluate(gs.make(env.config, backend="numpy"), "scripted", episodes=2)
@@ -149,6 +150,14 @@ def test_scripted_actions_refuses_what_is_not_an_env_and_its_state():
     ]:
         with pytest.raises(gs.StepError, match=words):
             scripted_actions(*arguments)
+
+
+def test_pixels_show_each_role():
+    envs = [
+        gs.make("search_rescue", features=["pixels"], roles=[role, None])
+        for role in ("medic", "engineer", None)
+    ]
+    assert len({env.reset(0)[1].tobytes() for env in envs}) == 3
 
 
 def test_the_global_state_keeps_to_tight_bounds():
