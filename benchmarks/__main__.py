@@ -1,8 +1,9 @@
-"""Time gridscope beside its published peers, and write a table, a JSON file and a plot."""
+"""Time gridscope beside its published peers, and write Markdown tables, JSON and a plot."""
 
 import argparse
 import contextlib
 import json
+import math
 import sys
 import time
 from dataclasses import replace
@@ -10,68 +11,95 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchmarks import machine, rows, tables
-from benchmarks.places import ALL_CORES, GPU, ONE_CORE, Failure
+from benchmarks import machine, ratios, rows, tables
+from benchmarks.places import ALL_CORES, GPU, ONE_CORE, Failure, Place
 from benchmarks.plot import plot
-from benchmarks.referee import Referee
+from benchmarks.referee import COLD_START_EVERY, Referee
 
-_PLACES = {"one": ONE_CORE, "all": ALL_CORES}
+_HARDWARE = {"one": ONE_CORE, "all": ALL_CORES}
+_FEWEST_ROUNDS = 5
 
 
 def main(argv: list[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
-    heats = _heats(options)
-    if not heats:
-        parser.error("none of those rows runs on that hardware")
-    earlier = options.compare
+    runs = options.compare
+    if len(runs) > 2:
+        parser.error("--compare takes one run or two")
+    if len(runs) < 2:
+        runs = [*runs, _measure(options, parser)]
+        print(tables.markdown(runs[-1]))
+    if len(runs) == 2:
+        print(tables.comparison(*runs))
+    has_failed = any(ratios.ratio_of(row) is None for row in runs[-1]["rows"])
+    return int(has_failed or (len(runs) == 2 and not ratios.agree(*runs)))
+
+
+def _measure(options: argparse.Namespace, parser: argparse.ArgumentParser) -> dict[str, Any]:
+    chosen, started = _chosen(options), time.monotonic()
+    if not chosen:
+        parser.error("none of those rows runs with those options")
+    rounds = options.runs or (2 if options.quick else 5 if options.gpu else 6 * COLD_START_EVERY)
+    minutes = options.minutes or (math.inf if {"all", "more"} & {*options.rows} else 6.5)
     options.out.mkdir(parents=True, exist_ok=True)
-    log = options.out / "workers.log"
-    log.write_text("")
-    method = {"runs": options.runs, "least_seconds": options.seconds, "quick": options.quick}
+    (log := options.out / "workers.log").write_text("")
     results: dict[str, Any] = {
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
         "machine": machine.describe(),
-        "method": method,
-        "heats": [],
+        "quick": options.quick,
+        "rows": [],
     }
-    minutes = options.minutes or (6 if options.gpu else float("inf"))
-    deadline = time.monotonic() + 60 * minutes
-    patience = 90 if options.gpu else 600
-    referee = Referee(runs=options.runs, seconds=options.seconds, patience=patience, log=log)
+
+    def is_late(news: str) -> bool:
+        elapsed = time.monotonic() - started
+        print(f"{elapsed:4.0f} s: {news}", file=sys.stderr, flush=True)
+        return elapsed > 60 * minutes
+
+    seconds = 0 if options.quick else options.seconds
+    referee = Referee(seconds=seconds, patience=90 if options.gpu else 600, log=log)
     with contextlib.closing(referee):
         if options.gpu:
             results["machine"]["gpu"] = _card(referee, parser, options.quick)
-        for heat in heats:
-            late = time.monotonic() > deadline
-            records = (
-                referee.skip(heat, "the time limit was reached") if late else referee.run(heat)
-            )
-            for record in records:
-                outcome = record.get("error") or tables.figure(record)
-                print(f"{tables.name_of(record)}: {outcome}", file=sys.stderr, flush=True)
-            results["heats"].append(records)
-            # After every heat, so that an interrupted run keeps what it has measured.
-            (options.out / "results.json").write_text(json.dumps(results, indent=1))
-            (options.out / "results.md").write_text(tables.markdown(results, earlier))
-    print(tables.markdown(results, earlier))
+        # A card has room for only one table at a time.
+        for stage in [[table] for table in chosen] if options.gpu else [chosen]:
+            if is_late(f"building {sum(len(t.rows) for t in stage)} rows") and results["rows"]:
+                break
+            referee.prepare(stage)
+            earlier = results["rows"]
+            for number in range(rounds):
+                if is_late(f"round {number + 1} of {rounds}") and number >= _FEWEST_ROUNDS:
+                    break
+                referee.play_round(number)
+                # After every round, so that an interrupted run keeps what it has measured.
+                results |= {"rounds": number + 1, "rows": [*earlier, *referee.results()]}
+                (options.out / "results.json").write_text(json.dumps(results))
+                (options.out / "results.md").write_text(tables.markdown(results))
     plot(results, options.out / "throughput.png")
     print(f"The results are in {options.out}.", file=sys.stderr)
-    return int(any("error" in record for heat in results["heats"] for record in heat))
+    return results
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    names, add = [*rows.GROUPS, *rows.ROWS], parser.add_argument
-    add("--rows", nargs="+", choices=names, default=["all"], metavar="ROW", help=", ".join(names))
-    add("--cores", choices=list(_PLACES), help="only on one core, or only on all")
-    add("--gpu", action="store_true", help="the race and the checks' cost on a GPU")
+    add, known = parser.add_argument, [*rows.cpu_tables(), *rows.checkout_tables(Path())]
+    names = ["all", *{t.group: 0 for t in known}, *{r.name: 0 for t in known for r in t.rows}]
+    add("--rows", nargs="+", choices=names, default=[], metavar="ROW", help=", ".join(names))
+    add("--against", type=_checkout, metavar="FOLDER", help="race another checkout of gridscope")
+    add("--cores", choices=list(_HARDWARE), help="only on one core, or only on all")
+    add("--gpu", action="store_true", help="the scans and the checks' cost on a GPU")
     add("--batches", nargs="+", type=_positive, metavar="N", help="for the batch row and --gpu")
-    add("--runs", type=_positive, default=5, help="timed runs of each entrant (5)")
-    add("--seconds", type=float, default=0.25, help="the least length of a run (0.25)")
-    add("--minutes", type=float, help="start nothing new after this long (6 with --gpu)")
+    add("--runs", "--rounds", type=_positive, help="how often each entrant is timed (48)")
+    add("--seconds", type=float, default=0.03, help="the least length of a turn (0.03)")
+    add("--minutes", type=float, help="start no new round after this long (6.5)")
     add("--quick", action="store_true", help="tiny sizes, only to see that everything runs")
-    add("--compare", type=_earlier_results, metavar="JSON", help="an earlier run's results.json")
+    add(
+        "--compare",
+        nargs="+",
+        type=_earlier_results,
+        default=[],
+        metavar="RUN",
+        help="the folder or JSON of a run to compare this one with, or of two to only compare",
+    )
     add("--out", type=Path, default=Path("runs/benchmarks"), help="the folder (runs/benchmarks)")
     return parser
 
@@ -82,39 +110,51 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _earlier_results(path: str) -> dict[str, Any]:
+def _checkout(path: str) -> Path:
+    if not Path(path, "core", "gridscope").is_dir():
+        raise argparse.ArgumentTypeError(f"{path} has no core/gridscope. Give a checkout's root.")
+    return Path(path).resolve()
+
+
+def _earlier_results(text: str) -> dict[str, Any]:
+    path = Path(text, "results.json") if Path(text).is_dir() else Path(text)
     try:
-        results = json.loads(Path(path).read_text())
+        results = json.loads(path.read_bytes())
         tables.markdown(results)
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise argparse.ArgumentTypeError(f"{path} is not a run's results: {error!r}") from error
     return results
 
 
-def _heats(options: argparse.Namespace) -> list[rows.Heat]:
-    wanted = {row for name in options.rows for row in rows.GROUPS.get(name, [name])}
-    batches = options.batches or (rows.GPU_BATCHES if options.gpu else rows.CPU_BATCHES)
-    if options.quick:
-        options.runs, options.seconds, batches = 2, 0.0, options.batches or (2, 4)
-    heats = [
-        heat
-        for heat in (rows.gpu_heats if options.gpu else rows.cpu_heats)(batches)
-        if heat.row in wanted and heat.place == _PLACES.get(options.cores, heat.place)
-    ]
-    return [replace(h, entrants=_shrunk(h)) for h in heats] if options.quick else heats
+def _chosen(options: argparse.Namespace) -> list[rows.Table]:
+    usual_batches = rows.GPU_BATCHES if options.gpu else rows.CPU_BATCHES
+    batches = options.batches or ((2, 4) if options.quick else usual_batches)
+    offered = list(rows.gpu_tables(batches) if options.gpu else rows.cpu_tables(batches))
+    wanted = set(options.rows or (() if options.against else rows.USUAL_GROUPS))
+    if options.against:
+        offered += rows.checkout_tables(options.against)
+        wanted.add("checkout")
 
+    def fitted(entrant: rows.Entrant, row: rows.Row) -> rows.Entrant:
+        if not options.quick:
+            return entrant
+        sizes = {"steps": 2} | ({} if options.gpu or row.name == rows.BATCH else {"envs": 4})
+        return entrant.but(None, **{k: n for k, n in sizes.items() if k in entrant.arguments})
 
-def _shrunk(heat: rows.Heat) -> list[rows.Entrant]:
-    keeps_batch = heat.row == rows.BATCH or heat.place == GPU
-    return [
-        each.but(steps=3, envs=4) if each.is_scan and not keeps_batch else each.but(steps=3)
-        for each in heat.entrants
-    ]
+    def rows_of(table: rows.Table) -> list[rows.Row]:
+        return [
+            replace(row, ours=fitted(row.ours, row), other=fitted(row.other, row))
+            for row in table.rows
+            if wanted & {"all", table.group, row.name}
+            and (not options.cores or _HARDWARE[options.cores] == row.ours.place.hardware)
+        ]
+
+    return [replace(table, rows=kept) for table in offered if (kept := rows_of(table))]
 
 
 def _card(referee: Referee, parser: argparse.ArgumentParser, any_device: bool) -> str:
     try:
-        devices = referee.worker(GPU).ask("call", "scans.devices", {})
+        devices = referee.worker(Place(GPU, process=GPU)).ask("call", "scans.devices", {})
     except Failure as failure:
         parser.error(f"JAX did not start: {failure}")
     if devices["platform"] == "cpu" and not any_device:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import gridscope as gs
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,15 +12,20 @@ from benchmarks import worlds
 from benchmarks.scans import Batch
 
 
-def gridscope_batch(**settings: Any) -> Batch:
-    env = worlds.make(backend="jax", auto_reset=True, **settings)
+def gridscope_batch(*, scattered: bool = False, **settings: Any) -> Batch:
+    """With `scattered`, the first episodes are of all ages, so they do not end together."""
+    env = gs.make(**worlds.arguments(**settings), backend="jax", auto_reset=True)
+
+    def reset(key: Any) -> Any:
+        state, obs = env.reset(key)
+        return state.replace(time=_age(key, env.config.max_steps)) if scattered else state, obs
 
     def step(state: Any, actions: Any) -> Any:
         result = env.step(state, actions)
         return result.state, result.obs, result.rewards
 
     return Batch(
-        jax.vmap(env.reset),
+        jax.vmap(reset),
         jax.vmap(step),
         lambda rng, shape: worlds.uniform(env.action_space, rng, (*shape, env.n_agents)),
     )
@@ -62,7 +68,45 @@ def cogrid_batch(id: str) -> Batch:
     return Batch(jax.vmap(reset), _with_auto_reset(reset, step), _keys_and_actions(counts))
 
 
+def jumanji_batch(id: str) -> Batch:
+    """Its ports, with the sizes and time limits of our ids, and episodes of all ages."""
+    from jumanji import environments, wrappers
+    from jumanji.environments.routing.lbf.generator import RandomGenerator as Field
+    from jumanji.environments.routing.robot_warehouse.generator import RandomGenerator as Hall
+
+    # Each game has whichever of Jumanji's two wrappers for restarts is the faster for it.
+    if id == "foraging":
+        field = Field(grid_size=8, fov=8, num_agents=2, num_food=2, force_coop=True)
+        env = environments.LevelBasedForaging(field, time_limit=50)
+        stepper = wrappers.VmapAutoResetWrapper(env).step
+    else:
+        shelves = {"shelf_rows": 1, "shelf_columns": 3, "column_height": 8}
+        hall = Hall(**shelves, num_agents=4, sensor_range=1, request_queue_size=4)
+        env = environments.RobotWarehouse(hall, time_limit=500)
+        stepper = jax.vmap(wrappers.AutoResetWrapper(env).step)
+
+    def reset(key: Any) -> Any:
+        state, timestep = env.reset(jax.random.key_data(key))
+        return state.replace(step_count=_age(key, env.time_limit)), timestep.observation
+
+    def step(states: Any, actions: Any) -> Any:
+        states, timesteps = stepper(states, actions)
+        return states, timesteps.observation, timesteps.reward
+
+    counts = np.asarray(env.action_spec.num_values)
+    return Batch(
+        jax.vmap(reset),
+        step,
+        lambda rng, shape: rng.integers(counts, size=(*shape, len(counts)), dtype=np.int32),
+    )
+
+
+def _age(key: Any, time_limit: int) -> Any:
+    return jax.random.randint(key, (), 0, time_limit)
+
+
 def jaxarc_batch() -> Batch:
+    """It pays nothing for restarts: its episodes just go on after a submit, while ours restart."""
     import jaxarc
     from jaxarc.utils.buffer import stack_task_list
 
@@ -71,20 +115,16 @@ def jaxarc_batch() -> Batch:
         jaxarc.Environment(jaxarc.JaxArcConfig(), stack_task_list(tasks))
     )
 
-    # Some episode ends at every step, and its reset costs as much as its step. So it is spared
-    # that cost, and restarts from states drawn beforehand.
-    states, timesteps = jax.jit(jax.vmap(env.reset))(jax.random.split(jax.random.PRNGKey(0), 64))
-
     def reset(key: Any) -> Any:
-        index = jax.random.key_data(key)[0] % len(timesteps.observation)
-        return jax.tree.map(lambda leaf: leaf[index], (states, timesteps.observation))
+        state, timestep = env.reset(jax.random.key_data(key))
+        return state, timestep.observation
 
-    def step(key: Any, state: Any, action: Any) -> Any:
-        state, timestep = env.step(state, action)
-        return state, timestep.observation, timestep.reward, timestep.last()
+    def step(state: Any, inputs: Any) -> Any:
+        state, timestep = env.step(state, inputs[1])
+        return state, timestep.observation, timestep.reward
 
     counts = {"operation": 35} | dict.fromkeys(("r1", "c1", "r2", "c2"), worlds.CANVAS)
-    return Batch(jax.vmap(reset), _with_auto_reset(reset, step), _keys_and_actions(counts))
+    return Batch(jax.vmap(reset), jax.vmap(step), _keys_and_actions(counts))
 
 
 def _jaxarc_task(index: int, task: Any) -> Any:

@@ -1,19 +1,32 @@
-"""One env stepped from a Python loop. Actions are drawn beforehand, and episodes restart."""
+"""Envs stepped from a Python loop. Actions are drawn beforehand, and episodes restart."""
 
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from benchmarks.worker import Task
 
+_PLANNED_STEPS = 1000
+
+
+def _plans(steps: int, draw: Callable[[], Any]) -> Iterator[list[Any]]:
+    """Yield the actions of one turn after another, from a plan that is long enough to be varied."""
+    return itertools.cycle(
+        [[draw() for _ in range(steps)] for _ in range(0, _PLANNED_STEPS, steps)]
+    )
+
 
 def gridscope(*, steps: int, jit: bool = False, **settings: Any) -> Task:
+    import gridscope as gs
+
     from benchmarks import worlds
 
-    env = worlds.make(auto_reset=True, **settings)
+    env = gs.make(**worlds.arguments(**settings), auto_reset=True)
     state, _ = env.reset(0)
     rng = np.random.default_rng(0)
-    plan = [worlds.uniform(env.action_space, rng, (env.n_agents,)) for _ in range(steps)]
+    plans = _plans(steps, lambda: worlds.uniform(env.action_space, rng, (env.n_agents,)))
     step: Any = env.step
     if jit:
         import jax
@@ -22,17 +35,39 @@ def gridscope(*, steps: int, jit: bool = False, **settings: Any) -> Task:
 
     def run() -> None:
         nonlocal state
-        for actions in plan:
+        for actions in next(plans):
             state, obs, *_ = step(state, actions)
         np.asarray(obs)  # JAX finishes its work only when a value is read.
 
     return Task(run, steps)
 
 
-def gridscope_pettingzoo(*, steps: int, id: str) -> Task:
+def gridscope_vector(*, steps: int, envs: int, **settings: Any) -> Task:
+    """NumPy actions go in, and NumPy arrays come out."""
     import gridscope as gs
 
-    return _pettingzoo(gs.parallel_env(id), steps)
+    from benchmarks import worlds
+
+    batch = gs.vector_env(num_envs=envs, **worlds.arguments(**settings))
+    obs, _ = batch.reset(seed=0)
+    env, rng = batch.functional, np.random.default_rng(0)
+    shape = envs, env.n_agents
+    plans = _plans(steps, lambda: worlds.uniform(env.action_space, rng, shape))
+
+    def run() -> None:
+        for actions in next(plans):
+            batch.step(actions)
+
+    sizes: list[int] = []
+    gs.tree_map(lambda leaf: sizes.append(leaf.nbytes), batch.functional_state)
+    facts = {"state_bytes": sum(sizes) // envs, "obs_bytes": obs.nbytes // envs}
+    return Task(run, envs * steps, facts)
+
+
+def gridscope_pettingzoo(*, steps: int, id: str, backend: str) -> Task:
+    import gridscope as gs
+
+    return _pettingzoo(gs.parallel_env(id, backend=backend), steps)
 
 
 def cogrid_pettingzoo(*, steps: int, id: str) -> Task:
@@ -44,15 +79,31 @@ def cogrid_pettingzoo(*, steps: int, id: str) -> Task:
 def _pettingzoo(env: Any, steps: int) -> Task:
     env.reset(seed=0)
     rng = np.random.default_rng(0)
-    plan = [
-        {agent: int(rng.integers(env.action_space(agent).n)) for agent in env.possible_agents}
-        for _ in range(steps)
-    ]
+    counts = {agent: env.action_space(agent).n for agent in env.possible_agents}
+    plans = _plans(steps, lambda: {agent: int(rng.integers(n)) for agent, n in counts.items()})
 
     def run() -> None:
-        for actions in plan:
+        for actions in next(plans):
             env.step(actions)
             if not env.agents:
+                env.reset()
+
+    return Task(run, steps)
+
+
+def gymnasium_peer(*, steps: int, id: str) -> Task:
+    """Step it without Gymnasium's wrappers."""
+    import gymnasium
+
+    env: Any = gymnasium.make(id).unwrapped
+    env.reset(seed=0)
+    rng = np.random.default_rng(0)
+    plans = _plans(steps, lambda: tuple(int(rng.integers(space.n)) for space in env.action_space))
+
+    def run() -> None:
+        for actions in next(plans):
+            _, _, terminated, truncated, _ = env.step(actions)
+            if terminated or truncated:
                 env.reset()
 
     return Task(run, steps)
@@ -67,12 +118,12 @@ def overcooked_ai(*, steps: int, layout: str, horizon: int = 400) -> Task:
 
     rules = OvercookedGridworld.from_layout_name(layout)
     state = rules.get_standard_start_state()
-    numbers = np.random.default_rng(0).integers(len(Action.ALL_ACTIONS), size=(steps, 2))
-    plan = [tuple(Action.ALL_ACTIONS[number] for number in pair) for pair in numbers]
+    rng, choices = np.random.default_rng(0), Action.ALL_ACTIONS
+    plans = _plans(steps, lambda: tuple(choices[n] for n in rng.integers(len(choices), size=2)))
 
     def run() -> None:
         nonlocal state
-        for actions in plan:
+        for actions in next(plans):
             state, _ = rules.get_state_transition(state, actions)
             if state.timestep >= horizon:
                 state = rules.get_standard_start_state()

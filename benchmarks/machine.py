@@ -9,7 +9,8 @@ from typing import Any
 
 from benchmarks.places import ROOT, usable_cores
 
-_PACKAGES = ("gridscope", "numpy", "jax", "jaxlib", "equinox", "jaxmarl", "cogrid", "jaxarc")
+_PEERS = ("jaxmarl", "cogrid", "jaxarc", "jumanji", "lbforaging", "rware")
+_PACKAGES = ("gridscope", "numpy", "jax", "jaxlib", "equinox", "llvmlite", *_PEERS)
 
 
 def describe() -> dict[str, Any]:

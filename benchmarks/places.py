@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,25 @@ class Failure(Exception):
     """An entrant cannot be measured: a missing package, too little memory or too little time."""
 
 
+@dataclass(frozen=True)
+class Place:
+    """Entrants with equal places share a process.
+
+    Attributes:
+        process: a name. It keeps libraries apart, since some have global settings, and lets
+            several entrants be built at once.
+        checkout: the folder whose gridscope is used, if not this one's.
+        own_environment: whether it runs in Overcooked-AI's environment.
+        is_fresh: whether every turn gets a new process.
+    """
+
+    hardware: str = ONE_CORE
+    process: str = ""
+    checkout: str | None = None
+    own_environment: bool = False
+    is_fresh: bool = False
+
+
 def usable_cores() -> list[int]:
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
@@ -31,10 +51,18 @@ def usable_cores() -> list[int]:
 class Worker:
     """Talks to one `benchmarks.worker`, and starts another if it dies."""
 
-    def __init__(self, place: str, *, own_environment: bool, log: Path, patience: float) -> None:
-        self._place, self._own_environment = place, own_environment
-        self._log, self._patience = log, patience
+    def __init__(self, place: Place, *, log: Path, patience: float) -> None:
+        self._place, self._log, self._patience = place, log, patience
+        self._core = usable_cores()[-1]
         self._process: Any = None
+
+    def move_to(self, core: int) -> None:
+        """Choose the core of a process that runs on one."""
+        self._core = core
+        if self._process and self._place.hardware == ONE_CORE:
+            for thread in Path(f"/proc/{self._process.pid}/task").glob("*"):
+                with contextlib.suppress(ProcessLookupError):
+                    os.sched_setaffinity(int(thread.name), {core})
 
     def ask(self, *request: Any) -> Any:
         process = self._process = self._process or self._start()
@@ -63,17 +91,23 @@ class Worker:
             self._process = None
 
     def _start(self) -> subprocess.Popen[str]:
-        python = _overcooked_ai_python() if self._own_environment else sys.executable
+        hardware, checkout = self._place.hardware, self._place.checkout
+        python = _overcooked_ai_python() if self._place.own_environment else sys.executable
         command = [python, "-m", "benchmarks.worker"]
         # A cache on disk would hide the time that compiling takes.
         variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-        if self._place != GPU:
-            devices = len(usable_cores()) if self._place == ALL_CORES else 1
+        # The order of a set can change a traced program from one run to the next.
+        variables["PYTHONHASHSEED"] = "0"
+        if checkout:
+            folders = [Path(checkout, "core"), *Path(checkout).glob("plugins/*/")]
+            variables["PYTHONPATH"] = os.pathsep.join(map(str, folders))
+        if hardware != GPU:
+            devices = len(usable_cores()) if hardware == ALL_CORES else 1
             variables |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
-        if self._place == ONE_CORE:
+        if hardware == ONE_CORE:
             if not hasattr(os, "sched_setaffinity"):
                 raise Failure("this system cannot pin a process to one core")
-            command.append(str(usable_cores()[0]))
+            command.append(str(self._core))
         with self._log.open("a") as log:
             pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
             return subprocess.Popen(command, cwd=ROOT, env=variables, text=True, **pipes)

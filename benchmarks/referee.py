@@ -1,84 +1,118 @@
-"""Time the entrants of a heat in turns, so that a slow spell of the machine falls on all."""
+"""Build all entrants, then time them in many short rounds.
+
+A machine's speed drifts over seconds and minutes. The two sides of a ratio run within a second of
+each other in every round, and each ratio's rounds are spread over the whole run.
+"""
 
 import json
-import statistics
+import queue
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from benchmarks.places import Failure, Worker
-from benchmarks.rows import Entrant, Heat
+from benchmarks.places import Failure, Place, Worker, usable_cores
+from benchmarks.rows import Entrant, Table
+
+# A cold start takes seconds, so it has a turn only in every so many rounds.
+COLD_START_EVERY = 8
 
 
 class Referee:
-    def __init__(self, *, runs: int, seconds: float, patience: float, log: Path) -> None:
-        self._runs, self._seconds = runs, seconds
-        self._patience, self._log = patience, log
-        self._workers: dict[tuple[str, bool, bool], Worker] = {}
+    def __init__(self, *, seconds: float, patience: float, log: Path) -> None:
+        self._seconds, self._patience, self._log = seconds, patience, log
+        self._workers: dict[Place, Worker] = {}
+        self._heats: list[tuple[Table, dict[str, _Lane]]] = []
 
-    def worker(self, place: str, entrant: Entrant | None = None) -> Worker:
-        own = bool(entrant and entrant.own_environment)
-        # CoGrid's backend is global, so its NumPy and JAX forms cannot share a process.
-        key = place, own, not entrant or entrant.is_scan
-        if key not in self._workers:
-            self._workers[key] = Worker(
-                place, own_environment=own, log=self._log, patience=self._patience
-            )
-        return self._workers[key]
+    def worker(self, place: Place) -> Worker:
+        if place not in self._workers:
+            self._workers[place] = Worker(place, log=self._log, patience=self._patience)
+        return self._workers[place]
 
     def close(self) -> None:
         for worker in self._workers.values():
             worker.close()
 
-    def run(self, heat: Heat) -> list[dict[str, Any]]:
-        """Return a record for each entrant: its samples, or the `error` that stopped it."""
-        lanes = [_Lane(heat, each, self.worker(heat.place, each)) for each in heat.entrants]
-        for lane in lanes:
-            lane.ask("keep", [other.name for other in lanes])
-        for lane in lanes:
-            lane.prepare()
-        for _ in range(self._runs):
-            for lane in lanes:
-                lane.time(self._seconds)
-        return [lane.summary() for lane in lanes]
+    def prepare(self, tables: Sequence[Table]) -> None:
+        """Drop the entrants that came before, and build those of `tables`, on all cores at once."""
+        self._heats = [(table, self._lanes_of(table)) for table in tables]
+        by_worker: dict[Worker, list[_Lane]] = {}
+        for lane in self._lanes():
+            by_worker.setdefault(lane.worker, []).append(lane)
+        cores: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for core in usable_cores():
+            cores.put(core)
 
-    def skip(self, heat: Heat, reason: str) -> list[dict[str, Any]]:
-        lanes = [_Lane(heat, each, self.worker(heat.place, each)) for each in heat.entrants]
-        return [lane.record | {"error": reason} for lane in lanes]
+        def build(lanes: list[_Lane]) -> None:
+            lanes[0].worker.move_to(core := cores.get())
+            lanes[0].ask("keep", [lane.name for lane in lanes])
+            for lane in lanes:
+                lane.prepare()
+            cores.put(core)
+
+        pool = ThreadPoolExecutor(cores.qsize())
+        try:
+            list(pool.map(build, sorted(by_worker.values(), key=len, reverse=True)))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        for worker in by_worker:
+            worker.move_to(usable_cores()[-1])
+
+    def play_round(self, number: int) -> None:
+        for lane in self._lanes():
+            if not (lane.entrant.is_cold_start and number % COLD_START_EVERY):
+                lane.time(self._seconds)
+
+    def results(self) -> Iterator[dict[str, Any]]:
+        """Yield each row as plain data. A side has `samples`, or the `error` that stopped it."""
+        for table, lanes in self._heats:
+            for row in table.rows:
+                sides = {"ours": row.ours, "other": row.other}
+                yield {
+                    "table": table.title,
+                    "is_study": table.is_study,
+                    **vars(row),
+                    **{s: {"label": e.label, **lanes[_key(e)].record} for s, e in sides.items()},
+                }
+
+    def _lanes(self) -> list["_Lane"]:
+        return [lane for _, lanes in self._heats for lane in lanes.values()]
+
+    def _lanes_of(self, table: Table) -> dict[str, "_Lane"]:
+        entrants = {_key(each): each for row in table.rows for each in (row.ours, row.other)}
+        return {key: _Lane(each, self.worker(each.place)) for key, each in entrants.items()}
+
+
+def _key(entrant: Entrant) -> str:
+    return json.dumps([entrant.builder, entrant.arguments, vars(entrant.place)], sort_keys=True)
 
 
 class _Lane:
-    def __init__(self, heat: Heat, entrant: Entrant, worker: Worker) -> None:
-        self._entrant, self._worker = entrant, worker
-        self._samples: list[float] = []
-        self.name = json.dumps([entrant.builder, entrant.arguments], sort_keys=True)
+    """One entrant in one table."""
+
+    def __init__(self, entrant: Entrant, worker: Worker) -> None:
+        self.entrant, self.worker, self.name = entrant, worker, _key(entrant)
         self.record: dict[str, Any] = {
-            "row": heat.row,
-            "place": heat.place,
-            "entrant": entrant.label,
-            "envs": entrant.arguments.get("envs", 1),
-            "unit": "s" if entrant.builder == "scans.compilation" else "steps/s",
+            "unit": "s" if entrant.is_cold_start else "steps/s",
             "arguments": entrant.arguments,
+            "samples": [],
         }
 
     def ask(self, *request: Any) -> Any:
         if "error" not in self.record:
             try:
-                return self._worker.ask(*request)
+                return self.worker.ask(*request)
             except Failure as failure:
                 self.record["error"] = str(failure)
         return None
 
     def prepare(self) -> None:
-        facts = self.ask("prepare", self.name, self._entrant.builder, self._entrant.arguments)
+        facts = self.ask("prepare", self.name, self.entrant.builder, self.entrant.arguments)
         self.record |= facts or {}
 
     def time(self, seconds: float) -> None:
-        self.prepare()  # This is free, unless another entrant has killed the process.
-        self._samples.append(self.ask("time", self.name, seconds))
-
-    def summary(self) -> dict[str, Any]:
-        if "error" in self.record:
-            return self.record
-        median = statistics.median(self._samples)
-        spread = (max(self._samples) - min(self._samples)) / median
-        return self.record | {"median": median, "spread": spread, "samples": self._samples}
+        self.prepare()  # This is free, unless the process is a new one.
+        if (sample := self.ask("time", self.name, seconds)) is not None:
+            self.record["samples"].append(sample)
+        if self.entrant.place.is_fresh:
+            self.worker.close()

@@ -1,10 +1,11 @@
-"""What is measured: the race against the peers, and gridscope's own scaling."""
+"""What is measured. Every row is a ratio between two entrants that are timed in turns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from benchmarks.places import ALL_CORES, GPU, ONE_CORE
+from benchmarks.places import ALL_CORES, GPU, Place
 
 OURS = "gridscope"
 
@@ -15,187 +16,287 @@ class Entrant:
 
     label: str
     builder: str
-    arguments: dict[str, Any] = field(default_factory=dict)
-    own_environment: bool = False
+    arguments: dict[str, Any]
+    place: Place = field(default_factory=Place)
 
     def but(self, label: str | None = None, **arguments: Any) -> "Entrant":
         return replace(self, label=label or self.label, arguments=self.arguments | arguments)
 
+    def at(self, **place: Any) -> "Entrant":
+        return replace(self, place=replace(self.place, **place))
+
     @property
-    def is_scan(self) -> bool:
-        return self.builder.startswith("scans.")
+    def is_cold_start(self) -> bool:
+        return self.builder.startswith("starts.")
 
 
 @dataclass(frozen=True)
-class Heat:
-    """Entrants that are timed in turns."""
+class Row:
+    """How many times as fast as `other` the entrant `ours` is.
 
-    row: str
-    place: str
-    entrants: Sequence[Entrant]
+    Attributes:
+        name: what `--rows` calls it. Several rows may share one.
+        floor, aim: the ratios that the project must keep, and would like to reach.
+    """
 
-
-@dataclass(frozen=True)
-class Race:
-    """Targets are ratios to the peer: of speed, and of the peer's state size to ours."""
-
+    name: str
     title: str
     ours: Entrant
-    peer: Entrant
-    target: float
-    sharded_target: float | None = None
-    state_target: float | None = None
+    other: Entrant
+    floor: float | None = None
+    aim: float | None = None
 
 
-def scan(label: str, library: str = OURS, *, envs: int = 1024, **settings: Any) -> Entrant:
-    arguments = {"library": library, "settings": settings, "envs": envs, "steps": 100}
-    return Entrant(label, "scans.throughput", arguments | {"sharded": False})
+@dataclass(frozen=True)
+class Table:
+    """Rows that are printed together. Those of a study compare gridscope with itself."""
+
+    group: str
+    title: str
+    rows: Sequence[Row]
+    is_study: bool = False
 
 
-def loop(label: str, builder: str, *, steps: int = 200, **arguments: Any) -> Entrant:
-    return Entrant(label, f"loops.{builder}", {"steps": steps, **arguments})
+def scan(
+    label: str, library: str, *, envs: int = 1024, steps: int = 25, **settings: Any
+) -> Entrant:
+    arguments = {"library": library, "settings": settings, "envs": envs, "steps": steps}
+    return Entrant(label, "scans.throughput", arguments, Place(process=f"{library} scans"))
+
+
+def loop(label: str, builder: str, *, steps: int, **arguments: Any) -> Entrant:
+    process = OURS if builder.startswith(OURS) else builder
+    return Entrant(label, f"loops.{builder}", {"steps": steps, **arguments}, Place(process=process))
+
+
+def vector(envs: int, backend: str = "native", **arguments: Any) -> Entrant:
+    steps = 1000 if envs <= 64 else 25
+    return loop(OURS, "gridscope_vector", steps=steps, envs=envs, backend=backend, **arguments)
+
+
+def sharded(entrant: Entrant) -> Entrant:
+    return entrant.but(f"{entrant.label}, sharded", sharded=True).at(hardware=ALL_CORES)
 
 
 _KITCHEN: dict[str, Any] = {"id": "overcooked/cramped_room"}
 _CLASSIC: dict[str, Any] = {"id": "overcooked_ai/cramped_room", "old_dynamics": True}
+_FORAGING, _WAREHOUSE = "foraging/8x8-2p-2f-coop", "warehouse/tiny-4ag"
+_RELEASED: dict[str, dict[str, Any]] = {
+    "overcooked_ai": _CLASSIC,
+    "overcooked_v2": {"id": "overcooked_v2/cramped_room"},
+    "overcooked": _KITCHEN,
+    "search_rescue": {"id": "search_rescue"},
+    "arc": {"id": "arc", "selection_format": "bbox"},
+}
+_SCANS = {name: scan(OURS, OURS, **settings) for name, settings in _RELEASED.items()}
+
 _COGRID_KITCHEN = "Overcooked-CrampedRoom-V0"
-_COGRID = scan("CoGrid", "cogrid", id=_COGRID_KITCHEN)
+_COGRID = scan("CoGrid", "cogrid", steps=10, id=_COGRID_KITCHEN)
+_COGRID_NUMPY = loop("CoGrid", "cogrid_pettingzoo", steps=10, id=_COGRID_KITCHEN)
 _JAXMARL = scan("JaxMARL", "jaxmarl", id="overcooked")
 
-RACES = {
-    "overcooked": Race(
-        "`overcooked`, 443 values to CoGrid's 892", scan(OURS, **_KITCHEN), _COGRID, 4
-    ),
-    "overcooked_892": Race(
-        "`overcooked`, CoGrid's 892 values", scan(OURS, **_KITCHEN, features=["cogrid"]), _COGRID, 3
-    ),
-    "overcooked_ai": Race(
-        "`overcooked_ai`", scan(OURS, **_CLASSIC), _JAXMARL, 3, sharded_target=4, state_target=2
-    ),
-    "overcooked_v2": Race(
+_SCAN_ROWS = (
+    Row("overcooked_ai", "`overcooked_ai`", _SCANS["overcooked_ai"], _JAXMARL, 3, 10),
+    Row(
+        "overcooked_v2",
         "`overcooked_v2`",
-        scan(OURS, id="overcooked_v2/cramped_room"),
+        _SCANS["overcooked_v2"],
         scan("JaxMARL", "jaxmarl", id="overcooked_v2"),
         3,
-    ),
-    "arc": Race(
-        "`arc`, bbox actions, 30x30",
-        scan(OURS, id="arc", selection_format="bbox"),
-        scan("JaxARC", "jaxarc"),
         10,
-        state_target=5,
     ),
-    "numpy_pettingzoo": Race(
-        "`overcooked`, NumPy, one env, PettingZoo",
-        loop(OURS, "gridscope_pettingzoo", **_KITCHEN),
-        loop("CoGrid", "cogrid_pettingzoo", id=_COGRID_KITCHEN),
-        15,
+    Row("overcooked", "`overcooked`, 443 values to CoGrid's 892", _SCANS["overcooked"], _COGRID, 4),
+    Row(
+        "overcooked_892",
+        "`overcooked`, CoGrid's 892 values",
+        scan(OURS, OURS, **_KITCHEN, features=["cogrid"]),
+        _COGRID,
+        3,
     ),
-    "numpy_overcooked_ai": Race(
-        "`overcooked_ai`, NumPy, one env",
-        loop(OURS, "gridscope", **_CLASSIC),
-        replace(
-            loop("Overcooked-AI", "overcooked_ai", layout="cramped_room"), own_environment=True
+    Row("arc", "`arc`, bbox actions, 30x30", _SCANS["arc"], scan("JaxARC", "jaxarc", steps=2), 10),
+    Row(
+        "foraging",
+        f"`{_FORAGING}`",
+        scan(OURS, OURS, id=_FORAGING, scattered=True),
+        scan("Jumanji", "jumanji", id="foraging"),
+        4,
+        10,
+    ),
+    Row(
+        "warehouse",
+        f"`{_WAREHOUSE}`",
+        scan(OURS, OURS, id=_WAREHOUSE, scattered=True),
+        scan("Jumanji", "jumanji", steps=2, id="warehouse"),
+        40,
+        100,
+    ),
+)
+
+
+def _pettingzoo_rows() -> Iterator[Row]:
+    def ours(id: str, backend: str = "native") -> Entrant:
+        steps = 1000 if backend == "native" else 100
+        return loop(OURS, "gridscope_pettingzoo", steps=steps, id=id, backend=backend)
+
+    def original(package: str, id: str) -> Entrant:
+        return loop(package, "gymnasium_peer", steps=50, id=f"{package}:{id}")
+
+    kitchen = _KITCHEN["id"]
+    yield Row("native_pettingzoo", "`overcooked`, native", ours(kitchen), _COGRID_NUMPY, 150, 300)
+    yield Row("numpy_pettingzoo", "`overcooked`, NumPy", ours(kitchen, "numpy"), _COGRID_NUMPY, 15)
+    peer = original("lbforaging", "Foraging-8x8-2p-2f-coop-v3")
+    yield Row("native_foraging", f"`{_FORAGING}`, native", ours(_FORAGING), peer, 10, 20)
+    peer = original("rware", "rware-tiny-4ag-v2")
+    yield Row("native_warehouse", f"`{_WAREHOUSE}`, native", ours(_WAREHOUSE), peer, 40, 100)
+    yield Row(
+        "numpy_overcooked_ai",
+        "`overcooked_ai`, NumPy, `env.step`",
+        loop(OURS, "gridscope", steps=100, **_CLASSIC),
+        loop("Overcooked-AI", "overcooked_ai", steps=100, layout="cramped_room").at(
+            own_environment=True
         ),
         1,
-    ),
-    "compile": Race(
-        "Compile time, `overcooked_ai`",
-        replace(scan(OURS, **_CLASSIC), builder="scans.compilation"),
-        replace(_JAXMARL, builder="scans.compilation"),
-        2,
-    ),
-}
+    )
 
-_SIDES = (8, 16, 32, 64)
-_SMALL_OBSERVATION = ["agent_pos", "agent_dir", "can_move_direction", "inventory"]
 
-# Each study is a title and its entrants. Ratios are to the first entrant.
-STUDIES: dict[str, tuple[str, list[Entrant]]] = {
-    "jit": (
-        "Compiled against eager JAX, `overcooked`",
-        [
-            loop("eager", "gridscope", steps=5, backend="jax", **_KITCHEN),
-            loop("jit, a call for each step", "gridscope", backend="jax", jit=True, **_KITCHEN),
-            scan("jit, scanned", envs=1, **_KITCHEN),
-        ],
-    ),
-    "vmap": (
-        "A JAX batch against one NumPy env, `overcooked`",
-        [loop("NumPy", "gridscope", **_KITCHEN), scan("JAX", **_KITCHEN)],
-    ),
-    "checks": (
-        "The cost of the action checks, `overcooked_ai`",
-        [scan("checks off", checks=False, **_CLASSIC), scan("checks on", **_CLASSIC)],
-    ),
-    "grid": (
-        "Grid size, `overcooked`, observing the whole map",
-        [scan(f"{n}x{n}", envs=128, id="overcooked", side=n) for n in _SIDES],
-    ),
-    "grid_rules": (
-        "Grid size, `overcooked`, observing 11 values",
-        [
-            scan(f"{n}x{n}", envs=128, id="overcooked", side=n, features=_SMALL_OBSERVATION)
-            for n in (_SIDES[0], _SIDES[-1])
-        ],
-    ),
-    "agents": (
-        "Agents, `overcooked` on 12x12",
-        [
-            scan(f"{n} agents", envs=128, id="overcooked", side=12, agents=n)
-            for n in (2, 4, 8, 16, 32)
-        ],
-    ),
-    "layouts": (
-        "Layouts in one env, `overcooked` on 8x8",
-        [
-            scan("1 layout", id="overcooked", side=8),
-            scan("1,000 layouts", id="overcooked", side=8, variants=1000),
-        ],
-    ),
-    "domains": (
-        "Other plugins, with their defaults",
-        [
-            scan("`overcooked`", **_KITCHEN),
-            scan("`search_rescue`", id="search_rescue"),
-            scan("`goal_seeking` (an example)", id="goal_seeking", example="goal_seeking"),
-        ],
-    ),
-}
+def _vector_rows() -> Iterator[Row]:
+    for envs, floor, aim in ((1, 0.2, None), (8, 1, 4), (64, 4, 12), (1024, 8, 20)):
+        title = f"native, {envs:,} env{'s' * (envs > 1)}"
+        yield Row("native_vector", title, vector(envs, **_CLASSIC), _JAXMARL, floor, aim)
+        views, aim = vector(envs, copy=False, **_CLASSIC), 0.8 if envs == 1 else None
+        yield Row("native_views", f"{title}, `copy=False`", views, _JAXMARL, aim=aim)
+    yield Row("jax_vector", "JAX, 1,024 envs", vector(1024, "jax", **_CLASSIC), _JAXMARL, 3, 5)
+
+
+def _start_rows() -> Iterator[Row]:
+    def compiling(entrant: Entrant) -> Entrant:
+        return replace(entrant, builder="starts.scan").but(steps=100).at(process="compiling")
+
+    first_step = Entrant(OURS, "starts.native_step", _CLASSIC, Place(process="new", is_fresh=True))
+    peer = compiling(_JAXMARL)
+    yield Row("first_step", "`gs.make` to the first native step", first_step, peer, 3, 10)
+    yield Row("compile", "Compiling our scan", compiling(_SCANS["overcooked_ai"]), peer, 2)
+
+
+def _threaded_rows() -> Iterator[Row]:
+    one, two = (vector(1024, threads=n, **_CLASSIC).at(hardware=ALL_CORES) for n in (1, 2))
+    title, peer = "`overcooked_ai`, native vector env, `threads=2`", sharded(_JAXMARL)
+    yield Row("threads", f"{title}, against one thread", two, one.but("gridscope, `threads=1`"))
+    yield Row("threads", title, two, peer)
+    yield Row("sharded", "`overcooked_ai`, JAX scan", sharded(_SCANS["overcooked_ai"]), peer)
+
+
+def _study(group: str, name: str, title: str, cases: dict[str, Entrant]) -> Table:
+    first = next(iter(cases.values()))
+    return Table(group, title, [Row(name, case, each, first) for case, each in cases.items()], True)
+
+
+def _size_studies() -> Iterator[Table]:
+    maps = {f"{n}x{n}": {"side": n} for n in (8, 16, 32, 64)}
+    teams = {f"{n} agents": {"side": 12, "agents": n} for n in (2, 8, 32)}
+    for name, title, cases in (
+        ("grid", "Map size, `overcooked`, observing the whole map", maps),
+        ("agents", "Team size, `overcooked` on 12x12", teams),
+    ):
+        steps = {"envs": 128, "id": "overcooked"}
+        native = {case: vector(**steps, **settings) for case, settings in cases.items()}
+        yield _study("scaling", name, f"{title}: the native vector env", native)
+        scans = {
+            case: scan(OURS, OURS, **steps, **settings).at(process=name)
+            for case, settings in cases.items()
+        }
+        yield _study("scaling", name, f"{title}: a JAX scan", scans)
+
+
+def _batch_rows(name: str, row: Row, batches: Sequence[int]) -> Iterator[Row]:
+    for envs in batches:
+        pair = (each.but(envs=envs) for each in (row.ours, row.other))
+        yield Row(name, f"{row.title}, {envs:,} envs", *pair)
+
+
+def _checks(envs: int) -> dict[str, Entrant]:
+    return {
+        f"checks {word}, {envs:,} envs": scan(OURS, OURS, envs=envs, checks=checks, **_CLASSIC)
+        for word, checks in (("off", False), ("on", True))
+    }
+
+
+def _further_tables(batches: Sequence[int]) -> Iterator[Table]:
+    others = [Row("sharded_others", r.title, sharded(r.ours), sharded(r.other)) for r in _SCAN_ROWS]
+    yield Table("more", "All cores, the other scans", others[1:])
+    yield Table("more", "Batch size", [*_batch_rows(BATCH, _SCAN_ROWS[0], batches)])
+    few = ["agent_pos", "agent_dir", "can_move_direction", "inventory"]
+    studies = {
+        ("jit", "One `overcooked` env"): {
+            "NumPy": loop(OURS, "gridscope", steps=100, **_KITCHEN),
+            "eager JAX": loop(OURS, "gridscope", steps=2, backend="jax", **_KITCHEN),
+            "jit, a call for each step": loop(
+                OURS, "gridscope", steps=100, backend="jax", jit=True, **_KITCHEN
+            ),
+            "jit, scanned": scan(OURS, OURS, envs=1, steps=100, **_KITCHEN),
+            "native": loop(OURS, "gridscope", steps=100, backend="native", **_KITCHEN),
+        },
+        ("checks", "The action checks, `overcooked_ai`"): _checks(1024),
+        ("grid_rules", "Map size, `overcooked`, observing 11 values"): {
+            f"{n}x{n}": scan(OURS, OURS, envs=128, id="overcooked", side=n, features=few)
+            for n in (8, 64)
+        },
+        ("layouts", "Layouts in one env, `overcooked` on 8x8"): {
+            "1 layout": scan(OURS, OURS, id="overcooked", side=8),
+            "1,000 layouts": scan(OURS, OURS, id="overcooked", side=8, variants=1000),
+        },
+        ("goal_seeking", "An outside plugin, as a JAX scan"): {
+            "`overcooked`": _SCANS["overcooked"],
+            "`goal_seeking`": scan(OURS, OURS, id="goal_seeking", example="goal_seeking"),
+        },
+    }
+    for (name, title), cases in studies.items():
+        yield _study("more", name, title, cases)
+
 
 BATCH = "batch"
-ROWS = (*RACES, BATCH, *STUDIES)
-GROUPS = {"race": tuple(RACES), "scaling": (BATCH, *STUDIES), "all": ROWS}
+USUAL_GROUPS = ("race", "scaling")
 CPU_BATCHES = (1, 16, 256, 1024, 4096, 16384)
 GPU_BATCHES = (1024, 16384, 262144)
 
 
-def sharded_label(label: str) -> str:
-    return f"{label}, sharded"
+def cpu_tables(batches: Sequence[int] = CPU_BATCHES) -> Iterator[Table]:
+    yield Table("race", "One env from Python, through PettingZoo", [*_pettingzoo_rows()])
+    title = "The vector env of `overcooked_ai` from Python, against JaxMARL's scan of 1,024 envs"
+    yield Table("race", title, [*_vector_rows()])
+    yield Table("race", "A JAX scan of 1,024 envs", _SCAN_ROWS)
+    yield Table("race", "From nothing cached, against JaxMARL compiling its scan", [*_start_rows()])
+    yield Table("race", "All cores, 1,024 envs", [*_threaded_rows()])
+    domains = {f"`{name}`": _SCANS[name] for name in ("overcooked", "search_rescue")}
+    yield _study("scaling", "domains", "A scope with no peer, as a JAX scan", domains)
+    yield from _size_studies()
+    yield from _further_tables(batches)
 
 
-def cpu_heats(batches: Sequence[int]) -> Iterator[Heat]:
-    for row, race in RACES.items():
-        yield Heat(row, ONE_CORE, (race.ours, race.peer))
-    for row, race in RACES.items():
-        if race.ours.is_scan:
-            pair = [race.ours, race.peer]
-            if row != "compile":
-                pair += [each.but(sharded_label(each.label), sharded=True) for each in pair]
-            yield Heat(row, ALL_CORES, pair)
+def checkout_tables(checkout: Path) -> Iterator[Table]:
+    """Race five scopes against themselves in another checkout."""
+
+    def row(name: str, entrant: Entrant) -> Row:
+        theirs = entrant.but("the other checkout").at(checkout=str(checkout))
+        return Row("checkout", f"`{name}`", entrant, theirs)
+
+    rows = [row(name, entrant) for name, entrant in _SCANS.items()]
+    yield Table("race", "Against another checkout: a JAX scan of 1,024 envs", rows)
+    rows = [row(name, loop(OURS, "gridscope", steps=100, **s)) for name, s in _RELEASED.items()]
+    yield Table("race", "Against another checkout: one NumPy env", rows)
+
+
+def gpu_tables(batches: Sequence[int] = GPU_BATCHES) -> Iterator[Table]:
+    """A table for each row, so that one fits the card. Small batches go first."""
+
+    def on_gpu(row: Row) -> Row:
+        # A longer scan hides the cost of a call.
+        ours, other = (each.but(steps=100).at(hardware=GPU) for each in (row.ours, row.other))
+        return replace(row, ours=ours.at(process=GPU), other=other.at(process=GPU))
+
     for envs in batches:
-        race = RACES["overcooked_ai"]
-        yield Heat(BATCH, ONE_CORE, (race.ours.but(envs=envs), race.peer.but(envs=envs)))
-    for row, (_, entrants) in STUDIES.items():
-        yield Heat(row, ONE_CORE, entrants)
-
-
-def gpu_heats(batches: Sequence[int]) -> Iterator[Heat]:
-    """The slowest peer comes last, so that a time limit takes the least away."""
-    for rows in (("overcooked_ai", "overcooked", "overcooked_892", "overcooked_v2"), ("arc",)):
-        for envs in batches:
-            for row in rows:
-                pair = RACES[row].ours, RACES[row].peer
-                yield Heat(row, GPU, [each.but(envs=envs) for each in pair])
-                if row == "overcooked_ai":
-                    yield Heat("checks", GPU, [e.but(envs=envs) for e in STUDIES["checks"][1]])
+        for race in _SCAN_ROWS:
+            yield Table("race", GPU, [*map(on_gpu, _batch_rows(race.name, race, [envs]))])
+            if race.name == "overcooked_ai":
+                study = _study("race", "checks", "The action checks on a GPU", _checks(envs))
+                yield replace(study, rows=[*map(on_gpu, study.rows)])

@@ -2,7 +2,7 @@
 
 import functools
 import importlib
-import time
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +12,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from benchmarks.worker import Task
+
+# A short scan takes its actions from a plan of this many steps, a piece at a time.
+_PLANNED_STEPS = 100
 
 
 class Batch(NamedTuple):
@@ -30,32 +33,15 @@ class Batch(NamedTuple):
 
 def throughput(**arguments: Any) -> Task:
     """Each run goes on from the last one's states, so that episodes do end and restart."""
-    compile_scan, carry, inputs = _prepare(**arguments)
-    start = time.perf_counter()
-    scan = compile_scan()
-    envs = arguments["envs"]
-    facts = {
-        "compile_seconds": time.perf_counter() - start,
-        "state_bytes": _bytes(carry[0]) // envs,
-        "obs_bytes": _bytes(carry[1]) // envs,
-    }
+    compile_scan, carry, inputs = prepare(**arguments)
+    scan, upcoming, envs = compile_scan(), itertools.cycle(inputs), arguments["envs"]
+    facts = {"state_bytes": _bytes(carry[0]) // envs, "obs_bytes": _bytes(carry[1]) // envs}
 
     def run() -> None:
         nonlocal carry
-        carry = jax.block_until_ready(scan(carry, inputs))
+        carry = jax.block_until_ready(scan(carry, next(upcoming)))
 
     return Task(run, envs * arguments["steps"], facts)
-
-
-def compilation(**arguments: Any) -> Task:
-    """Trace, lower and compile from empty caches."""
-    compile_scan, _, _ = _prepare(**arguments)
-
-    def run() -> None:
-        jax.clear_caches()
-        compile_scan()
-
-    return Task(run, None)
 
 
 def devices() -> dict[str, Any]:
@@ -63,13 +49,15 @@ def devices() -> dict[str, Any]:
     return {"platform": first.platform, "kind": first.device_kind, "count": jax.device_count()}
 
 
-def _prepare(
-    *, library: str, settings: dict[str, Any], envs: int, steps: int, sharded: bool
-) -> tuple[Callable[[], Any], Any, Any]:
+def prepare(
+    *, library: str, settings: dict[str, Any], envs: int, steps: int, sharded: bool = False
+) -> tuple[Callable[[], Any], Any, list[Any]]:
+    """Return a function that compiles the scan, its first carry, and inputs for several calls."""
     batch = getattr(importlib.import_module("benchmarks.batches"), f"{library}_batch")(**settings)
     states, obs = jax.jit(batch.reset)(jax.random.split(jax.random.key(0), envs))
     carry = states, obs, np.zeros(envs, np.float32)
-    inputs = batch.draw(np.random.default_rng(0), (steps, envs))
+    rng = np.random.default_rng(0)
+    inputs = [batch.draw(rng, (steps, envs)) for _ in range(0, _PLANNED_STEPS, steps)]
 
     def one_step(carry: Any, inputs: Any) -> tuple[Any, None]:
         # The observation and the rewards are carried, or the compiler would drop them.
@@ -90,20 +78,18 @@ def _prepare(
             scan, mesh=mesh, in_specs=specs, out_specs=specs[0], check_vma=False
         )
         places = [NamedSharding(mesh, spec) for spec in specs]
-    carry, inputs = jax.block_until_ready(
-        (jax.device_put(_strongly_typed(carry), places[0]), jax.device_put(inputs, places[1]))
-    )
+    # The carry is donated, so that a large state is not copied at each call.
+    carry = jax.device_put(jax.tree.map(_own_copy, carry), places[0])
+    inputs = jax.device_put(inputs, places[1])
     # Unless told, the compiler gives an empty array another sharding than it came with.
     jit: Any = functools.partial(jax.jit, out_shardings=places[0]) if sharded else jax.jit
-    return lambda: jit(program).lower(carry, inputs).compile(), carry, inputs
+    return lambda: jit(program, donate_argnums=0).lower(carry, inputs[0]).compile(), carry, inputs
 
 
-def _strongly_typed(tree: Any) -> Any:
-    # A scan traces its body twice if the types of its carry change, which would cost a peer time.
-    def strong(leaf: Any) -> Any:
-        return jnp.asarray(leaf, leaf.dtype) if getattr(leaf, "weak_type", False) else leaf
-
-    return jax.tree.map(strong, tree)
+def _own_copy(leaf: Any) -> Any:
+    # It also drops a weak type, for which a scan would trace its body twice and cost a peer time.
+    is_key = jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jnp.copy(leaf) if is_key else np.array(leaf)
 
 
 def _bytes(tree: Any) -> int:

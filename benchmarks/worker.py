@@ -30,6 +30,7 @@ class Bench:
 
     def keep(self, names: list[str]) -> None:
         self._tasks = {name: task for name, task in self._tasks.items() if name in names}
+        gc.unfreeze()
         gc.collect()
 
     def prepare(self, name: str, builder: str, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -38,6 +39,8 @@ class Bench:
             if task.steps:
                 task.run()
             self._tasks[name] = task
+            # A turn should not pay for sweeping the objects of its process's other entrants.
+            gc.freeze()
         return self._tasks[name].facts
 
     def time(self, name: str, least_seconds: float) -> float:

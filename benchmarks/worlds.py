@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import gridscope as gs
 import numpy as np
 from gymnasium import spaces
 
@@ -13,7 +12,7 @@ CANVAS = 30
 _EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-def make(
+def arguments(
     id: str,
     *,
     side: int | None = None,
@@ -21,8 +20,8 @@ def make(
     variants: int = 1,
     example: str | None = None,
     **settings: Any,
-) -> gs.Env:
-    """`gs.make`, on `variants` generated kitchens if `side` is given, or from an example."""
+) -> dict[str, Any]:
+    """Return the arguments of `gs.make`, with generated kitchens if `side` is given."""
     if side:
         rng = np.random.default_rng(0)
         settings["layouts"] = [kitchen(side, agents, rng) for _ in range(variants)]
@@ -30,7 +29,7 @@ def make(
         settings["tasks"] = arc_tasks()
     if example:
         settings["plugins"] = _example_plugins(example)
-    return gs.make(id, **settings)
+    return {"id": id, **settings}
 
 
 def kitchen(side: int, agents: int, rng: np.random.Generator) -> list[str]:

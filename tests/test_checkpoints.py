@@ -88,6 +88,31 @@ def test_a_run_continues_exactly_on_either_backend(backend, path):
     assert_same(gs.load(path, backend="numpy", plugins=PLUGINS).state, state)
 
 
+@pytest.mark.native
+def test_a_run_goes_on_natively_and_comes_back_where_that_backend_is_missing(path, monkeypatch):
+    state = TALLY.reset(0)[0]
+    gs.save(path, TALLY, state)
+    run = gs.load(path, backend="native", plugins=PLUGINS)
+    assert_same(run.env.step(run.state, [1]), TALLY.step(state, [1]))
+    gs.save(path, run.env, run.state)
+    assert gs.load(path, plugins=PLUGINS).env.config.backend == "native"
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
+    assert gs.load(path, plugins=PLUGINS).env == TALLY
+
+
+@pytest.mark.parametrize("mode", ["same_step", "next_step"])
+def test_a_vector_env_resumes_with_its_settings(mode, path):
+    envs = gs.vector_env("yard", 3, plugins=PLUGINS, max_steps=4, autoreset_mode=mode)
+    envs.reset(seed=0)
+    plan = np.random.default_rng(0).integers(4, size=(10, 3, 2))
+    for actions in plan[:4]:
+        envs.step(actions)
+    gs.save(path, envs)
+    resumed = gs.load(path, plugins=PLUGINS).vector_env()
+    for actions in plan[4:]:
+        assert_same(resumed.step(actions)[:4], envs.step(actions)[:4])
+
+
 def test_a_batch_keeps_its_axes(backend, path):
     states = [YARD.reset(seed)[0] for seed in range(6)]
     batch = gs.tree_map(lambda *x: np.stack(x).reshape(2, 3, *x[0].shape), *states)

@@ -1,0 +1,52 @@
+"""From the samples of a row to its ratio, and how far that can be trusted."""
+
+import math
+import statistics
+from typing import Any, NamedTuple
+
+TOLERANCE = 0.10
+
+
+class Ratio(NamedTuple):
+    """The median of the rounds' ratios, and half its 95% interval as a share of it."""
+
+    value: float
+    margin: float
+
+
+def ratio_of(row: dict[str, Any]) -> Ratio | None:
+    """Return how many times as fast as the other side ours is, if both were measured."""
+    ours, other = row["ours"], row["other"]
+    if "error" in ours or "error" in other:
+        return None
+    # An interrupted round may have timed only one side.
+    pairs = zip(ours["samples"], other["samples"], strict=False)
+    rounds = sorted(b / a if ours["unit"] == "s" else a / b for a, b in pairs)
+    if not rounds:
+        return None
+    # How many rounds fall below the true median is binomial, whatever the noise is like.
+    outside = max(0, math.floor(len(rounds) / 2 - 0.98 * math.sqrt(len(rounds))) - 1)
+    median = statistics.median(rounds)
+    return Ratio(median, (rounds[-1 - outside] - rounds[outside]) / 2 / median)
+
+
+def paired(first: dict[str, Any], second: dict[str, Any]) -> dict[str, tuple[Ratio, Ratio]]:
+    """Return the ratios that two runs both have, by their rows' full names."""
+    before, after = (
+        {
+            f"{row['table']}: {row['title']}": ratio
+            for row in run["rows"]
+            if row["ours"] != row["other"] and (ratio := ratio_of(row))
+        }
+        for run in (first, second)
+    )
+    return {name: (before[name], after[name]) for name in before if name in after}
+
+
+def differ(first: Ratio, second: Ratio) -> bool:
+    return max(first.value, second.value) / min(first.value, second.value) > 1 + TOLERANCE
+
+
+def agree(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    pairs = paired(first, second).values()
+    return bool(pairs) and not any(differ(*pair) for pair in pairs)

@@ -1,0 +1,36 @@
+"""How long it takes until the first step can run. No entrant is charged for its imports."""
+
+import importlib
+from typing import Any
+
+from benchmarks.worker import Task
+
+
+def native_step(**settings: Any) -> Task:
+    """Its process is new for every run, so nothing is cached."""
+    import gridscope as gs
+
+    for module in ("jax", "equinox", "llvmlite.binding", "gymnasium.vector"):
+        importlib.import_module(module)
+
+    def run() -> None:
+        envs = gs.vector_env(num_envs=1024, backend="native", **settings)
+        envs.reset(seed=0)
+        envs.step(envs.action_space.sample())
+
+    return Task(run, None)
+
+
+def scan(**arguments: Any) -> Task:
+    """Trace, lower and compile the timed scan from empty caches."""
+    import jax
+
+    from benchmarks import scans
+
+    compile_scan, _, _ = scans.prepare(**arguments)
+
+    def run() -> None:
+        jax.clear_caches()
+        compile_scan()
+
+    return Task(run, None)
