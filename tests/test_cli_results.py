@@ -52,6 +52,27 @@ def test_eval_prints_what_evaluate_gives():
     assert means == pytest.approx(result.mean_return, rel=1e-3)
 
 
+@pytest.mark.native
+@pytest.mark.filterwarnings("default::gridscope.PluginWarning")
+def test_a_long_eval_is_compiled_unless_its_policy_cannot_be():
+    command = ["eval", "tally", "--episodes", 2, "--set", "max_steps=9999", "--json", "--policy"]
+    for policy, warning in (("late", ""), ("branchy", "Policy 'branchy' failed")):
+        _, out, err = gridscope(*command, policy)
+        assert out == gridscope(*command, policy, "--backend", "numpy").out
+        assert ("Playing on NumPy" in err, warning in err) == (bool(warning), True)
+
+
+@pytest.mark.native
+def test_run_and_bench_take_the_native_backend():
+    command = ["run", "tally", "--envs", 20, "--policy", "late"]
+    ran, on_numpy = gridscope(*command, "--backend", "native", "--threads", 2), gridscope(*command)
+    assert "on native, 2 threads" in ran.out
+    for label in ("totals", "episodes", "mean return", "mean length"):
+        assert ran.value(label) == on_numpy.value(label)
+    measured = gridscope("bench", "tally", "--backend", "native", "--envs", 1, "--runs", 1)
+    assert measured.number("native, 1 env, 1 thread") > 0 < measured.number("native, single env")
+
+
 def test_the_json_of_one_episode_has_no_nan():
     assert json.loads(gridscope("eval", "tally", "--episodes", 1, "--json").out)["interval"] == [
         None
@@ -115,7 +136,7 @@ def test_ctrl_c_keeps_the_game(monkeypatch):
         return presses.pop(0)
 
     monkeypatch.setattr(Terminal, "keys", keys)
-    assert gridscope("play", "yard", "--record", "game").code != 0
+    assert gridscope("play", "yard", "--record", "game").code == 130
     assert gridscope("replay", "game").value("length") == "2, stopped before its end"
 
 

@@ -12,7 +12,7 @@ import toy_scopes
 from gridscope.rollouts import runner
 from running import assert_same
 
-COMPILED = [pytest.param(name, marks=pytest.mark.jax) for name in ("jax", "native")]
+COMPILED = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("jax", "native")]
 EVERY_BACKEND = pytest.mark.parametrize("backend", ["numpy", *COMPILED])
 RECORDED = ["state", "actions", "rewards", "done", "events", "final_obs"]
 
@@ -44,7 +44,7 @@ def test_short_stretches_and_resuming_give_what_numpy_does(backend, monkeypatch)
     assert_same(*results)
 
 
-@pytest.mark.jax
+@pytest.mark.native
 def test_the_native_backend_takes_any_python_function():
     def results(env):
         generator = np.random.default_rng(0)
@@ -122,14 +122,15 @@ def test_what_cannot_fit_is_refused_before_the_first_step(backend):
 
 
 def test_recording_on_numpy_takes_about_the_size_of_the_result():
-    gs.rollout(make(), record="rewards")
+    env = gs.make("yard", plugins=[toy_scopes], auto_reset=True)
+    gs.rollout(env, record="obs")
     tracemalloc.start()
     try:
-        rewards = gs.rollout(make(), n_steps=500, record="rewards").trajectory["rewards"]
+        obs = gs.rollout(env, n_envs=2, n_steps=150, record="obs").trajectory["obs"]
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 60_000 + 2 * rewards.nbytes
+    assert peak < 1.3 * obs.nbytes
 
 
 @EVERY_BACKEND

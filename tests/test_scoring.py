@@ -11,7 +11,7 @@ from gridscope.rollouts import scoring
 from PIL import Image
 from running import assert_same
 
-COMPILED = [pytest.param(name, marks=pytest.mark.jax) for name in ("jax", "native")]
+COMPILED = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("jax", "native")]
 POLICIES = ["random", "late", "lowest:noise=0.3"]
 
 

@@ -22,3 +22,4 @@ def gridscope_policies(world):
         noise = gs.Option("noise", 0.0, "The chance of a slip.", low=0, high=1)
         yield gs.Policy("lowest", lowest, help="Lets the others catch up.", options=[noise])
         yield gs.Policy("copy", lambda obs: obs[:, 0], help="Plays what it sees.")
+        yield gs.Policy("branchy", lambda state: [1 if state.time > 5 else 0] * world.n_agents)

@@ -1,8 +1,11 @@
 """`gridscope eval`."""
 
 import json
+import warnings
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import numpy as np
 import typer
@@ -10,7 +13,6 @@ import typer
 from gridscope import rollouts
 from gridscope.cli.output import count, say, table
 from gridscope.cli.playing import (
-    BackendName,
     Policies,
     RecordFile,
     Threads,
@@ -18,14 +20,19 @@ from gridscope.cli.playing import (
     threads_for,
 )
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
+from gridscope.engine.env import AnyEnv
 from gridscope.engine.room import require_writable
-from gridscope.errors import ConfigError
+from gridscope.errors import ConfigError, GridscopeError, PluginError, PluginWarning
+from gridscope.rollouts.actors import twin
 from gridscope.rollouts.progress import Meter
 from gridscope.rollouts.scores import CrossPlay, Evaluation, Floats, mean_and_interval
 from gridscope.rollouts.scoring import MAX_EPISODES
 
+T = TypeVar("T")
+
 # With more agents, a column for each would not fit.
 _MOST_COLUMNS = 4
+_STEPS_WORTH_COMPILING = 10_000
 
 
 def evaluate(
@@ -43,7 +50,13 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     record: RecordFile = None,
-    backend: BackendName = "numpy",
+    backend: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="numpy, native or jax. By default a long job is compiled if it can be.",
+        ),
+    ] = None,
     threads: Threads = None,
     seed: Seed = 0,
     layout: LayoutFile = None,
@@ -59,24 +72,20 @@ def evaluate(
         raise ConfigError(
             "--record saves one team's episodes. Leave out --cross-play and --figure."
         )
-    env = env_on_all_cores(id, layout, settings, backend, auto_reset=False)
-    policies, threads = policies or ["random"], threads_for(env, episodes, threads)
-    result: CrossPlay | Evaluation
-    with Meter("Playing") as meter:
-        if cross_play or figure:
-            result = rollouts.cross_play(
-                env, policies, episodes=episodes, seed=seed, threads=threads, progress=meter.show
+    env = env_on_all_cores(id, layout, settings, backend or "numpy", auto_reset=False)
+    names, is_matrix = policies or ["random"], bool(cross_play or figure)
+
+    def score(env: AnyEnv) -> CrossPlay | Evaluation:
+        play = rollouts.cross_play if is_matrix else partial(rollouts.evaluate, record=record)
+        cores = threads_for(env, episodes, threads)
+        with Meter("Playing") as meter:
+            return play(
+                env, names, episodes=episodes, seed=seed, threads=cores, progress=meter.show
             )
-        else:
-            result = rollouts.evaluate(
-                env,
-                policies,
-                episodes=episodes,
-                seed=seed,
-                record=record,
-                threads=threads,
-                progress=meter.show,
-            )
+
+    n_steps = episodes * env.config.max_steps * (len(names) ** 2 if is_matrix else 1)
+    is_long = n_steps > _STEPS_WORTH_COMPILING or (threads or 1) > 1
+    result = _compiled_if_possible(score, env) if backend is None and is_long else score(env)
 
     if as_json:
         about = {"id": id_of(env), "policies": result.policies, "episodes": episodes, "seed": seed}
@@ -89,6 +98,19 @@ def evaluate(
         result.save_figure(figure)
     for path in filter(None, (figure, record)):
         say(f"Saved {path}", error=as_json)
+
+
+def _compiled_if_possible(score: Callable[[AnyEnv], T], env: AnyEnv) -> T:
+    """Every backend plays the same episodes, so the choice changes only the wait."""
+    try:
+        native = twin(env, backend="native")
+    except GridscopeError:
+        return score(env)
+    try:
+        return score(native)
+    except PluginError as error:
+        warnings.warn(f"Playing on NumPy, which is slower. {error}", PluginWarning, stacklevel=1)
+        return score(env)
 
 
 def _data(result: CrossPlay | Evaluation) -> dict[str, object]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from gridscope.arrays.tree import Array, tree_index, tree_map
+from gridscope.arrays.tree import Array, is_traced, tree_index, tree_map
 from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.policy import arguments_of
+from gridscope.engine.probe import blaming
 from gridscope.engine.state import State
 from gridscope.errors import StepError
 from gridscope.policies.finding import Found, PolicyLike, find
@@ -38,7 +40,9 @@ class Member:
             given["mask"] = self._env.action_mask(state)
         if "memory" in self._arguments:
             given["memory"] = own(memory)
-        result = self._found.policy.fn(**{name: given[name] for name in self._arguments})
+        # A policy that was only ever tried on NumPy fails here, and needs to be told why.
+        with blaming(f"Policy {self._found.label!r}") if is_traced(key) else nullcontext():
+            result = self._found.policy.fn(**{name: given[name] for name in self._arguments})
         try:
             return read_result(self._env.world, result, memory)
         except StepError as error:

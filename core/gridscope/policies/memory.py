@@ -4,7 +4,6 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.backend import backend_of
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.world import World
@@ -22,7 +21,7 @@ def as_memory(memory: object) -> Memory:
 
 
 def _as_array(leaf: Array) -> Array:
-    if backend_of(leaf).xp is not np:
+    if hasattr(leaf, "weak_type"):
         return leaf.astype(leaf.dtype)  # Drops a weak type, which a loop's carry would lose.
     array = np.asarray(leaf)
     if array.dtype.kind not in "biuf":

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.env import AnyEnv
@@ -139,28 +139,29 @@ def episodes_in(
 ) -> Episodes:
     """Return the file's arrays as episodes, if they have the forms that `env` needs."""
 
-    def checked(name: str, kinds: str, *shape: int) -> np.ndarray:
+    def checked(name: str, dtype: DTypeLike, *shape: int) -> np.ndarray:
         array = arrays.get(name)
-        if array is None or array.dtype.kind not in kinds or array.shape != shape:
-            raise damaged(path, f"its {name} are missing, or do not fit the env")
-        return array
+        if array is None or not np.can_cast(array.dtype, dtype) or array.shape != shape:
+            raise _damaged(path, f"its {name} are missing, or do not fit the env")
+        return array.astype(dtype)
 
     count = max(1, np.size(arrays.get("lengths", ())))
-    lengths, follows = checked("lengths", "i", count), checked("follows", "b", count)
+    lengths, follows = checked("lengths", np.int64, count), checked("follows", bool, count)
     if lengths.min() < 1 or follows[0]:
-        raise damaged(path, "an episode has no steps or no start")
+        raise _damaged(path, "an episode has no steps or no start")
     idle, n_steps = env.world.actions.idle(), sum(lengths.tolist())
     # Fields may share one array, so each gets a copy of its own, by which it can be told apart.
     idle = tree_map(np.array, idle)
     names = {id(leaf): name for name, leaf in named_leaves(idle, "actions")}
-    actions = tree_map(
-        lambda x: checked(names[id(x)], x.dtype.kind, n_steps, *x.shape).astype(x.dtype), idle
+    actions = tree_map(lambda x: checked(names[id(x)], x.dtype, n_steps, *x.shape), idle)
+    keys, returns = (
+        checked("keys", np.uint32, count, 2),
+        checked("returns", float, count, env.n_agents),
     )
-    keys, returns = checked("keys", "u", count, 2), checked("returns", "f", count, env.n_agents)
     return Episodes(keys, follows, lengths, returns, actions)
 
 
-def damaged(path: str | os.PathLike[str], reason: str) -> CheckpointError:
+def _damaged(path: str | os.PathLike[str], reason: str) -> CheckpointError:
     return CheckpointError(f"{path} is damaged: {reason}. Copy it again, or record it anew.")
 
 

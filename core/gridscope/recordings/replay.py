@@ -3,18 +3,20 @@
 import functools
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.engine.build import make
-from gridscope.engine.env import AnyEnv
+from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.results import Step
 from gridscope.engine.room import bytes_of, host_memory, in_gib
 from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError, StepError
 from gridscope.recordings.file import Episodes, Header, episodes_in, read
+
+T = TypeVar("T")
 
 
 class _Move(NamedTuple):
@@ -45,6 +47,7 @@ class Recording:
         self.env, self.policies, self.seed = env, tuple(map(str, header.policies)), header.seed
         self.lengths, self.returns = episodes.lengths, episodes.returns
         self._name, self._episodes = name, episodes
+        self._reset, self._step = _quick(env, env.reset), _quick(env, env.step)
         self._starts = np.concatenate([[0], np.cumsum(episodes.lengths)])
 
     def __repr__(self) -> str:
@@ -102,7 +105,7 @@ class Recording:
             if last and episodes.follows[episode]:
                 state, obs, *_ = self._restarting_step(*last)
             else:
-                state, obs = self.env.reset(episodes.keys[episode])
+                state, obs = self._reset(episodes.keys[episode])
             returns, is_over = np.zeros(self.env.n_agents), False
             for row in range(*self._starts[episode : episode + 2]):
                 if is_over:
@@ -124,12 +127,9 @@ class Recording:
                 raise self._astray(episode, f"its returns were {was} and are {returns.tolist()}")
 
     @functools.cached_property
-    def _step(self) -> Callable[[State, Array], Step]:
-        return _stepper(self.env)
-
-    @functools.cached_property
     def _restarting_step(self) -> Callable[[State, Array], Step]:
-        return _stepper(make(self.env.config, auto_reset=True))
+        env = make(self.env.config, auto_reset=True)
+        return _quick(env, env.step)
 
     def _astray(self, episode: int, reason: str) -> CheckpointError:
         return CheckpointError(
@@ -138,19 +138,19 @@ class Recording:
         )
 
 
-def _stepper(env: AnyEnv) -> Callable[[State, Array], Step]:
-    """Return `env.step`, as quick as the backend can make it, with results in NumPy arrays."""
+def _quick(env: AnyEnv, method: Callable[..., T]) -> Callable[..., T]:
+    """Return a method of `env`, compiled if its backend leaves that to the caller."""
     if env.config.backend != "jax":
-        return env.step
+        return method
     import jax
 
-    compiled = jax.jit(env.try_step)
+    compiled = jax.jit(pipeline_of(env).runtime.flagged(method))
 
-    def step(state: State, actions: Array) -> Step:
-        result, failed = compiled(state, actions)
-        return tree_map(np.asarray, env.step(state, actions) if failed else result)
+    def call(*arguments: object) -> T:
+        result, failed = compiled(*arguments)
+        return tree_map(np.asarray, method(*arguments) if failed else result)
 
-    return step
+    return call
 
 
 def load_recording(path: str | os.PathLike[str], **changes: Any) -> Recording:

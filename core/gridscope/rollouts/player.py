@@ -83,7 +83,7 @@ def advance(actor: Actor, plan: Plan, carry: Carry) -> tuple[Carry, Trajectory]:
     actions, memory = actor.act(carry.state, carry.obs, action_key, carry.memory)
     carry, seen, done = apply(actor.env, plan, carry, actions)
     memory = pipeline_of(actor.env).runtime.when(done, lambda _: actor.first_memory, memory)
-    return carry._replace(memory=memory, key=key), seen
+    return Carry(carry.state, carry.obs, memory, key, carry.sums, carry.event_counts), seen
 
 
 def apply(env: AnyEnv, plan: Plan, carry: Carry, actions: Array) -> tuple[Carry, Trajectory, Array]:
