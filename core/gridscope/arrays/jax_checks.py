@@ -18,7 +18,7 @@ from jax import lax
 
 from gridscope.arrays.checks import Message, describe_failure, error_mode, fail
 from gridscope.arrays.jax_batching import batch_max
-from gridscope.arrays.jax_internals import manual_axes, on_every_device
+from gridscope.arrays.jax_internals import is_checking_leaks, manual_axes, on_every_device, varying
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
@@ -102,10 +102,13 @@ def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str
         return value
 
     def report() -> Array:
-        may_be_sharded = jax.device_count() > 1 and not manual_axes() and error_mode() == "raise"
-        return (_raise_everywhere if may_be_sharded else _raise_message)(message_number())
+        may_be_sharded = jax.device_count() > 1 and not manual_axes()
+        # Equinox reads its callers' variables, which before Python 3.13 keeps tracers alive. This
+        # way it is traced only after they have returned.
+        is_deferred = error_mode() == "raise" and (may_be_sharded or is_checking_leaks())
+        return varying((_raise_everywhere if is_deferred else _raise_message)(message_number()))
 
     # Guarding `value` itself would crash under shard_map. Leaving the debugger gives a large
     # number in place of the zero.
-    zero = jnp.minimum(lax.cond(any_failed, report, lambda: jnp.int32(0)), 0)
+    zero = jnp.minimum(lax.cond(any_failed, report, lambda: varying(jnp.int32(0))), 0)
     return jax.tree.map(lambda leaf: leaf + zero.astype(jnp.result_type(leaf)), value)

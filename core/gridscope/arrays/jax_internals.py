@@ -45,6 +45,10 @@ def is_tracing() -> bool:
         return current != current_trace()
 
 
+def is_checking_leaks() -> bool:
+    return jax.config.jax_check_tracer_leaks  # type: ignore[attr-defined]
+
+
 def manual_axes() -> tuple[str, ...]:
     """Return the axes of the enclosing shard_map."""
     return tuple(jax.sharding.get_abstract_mesh().manual_axes)

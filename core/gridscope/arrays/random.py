@@ -47,7 +47,7 @@ class Random:
     def split(self, key: Array, count: int = 2) -> tuple[Array, ...]:
         """Return `count` new keys. For many, or inside a loop, use `fold_in`."""
         blocks = (self._block(key, self._offset(_SPLIT_COUNTERS + i)) for i in range(count))
-        return tuple(self._runtime.key(*block) for block in blocks)
+        return tuple([self._runtime.key(*block) for block in blocks])
 
     def fold_in(self, key: Array, number: ArrayLike) -> Array:
         """Return a new key for each 32-bit `number`, which may be traced."""
