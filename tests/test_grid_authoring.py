@@ -48,7 +48,7 @@ def test_a_hook_may_look_up_the_ids_of_the_types_that_its_handlers_add():
     assert list(env.world.ids) == ["empty", "wall", "tree", "ash"]
     assert places(env, after(env, "pickup_drop"), "ash") == [[0, 1]]
     with pytest.raises(gs.ConfigError, match="Did you mean 'wall'"):
-        grid(["+ "], handlers=lambda world: [world.ids["wal"]])
+        grid(["+ "], handlers=lambda world: [][: world.ids["wal"]])
 
 
 def dig_by_contact(world):

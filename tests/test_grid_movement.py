@@ -19,13 +19,19 @@ MOVES = {"back": "backward", "left": "strafe_left", "right": "strafe_right"}
         ("right", "back", [1, 0]),
         ("right", "left", [0, 1]),
         ("down", "right", [1, 0]),
-        ("up", "backward", [1, 1]),
+        ("up", "backward", [2, 1]),
     ],
 )
-def test_strafing_and_backing_up_keep_the_facing_and_must_be_asked_for(facing, action, cell):
+def test_strafing_and_backing_up_keep_the_facing(facing, action, cell):
     env = grid(["   ", " + ", "   "], actions=SIDEWAYS, moves=MOVES)
     words = gs.describe(env, after(env, action, dir=[facing]))
     assert (words["pos"], words["dir"]) == ([cell], [facing])
+
+
+def test_with_the_preset_an_action_called_backward_moves_only_if_it_is_listed():
+    with pytest.warns(gs.PluginWarning, match="'backward' of scope 'small' does not move"):
+        env = grid([" +"], actions=SIDEWAYS, preset="cogrid")
+    assert after(env, "backward").agent_pos.tolist() == [[0, 1]]
 
 
 def test_agents_without_a_facing_only_walk():

@@ -45,9 +45,8 @@ class Collisions:
         trades = (wanted[:, None] == here) & (here[:, None] == wanted)
         return self._backend.any(trades & self._others, axis=1)
 
-    def _lucky_first(self, key: Array) -> Array:
-        """Draw lots, and tell for each pair [a, b] whether b comes before a."""
-        lots = self._world.random.bits(key, self._world.n_agents)
+    def _lucky_first(self, lots: Array) -> Array:
+        """Tell for each pair [a, b] whether b comes before a."""
         # Ranking by comparison is far cheaper than a sort, for so few.
         return (lots < lots[:, None]) | ((lots == lots[:, None]) & self._earlier)
 
@@ -80,7 +79,7 @@ class Collisions:
 
     def _random_priority(self, here: Array, wanted: Array, key: Array) -> Array:
         backend, xp = self._backend, self._xp
-        turn = backend.sum(self._lucky_first(key), axis=1)
+        turn = backend.sum(self._lucky_first(self._world.random.bits(key, len(here))), axis=1)
 
         def take_turn(now: Array, cells: Array) -> Array:
             mover = turn == now
@@ -91,21 +90,28 @@ class Collisions:
 
     def _longest_queue(self, here: Array, wanted: Array, key: Array) -> Array:
         backend, xp, take, agents = self._backend, self._xp, self._runtime.take, self._agents
+        lots = self._world.random.bits(key, len(here))
+        here, wanted, lots = backend.materialize((here, wanted, lots))
         follows = wanted[:, None] == here
         is_head = ~backend.any(follows, axis=1)
-        # Follow each queue to its head, or round its loop, in jumps that double in length.
         ahead = xp.where(is_head, agents, backend.sum(follows * agents, axis=1))
+        is_head, ahead = backend.materialize((is_head, ahead))
+
+        # Follow each queue to its head, or round its loop, in jumps that double in length.
         length, jumps = (~is_head).astype(np.int32), []
         for _ in range((len(here) - 1).bit_length()):
             jumps.append(ahead)
-            length, ahead = length + take(length, ahead), take(ahead, ahead)
+            length, ahead = backend.materialize((length + take(length, ahead), take(ahead, ahead)))
+        ends, has_head = backend.materialize((take(wanted, ahead), take(is_head, ahead)))
 
         # The last of the longest queue to each free cell moves, and so does everyone before it.
-        ends = take(wanted, ahead)
-        longer = (length > length[:, None]) | ((length == length[:, None]) & self._lucky_first(key))
-        is_beaten = backend.any(longer & (ends == ends[:, None]), axis=1)
-        in_queue = take(is_head, ahead) & ~is_beaten
+        longer = (length > length[:, None]) | (
+            (length == length[:, None]) & self._lucky_first(lots)
+        )
+        in_queue = has_head & ~backend.any(longer & (ends == ends[:, None]), axis=1)
         for jump in jumps:
+            in_queue = backend.materialize(in_queue)
             in_queue = in_queue | backend.any(in_queue & (jump == agents[:, None]), axis=1)
         on_loop = backend.any(ahead == agents[:, None], axis=1) & ~is_head
-        return xp.where(in_queue | (on_loop & ~self._swapping(here, wanted)), wanted, here)
+        moves = in_queue | (on_loop & ~self._swapping(here, wanted))
+        return backend.materialize(xp.where(moves, wanted, here))

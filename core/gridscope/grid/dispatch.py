@@ -56,6 +56,9 @@ class Dispatch:
         self._world, self._backend, self._steering = world, world.backend, steering
         self._runtime = runtime_of(world.backend)
         self._handlers, self._ledger = list(handlers), Ledger(world, handlers)
+        self._numbers: dict[InteractionHandler, Any] = {
+            h: np.int32(n) for n, h in enumerate(handlers, 1)
+        }
         self._occasion = occasion_of(world, handlers[0])
         self._chains, table = self._compile_chains()
         self._table = world.backend.constant(table.ravel())
@@ -109,29 +112,28 @@ class Dispatch:
         return acting & self._world.on_map(state) if self._world.agents_leave else acting
 
     def _play(self, before: GridState, actions: Array, acting: Array) -> GridState:
-        take, is_adjacent = self._runtime.take, self._occasion.reach == "adjacent"
+        backend, take, occasion = self._backend, self._runtime.take, self._occasion
         touches = self._touches(before, actions)
-        if is_adjacent:
-            acting, actions = take(acting, touches.agents), take(actions, touches.agents)
-        rows = self._rows(actions, self._backend.any(touches.others, axis=1))
-        acting, groups = acting & touches.possible, None
-        if is_adjacent:
-            acting = acting & (self._chain(before, rows, touches.cells) > 0)
-        if self._occasion.together:
-            acting, groups = self._grouped(touches, actions, acting)
+        if (per_agent := len(touches.cells) // self._world.n_agents) > 1:
+            acting, actions = acting.repeat(per_agent), actions.repeat(per_agent)
+        acting = acting & touches.possible
+        rows = self._rows(actions, backend.any(touches.others, axis=1))
 
         def find(turn: Array, state: GridState) -> Array:
             return self._chain(state, take(rows, turn), take(touches.cells, turn))
 
-        def apply(turn: Array, chain: Array, state: GridState) -> GridState:
-            touch = Touch(self._world, touches, turn, groups)
+        def apply(turn: Array, chain: Array, state: GridState, group: Array | None) -> GridState:
+            touch = Touch(self._world, touches, turn, group)
             given = self._ledger.read(state, touch)
             contact = self._ledger.contact(given, touch, before)
             outcome = self._run(self._choose(chain, state, contact), given, contact)
             return self._ledger.write(given, outcome, touch)
 
-        in_turn = turns.in_turn_if_few if is_adjacent else turns.in_turn
-        return in_turn(self._backend, acting, find, apply, before)
+        if per_agent == 1 and not occasion.together:
+            return turns.in_turn(backend, acting, find, apply, before)
+        # These touch only what is there as the phase begins.
+        acting = acting & (self._chain(before, rows, touches.cells) > 0)
+        return turns.in_groups(backend, acting, self._labels(touches, actions), find, apply, before)
 
     def _touches(self, state: GridState, actions: Array) -> Touches:
         world = self._world
@@ -156,31 +158,34 @@ class Dispatch:
     def _chain(self, state: GridState, rows: Array, cells: Array) -> Array:
         return self._runtime.take(self._table, rows + self._world.object_at(state, cells)[0])
 
-    def _grouped(self, touches: Touches, actions: Array, acting: Array) -> tuple[Array, Array]:
-        """Leave one turn for each cell and action. Also return each turn's mask of agents."""
-        backend, count = self._backend, len(acting)
-        joins = (touches.cells[:, None] == touches.cells) & acting
-        if not self._occasion.on_any_action:
-            joins = joins & (actions[:, None] == actions)
-        is_first = ~backend.any(joins & np.tri(count, k=-1, dtype=bool), axis=1)
-        groups = backend.any(joins.reshape(count, self._world.n_agents, -1), axis=2)
-        return acting & is_first, groups
+    def _labels(self, touches: Touches, actions: Array) -> Array:
+        """Give the same number to the touches that count as one."""
+        if not self._occasion.together:
+            return np.arange(len(actions), dtype=np.int32)
+        if self._occasion.on_any_action:
+            return touches.cells
+        return actions * self._world.n_cells + touches.cells
 
     def _choose(self, chain: Array, state: GridState, contact: Contact) -> Array:
         """Return the number, from 1, of the chain's first handler whose `when` holds, or 0."""
-
-        def first_to_fit(handlers: Sequence[InteractionHandler], nobody: Array) -> Array:
-            if not handlers:
-                return nobody
-            number: Any = np.int32(1 + self._handlers.index(handlers[0]))
-            if handlers[0].when is None:
-                return number
-            fits, rest = handlers[0].when(state, contact), handlers[1:]
-            return self._runtime.either(fits, lambda: number, lambda: first_to_fit(rest, nobody))
-
-        choices = [functools.partial(first_to_fit, handlers) for handlers in self._chains]
+        choices = [functools.partial(self._first_fit, own, state, contact) for own in self._chains]
         # Without this, the compiler would redo the choosing for each result of the handler.
         return self._backend.materialize(self._runtime.switch(chain, choices, _NOBODY))
+
+    def _first_fit(
+        self,
+        handlers: Sequence[InteractionHandler],
+        state: GridState,
+        contact: Contact,
+        none: Array,
+    ) -> Array:
+        if not handlers:
+            return none
+        first, number = handlers[0], self._numbers[handlers[0]]
+        if first.when is None:
+            return number
+        next_fit = functools.partial(self._first_fit, handlers[1:], state, contact, none)
+        return self._runtime.either(first.when(state, contact), lambda: number, next_fit)
 
     def _run(self, number: Array, given: Outcome, contact: Contact) -> Outcome:
         def run(handler: InteractionHandler, given: Outcome) -> Outcome:

@@ -11,8 +11,8 @@ from gridscope.grid.state import GridState
 class Fixtures:
     """The objects of one type in the layouts, numbered in reading order.
 
-    Their cells come from the layouts. Outside compiled code, a state that has the type in any
-    other cell raises `StepError`.
+    Their cells come from the layouts. Outside compiled code, `cells` and `number` raise
+    `StepError` for a state that has the type in any other cell.
 
     Attributes:
         count: the most that any layout has.
@@ -37,7 +37,7 @@ class Fixtures:
 
     def standing(self, state: GridState) -> Array:
         """Like `cells`, with `world.n_cells` also for each that is no longer on the map."""
-        world, cells = self._world, self.cells(state)
+        world, cells = self._world, self._cells(state)
         is_there = world.at(state.object_type_map, cells) == self._type_id
         return world.xp.where(is_there, cells, world.n_cells)
 

@@ -34,9 +34,9 @@ class Touch:
     """One turn's touch. Its methods give what a contact works out only if a handler asks."""
 
     def __init__(
-        self, world: GridWorld, touches: Touches, turn: ArrayLike, groups: Array | None = None
+        self, world: GridWorld, touches: Touches, turn: ArrayLike, group: Array | None = None
     ) -> None:
-        self._world, self._touches, self._turn, self._groups = world, touches, turn, groups
+        self._world, self._touches, self._turn, self._group = world, touches, turn, group
         self._take = take = runtime_of(world.backend).take
         self.agent, self.cell = take(touches.agents, turn), take(touches.cells, turn)
 
@@ -47,9 +47,9 @@ class Touch:
         return self._take(self._touches.others, self._turn)
 
     def agents(self) -> Array:
-        if self._groups is None:
+        if self._group is None:
             return self._world.cached(_agents) == self.agent
-        return self._take(self._groups, self._turn)
+        return self._world.backend.any(self._group.reshape(self._world.n_agents, -1), axis=1)
 
 
 def check_reach(world: GridWorld, reach: object) -> None:
@@ -81,9 +81,10 @@ def touches_underfoot(world: GridWorld, state: GridState) -> Touches:
 
 
 def touches_all_round(world: GridWorld, state: GridState) -> Touches:
-    agents, directions = np.divmod(np.arange(world.n_agents * len(DIRECTIONS), dtype=np.int32), 4)
-    here = world.agent_cells(state).repeat(len(DIRECTIONS))
-    cells = world.neighbours(here, directions)
+    sides = len(DIRECTIONS)
+    agents, directions = np.divmod(np.arange(world.n_agents * sides, dtype=np.int32), sides)
+    here = world.backend.materialize(world.agent_cells(state)).repeat(sides)
+    cells = world.backend.materialize(world.neighbours(here, directions))
     others = cells[:, None] == world.occupied_cells(state)
     return Touches(agents, cells, directions, cells != here, others)
 

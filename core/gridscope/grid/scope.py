@@ -26,6 +26,8 @@ class GridScope(GridSettings[StateT, GridWorld]):
         actions: an `ActionSet`. By default the option `action_set` chooses a standard one.
         moves: `{action name: move}`. A move is up, down, left, right, forward, backward,
             strafe_left, strafe_right, rotate_left or rotate_right, or None for no move.
+            An action with such a name makes that move, but with the preset, backward and the
+            strafes must be listed.
         facing: whether agents have a facing.
         passable: `passable(world, state, cells)` tells whether each agent may step onto its entry
             of `cells`, ignoring other agents. By default it is `world.can_enter`.

@@ -60,7 +60,8 @@ def _overridden(standard: Option, own: Option | None) -> Option:
 
 
 def _steering(world: GridWorld) -> Steering:
-    return Steering(world, world.definition.moves, world.has_facing)
+    moves = world.definition.moves
+    return Steering(world, moves, has_facing=world.has_facing, has_preset=bool(world.preset))
 
 
 class GridStrategy(Strategy):

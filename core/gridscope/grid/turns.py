@@ -13,7 +13,7 @@ from gridscope.arrays.tree import Array
 from gridscope.grid.state import GridState
 
 Find: TypeAlias = Callable[[Array, GridState], Array]
-Apply: TypeAlias = Callable[[Array, Array, GridState], GridState]
+Apply: TypeAlias = Callable[[Array, Array, GridState, Array | None], GridState]
 
 
 def if_anyone(
@@ -26,7 +26,7 @@ def if_anyone(
 def in_turn(
     backend: Backend, acting: Array, find: Find, apply: Apply, state: GridState
 ) -> GridState:
-    """For each turn that is acting, `apply(turn, find(turn, state), state)`.
+    """For each turn that is acting, `apply(turn, find(turn, state), state, None)`.
 
     `find` gives the number of a job. For job 0, `apply` must return the state unchanged.
     """
@@ -35,7 +35,7 @@ def in_turn(
     def take_turn(turn: Array, state: GridState) -> GridState:
         def act() -> GridState:
             job = find(turn, state) * acts
-            return runtime.shortcut(lambda: job, lambda: apply(turn, job, state), state)
+            return runtime.shortcut(lambda: job, lambda: apply(turn, job, state, None), state)
 
         acts = runtime.take(acting, turn)
         return runtime.shortcut(lambda: acts, act, state)
@@ -43,15 +43,20 @@ def in_turn(
     return runtime.fori_loop(len(acting), take_turn, state)
 
 
-def in_turn_if_few(
-    backend: Backend, acting: Array, find: Find, apply: Apply, state: GridState
+def in_groups(
+    backend: Backend, acting: Array, labels: Array, find: Find, apply: Apply, state: GridState
 ) -> GridState:
-    """Like `in_turn`, for many turns of which few act. Compiled code visits only those."""
+    """Like `in_turn`, but the first turn with each label stands for all that have it.
+
+    `apply` also gets their mask. Compiled code visits only the turns that are acting.
+    """
+    runtime = runtime_of(backend)
 
     def take_next(carry: tuple[Array, GridState]) -> tuple[Array, GridState]:
         waiting, state = carry
         turn = backend.xp.argmax(waiting).astype(np.int32)
-        return backend.set(waiting, turn, False), apply(turn, find(turn, state), state)
+        group = waiting & (labels == runtime.take(labels, turn))
+        return waiting & ~group, apply(turn, find(turn, state), state, group)
 
-    loop = runtime_of(backend).while_loop
-    return loop(lambda carry: backend.any(carry[0]), take_next, (acting, state))[1]
+    start = backend.materialize(acting), state
+    return runtime.while_loop(lambda carry: backend.any(carry[0]), take_next, start)[1]

@@ -228,5 +228,5 @@ def _with_objects(world: GridWorld, state: S, objects: object) -> S:
                 other = world.objects[there[cell]].name
                 raise ConfigError(f"{name} cannot be put at {cell}, which has {other}.")
             there[cell], mask[cell], states[cell] = world.ids[name], True, own
-        state = world.put(state, mask, name, states)
+        state = layers_of(world).fill(state, mask, world.ids[name], states, on_top=kind.on_top)
     return state

@@ -115,6 +115,8 @@ class GridWorld(Geometry):
         kind, mask = self.objects[self.ids[name]], self._as_mask(where)
         if name == "empty":
             return self._layers.clear(state, mask)
+        if object_state is not None and not (kind.max_state or kind.can_place_on):
+            raise PluginError(f"To put {name!r} with a state, give its type a `max_state`.")
         states = kind.start_state if object_state is None else object_state
         return self._layers.fill(
             state, mask, self.ids[name], self._as_map(where, states), on_top=kind.on_top

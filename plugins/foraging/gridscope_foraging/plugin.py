@@ -15,8 +15,10 @@ def _objects(config: gs.Config) -> list[gs.ObjectType]:
 
 
 def _state_bounds(world: gs.GridWorld) -> dict[str, tuple[int, int]]:
-    most_food = highest_food_level(world.config) * world.options["max_num_food"]
-    return {"levels": (0, highest_agent_level(world.config)), "total_food": (0, most_food)}
+    agent, food = highest_agent_level(world.config), highest_food_level(world.config)
+    total = food * world.options["max_num_food"]
+    earned = 1 if world.options["normalize_reward"] else agent * total
+    return {"levels": (0, agent), "total_food": (0, total), "earned": (0, earned)}
 
 
 SCOPE = gs.GridScope(
@@ -38,6 +40,7 @@ SCOPE = gs.GridScope(
     features=["surroundings"],
     rewards={"food": 1.0, "penalty": 1.0},
     start=lambda world, state, key: world.cached(Start)(state, key),
+    tick=rules.forget_earnings,
     terminated=rules.all_eaten,
     action_mask=rules.action_mask,
     state_bounds=_state_bounds,

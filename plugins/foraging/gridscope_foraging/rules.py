@@ -1,11 +1,12 @@
 """Loading food, what it pays, and which actions can do anything."""
 
+import functools
 from collections.abc import Iterator
 
 import gridscope as gs
 import numpy as np
 
-from gridscope_foraging.state import ForagingState, distances, list_foods
+from gridscope_foraging.state import ForagingState
 
 ACTIONS = gs.ActionSet(
     "foraging", ("noop", "up", "down", "left", "right", "load"), idle="noop", use="load"
@@ -18,44 +19,41 @@ HEADINGS = np.array(
 
 
 def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
-    def strong_enough(state: ForagingState, contact: gs.Contact) -> gs.Array:
-        return world.backend.sum(state.levels * contact.agents) >= contact.object_state
+    def strength(state: ForagingState, contact: gs.Contact) -> gs.Array:
+        return world.backend.sum(state.levels * contact.agents)
 
-    yield gs.InteractionHandler(
+    def load(state: ForagingState, contact: gs.Contact) -> gs.Contact:
+        shares = (state.levels * contact.agents * contact.object_state).astype(np.float32)
+        if world.options["normalize_reward"]:
+            sums = world.xp.stack([strength(state, contact), state.total_food])
+            shares = shares / world.xp.maximum(sums, 1).astype(np.float32).prod()
+        lifted = contact.replace(object_type=0, object_state=0, earned=contact.earned + shares)
+        return lifted.record(loaded=1)
+
+    loading = functools.partial(gs.InteractionHandler, on="food", reach="adjacent", together=True)
+    yield loading(
         "load",
-        lambda state, contact: contact.replace(object_type=0, object_state=0).record(loaded=1),
-        on="food",
-        reach="adjacent",
-        together=True,
-        when=strong_enough,
+        load,
+        when=lambda state, contact: strength(state, contact) >= contact.object_state,
         events=["loaded"],
+        writes=["earned"],
         help="Lift a food, if the levels of those who load it add up to its own.",
     )
-    yield gs.InteractionHandler(
+    yield loading(
         "fail_to_load",
         lambda state, contact: contact.record(too_weak=1),
-        on="food",
-        reach="adjacent",
-        together=True,
         events=["too_weak"],
         help="Try to lift a food that is too heavy.",
     )
 
 
-def reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
-    backend, xp = world.backend, world.xp
+def forget_earnings(world: gs.GridWorld, state: ForagingState) -> ForagingState:
+    return state.replace(earned=world.xp.zeros_like(state.earned))
 
+
+def reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
     def food(prev_state: ForagingState, state: ForagingState, actions: gs.Array) -> gs.Array:
-        before = list_foods(world, prev_state)
-        cells = before.pos[:, 0] * world.width + before.pos[:, 1]
-        lifted = before.levels * (world.at(state.object_state_map, cells) == 0)
-        beside = distances(state.agent_pos, before.pos) == 1
-        efforts = beside * (state.levels * (state.events["loaded"] > 0))[:, None]
-        shares = (efforts * lifted).astype(np.float32)
-        if world.options["normalize_reward"]:
-            together = xp.maximum(backend.sum(efforts, axis=0), 1).astype(np.float32)
-            shares = shares / (together * xp.maximum(state.total_food, 1).astype(np.float32))
-        return backend.sum(shares, axis=1)
+        return state.earned
 
     def penalty(prev_state: ForagingState, state: ForagingState, actions: gs.Array) -> gs.Array:
         return state.events["too_weak"].astype(np.float32) * np.float32(-world.options["penalty"])

@@ -33,4 +33,4 @@ def decals(world: gs.GridWorld) -> Iterator[gs.Decal]:
 
 
 def caption(world: gs.GridWorld, state: gs.GridState) -> list[str]:
-    return [f"food left: {state.object_state_map.sum()}"]
+    return [f"foods left: {world.where(state, 'food').sum()}"]

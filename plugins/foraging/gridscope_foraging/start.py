@@ -77,7 +77,8 @@ class Start:
         cells = self._food_cells(state, cell_key)
         total = world.backend.sum(high * (cells < world.n_cells))
         state = world.put(state, cells, "food", high)
-        return ForagingState.extending(state, levels=levels, total_food=total)
+        nothing = np.zeros(world.n_agents, np.float32)
+        return ForagingState.extending(state, levels=levels, total_food=total, earned=nothing)
 
     def _shuffled(self, bounds: np.ndarray, key: gs.Array) -> tuple[gs.Array, gs.Array]:
         """Deal out the pairs of bounds in a random order, as the published game does."""

@@ -12,10 +12,12 @@ class ForagingState(gs.GridState):
     Attributes:
         levels: each agent's level.
         total_food: the sum of the foods' levels as the episode began.
+        earned: what each agent's share of the food came to in the last step.
     """
 
     levels: gs.Array
     total_food: gs.Array
+    earned: gs.Array
 
 
 class Foods(NamedTuple):
@@ -30,9 +32,3 @@ def list_foods(world: gs.GridWorld, state: gs.GridState) -> Foods:
     cells = world.xp.minimum(found, world.n_cells - 1)
     levels = world.at(state.object_state_map, cells).astype(np.int32)
     return Foods(world.positions(cells), levels * (found < world.n_cells))
-
-
-def distances(pos: gs.Array, others: gs.Array) -> gs.Array:
-    """Return the steps from each position to each of the others, on an open field."""
-    apart = abs(pos[..., None, :] - others)
-    return apart[..., 0] + apart[..., 1]

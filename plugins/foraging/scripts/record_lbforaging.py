@@ -21,8 +21,8 @@ from foraging_peer import published, record, words_of  # noqa: E402
 GAMES = {
     "coop": {"field_size": [8, 8], "players": 2, "max_num_food": 2, "sight": 8, "force_coop": True},
     "near": {"field_size": [10, 10], "players": 3, "max_num_food": 3, "sight": 2},
-    "crowd": {"field_size": [6, 6], "players": 9, "max_num_food": 3, "sight": 1, "penalty": 0.5}
-    | {"min_food_level": 5, "max_food_level": 5},
+    "crowd": {"field_size": [6, 6], "players": 14, "max_num_food": 3, "sight": 1, "penalty": 0.5}
+    | {"min_food_level": 6, "max_food_level": 6},
     "image": {"field_size": [6, 6], "players": 6, "max_num_food": 2, "sight": 1}
     | {"grid_observation": True, "normalize_reward": False},
     "no_levels": {"field_size": [7, 7], "players": 3, "max_num_food": 2, "sight": 2}

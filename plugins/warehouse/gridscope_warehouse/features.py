@@ -16,28 +16,24 @@ _ROBOT_CODES = len(_FACINGS) + 1
 def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
     backend, xp = world.backend, world.xp
     normalised = world.options["normalised_coordinates"]
-    facings = backend.constant(_ONE_HOT)
+    facings, looks = backend.constant(_ONE_HOT), backend.constant(_looks(world))
+    view = gs.View(world, world.options["sensor_range"])
 
     def robot(state: WarehouseState) -> gs.Array:
         place = state.agent_pos.astype(np.float32)
         if normalised:
             place = place / xp.maximum(world.layout_size(state) - 1, 1).astype(np.float32)
         in_corridor = world.at(state.object_type_map, world.agent_cells(state)) != world.ids["rack"]
-        parts = (
-            place[:, 1],
-            place[:, 0],
-            state.agent_inv != 0,
-            backend.take(facings, state.agent_dir),
-        )
-        return backend.join([*parts, in_corridor], np.float32, world.n_agents)
+        facing = backend.take(facings, state.agent_dir)
+        parts = [place[:, 1], place[:, 0], state.agent_inv != 0, facing, in_corridor]
+        return backend.join(parts, np.float32, world.n_agents)
 
     def sensors(state: WarehouseState) -> gs.Array:
         cells, (shelves, _) = world.agent_cells(state), world.top_layer(state)
         shelf = xp.maximum(state.agent_inv, world.at(shelves, cells))
-        codes = backend.scatter(
-            shelves * _ROBOT_CODES, cells, shelf * _ROBOT_CODES + state.agent_dir + 1
-        )
-        return world.cached(_window)(state, codes)
+        robots = shelf * _ROBOT_CODES + state.agent_dir + 1
+        codes = backend.scatter(shelves * _ROBOT_CODES, cells, robots)
+        return backend.take(looks, backend.materialize(view(state, codes)))
 
     farthest = [1, 1] if normalised else [max(1, world.width - 1), max(1, world.height - 1)]
     yield gs.FeatureExtractor(
@@ -56,10 +52,11 @@ def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
     )
 
 
-def _window(world: gs.GridWorld) -> gs.CellImage:
+def _looks(world: gs.GridWorld) -> gs.Array:
+    """Return the seven values of a cell for each code."""
     looks = np.zeros((len(world.objects), _ROBOT_CODES, 7), np.float32)
     # The published encoding gives a cell with no robot the first facing.
     looks[:, 0, 1] = looks[:, 1:, 0] = 1
     looks[:, 1:, 1:5] = _ONE_HOT
     looks[world.ids["shelf"], :, 5] = looks[world.ids["requested_shelf"], :, 5:] = 1
-    return gs.CellImage(world, looks.reshape(-1, 7), radius=world.options["sensor_range"])
+    return looks.reshape(-1, 7)
