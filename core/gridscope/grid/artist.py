@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, is_traced
 from gridscope.errors import PluginError, suggest
 from gridscope.grid import sprites
 from gridscope.grid.decal import Decal
@@ -71,23 +71,13 @@ class Artist:
     def placed(self, decal: Decal, state: GridState) -> tuple[Array | None, Array]:
         """Return a decal's cells, or None for all, and its flat looks. Raise if they are faulty."""
         world = self._world
-        looks, cells = decal.looks(state), decal.cells(state) if decal.cells else None
-        shape = (world.height, world.width) if cells is None else (np.size(cells),)
-        for name, values, limit in (
-            ("looks", looks, decal.count),
-            ("cells", cells, world.n_cells + 1),
-        ):
-            if name == "cells" and cells is None:
-                continue
-            kind = getattr(getattr(values, "dtype", None), "kind", "?")
-            if np.shape(values) != shape or kind not in "biu":
-                problem = f"must be an array of integers of shape {shape}, not {values!r:.80}"
-            elif world.backend.is_concrete(values) and _any_outside(np.asarray(values), limit):
-                problem = f"must be from 0 to {limit - 1}, but are {np.asarray(values)!s:.80}"
-            else:
-                continue
-            sprite = getattr(decal.sprite, "__name__", decal.sprite)
-            raise PluginError(f"The {name} of the decal that draws {sprite!r} {problem}.")
+        shape: tuple[int, ...] = world.height, world.width
+        looks, cells = decal.looks(state), None
+        if decal.cells:
+            cells = decal.cells(state)
+            shape = (int(np.size(cells)),)
+            _require_below(decal, "cells", cells, shape, world.n_cells + 1)
+        _require_below(decal, "looks", looks, shape, decal.count)
         return cells, looks.ravel().astype(np.int32)
 
     def _held_item(self, pen: Pen, look: int) -> None:
@@ -116,12 +106,22 @@ class Artist:
             sprites.gauge(pen, cell_state / kind.max_state)
 
 
-def _any_outside(values: Array, limit: int) -> bool:
-    return bool(((values < 0) | (values >= limit)).any())
+def _require_below(
+    decal: Decal, name: str, values: Array, shape: tuple[int, ...], limit: int
+) -> None:
+    kind = getattr(getattr(values, "dtype", None), "kind", "?")
+    if kind not in "biu" or values.shape != shape:
+        problem = f"must be an array of integers of shape {shape}, not {values!r:.80}"
+    elif not is_traced(values) and (((known := np.asarray(values)) < 0) | (known >= limit)).any():
+        problem = f"must be from 0 to {limit - 1}, but are {known!s:.80}"
+    else:
+        return
+    sprite = getattr(decal.sprite, "__name__", decal.sprite)
+    raise PluginError(f"The {name} of the decal that draws {sprite!r} {problem}.")
 
 
 def _own_decals(world: GridWorld) -> list[Decal]:
-    given: object = world.definition.decals(world) if world.definition.decals else ()
+    given = world.definition.decals(world) if world.definition.decals else ()
     decals = list(given) if isinstance(given, Iterable) else [given]
     for decal in decals:
         if not isinstance(decal, Decal):

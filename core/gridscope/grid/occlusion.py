@@ -79,12 +79,12 @@ def _rays(down: Offsets, right: Offsets) -> Offsets:
     rows, columns = (np.arange(2 * a.min() - 1, 2 * a.max() + 2, 2) for a in (down, right))
     divisors = np.gcd(rows[:, None], columns)
     corners = np.unique(np.arctan2(rows[:, None] // divisors, columns // divisors))
-    # A gap may straddle an axis, and a ray exactly on it would divide by zero.
+    # Not the gap's middle, which may lie on an axis and would then divide by zero.
     angles = corners + np.diff(corners, append=corners[0] + 2 * np.pi) / 3
     steps = max(1, int(abs(down).max() + abs(right).max()))
     borders = np.arange(steps)[:, None] + 0.5
     crossings = np.concatenate([borders / abs(np.sin(angles)), borders / abs(np.cos(angles))])
     enters_a_row = np.argsort(crossings, axis=0)[:steps] < steps
-    to_down = np.cumsum(enters_a_row, axis=0) * np.where(np.sin(angles) > 0, 1, -1)
-    to_right = np.cumsum(~enters_a_row, axis=0) * np.where(np.cos(angles) > 0, 1, -1)
+    to_down = np.cumsum(enters_a_row, 0, np.int_) * np.where(np.sin(angles) > 0, 1, -1)
+    to_right = np.cumsum(~enters_a_row, 0, np.int_) * np.where(np.cos(angles) > 0, 1, -1)
     return _places(down, right, to_down, to_right)

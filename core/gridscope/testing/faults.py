@@ -1,8 +1,9 @@
 """Run one check on one episode, and shrink what fails."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
+from gridscope.engine.actions import ActionsLike
 from gridscope.errors import ConfigError
 from gridscope.testing.checks import Check
 from gridscope.testing.compare import Mismatch
@@ -102,10 +103,10 @@ class Shrinker:
                 start += len(new) if kept else size
             size //= 2
 
-    def _actions(self) -> list[Any]:
+    def _actions(self) -> list[ActionsLike | None]:
         return list(self._best.episode.actions)
 
-    def _try_actions(self, actions: Sequence[object]) -> bool:
+    def _try_actions(self, actions: Sequence[ActionsLike | None]) -> bool:
         return self._try(Episode(self._best.episode.seed, tuple(actions)))
 
     def _rows(self) -> list[str]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gridscope.arrays.tree import tree_index, tree_stack
 from gridscope.testing.compare import TOLERANCE, require_equal
-from gridscope.testing.episodes import Episode, actions_of, copied, frames, key_of
+from gridscope.testing.episodes import Episode, Frame, actions_of, copied, frames, key_of
 from gridscope.testing.subject import Functions, Subject
 
 _EAGER_STEPS = 12
@@ -71,7 +71,8 @@ def vmap(subject: Subject, episode: Episode) -> Iterator[None]:
     # The episode runs between two others, so that anything that leaks across the batch shows.
     keys = np.stack([key_of((episode.seed + offset) % 2**32) for offset in (-1, 0, 1)])
     states, obs = batched.reset(keys)
-    batch, plan = {"state": states, "obs": obs}, actions_of(episode, env)
+    batch: Frame = {"state": states, "obs": obs}
+    plan = actions_of(episode, env)
     for step, alone in enumerate(frames(jitted, episode, env)):
         if step:
             around = [env.sample_actions(np.array([step, side], np.uint32)) for side in (0, 1)]

@@ -92,8 +92,8 @@ def replay(
     if not isinstance(actions, Mapping) or 0 in actions:
         raise ConfigError(f"`actions` must map steps, from 1, to actions, not {actions!r:.80}.")
     steps = max(map(last_step.resolve, [steps, *actions]))
-    plan = [actions.get(step) for step in range(1, steps + 1)]
-    plan = [None if a is None else actions_like(idle_actions(subject.numpy), a) for a in plan]
+    written = [actions.get(step) for step in range(1, steps + 1)]
+    plan = [None if a is None else actions_like(idle_actions(subject.numpy), a) for a in written]
     if fault := attempt(chosen, subject, Episode(seed, tuple(plan))):
         raise CheckError([_failure(check, fault)]) from fault.error
 
