@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 
 jax = pytest.importorskip("jax")
@@ -23,24 +23,23 @@ FLOATS = ["float32"]
 NUMBERS = [*INTEGERS, *FLOATS]
 ANY = [*NUMBERS, "bool"]
 # Small arrays live in registers and large ones in loops, so lengths lie on both sides of that.
-LENGTHS = st.sampled_from([3, 1, 2, 5, 9, 20])
+LENGTHS = [1, 2, 3, 5, 9, 20]
 
 
 class Draws:
-    """Hypothesis chooses the forms and a seed, and the seed fills the arrays."""
+    """Forms and values from a seed. Drawn one by one, the first few would all be trivial."""
 
-    def __init__(self, data):
-        self.draw = data.draw
-        self.rng = np.random.default_rng(data.draw(st.integers(0, 2**32 - 1)))
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
 
     def one_of(self, choices):
-        return self.draw(st.sampled_from(list(choices)))
+        return choices[self.number(0, len(choices) - 1)]
 
     def number(self, low, high):
-        return self.draw(st.integers(low, high))
+        return int(self.rng.integers(low, high + 1))
 
     def shape(self, least=0, most=3):
-        return tuple(self.draw(st.lists(LENGTHS, min_size=least, max_size=most)))
+        return tuple(self.one_of(LENGTHS) for _ in range(self.number(least, most)))
 
     def array(self, shape, dtype, *, extreme=True):
         dtype = np.dtype(dtype)
@@ -198,7 +197,7 @@ def scatters(d):
 
 def reductions(d):
     (x,) = d.arrays(1, ANY, 1)
-    axes = tuple(d.draw(st.sets(st.integers(0, x.ndim - 1), min_size=1)))
+    axes = tuple(d.rng.permutation(x.ndim)[: d.number(1, x.ndim)].tolist())
 
     def fn(x):
         plain = [f(x, axes) for f in (jnp.max, jnp.min, jnp.any, jnp.all)]
@@ -330,33 +329,34 @@ def assert_agrees_with_jax(fn, arguments):
         np.testing.assert_array_equal(argument, before)
 
 
-def check_case(case, share):
-    # Shrinking would compile hundreds of programs, and the drawn forms are small already.
+def check_case(case, share, salt):
+    # Each example compiles twice, and a smaller seed would be no simpler, so nothing is shrunk.
     @settings(max_examples=math.ceil(settings().max_examples * share), phases=[Phase.generate])
-    @given(st.data())
-    def check(data):
-        assert_agrees_with_jax(*case(Draws(data)))
+    @given(st.integers(0, 2**32 - 1))
+    def check(seed):
+        fn, arguments = case(Draws([seed, salt, *case.__name__.encode()]))
+        note([jax.typeof(argument) for argument in arguments])
+        assert_agrees_with_jax(fn, arguments)
 
     check()
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_rules_agree_with_jax(case):
-    check_case(case, 0.08)
+    check_case(case, 0.04, salt=0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_rules_agree_with_jax_on_more_forms(case):
-    check_case(case, 0.3)
+    check_case(case, 0.12, salt=1)
 
 
-@settings(max_examples=1)
-@given(st.data())
-def test_the_cases_reach_every_rule(data):
+@pytest.mark.slow
+def test_the_cases_reach_every_rule():
     reached = set()
     for case in CASES:
-        fn, arguments = case(Draws(data))
+        fn, arguments = case(Draws(0))
         reached |= {op.name for op in graph.trace(fn, *arguments)[0].walk()}
     # Which of these JAX makes depends on its version and on the dtypes drawn.
     varying = {"empty", "empty2", "log2", "eq_to", "lt_to", "le_to", "stack", "unstack", "tile"}

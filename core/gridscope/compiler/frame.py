@@ -108,7 +108,8 @@ class Frame:
         for var, value in live.items():
             _count(value, -1)
             if value.size <= SMALL:
-                if value.scalars is None:
+                # What cannot change is better loaded where it is used.
+                if value.scalars is None and (value.buffer is None or value.buffer.writable):
                     value = values.listed(self.code, value.entries(), var.shape, var.dtype)
             elif value.cost > (CHEAP if self._uses[var] > 1 else _COSTLIEST):
                 value = self.updatable(var, value)

@@ -17,13 +17,22 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
+from gridscope.arrays.jax_internals import expansion_of
 from gridscope.compiler.code import Shape
 from gridscope.compiler.rewrites import REWRITES
 from gridscope.compiler.scalars import DType
 
 # A JAX key is one 64-bit entry here, so that slices and gathers of keys need no rules.
 _KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
-_CALLS = {"call", "closed_call", "custom_jvp_call", "custom_vjp_call", "eval_jaxpr", "jit", "remat2"}
+_CALLS = {
+    "call",
+    "closed_call",
+    "custom_jvp_call",
+    "custom_vjp_call",
+    "eval_jaxpr",
+    "jit",
+    "remat2",
+}
 _IDENTITIES = {
     *("copy", "device_put", "name", "optimization_barrier", "random_clone"),
     *("reshard", "sharding_constraint", "stage", "stop_gradient"),
@@ -43,7 +52,7 @@ class Var:
 
 @dataclass(eq=False)
 class Op:
-    """One primitive, with JAX's name and parameters. `origin` is JAX's record of its source."""
+    """One primitive, with JAX's name and parameters. `origin` is the equation that made it."""
 
     name: str
     inputs: list[Var]
@@ -100,7 +109,7 @@ def trace(fn: Callable[..., Any], *examples: Any) -> tuple[Block, Any]:
         forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), examples)
         # JAX remembers the trace of a function that it has seen, whatever that closes over.
         jaxpr, result = jax.make_jaxpr(lambda *trees: fn(*trees), return_shape=True)(*forms)
-        return _pruned(_Reader({}, {}).block(jaxpr)), result
+        return _Reader({}, {}).block(jaxpr), result
 
 
 class _Reader:
@@ -150,15 +159,18 @@ class _Reader:
             # JAX traces its own functions once, so their lines may be those of another caller.
             if _is_library(called):
                 for op in self._ops[first:]:
-                    op.origin = equation.source_info
+                    op.origin = equation
             return results
+        if expansion := expansion_of(equation):
+            forms = [jax.ShapeDtypeStruct(v.aval.shape, v.aval.dtype) for v in equation.invars]
+            return self.inline(jax.make_jaxpr(expansion)(*forms), inputs)
         if name in _IDENTITIES:
             return inputs
         outputs = [_var(v.aval) for v in equation.outvars]
         forms = [v.aval for v in (*equation.invars, *equation.outvars)]
         if name in REWRITES and all(_is_threefry(form) for form in forms if _is_key(form)):
             return self._rewritten(equation, inputs, outputs)
-        op = Op(name, inputs, outputs, params, origin=equation.source_info)
+        op = Op(name, inputs, outputs, params, origin=equation)
         self._read_blocks(op)
         nested = any(inner.has_effect for block in op.blocks for inner in block.ops)
         op.has_effect = nested or name == "fail_if" or (bool(equation.effects) and not op.blocks)
@@ -196,7 +208,11 @@ class _Reader:
             body = _opened(params["jaxpr"])[0]
             carried = _count_same_rank(op.outputs, body.outvars)
             end = _count_same_rank(inputs, body.invars) - carried
-            op.params = {"carried": carried, "length": params["length"], "reverse": params["reverse"]}
+            op.params = {
+                "carried": carried,
+                "length": params["length"],
+                "reverse": params["reverse"],
+            }
             op.inputs, op.blocks = inputs[end:], [self.block(params["jaxpr"], inputs[:end])]
         elif op.name in ("reduce", "reduce_window"):
             op.blocks = [self.block(params["jaxpr"])]
@@ -205,7 +221,7 @@ class _Reader:
 
     def _rewritten(self, equation: Any, inputs: list[Var], outputs: list[Var]) -> list[Var]:
         def convert(name: str, var: Var, result: Var) -> Var:
-            return self._add(Op(name, [var], [result], {}, origin=equation.source_info))[0]
+            return self._add(Op(name, [var], [result], {}, origin=equation))[0]
 
         inputs = [
             convert("random_unwrap", var, Var((*var.shape, 2), _WORD)) if _is_key(v.aval) else var
@@ -220,7 +236,7 @@ class _Reader:
         ]
 
 
-def _pruned(block: Block) -> Block:
+def pruned(block: Block) -> Block:
     """Drop the operations, and the results of branches, that nothing needs."""
     needed, kept = set(block.results), []
     for op in reversed(block.ops):
@@ -231,7 +247,7 @@ def _pruned(block: Block) -> Block:
             op.outputs = [op.outputs[place] for place in wanted]
             for branch in op.blocks:
                 branch.results = [branch.results[place] for place in wanted]
-        op.blocks = [_pruned(inner) for inner in op.blocks]
+        op.blocks = [pruned(inner) for inner in op.blocks]
         needed.update(op.inputs, op.captured)
         kept.append(op)
     return Block(block.arguments, kept[::-1], block.results)

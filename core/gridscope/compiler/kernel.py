@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from gridscope.arrays.jax_internals import source_lines
 from gridscope.compiler import graph, machine, values
 from gridscope.compiler.code import Buffer, Code, Index
 from gridscope.compiler.frame import Frame, move
-from gridscope.compiler.graph import Block, Op
+from gridscope.compiler.graph import Block
 from gridscope.compiler.rules import RULES
 from gridscope.compiler.scalars import INT64, TYPES
+from gridscope.errors import PluginError
 
 _LIBRARIES = (jax.__path__[0] + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 _LOOP = """
@@ -41,10 +43,6 @@ failure:
 }}
 attributes #0 = {{ nounwind }}
 """
-
-
-class Unsupported(Exception):
-    """A function uses something that the compiler cannot compile. The message says where."""
 
 
 class Layout:
@@ -78,6 +76,7 @@ class Kernel:
 
     def __init__(self, fn: Callable[..., tuple[list[Any], Any]], examples: Sequence[Any]) -> None:
         block, (outputs, _) = graph.trace(fn, *examples)
+        block = graph.pruned(block)
         require_supported(block)
         self.inputs, self.outputs = list(map(Layout, examples)), list(map(Layout, outputs))
         layouts, code = [*self.inputs, *self.outputs], Code()
@@ -118,21 +117,14 @@ def _loop(strides: Sequence[int], scratch: Sequence[int]) -> str:
 
 
 def require_supported(block: Block) -> None:
-    """Raise `Unsupported` for the first operation that has no rule, or is on a strange dtype."""
+    """Refuse the first operation that has no rule, or that is on an unknown dtype."""
     for op in block.walk():
-        if op.name not in RULES:
-            raise Unsupported(f"JAX's primitive {op.name!r}{_whereabouts(op)}")
-        for var in (*op.inputs, *op.outputs):
-            if var.dtype not in TYPES:
-                raise Unsupported(f"arrays of {var.dtype}{_whereabouts(op)}")
-    for var in (*block.arguments, *block.results):
-        if var.dtype not in TYPES:
-            raise Unsupported(f"arrays of {var.dtype}")
-
-
-def _whereabouts(op: Op) -> str:
-    traceback = op.origin.traceback
-    for frame in traceback.frames if traceback else ():
-        if not frame.file_name.startswith(_LIBRARIES):
-            return f", which line {frame.line_num} of {frame.file_name} uses"
-    return ""
+        unknown = [var.dtype for var in (*op.inputs, *op.outputs) if var.dtype not in TYPES]
+        if op.name not in RULES or unknown:
+            calls = source_lines(op.origin)
+            lines = [f"line {n} of {file}" for file, n in calls if not file.startswith(_LIBRARIES)]
+            what = f"JAX's primitive {op.name!r}" + (f" on {unknown[0]}" if unknown else "")
+            raise PluginError(
+                f"{lines[0] if lines else 'a function'} uses {what}, which the native backend "
+                "cannot compile. Write it with other array functions, or use backend='jax'."
+            )

@@ -48,7 +48,9 @@ def _cumlogsumexp(x: jax.Array, axis: int, reverse: bool) -> jax.Array:
     return jnp.moveaxis(totals, 0, axis)
 
 
-def _random_bits(keys: jax.Array, bit_width: int, shape: Any, num_streams: int = 1, **_: Any) -> Any:
+def _random_bits(
+    keys: jax.Array, bit_width: int, shape: Any, num_streams: int = 1, **_: Any
+) -> Any:
     if num_streams == 1:
         return _for_each_key(lambda key: threefry.random_bits(key, bit_width, shape), keys)
 
@@ -81,7 +83,9 @@ REWRITES: dict[str, Callable[..., Any]] = {
         threefry.fold_in, signature="(2),()->(2)"
     )(keys, numbers),
     "random_seed": lambda seeds, **_: jnp.vectorize(threefry.seed, signature="()->(2)")(seeds),
-    "random_split": lambda keys, shape, **_: _for_each_key(lambda k: threefry.split(k, shape), keys),
+    "random_split": lambda keys, shape, **_: _for_each_key(
+        lambda k: threefry.split(k, shape), keys
+    ),
     "sinpi": lambda x, **_: jnp.sin(x % 2 * math.pi),
     "threefry2x32": _threefry,
 }

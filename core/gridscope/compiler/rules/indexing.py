@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from jax.lax import GatherScatterMode
 
 from gridscope.compiler import values
@@ -15,6 +16,8 @@ from gridscope.compiler.frame import Frame, Rule
 from gridscope.compiler.graph import Op
 from gridscope.compiler.scalars import BOOL, INT64, Scalar
 from gridscope.compiler.values import Value
+
+_ROW = np.dtype(np.uint32)
 
 
 class _Windows(NamedTuple):
@@ -25,6 +28,16 @@ class _Windows(NamedTuple):
     indices: Value
     indexed_axes: Sequence[int]
     batch_axes: Sequence[tuple[int, int]]
+    is_clamped: bool = False
+
+    def clamped(self) -> "_Windows":
+        """Clamp one column of indices ahead, in a loop that vectorises as copying rows cannot."""
+        code, (axis,) = self.operand.code, self.indexed_axes
+        count = self.operand.shape[axis] - self.sizes[axis] + 1
+        rows = values.mapped(
+            lambda index: code.number(code.clamp(index, count)).astype(_ROW), [self.indices], _ROW
+        )
+        return self._replace(indices=rows.in_memory(), is_clamped=True)
 
     def _asked(self, which: Sequence[Index]) -> list[tuple[int, Scalar, int]]:
         """Return each indexed axis, the start that was asked for, and how many starts fit."""
@@ -35,11 +48,15 @@ class _Windows(NamedTuple):
         ]
 
     def starts(self, which: Sequence[Index]) -> list[Index]:
-        starts = [Index()] * len(self.sizes)
+        code, starts = self.operand.code, [Index()] * len(self.sizes)
         for axis, own in self.batch_axes:
             starts[axis] = which[own]
         for axis, start, count in self._asked(which):
-            starts[axis] = self.operand.code.clamp(start, count)
+            starts[axis] = (
+                code.bounded(start.astype(INT64), count)
+                if self.is_clamped
+                else code.clamp(start, count)
+            )
         return starts
 
     def fits(self, which: Sequence[Index]) -> Scalar:
@@ -55,10 +72,13 @@ def _gather(frame: Frame, op: Op, x: Value, indices: Value) -> Value:
     fills = op.params["mode"] == GatherScatterMode.FILL_OR_DROP
     if output.size > max(x.size, SMALL):
         x = x.cheap()
-    if output.size > max(indices.size, SMALL) or (fills and output.size > SMALL):
-        indices = indices.cheap()
     batch = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
     windows = _Windows(x, op.params["slice_sizes"], indices, numbers.start_index_map, list(batch))
+    if indices.shape[-1] == 1 and SMALL < indices.size < output.size and not fills:
+        windows = windows.clamped()
+    elif output.size > max(indices.size, SMALL) or (fills and output.size > SMALL):
+        windows = windows._replace(indices=indices.cheap())
+    indices = windows.indices
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     kept = [axis for axis in range(len(x.shape)) if axis not in dropped]
     walks = dict(zip(numbers.offset_dims, kept, strict=True))

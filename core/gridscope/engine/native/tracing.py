@@ -24,10 +24,9 @@ from gridscope.arrays.runtime import Word
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 from gridscope.compiler import graph
 from gridscope.compiler.code import SMALL
-from gridscope.compiler.kernel import Unsupported, require_supported
+from gridscope.compiler.kernel import require_supported
 from gridscope.compiler.primitives import fail_if
 from gridscope.engine.native.namespace import Namespace, Table, as_tables, traced_or
-from gridscope.errors import PluginError
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -42,6 +41,9 @@ class TracingRuntime(JaxRuntime):
         if is_traced((table, index)):
             return super().take(table, index)
         return as_tables(np.asarray(table).take(index, 0, mode="clip"))
+
+    def argmax(self, values: Array) -> Array:
+        return self.xp.argmax(values).astype(np.int32)
 
     def switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
         if not is_traced(index):
@@ -92,10 +94,9 @@ class TracingRuntime(JaxRuntime):
             yield
 
     def probe(self, fn: Callable[..., T], *arguments: object) -> T:
-        is_nested = is_tracing()
-        if is_nested:
+        if is_tracing():
             return super().probe(fn, *arguments)
-        with checks.flagging(), refusing_what_cannot_compile("it"):
+        with checks.flagging():
             block, result = graph.trace(fn, *arguments)
             require_supported(block)
         return result
@@ -164,17 +165,6 @@ class TracingBackend(JaxBackend):
 
     def materialize(self, value: T) -> T:
         return value
-
-
-@contextlib.contextmanager
-def refusing_what_cannot_compile(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except Unsupported as error:
-        raise PluginError(
-            f"{subject} needs {error}, and the native backend cannot compile that. Write it with "
-            "other array functions, or use backend='jax'."
-        ) from None
 
 
 def _any(values: Any) -> Any:
