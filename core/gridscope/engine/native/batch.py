@@ -1,6 +1,7 @@
 """Step a whole batch in one call, on buffers that stay in place."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, TypeAlias
 
 import jax
@@ -22,6 +23,7 @@ Restart: TypeAlias = Callable[[Any], tuple[Any, Sequence[Array]]]
 BuildSteps: TypeAlias = Callable[[AnyEnv], tuple[Advance, Restart | None]]
 
 _INT32 = np.iinfo(np.int32)
+_BLOCK_BYTES, _MOST_IN_A_BLOCK = 2**14, 256
 
 
 class Batch:
@@ -71,8 +73,7 @@ class Batch:
         self._following = [new, *given, old, *results, *kernel.tables]
         self._views = {id(records): layout.views(records) for records in (old, new)}
         self._output_places = slice(len(given) + 2, len(given) + 2 + count)
-        self._shapes = [output.shape for output in self.outputs]
-        self._dtypes = [output.dtype for output in self.outputs]
+        self._new_outputs = zip(*map(_new_arrays, self.outputs), strict=True)
         self._caller = Caller(kernel, size, threads)
         self._call = self._caller.call
         self.load(carries)
@@ -97,10 +98,10 @@ class Batch:
         self._arrays, self._following = self._following, self._arrays
         return count
 
-    def step_into_new(self) -> tuple[int, list[np.ndarray]]:
+    def step_into_new(self) -> tuple[int, Sequence[np.ndarray]]:
         """Like `step`, but also return the outputs, which go in new arrays and not `outputs`."""
         arrays = self._arrays.copy()
-        arrays[self._output_places] = outputs = [*map(np.empty, self._shapes, self._dtypes)]
+        arrays[self._output_places] = outputs = next(self._new_outputs, ())
         count = self._call(arrays)
         if count < 0:
             raise CheckFailed(~count)
@@ -153,6 +154,14 @@ def _like(old: Array, new: Array) -> Array:
     if getattr(new, "shape", None) == old.shape and new.dtype == old.dtype:
         return new
     return jnp.broadcast_to(jnp.asarray(new, old.dtype), old.shape)
+
+
+def _new_arrays(like: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield arrays that are never reused. Small ones are cut from a block, which is quicker."""
+    rows = min(_MOST_IN_A_BLOCK, _BLOCK_BYTES // max(like.nbytes, 1))
+    if rows < 2:
+        return map(np.empty, repeat(like.shape), repeat(like.dtype))
+    return chain.from_iterable(map(np.empty, repeat((rows, *like.shape)), repeat(like.dtype)))
 
 
 def _records(layout: Layout, size: int) -> np.ndarray:
