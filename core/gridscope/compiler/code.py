@@ -197,7 +197,9 @@ class Code:
         if id(array) not in self._constants:
             if array.nbytes > _LARGEST_EMBEDDED:
                 name = self.name("%table")
-                self.tables[name] = np.require(array, requirements="CA")
+                # Its owner must not change it, since indices read from it go unclamped.
+                own = array.copy() if array.flags.writeable else array
+                self.tables[name] = np.require(own, requirements="CA")
             else:
                 name, data = self.name("@table"), array.tobytes().hex("\\")
                 form = f'[{array.nbytes} x i8] c"\\{data}"'

@@ -97,6 +97,7 @@ def _default_settings() -> Iterator[None]:
     with (
         jax.enable_x64(False),
         jax.disable_jit(False),
+        jax.check_tracer_leaks(False),
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
     ):

@@ -137,5 +137,5 @@ class NativeEnv(Env[StateT, WorldT]):
         """Return the code of `step`: LLVM's before or after optimising, or this processor's."""
         if not isinstance(stage, str) or stage not in _STAGES:
             raise ConfigError(f"There is no stage {stage!r:.80}. {suggest(stage, _STAGES)}")
-        example = self._pipeline.example, self.world.actions.idle()
+        example = self.host.reset(0)[0], self.world.actions.idle()
         return _STAGES[stage](self.programs.get(_function, _step).kernel(*example).text)

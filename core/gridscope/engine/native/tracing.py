@@ -129,7 +129,9 @@ class TracingBackend(JaxBackend):
 
     def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
         table = table_of(values, dtype)
-        return table.astype(narrowed(table.dtype), copy=False).view(Table)
+        table = table.astype(narrowed(table.dtype), copy=False)
+        table.flags.writeable = False
+        return table.view(Table)
 
     def set(self, array: Array, index: object, value: ArrayLike) -> Array:
         is_one_entry = (
