@@ -10,7 +10,7 @@ from gridscope.arrays.backend import Backend, get_backend, runtime_of
 from gridscope.arrays.running import as_rules
 from gridscope.engine.catalog import Catalog
 from gridscope.engine.config import Config
-from gridscope.engine.env import Env
+from gridscope.engine.env import AnyEnv, Env, pipeline_of
 from gridscope.engine.offers import Offer, Offers
 from gridscope.engine.other_scopes import naming_other_scopes
 from gridscope.engine.parts import as_names
@@ -74,14 +74,20 @@ def make(
 
     with naming_other_scopes(id, given, plugins, build_on_numpy):
         catalog, config = configure(id, given, plugins)
-        pipeline = build_pipeline(catalog, config, get_backend(config.backend))
-    for problem in pipeline.unreachable:
+        env = _env_of(catalog, config)
+    for problem in pipeline_of(env).unreachable:
         warnings.warn(problem, PluginWarning, stacklevel=2)
-    if config.backend != "native":
-        return Env(pipeline)
-    from gridscope.engine.native.env import NativeEnv
+    return env
 
-    return NativeEnv(pipeline, functools.partial(build_pipeline, catalog, config))
+
+def _env_of(catalog: Catalog, config: Config) -> AnyEnv:
+    build = functools.partial(build_pipeline, catalog, config)
+    if config.backend != "native":
+        return Env(build(get_backend(config.backend)))
+    from gridscope.engine.native.env import NativeEnv
+    from gridscope.engine.native.host import host_pipeline
+
+    return NativeEnv(host_pipeline(build), build)
 
 
 def configure(
