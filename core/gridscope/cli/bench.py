@@ -99,7 +99,8 @@ def _measure(
     env: AnyEnv, backends: list[str] | None, n_envs: int, n_steps: int, runs: int, seed: int
 ) -> None:
     require_room(env, (), n_envs, n_steps, host_memory())
-    cases, notes = {}, []
+    cases: dict[str, Callable[[], workloads.Workload]] = {}
+    notes = []
     for backend in backends or _BACKENDS:
         try:
             cases |= _cases(twin(env, backend=backend), n_envs, n_steps, seed)

@@ -25,7 +25,7 @@ from gridscope.engine.room import require_writable
 from gridscope.errors import ConfigError, GridscopeError, PluginError, PluginWarning
 from gridscope.rollouts.actors import twin
 from gridscope.rollouts.progress import Meter
-from gridscope.rollouts.scores import CrossPlay, Evaluation, Floats, mean_and_interval
+from gridscope.rollouts.scores import Counts, CrossPlay, Evaluation, Floats, mean_and_interval
 from gridscope.rollouts.scoring import MAX_EPISODES
 
 T = TypeVar("T")
@@ -134,7 +134,7 @@ def _numbers(values: Floats | float) -> object:
 
 
 def _team_rows(result: Evaluation) -> list[list[str]]:
-    samples = {"return": result.returns, **result.events}
+    samples: dict[str, Floats | Counts] = {"return": result.returns, **result.events}
     heads = [[f"agent {seat}" for seat in range(len(result.policies))], list(result.policies)]
     if len(result.policies) > _MOST_COLUMNS:
         samples = {name: each.mean(axis=1, keepdims=True) for name, each in samples.items()}

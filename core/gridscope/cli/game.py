@@ -28,7 +28,8 @@ class Game:
         self.state, self._obs = self.env.reset(key)
         self._memory = self._partners.first_memory
         self._partners_key = self.env.world.random.fold_in(key, _PARTNERS)
-        self.returns = self.rewards = np.zeros(self.env.n_agents)
+        self.rewards: Array = np.zeros(self.env.n_agents)
+        self.returns = self.rewards
         self.is_over = False
         self._played.append((key, []))
 

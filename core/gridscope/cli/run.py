@@ -1,5 +1,6 @@
 """`gridscope run`."""
 
+import functools
 import time
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -80,6 +81,7 @@ def run(
         require_writable(gif)
         single.render(single.reset(seed)[0])  # A scope that cannot be drawn fails before the run.
     shown = min(steps, env.config.max_steps)
+    again = functools.partial(rollout, single, policies or None, seed=seed)
 
     where = machine(env, envs, threads)
     say(f"{id_of(env)}: {count(envs, 'env')} x {count(steps, 'step')} on {where}")
@@ -90,9 +92,8 @@ def run(
             from gridscope.viewing.gif import save_gif
 
             meter.begin("Drawing")
-            drawn = {"n_steps": min(shown, gif_steps), "record": ["state"]}
-            save_gif(gif, single, rollout(single, policies or None, seed=seed, **drawn))
-    replay = rollout(single, policies or None, n_steps=min(shown, _LONGEST_REPLAY), seed=seed)
+            save_gif(gif, single, again(n_steps=min(shown, gif_steps), record=["state"]))
+    replay = again(n_steps=min(shown, _LONGEST_REPLAY))
     say(f"\n{single.render(pick(replay.state, 0), 'ansi')}")
     table([[legend_of(env, only_in_layouts=True)]], indent=0)
     say()

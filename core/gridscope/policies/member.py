@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -67,7 +68,8 @@ class _CompiledMember:
             return self._uncompiled.act(state, obs, key, memory)
 
 
-class _Build(NamedTuple):
+@dataclass(frozen=True)
+class _Build:
     source: PolicyLike
     identity: object
 

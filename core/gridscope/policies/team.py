@@ -57,7 +57,7 @@ class Team:
         return hash(self._identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Team) and vars(other)["_identity"] == self._identity
+        return isinstance(other, Team) and other._identity == self._identity
 
     def __reduce__(self) -> tuple[object, ...]:
         return Team, (self.env, self.sources)

@@ -77,7 +77,7 @@ class Recording:
         """
         arrays: dict[str, Any] = {}
         for move in self._moves(0, len(self.lengths)):
-            row = {
+            row: dict[str, Any] = {
                 "obs": move.obs,
                 "rewards": move.step.rewards,
                 "active": ~(move.state.terminated | move.state.truncated),
@@ -116,12 +116,8 @@ class Recording:
                 except StepError as error:
                     raise self._astray(episode, str(error).removesuffix(".")) from error
                 yield _Move(episode, row, state, obs, step)
-                state, obs, returns, is_over = (
-                    step.state,
-                    step.obs,
-                    returns + step.rewards,
-                    step.done,
-                )
+                state, obs, is_over = step.state, step.obs, bool(step.done)
+                returns += step.rewards
             if not np.allclose(returns, self.returns[episode], 1e-4, 1e-4, equal_nan=True):
                 was = self.returns[episode].tolist()
                 raise self._astray(episode, f"its returns were {was} and are {returns.tolist()}")

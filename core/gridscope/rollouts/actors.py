@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.build import make
@@ -144,7 +144,7 @@ def _env_for(team: Team) -> AnyEnv:
 
 
 @functools.lru_cache(16)
-def twin(env: AnyEnv, **changes: str | bool) -> AnyEnv:
+def twin(env: AnyEnv, **changes: Any) -> AnyEnv:
     """Return `env` with some settings changed."""
     is_same = all(getattr(env.config, name) == value for name, value in changes.items())
     return env if is_same else make(env.config, **changes)

@@ -75,7 +75,7 @@ class JaxScan(Runner):
             if not is_eager:
                 self._call(0, n_steps, is_eager=False)
                 return
-            for start, length in self._stretches(n_steps, report, n_steps):
+            for start, length in self._schedule(n_steps, report):
                 before = self.carries
                 failed_at = self.on_host(self._call(start, length))
                 if (step := int(failed_at.min())) != _NEVER:
@@ -106,7 +106,7 @@ class JaxScan(Runner):
         return jax.tree.map(lambda leaf: np.asarray(leaf)[real], tree)
 
     def room(self) -> float:
-        limits = [(d.memory_stats() or {}).get("bytes_limit") for d in self.mesh.local_devices]
+        limits = [(d.memory_stats() or {}).get("bytes_limit", 0) for d in self.mesh.local_devices]
         local = sum(limits) if all(limits) else super().room()
         # With spare envs, every device ends with a whole copy beside its own share.
         copies = 1 + self.mesh.size if self._n_spare else 1
@@ -129,9 +129,10 @@ class JaxScan(Runner):
         # Processes must all make the same calls, so none may size them by its own clock.
         return self.mesh.devices.flat[0].platform == "cpu" and not self.mesh.is_multi_process
 
-    def _stretches(self, n_steps: int, report: Report, longest: int) -> Iterator[tuple[int, int]]:
+    def _schedule(self, n_steps: int, report: Report) -> Iterator[tuple[int, int]]:
         if self._has_free_stretches():
-            yield from super()._stretches(n_steps, report, longest)
+            program = self.mesh, self._split_actor()[1], self.plan
+            yield from self._stretches(n_steps, report, program, n_steps)
             return
         about = min(_FIXED_STRETCH_STEPS, max(1, _FIXED_STRETCH_ENV_STEPS // self.n_envs))
         usual = _even_share(n_steps, about)
@@ -251,7 +252,7 @@ def _hashable(leaf: object) -> object:
 def _over_envs(env: AnyEnv, fn: Callable[..., T], is_eager: bool) -> Callable[..., tuple[T, Array]]:
     """In the caller's own compiled code no host waits for the flag, so checks raise as usual."""
     flagged = pipeline_of(env).runtime.flagged(fn)
-    return jax.vmap(flagged if is_eager else lambda *given: (fn(*given), np.False_))
+    return jax.vmap(flagged if is_eager else lambda *given: (fn(*given), jnp.array(False)))
 
 
 @functools.lru_cache(_KEPT_PROGRAMS)
@@ -275,11 +276,11 @@ def _play_program(
 
         def body(number: Array, loop: tuple[Carry, Trajectory, Array]) -> object:
             (carries, seen), failed = step(loop[0])
-            now = start + number
+            now = start + jnp.asarray(number, np.int32)
             kept = jax.tree.map(functools.partial(_with_row, now), loop[1], seen)
             return carries, kept, jnp.minimum(loop[2], jnp.where(failed, now, _NEVER))
 
-        loop = carries, trajectory, jnp.full(len(carries.key), _NEVER)
+        loop = carries, trajectory, jnp.full(len(carries.key), _NEVER, np.int32)
         return jax.lax.fori_loop(0, length if fixed_length is None else fixed_length, body, loop)
 
     inputs = (_EVERYWHERE, _BY_ENV), _BY_STEP_AND_ENV

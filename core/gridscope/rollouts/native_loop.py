@@ -21,6 +21,7 @@ from gridscope.rollouts.progress import Report
 from gridscope.rollouts.runner import Runner, explain, pick
 from gridscope.rollouts.trajectory import Trajectory, one_step
 
+_NO_PAIR: Any = None
 # NumPy resets this many envs sooner than their reset can be compiled.
 _FEW_ENVS = 16
 # A call returns its steps env by env, and they are then copied into the trajectory.
@@ -36,7 +37,7 @@ class NativeLoop(Runner):
         self._env, self._threads = actor.env, threads
         # The pair is an argument, so that all pairs share a program.
         self._pair = actor.pair if isinstance(actor, Pairing) else None
-        self._fixed = actor._replace(pair=np.int32(0)) if isinstance(actor, Pairing) else actor
+        self._fixed = actor._replace(pair=_NO_PAIR) if isinstance(actor, Pairing) else actor
 
     def start(self, key: Array, first_index: int = 0) -> None:
         self.first_index = first_index
@@ -56,14 +57,17 @@ class NativeLoop(Runner):
         n_rows = 0
         if each_step := self.n_envs * bytes_of(one_step(self._env, self.plan.record)):
             n_rows = min(max(1, _RECORDED_BYTES_IN_A_CALL // each_step), _RECORDED_STEPS_IN_A_CALL)
-        program = self._env.compiled(_Play(self._fixed, self.plan, n_rows), self._threads)
+        build = _Play(self._fixed, self.plan, n_rows)
+        program = self._env.compiled(build, self._threads)
 
         def take(length: int) -> Trajectory:
             given = tree_map(self._for_each_env, (np.int32(length), self._pair))
             self.carries, seen = program(self.carries, *given)
             return seen
 
-        for start, length in self._stretches(n_steps, report, n_rows or n_steps):
+        for start, length in self._stretches(
+            n_steps, report, (build, self._threads), n_rows or n_steps
+        ):
             try:
                 seen = take(length)
             except CheckFailed:
@@ -121,7 +125,7 @@ class _Play:
                 carry, seen = advance(actor, self.plan, carry)
                 return carry, tree_map(lambda form, value: value.astype(form.dtype), blank, seen)
 
-            def row(carry: Carry, number: Any) -> tuple[Carry, Trajectory]:
+            def row(carry: Carry, number: Array) -> tuple[Carry, Trajectory]:
                 return lax.cond(number < length, step, lambda carry: (carry, blank), carry)
 
             if self.n_rows:

@@ -1,7 +1,8 @@
 """A policy in Python between steps in machine code."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -51,7 +52,7 @@ class NativeStepper(Stepper):
             self._memory = self._actor.first_memory
         if not isinstance(self._actor, Function):
             self._state = tree_map(lambda leaf: np.array(leaf[0]), batch.carries.state)
-        return self._seen.unflatten(seen), is_done
+        return jax.tree.unflatten(self._seen, seen), is_done
 
     def _ready(self, actions: Array) -> Batch:
         """The batch is made only now, since a scope may take actions of several dtypes."""
@@ -64,7 +65,8 @@ class NativeStepper(Stepper):
         return self._batch
 
 
-class _Build(NamedTuple):
+@dataclass(frozen=True)
+class _Build:
     plan: Plan
 
     def __call__(self, traced: AnyEnv) -> tuple[Advance, None]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridscope.arrays.random import Random
-from gridscope.arrays.tree import Array, tree_map
+from gridscope.arrays.tree import Array, ArrayLike, tree_map
 from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.state import State
 from gridscope.policies.memory import Memory
@@ -57,7 +57,7 @@ def as_carries(env: AnyEnv, players: Player) -> Carry:
     return Carry(*players[:4], as_sums(env, players.current, players.finished), {})
 
 
-def begin(actor: Actor, plan: Plan, key: Array, index: Array) -> Carry:
+def begin(actor: Actor, plan: Plan, key: Array, index: ArrayLike) -> Carry:
     """Start env number `index`. Its draws depend on nothing else, such as where it runs."""
     env = actor.env
     reset_key, policy_key = keys_of(env.world.random, key, index)
@@ -67,7 +67,7 @@ def begin(actor: Actor, plan: Plan, key: Array, index: Array) -> Carry:
     return Carry(state, obs, memory, policy_key, no_sums(env), counts)
 
 
-def keys_of(random: Random, key: Array, index: Array) -> tuple[Array, ...]:
+def keys_of(random: Random, key: Array, index: ArrayLike) -> tuple[Array, ...]:
     """Return the key of an env's reset, and that of its policy."""
     return random.split(random.fold_in(key, index))
 
@@ -102,7 +102,7 @@ def apply(env: AnyEnv, plan: Plan, carry: Carry, actions: Array) -> tuple[Carry,
         for name, count in carry.event_counts.items()
     }
 
-    seen = {"state": carry.state, "obs": carry.obs, "actions": actions}
+    seen: Trajectory = {"state": carry.state, "obs": carry.obs, "actions": actions}
     seen |= {"rewards": rewards, "done": done, **info}
     carry = Carry(state, obs, carry.memory, carry.key, sums, counts)
     return carry, {name: seen[name] for name in plan.record}, done

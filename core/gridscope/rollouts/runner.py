@@ -1,9 +1,10 @@
 """What the three backends' loops have in common."""
 
 import contextlib
+import functools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import NoReturn, TypeVar
 
 import numpy as np
@@ -21,6 +22,25 @@ T = TypeVar("T")
 _FIRST_STRETCH_ENV_STEPS = 2**14
 _STRETCH_SECONDS = 0.2
 _GROWTH = 4
+
+
+class _Pace:
+    """How many steps a compiled program should take in a call. Later rollouts start from it."""
+
+    def __init__(self, n_envs: int) -> None:
+        self.length, self._is_new = max(1, _FIRST_STRETCH_ENV_STEPS // n_envs), True
+
+    def learn(self, length: int, seconds: float) -> None:
+        # The first call compiles, so it tells nothing about the speed.
+        if not self._is_new:
+            fitting = int(length * _STRETCH_SECONDS / max(seconds, 1e-6))
+            self.length = max(1, min(fitting, _GROWTH * self.length))
+        self._is_new = False
+
+
+@functools.lru_cache(64)
+def _pace_of(program: Hashable, n_envs: int) -> _Pace:
+    return _Pace(n_envs)
 
 
 class Runner(ABC):
@@ -69,21 +89,21 @@ class Runner(ABC):
             one_step(self.actor.env, self.plan.record),
         )
 
-    def _stretches(self, n_steps: int, report: Report, longest: int) -> Iterator[tuple[int, int]]:
-        """Yield the first step and the length of each call to compiled code.
+    def _stretches(
+        self, n_steps: int, report: Report, program: Hashable, longest: int
+    ) -> Iterator[tuple[int, int]]:
+        """Yield the first step and the length of each call to `program`.
 
         Python sees Ctrl-C only between calls, so they are sized to take a moment each.
         """
-        start, length = 0, max(1, _FIRST_STRETCH_ENV_STEPS // self.n_envs)
+        start, pace = 0, _pace_of(program, self.n_envs)
         while start < n_steps:
-            length, began = min(length, longest, n_steps - start), time.perf_counter()
+            length, began = min(pace.length, longest, n_steps - start), time.perf_counter()
             yield start, length
-            seconds, start = time.perf_counter() - began, start + length
+            pace.learn(length, time.perf_counter() - began)
+            start += length
             if self._has_played(start, length, n_steps, report):
                 return
-            # The first call may have compiled, so it tells nothing about the speed.
-            growth = min(_GROWTH, _STRETCH_SECONDS / max(seconds, 1e-9)) if start > length else 1
-            length = max(1, int(length * growth))
 
     def _has_played(self, n_played: int, length: int, n_steps: int, report: Report) -> bool:
         """Note a stretch's steps, and tell whether the rest can be left out."""

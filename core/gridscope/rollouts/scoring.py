@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -125,7 +126,8 @@ class _Batches:
         self.n_steps = len(self._firsts) * self._size * env.config.max_steps
 
     def score(self, actor: Actor, report: Report, tape: list[Episodes] | None = None) -> Evaluation:
-        config, parts = actor.env.config, []
+        config = actor.env.config
+        parts: list[Any] = []
         plan = Plan(() if tape is None else TAPED, is_scoring=True)
         for first in self._firsts:
             runner = runner_for(actor, plan, self._size, config.max_steps, *self._where)
@@ -133,13 +135,14 @@ class _Batches:
             runner.start(self._key, first)
             with taping(runner, self._key, tape, n_wanted):
                 runner.play(config.max_steps, report)
-            parts.append(runner.on_host((runner.carries.sums, runner.carries.event_counts)))
-        sums, events = tree_map(lambda *each: np.concatenate(each)[: self._episodes], *parts)
-        amounts = sums.finished_amounts.astype(np.float64)
+            sums, counts = runner.carries.sums, runner.carries.event_counts
+            parts.append(runner.on_host((sums.finished_amounts, sums.finished_length, counts)))
+        amounts, lengths, events = tree_map(lambda *x: np.concatenate(x)[: self._episodes], *parts)
+        amounts = amounts.astype(np.float64)
         return Evaluation(
             policies=actor.labels,
             returns=amounts[:, 0],
-            lengths=sums.finished_length,
+            lengths=lengths,
             events=events,
             reward_terms={name: amounts[:, row] for row, name in enumerate(config.rewards, 1)},
         )
