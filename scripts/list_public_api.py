@@ -22,8 +22,20 @@ MODULES = (
     "gridscope_search_rescue",
     "gridscope_arc",
     "gridscope_arc.ops",
+    "gridscope_foraging",
+    "gridscope_warehouse",
+    "gridscope_train",
 )
-SCOPES = ("overcooked", "overcooked_ai", "overcooked_v2", "search_rescue", "arc")
+SCOPES = (
+    "overcooked",
+    "overcooked_ai",
+    "overcooked_v1",
+    "overcooked_v2",
+    "search_rescue",
+    "arc",
+    "foraging",
+    "warehouse",
+)
 _PLAIN = (type(None), bool, int, float, str)
 
 

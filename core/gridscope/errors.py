@@ -36,7 +36,9 @@ class PluginWarning(UserWarning):
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """Return the cure for an unknown name: the nearest known one, and the choices."""
-    names = sorted(known)
+    if not isinstance(known, Iterable):
+        raise ConfigError(f"The known names come second, as a list, not as {known!r:.80}.")
+    names = sorted(map(str, known))
     if not names:
         return "There are none to choose from."
     by_lower_case = {each.lower(): each for each in names}

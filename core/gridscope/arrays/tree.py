@@ -166,18 +166,27 @@ def with_children(node: T, parts: Iterable[object]) -> T:
 
 
 def tree_map(fn: Callable[..., Any], tree: T, *others: Any) -> T:
-    """Map over the leaves of records, dicts, tuples and lists, without JAX."""
+    """Map over the leaves of records, dicts, tuples and lists, without JAX.
+
+    With `others`, which must have the same structure, `fn` gets one leaf of each tree.
+    """
+    if not callable(fn):
+        raise StepError(f"tree_map takes a function first, and then the trees, not {fn!r:.80}.")
     own = children(tree)
     if own is None:
         return tree if tree is None else fn(tree, *others)
-    groups: Sequence[Iterable[object]]
-    if isinstance(tree, Record):
-        groups = [[getattr(other, name) for name in own] for other in others]
-    elif isinstance(tree, dict):
-        groups = [[other[key] for key in own] for other in others]
-    else:
-        groups = others
-    return with_children(tree, [tree_map(fn, *g) for g in zip(own.values(), *groups, strict=True)])
+    groups: Sequence[Iterable[object]] = others
+    try:
+        if isinstance(tree, Record):
+            groups = [[getattr(other, name) for name in own] for other in others]
+        elif isinstance(tree, dict):
+            groups = [[other[key] for key in own] for other in others]
+        rows = list(zip(own.values(), *groups, strict=True))
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise StepError(
+            f"Trees that should match differ in structure: {tree!r:.80} and {others!r:.80}."
+        ) from error
+    return with_children(tree, [tree_map(fn, *row) for row in rows])
 
 
 def named_leaves(tree: object, path: str = "") -> Iterator[tuple[str, Any]]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from gridscope.arrays.tree import Array, ArrayLike, Record, is_traced
 from gridscope.engine.config import checks_are_on
+from gridscope.engine.declarations import as_names, check_fields
 from gridscope.engine.integers import INT32, read_array, read_integers
 from gridscope.errors import ConfigError, PluginError, StepError, suggest
 
@@ -42,7 +43,8 @@ class ActionSet:
     use: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "names", tuple(self.names))
+        object.__setattr__(self, "names", as_names(self.names))
+        check_fields(self, str, "an action's name", "idle", "use")
         for name in (self.idle, self.use or self.idle):
             if name not in self.names:
                 raise PluginError(

@@ -96,7 +96,7 @@ class Config:
                 if not (isinstance(layout.name, str) and isinstance(layout.defaults, Mapping)):
                     raise ValueError("a layout's name must be text, and its defaults a dict")
             return cls(**{**data, "layouts": layouts, "plugins": plugins})
-        except (KeyError, TypeError, ValueError) as error:
+        except (LookupError, TypeError, ValueError) as error:
             raise ConfigError(
                 f"This is not a config as `to_dict` or `to_json` writes it: {error}"
             ) from error

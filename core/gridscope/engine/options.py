@@ -1,12 +1,12 @@
 """A scope's own settings, and the checks on their values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from gridscope.engine.frozen import freeze
-from gridscope.errors import ConfigError, suggest
+from gridscope.errors import ConfigError, PluginError, suggest
 
 _KIND_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
 
@@ -72,3 +72,12 @@ class Option:
         if self.high is not None and value > self.high:
             raise ValueError(f"{value} is above the limit of {self.high}")
         return value
+
+
+def as_options(options: object, owner: str) -> tuple[Option, ...]:
+    listed = tuple(options) if isinstance(options, Iterable) else (options,)
+    if not all(isinstance(option, Option) for option in listed):
+        raise PluginError(
+            f"`options` of {owner!r} must be a list of gs.Option, not {options!r:.80}."
+        )
+    return listed

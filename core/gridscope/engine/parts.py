@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Generic
 
 from gridscope.arrays.tree import Array, ArrayLike
+from gridscope.engine.declarations import as_names, check_fields, check_name
 from gridscope.errors import PluginError
 from gridscope.typevars import StateT
 
@@ -16,22 +18,6 @@ if TYPE_CHECKING:
 
     from gridscope.grid.contact import Contact
     from gridscope.grid.objects import ObjectType
-
-
-def check_name(name: object, owner: object) -> None:
-    if not isinstance(name, str) or not name or any(c in name for c in ":/,= "):
-        raise PluginError(
-            f"{name!r:.80} cannot be the name of a {type(owner).__name__}. The name comes first, "
-            "and is text without spaces or any of `:/,=`."
-        )
-
-
-def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
-    if isinstance(names, str):
-        return (names,)
-    if not isinstance(names, Iterable):
-        raise PluginError(f"Expected a name or a list of names, not {names!r:.80}.")
-    return tuple(names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +69,7 @@ class RewardTerm(Part, Generic[StateT]):
         super().__post_init__()
         if self.on is not None:
             object.__setattr__(self, "on", as_names(self.on))
+        check_fields(self, Callable, "a function", "update")
         if self.update is not None and self.memory is None:
             raise PluginError(f"Reward term {self.name!r} has `update`, so it needs `memory` too.")
 
@@ -129,6 +116,10 @@ class InteractionHandler(Part, Generic[StateT]):
         for name in ("on", "events", "writes", "layers"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, as_names(getattr(self, name)))
+        check_fields(self, Callable, "a function", "when")
+        check_fields(self, str, "an action's name", "action")
+        check_fields(self, str | Integral, "a word or a number of cells", "reach")
+        check_fields(self, Hashable, "True or False", "together")
         is_aimed = self.action or self.when or self.reach != "faced" or self.together
         if self.on is None and (is_aimed or self.writes or self.layers):
             raise PluginError(

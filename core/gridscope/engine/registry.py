@@ -78,9 +78,9 @@ def all_plugins(given: Iterable[object]) -> list[Plugin]:
     plugins = list(installed().plugins)
     functions: dict[str, object] = {}
     for source in given:
-        if isinstance(source, str):
+        if isinstance(source, str) or hasattr(source, "__array__"):
             raise PluginError(
-                f"`plugins=` takes modules, objects and functions, not the name {source!r:.80}. "
+                f"`plugins=` takes modules, objects and functions, not {source!r:.80}. "
                 "Import it first. An installed plugin needs no mention."
             )
         if inspect.isfunction(source):

@@ -2,20 +2,34 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Real
 from typing import Any, Generic, TypeAlias
 
 from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.actions import Actions, ActionSet
 from gridscope.engine.config import Config
+from gridscope.engine.declarations import as_names, check_fields, check_name
 from gridscope.engine.jaxmarl_view import JaxMarlView
-from gridscope.engine.options import Option
-from gridscope.engine.parts import FeatureExtractor, as_names, check_name
+from gridscope.engine.options import Option, as_options
+from gridscope.engine.parts import FeatureExtractor
 from gridscope.errors import PluginError
 from gridscope.typevars import StateT, WorldT
 
 Bounds: TypeAlias = Mapping[str, tuple[ArrayLike, ArrayLike]]
 Options: TypeAlias = Mapping[str, Any]
 PHASES = ("tick", "move", "interact")
+_FUNCTIONS = (
+    "start",
+    "tick",
+    "terminated",
+    "draw",
+    "text",
+    "action_mask",
+    "state_bounds",
+    "global_state",
+    "upgrade",
+    "jaxmarl",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +93,11 @@ class Scope(Generic[StateT, WorldT]):
 
     def __post_init__(self) -> None:
         check_name(self.name, self)
+        check_fields(self, Callable, "a function", *_FUNCTIONS)
+        check_fields(self, ActionSet | Callable, "a gs.ActionSet or a class of Actions", "actions")
+        check_fields(self, Real | str, "a number", "rules_version", "n_agents", "max_steps")
+        check_fields(self, Mapping, "a dict of names", "aliases")
+        object.__setattr__(self, "options", as_options(self.options, self.name))
         for name in ("phases", "events"):
             object.__setattr__(self, name, as_names(getattr(self, name)))
         if not set(self.phases) <= set(PHASES) or len(set(self.phases)) < len(self.phases):
