@@ -66,14 +66,6 @@ class Schedule:
         return self.parts["rate"]
 
 
-def with_attribute(value):
-    def function():
-        return None
-
-    function.value = value
-    return function
-
-
 HOLDERS = {
     "a callable object": Network,
     "slots": Slotted,
@@ -96,8 +88,17 @@ def test_data_inside_a_callable_comes_back(path, holder, number):
     assert template() == 0
 
 
-def test_a_functions_attributes_are_data_too(path):
-    assert restored(path, with_attribute(7), with_attribute(0)).value == 7
+class Layers(list):
+    pass
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: lambda: 0, lambda: functools.partial(abs), Layers, collections.OrderedDict]
+)
+def test_attributes_of_functions_and_containers_are_data_too(path, make):
+    saved, template = make(), make()
+    saved.value, template.value = 7, 0
+    assert (restored(path, saved, template).value, template.value) == (7, 0)
 
 
 def test_without_a_template_an_object_is_a_dict_of_its_data(path):

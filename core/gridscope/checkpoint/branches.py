@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridscope.arrays.tree import children, with_children
+from gridscope.arrays.tree import Record, children, with_children
 from gridscope.checkpoint.records import is_array
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
@@ -32,8 +32,8 @@ class Branch(NamedTuple):
     """A node's children, and a function that makes a like node of others, given in that order.
 
     Attributes:
-        static: the fields that a pytree keeps in its type, which a template supplies. Those that
-            hold arrays are among the children too.
+        static: what a pytree keeps beside its leaves. A template supplies it, unless it is among
+            the children too and the file has it.
     """
 
     children: dict[_Key, Any]
@@ -45,7 +45,9 @@ def branch_of(node: object) -> Branch | None:
     """Open a container, a pytree or an object. Return None for what cannot be rebuilt."""
     if _is_leaf(node) or isinstance(node, _DEFINITIONS):
         return None
-    return _container(node) or _pytree(node) or _function(node) or _plain_object(node)
+    if branch := _container(node) or _function(node):
+        return _with_attributes(node, branch)
+    return _pytree(node) or _plain_object(node)
 
 
 def is_code(node: object) -> bool:
@@ -158,20 +160,37 @@ def _function(node: object) -> Branch | None:
         with contextlib.suppress(ValueError):  # The variable has no value yet.
             closure[name] = cell.cell_contents
 
-    # `functools.wraps` copies the attributes of the wrapped function, which is in the closure too.
-    copied = {"__wrapped__", *getattr(getattr(node, "__wrapped__", None), "__dict__", ())}
-    own_attributes = {name: value for name, value in vars(node).items() if name not in copied}
-
     def rebuild(items: list[Any]) -> object:
-        values, defaults, keywords, attributes = items
+        values, defaults, keywords = items
         own = tuple(types.CellType(values[n]) if n in values else c for n, c in cells.items())
         function = types.FunctionType(node.__code__, node.__globals__, node.__name__, defaults, own)
-        function.__kwdefaults__, function.__dict__ = keywords, vars(node) | attributes
+        function.__kwdefaults__ = keywords
         return function
 
-    parts = closure, node.__defaults__, node.__kwdefaults__, own_attributes
-    names = "closure", "defaults", "keywords", "attributes"
-    return Branch(dict(zip(names, parts, strict=True)), rebuild)
+    parts = {"closure": closure, "defaults": node.__defaults__, "keywords": node.__kwdefaults__}
+    return Branch(parts, rebuild)
+
+
+def _with_attributes(node: object, branch: Branch) -> Branch:
+    """Add the attributes that were set on a function, or on a subclass of a container."""
+    # `functools.wraps` copies those of the wrapped function, which is among the children already.
+    copied = {"__wrapped__", *getattr(getattr(node, "__wrapped__", None), "__dict__", ())}
+    attributes = {
+        k: v for k, v in getattr(node, "__dict__", {}).items() if k not in branch.children
+    }
+    if not attributes or isinstance(node, Record):
+        return branch
+    own = {
+        k: v for k, v in attributes.items() if k not in (*copied, *functools.WRAPPER_ASSIGNMENTS)
+    }
+    more = {"__dict__": own} if own else {}
+
+    def rebuild(items: list[Any]) -> object:
+        rebuilt = branch.rebuild(items[: len(branch.children)])
+        vars(rebuilt).update(attributes | (items[-1] if own else {}))
+        return rebuilt
+
+    return Branch(branch.children | more, rebuild, more)
 
 
 def _plain_object(node: object) -> Branch | None:
