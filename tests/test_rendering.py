@@ -181,6 +181,8 @@ def test_sprites_and_overlays_draw_where_they_are_told():
     [
         (lambda world, state, pen_at: pen_at(-1, 0), "off the map"),
         (lambda world, state, pen_at: pen_at(0, 0).object("wal"), "Did you mean 'wall'"),
+        (lambda world, state, pen_at: pen_at(0, 0).circle(0.2, (0, 0), "red"), "centre, radius"),
+        (lambda world, state, pen_at: pen_at(0, 0).ellipse((0, 0, 1, 1), "redd"), "color.*redd"),
     ],
 )
 def test_a_slip_in_drawing_is_named(overlay, words):

@@ -91,7 +91,7 @@ class Artist:
 
     def _object(self, pen: Pen, name: str, cell_state: int) -> None:
         ids = self._world.ids
-        if name not in ids:
+        if not isinstance(name, str) or name not in ids:
             raise PluginError(f"A sprite draws the unknown object {name!r}. {suggest(name, ids)}")
         kind = self._world.objects[ids[name]]
         if kind.sprite:

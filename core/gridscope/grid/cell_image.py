@@ -10,7 +10,7 @@ from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.errors import PluginError
 from gridscope.grid.state import GridState
-from gridscope.grid.view import View, require_room, shown_cells
+from gridscope.grid.view import View, require_first, require_room, shown_cells
 from gridscope.grid.world import GridWorld
 
 
@@ -41,8 +41,7 @@ class CellImage:
         hidden: int = 0,
         transposed: bool = False,
     ) -> None:
-        if not isinstance(world, GridWorld):
-            raise PluginError(f"A CellImage's first argument is a GridWorld, not {world!r:.80}.")
+        require_first(world, GridWorld)
         looks = np.asarray(looks)
         if looks.ndim != 2 or looks.dtype.kind not in "biuf":
             raise PluginError(
@@ -84,6 +83,7 @@ class CellImage:
             marks: (observers, agents, k) channels to set to 1 on the agents' cells. If observers
                 differ in nothing else, one image is drawn for all, which is faster.
         """
+        require_first(state, GridState)
         world, backend = self._world, self._world.backend
         codes = world.xp.asarray(codes, dtype=np.int32)
         if codes.shape[-2:] != (world.height, world.width):
@@ -96,8 +96,12 @@ class CellImage:
         if agent_codes is not None:
             codes = backend.scatter(codes, self._agent_places(state), agent_codes)
         if self._view:
-            codes = self._windows(self._view.cells(state), codes)
-        codes = backend.materialize(codes)
+            # The windows stay flat until they are computed: XLA divides for a fused reshape.
+            cells = self._view.cells(state)
+            codes = self._windows(cells.reshape(world.n_agents, -1), codes)
+            codes = backend.materialize(codes).reshape(cells.shape)
+        else:
+            codes = backend.materialize(codes)
         if self._transposed:
             codes = codes.swapaxes(-1, -2)
         image = backend.materialize(self._runtime.take(self._looks, codes))
@@ -125,7 +129,7 @@ class CellImage:
     def _windows(self, cells: Array, codes: Array) -> Array:
         n_cells, xp = self._world.n_cells, self._world.xp
         inside = cells < n_cells
-        places = self._observers[:, :, None] * n_cells + xp.where(inside, cells, 0)
+        places = self._observers * n_cells + xp.where(inside, cells, 0)
         blank: Array | int = self._outside
         if self._hidden != self._outside:
             blank = xp.where(cells == n_cells, np.int32(self._outside), np.int32(self._hidden))

@@ -53,7 +53,7 @@ class _Labels:
     def __init__(self, world: GridWorld) -> None:
         self._world, highs = world, _highs(world)
         self._take = runtime_of(world.backend).take
-        self._numbers = world.backend.constant(np.arange(1, world.n_agents + 1))
+        self._numbers = world.backend.constant(np.arange(1, world.n_agents + 1)[:, None])
         is_small = max(*highs, _hidden_id(world)) <= np.iinfo(np.int8).max
         blank = np.zeros((world.n_cells + 2, len(highs)), np.int8 if is_small else np.int16)
         blank[-2:, _TYPE] = world.ids["wall"], _hidden_id(world)
@@ -83,7 +83,7 @@ class _Labels:
         for channel, plane in planes:
             rows = backend.set(rows, (slice(-2), channel), plane.ravel())
         facings = state.agent_dir + 1 if world.has_facing else xp.zeros_like(state.agent_dir)
-        agents = xp.stack([self._numbers, facings, state.agent_inv], axis=1)
+        agents = xp.concatenate([self._numbers, facings[:, None], state.agent_inv[:, None]], axis=1)
         cells = shown_cells(world, state)
         if world.agents_leave or world.agents_share_cells:
             agents = agents * (cells < world.n_cells)[:, None]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
+from gridscope.errors import PluginError
 from gridscope.grid.state import OFFSETS
 
 if TYPE_CHECKING:
@@ -13,6 +15,8 @@ if TYPE_CHECKING:
 
     Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
+T = TypeVar("T")
+P = ParamSpec("P")
 Point = tuple[float, float]
 Box = tuple[float, float, float, float]
 
@@ -29,6 +33,23 @@ AGENT_COLORS = (
 INK, SHADOW = "#2b2a33", "#2b2a3330"
 _SKINS = ("#f7d2b0", "#c98f62", "#eebc8e", "#a06c46")
 _HAIRS = ("#7a4b2a", "#4d3632", "#b5652b", "#483640")
+
+
+def _explained(method: Callable[P, T]) -> Callable[P, T]:
+    """Name the call in an error, since Pillow's own says little of a sprite."""
+
+    @functools.wraps(method)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return method(*arguments, **keywords)
+        except (TypeError, ValueError, LookupError, AttributeError, OverflowError) as error:
+            given = ", ".join(f"{each!r:.40}" for each in arguments[1:])
+            names = ", ".join(list(inspect.signature(method).parameters)[1:])
+            raise PluginError(
+                f"pen.{method.__name__}({given}) cannot be drawn: {error}. It takes {names}."
+            ) from error
+
+    return call
 
 
 class Pen:
@@ -57,6 +78,7 @@ class Pen:
         (left, right), (top, bottom) = sorted(box[0::2]), sorted(box[1::2])
         return (*self._point(left, top), *self._point(right, bottom))
 
+    @_explained
     def within(self, box: Box) -> Pen:
         """Return a pen whose whole square is `box`: (left, top, right, bottom)."""
         return Pen(self._image, self._draw_object, self._corners(box))
@@ -65,10 +87,12 @@ class Pen:
         """Draw another object type's sprite."""
         self._draw_object(self, name, state)
 
+    @_explained
     def agent(self, number: int, direction: int) -> None:
         """Draw the standard figure. A hat fits from x = 0.26 to 0.74, down to y = 0.36."""
         _figure(self, number, direction)
 
+    @_explained
     def rectangle(
         self,
         box: Box,
@@ -86,12 +110,14 @@ class Pen:
             (left, top, right, bottom), max(0, rounding), fill, outline, self._pixels(width)
         )
 
+    @_explained
     def ellipse(
         self, box: Box, fill: str | None, *, outline: str | None = None, width: float = 0.03
     ) -> None:
         """Draw the ellipse that fits `box`."""
         self._draw.ellipse(self._corners(box), fill, outline, self._pixels(width))
 
+    @_explained
     def circle(
         self,
         centre: Point,
@@ -106,10 +132,12 @@ class Pen:
         box = (x - radius, y - radius, x + radius, y + radius)
         self.ellipse(box, fill, outline=outline, width=width)
 
+    @_explained
     def arc(self, box: Box, start: float, end: float, color: str, *, width: float = 0.05) -> None:
         """Draw part of an ellipse, in degrees clockwise from three o'clock."""
         self._draw.arc(self._corners(box), start, end, color, self._pixels(width))
 
+    @_explained
     def polygon(
         self,
         points: Sequence[Point],
@@ -124,6 +152,7 @@ class Pen:
         if outline:
             self.line([*points, points[0]], outline, width=width)
 
+    @_explained
     def line(self, points: Sequence[Point], color: str, *, width: float = 0.05) -> None:
         """Draw through the points, with round corners and ends."""
         self._draw.line([self._point(*point) for point in points], color, self._pixels(width))
@@ -131,6 +160,7 @@ class Pen:
         for x, y in (self._point(*point) for point in points if radius >= 1):
             self._draw.ellipse((x - radius, y - radius, x + radius, y + radius), color)
 
+    @_explained
     def text(self, centre: Point, text: str, color: str, *, size: float = 0.4) -> None:
         """Write text, centred on (x, y), with letters `size` high."""
         # A hairline stroke makes the thin built-in font bold enough to survive reduction.

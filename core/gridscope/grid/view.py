@@ -92,8 +92,7 @@ class View:
         rotation: bool = False,
         occlusion: Occlusion = False,
     ) -> None:
-        if not isinstance(world, GridWorld):
-            raise PluginError(f"A view's first argument is a GridWorld, not {world!r:.80}.")
+        require_first(world, GridWorld)
         self._world, constant = world, world.backend.constant
         self._take = runtime_of(world.backend).take
         reach, self._rotates, rule = (
@@ -119,6 +118,8 @@ class View:
         offsets = np.mgrid[-up : down + 1, -left : right + 1]
         self._down, self._right = (constant(each.ravel()) for each in offsets)
         self._ahead = constant(OFFSETS)
+        # NumPy combines two arrays sooner than an array and a Python number.
+        self._sizes = [np.array(n, np.int32) for n in (0, world.height, world.width, world.n_cells)]
         self._sight: Callable[[Array], Array] | None = None
         if rule == "line":
             self._sight = LineOfSight(world.backend, *offsets)
@@ -128,6 +129,7 @@ class View:
     @classmethod
     def from_options(cls, world: GridWorld) -> Self:
         """Return the view that `view_radius`, `view_rotation` and `view_occlusion` describe."""
+        require_first(world, GridWorld)
         radius, rotation, occlusion = (world.options[option.name] for option in WINDOW_OPTIONS)
         return cls(world, radius, rotation=rotation, occlusion=occlusion)
 
@@ -153,6 +155,7 @@ class View:
                 f"A view takes the state, then an array that begins with the map's shape, "
                 f"({world.height}, {world.width}), but it got shape {np.shape(layer)}."
             )
+        layer = xp.asarray(layer)
         channels = layer.shape[2:]
         require_room((world.n_agents, *self.shape, *channels))
         others = [
@@ -168,13 +171,15 @@ class View:
         A place beyond the map has `world.n_cells`, and one out of sight has `world.n_cells + 1`.
         An agent that has left the map sees nothing.
         """
+        require_first(state, GridState)
         world, xp, down, right = self._world, self._world.xp, self._down, self._right
         if self._rotates:
             south, east = self._heading(state)
             down, right = right * east - down * south, -right * south - down * east
         rows, columns = state.agent_pos[:, :1] + down, state.agent_pos[:, 1:] + right
-        inside = (rows >= 0) & (rows < world.height) & (columns >= 0) & (columns < world.width)
-        cells = xp.where(inside, rows * world.width + columns, world.n_cells)
+        zero, height, width, beyond = self._sizes
+        inside = (rows >= zero) & (rows < height) & (columns >= zero) & (columns < width)
+        cells = xp.where(inside, rows * width + columns, beyond)
         if self._sight:
             visible = self._sight(world.backend.materialize(self._clear(state, cells.T)))
             cells = xp.where(visible.T, cells, world.n_cells + 1)
@@ -188,6 +193,7 @@ class View:
         The first result is a (row, column) in the window, as (observers, agents, 2). It means
         nothing where the second, (observers, agents), is false.
         """
+        require_first(state, GridState)
         world, xp = self._world, self._world.xp
         apart = state.agent_pos - state.agent_pos[:, None]
         down, right = apart[..., 0], apart[..., 1]
@@ -209,6 +215,8 @@ class View:
         The first axis of `directions` is the observer, or has length 1. So
         `state.agent_dir[None]` gives every agent's facing in every window.
         """
+        require_first(state, GridState)
+        directions = self._world.xp.atleast_1d(self._world.xp.asarray(directions))
         turns = (_UP - state.agent_dir) * self._rotates
         return (directions + turns.reshape(-1, *[1] * (directions.ndim - 1))) % len(DIRECTIONS)
 
@@ -224,6 +232,11 @@ class View:
         for types, states in layers:
             clear = clear & world.see_through(world.at(types, on_map), world.at(states, on_map))
         return clear
+
+
+def require_first(argument: object, kind: type) -> None:
+    if not isinstance(argument, kind):
+        raise PluginError(f"The first argument must be a gs.{kind.__name__}, not {argument!r:.80}.")
 
 
 def require_room(shape: Sequence[int]) -> None:
