@@ -130,10 +130,9 @@ def _chosen(options: argparse.Namespace) -> list[rows.Table]:
     usual_batches = rows.GPU_BATCHES if options.gpu else rows.CPU_BATCHES
     batches = options.batches or ((2, 4) if options.quick else usual_batches)
     offered = list(rows.gpu_tables(batches) if options.gpu else rows.cpu_tables(batches))
-    wanted = set(options.rows or (() if options.against else rows.USUAL_GROUPS))
+    wanted = set(options.rows or ([rows.CHECKOUT] if options.against else rows.USUAL_GROUPS))
     if options.against:
         offered += rows.checkout_tables(options.against)
-        wanted.add("checkout")
 
     def fitted(entrant: rows.Entrant, row: rows.Row) -> rows.Entrant:
         if not options.quick:

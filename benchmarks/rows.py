@@ -254,7 +254,7 @@ def _further_tables(batches: Sequence[int]) -> Iterator[Table]:
         yield _study("more", name, title, cases)
 
 
-BATCH = "batch"
+BATCH, CHECKOUT = "batch", "checkout"
 USUAL_GROUPS = ("race", "scaling")
 CPU_BATCHES = (1, 16, 256, 1024, 4096, 16384)
 GPU_BATCHES = (1024, 16384, 262144)
@@ -276,14 +276,16 @@ def cpu_tables(batches: Sequence[int] = CPU_BATCHES) -> Iterator[Table]:
 def checkout_tables(checkout: Path) -> Iterator[Table]:
     """Race five scopes against themselves in another checkout."""
 
-    def row(name: str, entrant: Entrant) -> Row:
-        theirs = entrant.but("the other checkout").at(checkout=str(checkout))
-        return Row("checkout", f"`{name}`", entrant, theirs)
+    def table(name: str, title: str, entrants: dict[str, Entrant]) -> Table:
+        rows = [
+            Row(name, f"`{scope}`", ours, ours.but("the other").at(checkout=str(checkout)))
+            for scope, ours in entrants.items()
+        ]
+        return Table(CHECKOUT, f"Against another checkout: {title}", rows)
 
-    rows = [row(name, entrant) for name, entrant in _SCANS.items()]
-    yield Table("race", "Against another checkout: a JAX scan of 1,024 envs", rows)
-    rows = [row(name, loop(OURS, "gridscope", steps=100, **s)) for name, s in _RELEASED.items()]
-    yield Table("race", "Against another checkout: one NumPy env", rows)
+    yield table("checkout_scans", "a JAX scan of 1,024 envs", _SCANS)
+    loops = {scope: loop(OURS, "gridscope", steps=100, **s) for scope, s in _RELEASED.items()}
+    yield table("checkout_numpy", "one NumPy env", loops)
 
 
 def gpu_tables(batches: Sequence[int] = GPU_BATCHES) -> Iterator[Table]:

@@ -1,6 +1,7 @@
 """How long it takes until the first step can run. No entrant is charged for its imports."""
 
 import importlib
+from importlib import metadata
 from typing import Any
 
 from benchmarks.worker import Task
@@ -10,7 +11,8 @@ def native_step(**settings: Any) -> Task:
     """Its process is new for every run, so nothing is cached."""
     import gridscope as gs
 
-    for module in ("jax", "equinox", "llvmlite.binding", "gymnasium.vector"):
+    plugins = [point.module for point in metadata.entry_points(group="gridscope")]
+    for module in ("equinox", "gridscope.engine.native.env", "gridscope.adapters.vector", *plugins):
         importlib.import_module(module)
 
     def run() -> None:
