@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import gridscope as gs
 
-from gridscope_overcooked import sprites
+from gridscope_overcooked import decals, sprites
 from gridscope_overcooked.kitchen import AnyKitchen
 
 K = TypeVar("K", bound=AnyKitchen)
@@ -17,10 +17,15 @@ class Game(Generic[K]):
 
     def __init__(
         self,
-        scope: gs.GridScope,
+        scope: gs.GridScope[Any],
         kitchen: Callable[[gs.GridWorld], K],
         features: Callable[[K], Iterable[gs.FeatureExtractor]],
+        own_decals: Callable[[K], Iterable[gs.Decal[Any]]] = lambda kitchen: (),
     ) -> None:
+        def all_decals(world: gs.GridWorld) -> list[gs.Decal[Any]]:
+            built = world.cached(kitchen)
+            return [*decals.pots(built), *own_decals(built), decals.deliveries(built)]
+
         self._kitchen, self.features = kitchen, features
         self.scope = dataclasses.replace(
             scope,
@@ -28,8 +33,9 @@ class Game(Generic[K]):
             tick=lambda world, state: world.cached(kitchen).tick(state),
             state_bounds=lambda world: world.cached(kitchen).state_bounds(),
             agent_sprite=sprites.cook,
-            overlay=lambda world, state, pen: sprites.overlay(world.cached(kitchen), state, pen),
-            caption=lambda world, state: sprites.caption(world.cached(kitchen), state),
+            decals=all_decals,
+            overlay=lambda world, state, pen: decals.overlay(world.cached(kitchen), state, pen),
+            caption=lambda world, state: decals.caption(world.cached(kitchen), state),
         )
 
     def kitchen(self, world: gs.GridWorld) -> K:

@@ -6,6 +6,7 @@ from typing import Any
 import gridscope as gs
 
 from gridscope_overcooked import sprites
+from gridscope_overcooked.classic.decals import decals
 from gridscope_overcooked.classic.features import features
 from gridscope_overcooked.classic.rules import ClassicKitchen
 from gridscope_overcooked.game import Game
@@ -92,4 +93,4 @@ _SCOPE = gs.GridScope(
     events=["order_expired"],
     jaxmarl=lambda world: gs.JaxMarlView(warning=_NOT_JAXMARLS),
 )
-GAME = Game(_SCOPE, ClassicKitchen, features)
+GAME = Game(_SCOPE, ClassicKitchen, features, decals)

@@ -117,7 +117,7 @@ class Greedy:
             floor=floor,
             outranks=xp.where(rank[:, None] == rank, is_nearer, rank[:, None] > rank),
             is_busy=is_there & jobs.is_due,
-            is_waiting=jobs.rank <= 5,
+            is_waiting=jobs.has_time,
             route=lambda: routes.is_on_the_way(costs, jobs.target, tolls),
         )
         return xp.where(faces & jobs.is_due, _USE, moves), jobs.exists

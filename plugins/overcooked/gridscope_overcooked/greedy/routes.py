@@ -6,6 +6,7 @@ import numpy as np
 # A cost is four times the steps. What is left over is the direction of the first step.
 STEP = np.int32(4)
 FAR = np.int32(2**28)
+NEVER = FAR // STEP
 
 
 class Routes:

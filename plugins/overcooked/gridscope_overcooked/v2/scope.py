@@ -9,6 +9,7 @@ from gridscope_overcooked import sprites
 from gridscope_overcooked.game import Game
 from gridscope_overcooked.kitchen import all_mixes
 from gridscope_overcooked.random_start import RANDOM_POSITIONS, SWAP_AGENTS
+from gridscope_overcooked.v2.decals import decals
 from gridscope_overcooked.v2.features import features
 from gridscope_overcooked.v2.layouts import LAYOUTS, from_object
 from gridscope_overcooked.v2.recipes import kinds_in
@@ -134,4 +135,4 @@ _SCOPE = gs.GridScope(
     standard_handlers=["dispense", "counter"],
     jaxmarl=_for_jaxmarl,
 )
-GAME = Game(_SCOPE, V2Kitchen, features)
+GAME = Game(_SCOPE, V2Kitchen, features, decals)
