@@ -16,7 +16,13 @@ sys.path.insert(0, str(ROOT / "tests" / "support"))
 
 import gridscope as gs  # noqa: E402
 from gridscope_overcooked import build_state  # noqa: E402
-from kitchen_peers import Cogrid, JaxmarlV1, JaxmarlV2, without_contests  # noqa: E402
+from kitchen_peers import (  # noqa: E402
+    Cogrid,
+    JaxmarlV1,
+    JaxmarlV1AsOriginal,
+    JaxmarlV2,
+    without_contests,
+)
 from kitchen_play import cook  # noqa: E402
 from kitchen_traces import checksum  # noqa: E402
 
@@ -71,7 +77,8 @@ def main() -> None:
     peers = {
         "cogrid 0.3.2 cramped": Cogrid("CrampedRoom", "cramped_room"),
         "cogrid 0.3.2 asymmetric": Cogrid("AsymmetricAdvantages", "asymmetric_advantages"),
-        "jaxmarl 0.2.0 v1": JaxmarlV1("cramped_room", "cramped_room"),
+        "jaxmarl 0.2.0 v1": JaxmarlV1AsOriginal("cramped_room", "cramped_room"),
+        "jaxmarl 0.2.0 v1 ring": JaxmarlV1("coord_ring", random_reset=True, max_steps=STEPS),
         "jaxmarl 0.2.0 v2 cramped": JaxmarlV2("cramped_room_v2", start_cooking_interaction=True),
         "jaxmarl 0.2.0 v2 hidden": JaxmarlV2(
             "grounded_coord_simple", op_ingredient_permutations=[0, 1, 2], **hidden

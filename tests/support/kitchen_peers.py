@@ -17,6 +17,7 @@ class Jaxmarl:
 
         self._env, self._key = env, jax.random.key
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step_env)
+        self._observe = jax.jit(env.get_obs)
 
     def _stacked(self, by_agent):
         return np.stack([by_agent[agent] for agent in self._env.agents])
@@ -47,7 +48,7 @@ class JaxmarlV1(Jaxmarl):
 
     def _start(self, state):
         """Hands and pots are read off the observation."""
-        seen = np.asarray(self._env.get_obs(state)["agent_0"])
+        seen = np.asarray(self._observe(state)["agent_0"])
         places = np.asarray(state.agent_pos)[:, ::-1].tolist()
         items = {21: "soup:onion,onion,onion", 22: "dish", 23: "onion"}
         pots = []

@@ -1,6 +1,8 @@
 """What holds in every kitchen, whatever the layout, the team and the play."""
 
 import collections
+import functools
+import itertools
 import random
 
 import gridscope as gs
@@ -12,8 +14,13 @@ from hypothesis import strategies as st
 from kitchen_play import cook
 from running import as_numpy, assert_same
 
-WALLS = {"overcooked": "U=@OTC", "overcooked_ai": "PDSOTX", "overcooked_v2": "PBX01RLW"}
-MARKS = {"overcooked": "+" * 8, "overcooked_ai": "12345678", "overcooked_v2": "A" * 8}
+WALLS = {
+    "overcooked": "U=@OTC",
+    "overcooked_ai": "PDSOTX",
+    "overcooked_v1": "PBXOW",
+    "overcooked_v2": "PBX01RLW",
+}
+MARKS = dict.fromkeys(WALLS, "A" * 8) | {"overcooked": "+" * 8, "overcooked_ai": "12345678"}
 OPTIONS = {
     "overcooked": {
         "cook_time": st.integers(1, 50),
@@ -21,7 +28,8 @@ OPTIONS = {
         "orders": st.booleans(),
         "features": st.sampled_from([None, ["cogrid"]]),
     },
-    "overcooked_ai": {"cook_time": st.integers(1, 4)},
+    "overcooked_ai": {"cook_time": st.integers(0, 4) | st.just(300), "random_reset": st.booleans()},
+    "overcooked_v1": {"random_reset": st.booleans()},
     "overcooked_v2": {
         "random_reset": st.booleans(),
         "sample_recipe_on_delivery": st.booleans(),
@@ -80,6 +88,7 @@ def test_items_are_conserved_and_cooks_never_overlap(scope, data, seed):
         assert_same(before, untouched)
         assert len({tuple(place) for place in state.agent_pos.tolist()}) == env.n_agents
         assert all(env.observation_space.contains(row) for row in obs)
+        assert env.global_state_space.contains(env.global_state(state))
 
         expected, world = stock(env, before), env.world
         faced = world.neighbours(world.agent_cells(state), state.agent_dir)
@@ -93,7 +102,7 @@ def test_items_are_conserved_and_cooks_never_overlap(scope, data, seed):
 
 @pytest.mark.jax
 @pytest.mark.parametrize("x64", [False, True])
-@pytest.mark.parametrize("scope", WALLS)
+@pytest.mark.parametrize("scope", [scope for scope in WALLS if scope != "overcooked_v1"])
 @settings(max_examples=2)
 @given(data=st.data(), seed=SEEDS)
 def test_backends_agree(scope, x64, data, seed):
@@ -215,3 +224,104 @@ def test_a_layout_plays_the_same_among_others(scope, names):
 def test_an_impossible_state_is_refused(parts, message):
     with pytest.raises(gs.ConfigError, match=message):
         build_state(gs.make("overcooked_ai"), **parts)
+
+
+JUNK = [3, 2.5, "up", True, {}, [3], [[]], [[{}, {}, {}]], [[0, 2, [[]]]], np.eye(2), np.array(1)]
+JUNK += [[[0, 2, ["onion"], np.ones(2)]], [[0, 2, ["onion"], "idle", np.ones(2)]], [[[], 1], None]]
+
+
+@pytest.mark.parametrize(
+    ("id", "options", "names"),
+    [
+        ("overcooked/cramped_mixed_kitchen", {}, ["pots", "orders"]),
+        (
+            "overcooked_v2/grounded_coord_simple",
+            {"op_ingredient_permutations": [0, 1]},
+            ["pots", "recipe", "buttons", "permutations"],
+        ),
+        ("overcooked_v1", {}, ["pots", "state"]),
+    ],
+)
+def test_words_of_the_wrong_type_are_refused(id, options, names):
+    env = gs.make(id, **options)
+    for name, value in itertools.product(names, JUNK):
+        with pytest.raises(gs.GridscopeError):
+            build_state(env, **{name: value})
+
+
+def test_the_env_comes_first_and_must_be_a_kitchen():
+    class Namesake:
+        @gs.hookimpl
+        def gridscope_scopes(self):
+            yield gs.GridScope("overcooked_v1", layouts={"room": ["+ +"]})
+
+    env = gs.make("overcooked_ai")
+    state = env.reset(0)[0]
+    for wrong in (state, "overcooked_ai", gs.make("overcooked_v1", plugins=[Namesake()])):
+        for fn in (build_state, describe_state):
+            with pytest.raises(gs.ConfigError, match="first argument must be an env"):
+                fn(wrong, env)
+
+
+@pytest.mark.parametrize("scope", ["overcooked_ai", "overcooked_v2"])
+def test_a_pot_is_not_shown_where_the_map_has_none(scope):
+    env = gs.make(f"{scope}/cramped_room")
+    state = build_state(env, pots=[[0, 2, [0 if scope == "overcooked_v2" else "onion"]]])
+    types = state.object_type_map.copy()
+    types[0, 2] = env.world.ids["counter"]
+    removed = state.replace(object_type_map=types)
+    potless = env.reset(0)[0].replace(object_type_map=types)
+    assert (env.observe(removed) == env.observe(potless)).all()
+    assert describe_state(env, removed)["pots"] == []
+    moved = np.roll(state.object_type_map, 1, axis=1)
+    with pytest.raises(gs.StepError, match="cannot move"):
+        env.observe(state.replace(object_type_map=moved))
+
+
+@pytest.mark.parametrize("scope", WALLS)
+def test_the_global_state_has_small_bounds(scope):
+    space = gs.make(scope, max_steps=100).global_state_space
+    assert (space.low.min(), space.high.max()) == (-1, 100)
+
+
+SOUP = ["onion"] * 3
+POTS = [[[]], [["onion"]], [["tomato"]], [SOUP], [SOUP, "ready"]]
+POTS += [[SOUP, "cooking", left] for left in (1, 2, 10, 20)]
+ORDERS = [None, ["onion_soup", 90], ["onion_soup", 10], ["tomato_soup", 90]]
+
+
+@pytest.mark.parametrize(
+    ("id", "states"),
+    [
+        ("overcooked_ai", [{"pots": [[0, 2, *pot]]} for pot in POTS]),
+        ("overcooked_ai", [{"held": [item, None]} for item in ("dish", "soup:onion", None)]),
+        ("overcooked_v2/cramped_room_v2", [{"recipe": [0, 1, kind]} for kind in (0, 1)]),
+        ("overcooked/cramped_mixed_kitchen", [{"orders": [None, order]} for order in ORDERS]),
+    ],
+)
+def test_pixels_show_pots_soups_recipes_and_orders(id, states):
+    env = pixel_env(id)
+    assert len({env.observe(build_state(env, **parts)).tobytes() for parts in states}) == len(
+        states
+    )
+
+
+@functools.cache
+def pixel_env(id):
+    return gs.make(id, features=["pixels"], tile_size=16)
+
+
+@pytest.mark.parametrize(
+    ("layout", "right", "wrong"),
+    [
+        (["XXPXX", "O 12T", "XDXSX"], "overcooked_ai", ["overcooked", "overcooked_v2"]),
+        ('{"grid": "XXPXX\\nO 12T\\nXDXSX"}', "overcooked_ai", ["overcooked", "overcooked_v1"]),
+        (["WWPWW", "OA AB", "WWWXW"], "overcooked_v1", ["overcooked_ai", "overcooked_v2"]),
+        (["WWPWW", "0A A1", "WBRXW"], "overcooked_v2", ["overcooked_ai", "overcooked_v1"]),
+        (["CCUCC", "O+ +=", "CCC@C"], "overcooked", ["overcooked_ai"]),
+    ],
+)
+def test_a_map_given_to_the_wrong_kitchen_names_the_right_one(layout, right, wrong):
+    for scope in wrong:
+        with pytest.raises(gs.LayoutError, match=f"'{right}'"):
+            gs.make(scope, layout=layout)

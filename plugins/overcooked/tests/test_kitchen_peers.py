@@ -9,15 +9,19 @@ import pytest
 from gridscope_overcooked import build_state
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kitchen_peers import Cogrid, JaxmarlV1, JaxmarlV2, without_contests
+from kitchen_peers import Cogrid, JaxmarlV1, JaxmarlV1AsOriginal, JaxmarlV2, without_contests
 from kitchen_play import cook
 
 pytestmark = pytest.mark.peers
 
 CROWDED = ["WWPRPWW", "0A A A1", "W  A  L", "WBWXWWW"]
+TIGHT = ["WPBW", "BAAB", "WWOX"]
 PEERS = {
-    "v1 cramped": lambda: JaxmarlV1("cramped_room", "cramped_room"),
-    "v1 ring": lambda: JaxmarlV1("coord_ring", "coordination_ring"),
+    "original cramped": lambda: JaxmarlV1AsOriginal("cramped_room", "cramped_room"),
+    "original ring": lambda: JaxmarlV1AsOriginal("coord_ring", "coordination_ring"),
+    "v1 forced": lambda: JaxmarlV1("forced_coord", max_steps=220),
+    "v1 random": lambda: JaxmarlV1("cramped_room", random_reset=True),
+    "v1 tight": lambda: JaxmarlV1(TIGHT, random_reset=True),
     "v2 cramped": lambda: JaxmarlV2("cramped_room"),
     "v2 baseline": lambda: JaxmarlV2(
         "grounded_coord_ring",
@@ -64,6 +68,33 @@ def test_generated_play_matches_the_published_package(name, seed, plan):
             np.testing.assert_array_equal(info["reward_terms"][term], values)
 
 
+def test_dishes_taken_as_the_first_cook_acts_are_paid_as_in_jaxmarl():
+    peer, env = pair("v1 tight")
+    paid = set()
+    for seed in range(600):
+        start, _ = peer.reset(seed)
+        if start["pos"][1] == [1, 2] and start["held"][1] is None:
+            state = build_state(env, **start)
+            for actions in ([(0, 1, 3)[seed % 3], 2], [5, 5]):
+                state, _, _, _, info = env.step(state, actions)
+                shaping = peer.step(actions)[1]["shaping"].tolist()
+                assert info["reward_terms"]["shaping"].tolist() == shaping, start
+            paid.add(tuple(shaping))
+    assert paid >= {(0, 0), (0, 3), (3, 0), (5, 0)}
+
+
+def test_the_named_v1_layouts_are_the_published_ones():
+    from jaxmarl.environments.overcooked import overcooked_layouts
+
+    assert len(overcooked_layouts) == 5
+    for name, theirs in overcooked_layouts.items():
+        assert gs.make("overcooked_v1", layout=theirs) == gs.make(f"overcooked_v1/{name}"), name
+        ours = gs.jaxmarl_env(f"overcooked_v1/{name}").layout
+        assert {key: np.asarray(value).tolist() for key, value in theirs.items()} == {
+            key: np.asarray(value).tolist() for key, value in ours.items()
+        }, name
+
+
 def test_the_named_v2_layouts_are_the_published_ones():
     from jaxmarl.environments.overcooked_v2.layouts import overcooked_v2_layouts
 
@@ -71,6 +102,9 @@ def test_the_named_v2_layouts_are_the_published_ones():
     for name, theirs in overcooked_v2_layouts.items():
         env = gs.make(f"overcooked_v2/{name}")
         state = env.reset(0)[0]
+        converted = gs.make("overcooked_v2", layout=theirs).reset(0)[0]
+        assert (converted.object_type_map == state.object_type_map).all(), name
+        assert converted.agent_pos.tolist() == state.agent_pos.tolist(), name
         assert state.agent_pos.tolist() == [[y, x] for x, y in theirs.agent_positions], name
         assert (state.height, state.width) == theirs.static_objects.shape, name
         drawn = {tuple(env.reset(seed)[0].recipe.tolist()) for seed in range(40)}

@@ -18,9 +18,9 @@ TRACES = {
 
 
 @pytest.mark.parametrize("episode", OWN, ids=[episode["name"] for episode in OWN])
-def test_our_recordings_of_the_published_packages(episode, backend):
+def test_our_recordings_of_the_published_packages(episode, every_backend):
     twin = gs.make(**episode["make"])
-    env, state = gs.make(twin.config, backend=backend), build_state(twin, **episode["start"])
+    env, state = gs.make(twin.config, backend=every_backend), build_state(twin, **episode["start"])
     step = compiled(env, env.step)
     for time, recorded in enumerate(episode["steps"], 1):
         state, obs, _, _, info = step(state, recorded["actions"])
@@ -44,7 +44,9 @@ def test_reference_traces_on_numpy(name, reference_data):
 
 # Most episodes have a kitchen of their own to compile.
 @pytest.mark.slow
-@pytest.mark.jax
+@pytest.mark.parametrize(
+    "backend", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("jax", "native")]
+)
 @pytest.mark.parametrize("name", TRACES)
-def test_reference_traces_on_jax(name, reference_data):
-    replay_file(reference_data, name, "jax")
+def test_reference_traces_compiled(name, backend, reference_data):
+    replay_file(reference_data, name, backend)
