@@ -35,7 +35,7 @@ def pots(kitchen: AnyKitchen) -> Iterator[gs.Decal[KitchenState]]:
     def draw_progress(pen: gs.Pen, look: int) -> None:
         sprites.pot_progress(pen, (look - 1) / _BAR_LENGTHS)
 
-    on_pots = functools.partial(gs.Decal, cells=kitchen.pots.standing)
+    on_pots = functools.partial(gs.Decal[KitchenState], cells=kitchen.pots.standing)
     if kitchen.pots.count:
         yield on_pots(sprites.flames, 3, flames)
         yield on_pots(draw_contents, 2 * len(kitchen.mixes), contents)

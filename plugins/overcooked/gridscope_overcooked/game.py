@@ -19,7 +19,7 @@ class Game(Generic[K]):
         self,
         scope: gs.GridScope[Any],
         kitchen: Callable[[gs.GridWorld], K],
-        features: Callable[[K], Iterable[gs.FeatureExtractor]],
+        features: Callable[[K], Iterable[gs.FeatureExtractor[Any]]],
         own_decals: Callable[[K], Iterable[gs.Decal[Any]]] = lambda kitchen: (),
     ) -> None:
         def all_decals(world: gs.GridWorld) -> list[gs.Decal[Any]]:

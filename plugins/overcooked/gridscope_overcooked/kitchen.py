@@ -11,7 +11,7 @@ from jaxtyping import Int
 from numpy.typing import ArrayLike
 
 Mix = tuple[int, ...]
-Bounds = dict[str, tuple[ArrayLike, ArrayLike]]
+Bounds = dict[str, tuple[int, int]]
 
 IDLE = -1
 POT_FIELDS = ("pot_contents", "pot_timer")
@@ -95,11 +95,11 @@ class Kitchen(ABC, Generic[S]):
         """Advance the pots, and whatever else changes by itself."""
 
     @abstractmethod
-    def interaction_handlers(self) -> Iterable[gs.InteractionHandler]:
+    def interaction_handlers(self) -> Iterable[gs.InteractionHandler[S]]:
         """Offer the game's handlers, most of which `handlers` gives."""
 
     @abstractmethod
-    def reward_terms(self) -> Iterable[gs.RewardTerm]:
+    def reward_terms(self) -> Iterable[gs.RewardTerm[S]]:
         """Offer the game's reward terms."""
 
     @abstractmethod
@@ -206,7 +206,7 @@ class Kitchen(ABC, Generic[S]):
         events: Sequence[str] = (),
         writes: Sequence[str] = (),
         memory: gs.Array | None = None,
-    ) -> list[gs.InteractionHandler]:
+    ) -> list[gs.InteractionHandler[S]]:
         """Return the handlers of pots and of the serving window.
 
         The events `potted`, `plated` and `delivered` hold the type id of the item concerned.

@@ -16,19 +16,19 @@ def gridscope_scopes() -> Iterator[gs.GridScope[Any]]:
 
 
 @gs.hookimpl
-def gridscope_interaction_handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
+def gridscope_interaction_handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler[Any]]:
     if game := game_of(world):
         yield from game.kitchen(world).interaction_handlers()
 
 
 @gs.hookimpl
-def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
+def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm[Any]]:
     if game := game_of(world):
         yield from game.kitchen(world).reward_terms()
 
 
 @gs.hookimpl
-def gridscope_feature_extractors(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
+def gridscope_feature_extractors(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor[Any]]:
     if game := game_of(world):
         yield from game.features(game.kitchen(world))
 

@@ -11,14 +11,14 @@ from gridscope_overcooked.pot_words import describe_pots, pot_arrays
 _GRID_KEYS = ("time", "pos", "dir", "held", "items")
 
 
-def describe_state(env: gs.Env, state: KitchenState) -> dict[str, Any]:
+def describe_state(env: gs.Env[Any], state: KitchenState) -> dict[str, Any]:
     """Return the state as plain data, which `build_state(env, **data)` accepts."""
     kitchen = kitchen_of(env)
     grid = gs.describe(env, state)
     return grid | {"pots": describe_pots(kitchen, state)} | kitchen.describe_extras(state)
 
 
-def build_state(env: gs.Env, state: KitchenState | None = None, **parts: Any) -> KitchenState:
+def build_state(env: gs.Env[Any], state: KitchenState | None = None, **parts: Any) -> KitchenState:
     """Return `state`, by default that of `env.reset(0)`, with the given parts replaced.
 
     Args:

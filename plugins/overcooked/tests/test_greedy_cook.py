@@ -53,9 +53,10 @@ def test_it_cooks_alone_from_either_seat_round_the_other_cook(seat, partner):
     [
         ["XXXXPXX", "O 1X2 X", "X  X  D", "XSXXXXX"],
         ["XXPXXX", "O1  2D", "XXXSXX"],
+        ["XPXXXX", "D1  2O", "XXXXSX"],
         ["XXXXXXX", "P2   1O", "XXX XXX", "XXD SXX", "XXXXXXX"],
     ],
-    ids=["passing both ways", "no room to pass", "dead ends"],
+    ids=["passing both ways", "no room to pass", "the same, and passing", "dead ends"],
 )
 def test_a_pair_shares_an_awkward_kitchen(rows):
     assert soups(gs.make("overcooked_ai", layout=rows, old_dynamics=True), steps=130) >= 2

@@ -111,8 +111,8 @@ class Encoding:
         return looks.reshape(-1, CHANNELS)
 
 
-def features(kitchen: SoupKitchen) -> Iterator[gs.FeatureExtractor]:
+def features(kitchen: SoupKitchen) -> Iterator[gs.FeatureExtractor[KitchenState]]:
     original, ported = (Encoding(kitchen, as_jaxmarl=flag) for flag in (False, True))
-    feature = functools.partial(gs.FeatureExtractor, low=0, high=original.high)
+    feature = functools.partial(gs.FeatureExtractor[KitchenState], low=0, high=original.high)
     yield feature("lossless", original, help="Overcooked-AI's encoding, [column, row, 26].")
     yield feature("jaxmarl_v1", ported, help="JaxMARL's variant of it, [row, column, 26].")

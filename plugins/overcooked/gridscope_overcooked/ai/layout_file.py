@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import math
 import re
 import warnings
 from collections.abc import Mapping
@@ -12,7 +13,8 @@ import gridscope as gs
 from gridscope_overcooked.ai.options import FILE_KEYS, LONGEST_ORDER_LIST, OLD_FILE_KEY
 
 _MAX_NESTING = 32
-_JSON_WORDS = {"null": None, "true": True, "false": False, "Infinity": float("inf")}
+# As `json.dump` and `repr` write them.
+_WORDS = {"null": None, "true": True, "false": False, "Infinity": math.inf, "inf": math.inf}
 
 
 def parse_layout_file(text: str, name: str) -> gs.Layout | None:
@@ -75,15 +77,15 @@ def _value(node: ast.expr, name: str, depth: int) -> Any:
     match node:
         case ast.Constant(value=None | bool() | int() | float() | str() as value):
             return value
-        case ast.Name(id=word) if word in _JSON_WORDS:
-            return _JSON_WORDS[word]
+        case ast.Name(id=word) if word in _WORDS:
+            return _WORDS[word]
         case ast.BinOp(ast.List([ast.Constant(str(soup))]), ast.Mult(), ast.Constant(int(count))):
             # One past the limit is enough for the option to refuse it.
             return [soup] * max(0, min(count, LONGEST_ORDER_LIST + 1))
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
             return -number
         case ast.Call(func=ast.Name(id="float"), args=[ast.Constant(value="inf")], keywords=[]):
-            return float("inf")
+            return math.inf
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_value(item, name, depth + 1) for item in items]
         case ast.Dict(keys=keys, values=values):

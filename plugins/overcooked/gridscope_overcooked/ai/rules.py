@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gridscope as gs
 import numpy as np
@@ -79,7 +79,8 @@ class SoupKitchen(Kitchen[KitchenState]):
     def take_dish(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
         if state.n_agents != 2:
             return contact.replace(held=self.plate)
-        useful = self.dish_is_wanted(state, contact.before) & ~self.plate_on_a_counter(state)
+        before = cast(KitchenState, contact.before)
+        useful = self.dish_is_wanted(state, before) & ~self.plate_on_a_counter(state)
         return contact.record(useful_dish=useful).replace(held=self.plate)
 
     def deliver(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
@@ -87,7 +88,7 @@ class SoupKitchen(Kitchen[KitchenState]):
             contact = self._order_list.serve(state, contact)
         return super().deliver(state, contact)
 
-    def interaction_handlers(self) -> Iterator[gs.InteractionHandler]:
+    def interaction_handlers(self) -> Iterator[gs.InteractionHandler[KitchenState]]:
         yield from self.handlers(
             can_start=not self._old_dynamics,
             events=["order_filled"] if self._order_list else [],
@@ -102,7 +103,7 @@ class SoupKitchen(Kitchen[KitchenState]):
             help="Take a dish, and note whether a pot needs it.",
         )
 
-    def reward_terms(self) -> Iterator[gs.RewardTerm]:
+    def reward_terms(self) -> Iterator[gs.RewardTerm[KitchenState]]:
         def own_delivery(previous: gs.State, state: KitchenState, actions: gs.Array) -> gs.Array:
             soups = state.events["delivered"]
             if self._order_list:

@@ -105,7 +105,7 @@ def _item(kitchen: AnyKitchen, entry: object) -> int:
     if entry is None:
         return 0
     name, known = entry.get("name") if isinstance(entry, Mapping) else None, (*INGREDIENTS, "dish")
-    if name == "soup":
+    if isinstance(entry, Mapping) and name == "soup":
         return kitchen.world.ids[kitchen.soup_name(_mix(kitchen, entry))]
     if name not in known:
         raise gs.ConfigError(

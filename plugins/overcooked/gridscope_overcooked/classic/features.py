@@ -112,7 +112,7 @@ class CogridFeatures:
         return self._backend.join([own, others, *shared], np.float32, state.n_agents)
 
 
-def features(kitchen: ClassicKitchen) -> Iterator[gs.FeatureExtractor]:
+def features(kitchen: ClassicKitchen) -> Iterator[gs.FeatureExtractor[ClassicState]]:
     world, source = kitchen.world, CogridFeatures(kitchen)
     reach = max(world.height, world.width)
     most = max(reach, kitchen.capacity, world.options["cook_time"])

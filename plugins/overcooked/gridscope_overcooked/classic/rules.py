@@ -86,13 +86,13 @@ class ClassicKitchen(Kitchen[ClassicState]):
             .replace(order_soup=state.order_soup * ~filled, order_timer=state.order_timer * ~filled)
         )
 
-    def interaction_handlers(self) -> list[gs.InteractionHandler]:
+    def interaction_handlers(self) -> list[gs.InteractionHandler[ClassicState]]:
         events, writes = (
             (["order_filled"], ["order_soup", "order_timer"]) if self.slots else ([], [])
         )
         return self.handlers(can_start=False, events=events, writes=writes)
 
-    def reward_terms(self) -> Iterator[gs.RewardTerm]:
+    def reward_terms(self) -> Iterator[gs.RewardTerm[ClassicState]]:
         world, ids = self.world, self.world.ids
         shaping = world.shared if world.options["shaping_shared"] else lambda values: values
 

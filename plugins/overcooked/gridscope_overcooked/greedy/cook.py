@@ -40,11 +40,9 @@ def first_memory(world: gs.GridWorld) -> Memory:
         strays: rises when it departs from the plan, and falls when it keeps to it.
         pots, stale: a sum over the pots, and the steps since that last changed.
     """
-    each = dict.fromkeys(
-        ("pose", "was_to_act", "balks", "strays"), np.zeros(world.n_agents, np.int32)
-    )
-    zero = np.zeros((), np.int32)
-    return each | {"facing": np.full(world.n_agents, -1, np.int32), "pots": zero, "stale": zero}
+    zeros = np.zeros(world.n_agents, np.int32)
+    counts: Memory = dict.fromkeys(("pose", "was_to_act", "balks", "strays"), zeros)
+    return {**counts, "facing": zeros - 1, "pots": zeros[0, ...], "stale": zeros[0, ...]}
 
 
 class Greedy:
@@ -95,8 +93,8 @@ class Greedy:
         is_stuck = memory["balks"] >= _STUCK_AFTER
         keeps_to_plan = ~is_stuck & (memory["strays"] < _UNRELIABLE_AT)
         counted = ~is_stuck & (memory["stale"] < _IMPATIENT_AFTER)
-        tolls = routes.tolls(floor, here, xp.where(is_stuck, _DETOUR_IF_STUCK, _DETOUR))
-        costs = routes.outward(here, tolls)
+        detours = xp.where(is_stuck, _DETOUR_IF_STUCK, _DETOUR)
+        costs, tolls = routes.from_cooks(floor, here, detours)
         # Of two cells at hand, the one that is faced needs no turn.
         is_faced = world.neighbours(here, state.agent_dir)[:, None] == routes.cells
         jobs = self._choose_jobs(
@@ -136,4 +134,4 @@ def _action(world: gs.GridWorld, move: int, facing: int) -> tuple[int, int]:
         name, facing = "rotate_left", move
     else:
         name, facing = "rotate_right", (facing + 1) % 4
-    return world.actions.index(name), facing
+    return actions.names.index(name), facing

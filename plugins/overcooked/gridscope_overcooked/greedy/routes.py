@@ -30,6 +30,23 @@ class Routes:
         costs = xp.min(xp.where(firsts, STEP + self.directions[:, None], FAR), axis=1)
         return self._spread(xp.where(is_own, 0, costs), xp.where(is_own, FAR, tolls))
 
+    def from_cooks(
+        self, floor: gs.Array, here: gs.Array, detours: gs.Array
+    ) -> tuple[gs.Array, gs.Array]:
+        """Return the costs and tolls of cooks, who cannot pass each other in a single lane.
+
+        So in a room with no junction, each end belongs to the cook who is nearest to it.
+        """
+        xp, backend = self._xp, self._world.backend
+        tolls = self.tolls(floor, here, detours)
+        costs = self.outward(here, tolls)
+        exits = backend.sum(backend.take(floor, self._around) & (self._around != self.cells), 0)
+        is_in_room = floor & (costs < FAR)
+        is_lane = ~xp.any(is_in_room & (exits > 2), axis=1, keepdims=True)
+        is_barred = is_lane & is_in_room & (exits == 1) & (costs > costs.min(axis=0))
+        tolls = xp.where(is_barred, FAR, tolls)
+        return backend.shortcut(lambda: is_barred, lambda: self.outward(here, tolls), costs), tolls
+
     def is_on_the_way(self, outward: gs.Array, targets: gs.Array, tolls: gs.Array) -> gs.Array:
         """Tell which cells lie on a shortest walk to each walker's target."""
         xp, is_target = self._xp, targets[:, None] == self.cells

@@ -25,7 +25,7 @@ class Survey(NamedTuple):
         soup_worth: (cooks,), the worth of the soup that it holds, or NEVER for no soup.
         offers: (wares, cells), where each ware can be taken.
         is_endless, is_free, can_start: (cells,), supplies, empty counters, and pots to start.
-        is_hatch: (cooks, cells), the counters that a cook in another room can reach.
+        is_hatch: (cooks, cells), the counters that it shares with a cook who has a different reach.
         to_sinks: (cooks, wares, cells), the cost of using a ware there.
         can_use: (cooks, wares), whether there is such a cell.
         served: (wares, cells), the cells in reach of a cook who can use the ware.
@@ -76,7 +76,7 @@ class Surveyor:
         offers = take(ware_of, items) == self._wares[:, None]
         reaches = steps < NEVER
         in_reach = backend.any(reaches, axis=0)
-        is_apart = ~take(reaches.T, world.agent_cells(state))
+        is_apart = xp.any(reaches[:, None] != reaches, axis=2)
 
         supplied = xp.any(offers[: self._kinds] & in_reach & (dispensed > 0), axis=1)
         needs = self._plan(state, worth, supplied)

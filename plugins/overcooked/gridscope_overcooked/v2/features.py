@@ -134,7 +134,7 @@ class Encoding:
         return permute(codes, rows[:, None]), permute(agents, rows)
 
 
-def features(kitchen: V2Kitchen) -> Iterator[gs.FeatureExtractor]:
+def features(kitchen: V2Kitchen) -> Iterator[gs.FeatureExtractor[V2State]]:
     for name, dtype, text in (
         ("channels", np.int32, "OvercookedV2's observation, [row, column, 25 + 5n]."),
         ("channels_uint8", np.uint8, "The same values in a quarter of the memory."),

@@ -106,7 +106,7 @@ class V2Kitchen(Kitchen[V2State]):
         )
         return contact.record(shaping=_PLATE_PAY * useful).replace(held=self.plate)
 
-    def interaction_handlers(self) -> Iterator[gs.InteractionHandler]:
+    def interaction_handlers(self) -> Iterator[gs.InteractionHandler[V2State]]:
         def hands_are_empty(state: V2State, contact: gs.Contact) -> gs.Array:
             return contact.held == 0
 
@@ -132,7 +132,7 @@ class V2Kitchen(Kitchen[V2State]):
             help="Show the recipe at the button for a while.",
         )
 
-    def reward_terms(self) -> Iterator[gs.RewardTerm]:
+    def reward_terms(self) -> Iterator[gs.RewardTerm[V2State]]:
         def delivery(previous: V2State, state: V2State, actions: gs.Array) -> gs.Array:
             soups = right = state.events["delivered_right"]
             if self.world.options["negative_rewards"]:

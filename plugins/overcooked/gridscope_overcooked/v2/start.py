@@ -65,7 +65,7 @@ class Start:
         draw, picked = self._world.random.randint(key, 0, 100, shape), choices[0]
         for below, choice in zip(np.cumsum(odds)[:-1].tolist(), choices[1:], strict=True):
             picked = self._world.xp.where(draw >= below, choice, picked)
-        return picked
+        return self._world.xp.asarray(picked)
 
     def _items(
         self, state: V2State, key: gs.Array, odds: tuple[int, ...], shape: Shape
