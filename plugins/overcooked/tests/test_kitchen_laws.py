@@ -263,8 +263,12 @@ def test_the_env_comes_first_and_must_be_a_kitchen():
                 fn(wrong, env)
 
 
-@pytest.mark.parametrize("scope", ["overcooked_ai", "overcooked_v2"])
-def test_a_pot_is_not_shown_where_the_map_has_none(scope):
+ONE_RECIPE = {"overcooked_ai": {}, "overcooked_v2": {"possible_recipes": [[0, 0, 0]]}}
+POS = [[1, 1], [1, 3]]
+
+
+@pytest.mark.parametrize("scope", ONE_RECIPE)
+def test_a_pot_is_shown_only_where_the_map_has_it(scope):
     env = gs.make(f"{scope}/cramped_room")
     state = build_state(env, pots=[[0, 2, [0 if scope == "overcooked_v2" else "onion"]]])
     types = state.object_type_map.copy()
@@ -273,9 +277,12 @@ def test_a_pot_is_not_shown_where_the_map_has_none(scope):
     potless = env.reset(0)[0].replace(object_type_map=types)
     assert (env.observe(removed) == env.observe(potless)).all()
     assert describe_state(env, removed)["pots"] == []
-    moved = np.roll(state.object_type_map, 1, axis=1)
+    rows = env.config.layouts[0].rows
+    there = gs.make(scope, layout=[rows[0][1:] + rows[0][0], *rows[1:]], **ONE_RECIPE[scope])
+    moved = build_state(env, removed.replace(object_type_map=there.world.layout_maps[0]), pos=POS)
+    assert (env.observe(moved) == there.observe(build_state(there, pos=POS))).all()
     with pytest.raises(gs.StepError, match="cannot move"):
-        env.observe(state.replace(object_type_map=moved))
+        env.step(moved, [env.action_names.index("interact")] * 2)
 
 
 @pytest.mark.parametrize("scope", WALLS)

@@ -55,11 +55,12 @@ class CogridFeatures:
         return self._backend.any(beside & has_status, axis=3).reshape(-1, 16)
 
     def ordered_pot_features(self, state: ClassicState) -> gs.Array:
-        world, statuses = self._world, self._statuses(state)
-        cells, pieces = self._kitchen.pots.standing(state), []
+        world, statuses, pot_id = self._world, self._statuses(state), self._world.ids["pot"]
+        # Pots are listed by their numbers, so this asks for `cells`, which refuses a moved one.
+        cells, pieces = self._kitchen.pots.cells(state), []
         for pot in range(min(_POTS_SHOWN, state.n_pots)):
             cell, status = cells[pot], statuses[pot]
-            exists = cell < world.n_cells
+            exists = (cell < world.n_cells) & (world.at(state.object_type_map, cell) == pot_id)
             place = world.positions(cell * exists)
             own = [
                 status == np.array([_READY, _EMPTY, _COOKING, _PARTLY_FILLED], np.int32),
@@ -117,7 +118,7 @@ def features(kitchen: ClassicKitchen) -> Iterator[gs.FeatureExtractor[ClassicSta
     reach = max(world.height, world.width)
     most = max(reach, kitchen.capacity, world.options["cook_time"])
 
-    def feature(fn: Callable[..., Any], text: str, **settings: Any) -> gs.FeatureExtractor:
+    def feature(fn: Callable[[ClassicState], gs.Array], text: str, **settings: Any) -> gs.FeatureExtractor[ClassicState]:
         usual: dict[str, Any] = {"low": 0, "high": 1, "dtype": np.int32}
         return gs.FeatureExtractor(fn.__name__, fn, help=text, **usual | settings)
 

@@ -83,6 +83,7 @@ class Encoding:
             1, self._mixes
         )
         terrain = np.array([looks.first.get(kind.name, 0) for kind in world.objects])
+        terrain[world.ids["pot"]] = looks.first["pot", IDLE]
         for kind, name in enumerate(kitchen.ingredients):
             items[world.ids[name]] = kitchen.numbers[kind,]
             terrain[world.ids[f"pile:{kind}"]] = looks.first["pile"] + kitchen.numbers[kind,]
