@@ -71,11 +71,12 @@ def test_generated_play_matches_the_published_package(name, seed, plan):
 def test_dishes_taken_as_the_first_cook_acts_are_paid_as_in_jaxmarl():
     peer, env = pair("v1 tight")
     paid = set()
-    for seed in range(600):
+    for seed in range(1500):
         start, _ = peer.reset(seed)
         if start["pos"][1] == [1, 2] and start["held"][1] is None:
             state = build_state(env, **start)
-            for actions in ([(0, 1, 3)[seed % 3], 2], [5, 5]):
+            turn = 0 if state.pot_timer[0] in (0, 1) else (0, 1, 3)[seed % 3]
+            for actions in ([turn, 2], [5, 5]):
                 state, _, _, _, info = env.step(state, actions)
                 shaping = peer.step(actions)[1]["shaping"].tolist()
                 assert info["reward_terms"]["shaping"].tolist() == shaping, start
