@@ -3,6 +3,8 @@
 Under vmap every branch runs for every env, so the operations share their work.
 """
 
+from collections.abc import Callable
+
 import gridscope as gs
 import numpy as np
 
@@ -19,10 +21,13 @@ def edit(
     selection: Selection,
     grid: Grid,
     clipboard: Planes,
-    original: Grid,
+    original: Callable[[], Grid],
 ) -> tuple[Grid, Planes]:
-    """Return the grid and the clipboard after one operation. An unknown id changes nothing."""
-    backend = gs.backend_of(operation, selection.cells, grid.planes, clipboard, original.planes)
+    """Return the grid and the clipboard after one operation. An unknown id changes nothing.
+
+    `original()` gives the grid that "copy input" restores, and is called only when needed.
+    """
+    backend = gs.backend_of(operation, selection.cells, grid.planes, clipboard)
     cells, colors = backend.either(
         among(operation, Op.MOVE_UP, Op.FLIP_VERTICAL) | among(operation, Op.PASTE),
         lambda: _rearrange(backend, packing, operation, selection, grid, clipboard),
@@ -31,7 +36,7 @@ def edit(
     edited = grid._replace(planes=bits.blend(cells, colors, grid.planes))
     resizes = among(operation, Op.RESIZE) & (selection.last_row >= 0)
     edited = backend.when(resizes, lambda _: _resize(packing, selection, grid), edited)
-    edited = backend.when(among(operation, Op.COPY_INPUT), lambda _: original, edited)
+    edited = backend.when(among(operation, Op.COPY_INPUT), lambda _: original(), edited)
     copies = among(operation, Op.COPY) | among(operation, Op.CUT)
     return edited, backend.when(copies, lambda _: grid.planes & selection.cells, clipboard)
 

@@ -178,15 +178,12 @@ def _apply(
     clipboard = checked_canvas([[0]] if clipboard is None else clipboard, "clipboard", canvas)
     input = grid if input is None else checked_canvas(input, "input", canvas)
     arrays = grid, mask, operation, clipboard, input
-    grid, mask, operation, clipboard, input = map(gs.backend_of(*arrays).xp.asarray, arrays)
+    grid, mask, operation, clipboard, original = map(gs.backend_of(*arrays).xp.asarray, arrays)
     packing = packing_of(canvas)
-    packed, copied, original = (
-        packing.pack(grid),
-        packing.pack_colors(clipboard),
-        packing.pack(input),
-    )
+    packed, copied = packing.pack(grid), packing.pack_colors(clipboard)
+    chosen = of_mask(packing, mask, packed)
     edited, copied = edit(
-        packing, operation, of_mask(packing, mask, packed), packed, copied, original
+        packing, operation, chosen, packed, copied, lambda: packing.pack(original)
     )
     return packing.unpack(edited).astype(dtype), packing.unpack_colors(copied).astype(dtype)
 

@@ -83,7 +83,7 @@ def act(world: gs.World, state: ArcState, actions: object) -> ArcState:
         selection,
         grid,
         state.clipboard_planes,
-        tables.input(number),
+        lambda: tables.input(number),
     )
     similarity, solved = score(tables.packing, grid, target)
     submitted = among(action.operation, Operation.SUBMIT)
