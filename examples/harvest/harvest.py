@@ -49,7 +49,6 @@ def gridscope_scopes():
             gs.ObjectType("core", char=".", color="tan", can_overlap=True),
         ],
         actions=gs.ActionSet("harvest", ACTIONS, idle="noop"),
-        moves={name: name for name in ("backward", "strafe_left", "strafe_right")},
         agents_leave=True,
         # Each agent sees a picture of what is ahead of it, and little of what is behind.
         options=[gs.Option("view_radius", [9, 1, 5, 5]), gs.Option("view_rotation", True)],

@@ -1,10 +1,12 @@
 """The checks that an env means the same however it is run."""
 
+import traceback
 from collections.abc import Iterator
 
 import numpy as np
 
 from gridscope.arrays.tree import tree_index, tree_stack
+from gridscope.errors import PluginError
 from gridscope.testing.compare import TOLERANCE, require_equal
 from gridscope.testing.episodes import Episode, Frame, actions_of, copied, frames, key_of
 from gridscope.testing.subject import Functions, Subject
@@ -23,17 +25,23 @@ def backends(subject: Subject, episode: Episode) -> Iterator[None]:
 
 def native(subject: Subject, episode: Episode) -> Iterator[None]:
     """NumPy and the native backend agree."""
-    from gridscope.compiler.kernel import Unsupported
-
     try:
         yield from _against_numpy(subject, subject.native, episode, "on the native backend")
-    except Exception as error:
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, Unsupported):
-            cause = cause.__context__
-        if cause:
-            raise NotApplicable(f"the native backend cannot compile {cause}") from error
+    except PluginError as error:
+        if _is_the_compilers_refusal(error):
+            raise NotApplicable(str(error)) from error
         raise
+
+
+def _is_the_compilers_refusal(error: BaseException | None) -> bool:
+    from gridscope.compiler.kernel import require_supported
+
+    while error:
+        codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if require_supported.__code__ in codes:
+            return True
+        error = error.__context__
+    return False
 
 
 def _against_numpy(subject: Subject, run: Functions, episode: Episode, side: str) -> Iterator[None]:
