@@ -171,3 +171,10 @@ def test_tensors_are_actions():
 def test_a_config_read_as_text_may_keep_its_byte_order_mark():
     config = gs.make("search_rescue").config
     assert gs.Config.from_json(codecs.BOM_UTF8.decode() + config.to_json()) == config
+
+
+def test_a_state_with_the_digest_of_version_0_1_is_still_of_its_env():
+    env = gs.make("search_rescue")
+    state = env.reset(0)[0]
+    old = state.replace(world_id="search_rescue-3d4cbb02bc75")
+    assert env.step(old, [0, 0]).state.world_id == state.world_id != old.world_id

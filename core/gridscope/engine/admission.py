@@ -18,6 +18,10 @@ from gridscope.errors import StepError
 
 def world_id(strategy: Strategy, world: World) -> str:
     """Sum up the settings and rules that give a state its meaning."""
+    return _digest(strategy, world, strategy.scope.rules_version, strategy.identity(world))
+
+
+def _digest(strategy: Strategy, world: World, *rules: object) -> str:
     settings, declared = world.config.to_dict(), strategy.options()
     options = {
         name: identity(value) if (identity := declared[name].identity) else value
@@ -25,8 +29,8 @@ def world_id(strategy: Strategy, world: World) -> str:
         if not declared[name].observation_only
     }
     layouts = [(layout["rows"], layout["defaults"]) for layout in settings["layouts"]]
-    rules = strategy.scope.rules_version, settings["handlers"], strategy.identity(world)
-    text = json.dumps([layouts, world.n_agents, options, rules], sort_keys=True)
+    facts = [layouts, world.n_agents, settings["handlers"], options, *rules]
+    text = json.dumps(facts, sort_keys=True)
     return f"{strategy.scope.name}-{hashlib.sha256(text.encode()).hexdigest()[:12]}"
 
 
@@ -36,8 +40,8 @@ def title_of(config: Config) -> str:
 
 
 class Admission:
-    def __init__(self, world: World, example: State) -> None:
-        self._world, self._example = world, example
+    def __init__(self, strategy: Strategy, world: World, example: State) -> None:
+        self._strategy, self._world, self._example = strategy, world, example
         self._convert = runtime_of(world.backend).admit
         self._forms = [
             (n, v.shape, v.dtype) for n, v in vars(example).items() if hasattr(v, "shape")
@@ -46,8 +50,13 @@ class Admission:
     def __call__(self, state: Any) -> Any:
         """Return `state` on this backend, or refuse one that is not of this env."""
         example = self._example
-        if type(state) is not type(example) or state.world_id != example.world_id:
+        if type(state) is not type(example):
             raise self.foreign(state)
+        if state.world_id != example.world_id:
+            # A state that version 0.1 pickled has a digest of the settings alone.
+            if state.world_id != _digest(self._strategy, self._world):
+                raise self.foreign(state)
+            state = updated(example, **vars(state) | {"world_id": example.world_id})
         if state.memory.keys() != example.memory.keys():
             raise self.foreign(state)
         fields = vars(state)

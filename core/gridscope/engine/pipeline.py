@@ -62,7 +62,7 @@ class Pipeline:
             self.example = self.runtime.probe(self.start, world.backend.constant([0, 0], "u4"))
         trials.try_rules(strategy, world, parts.handlers, self.example)
         self.unreachable = trials.unreachable_rules(strategy, parts.handlers)
-        self.admit = Admission(world, self.example)
+        self.admit = Admission(strategy, world, self.example)
         self.rewards = Rewards(world, parts.terms, self.example)
         self.observe = Observation(world, parts.features, self.example)
         self._observe_twice = self.runtime.traced_once(self.observe)

@@ -96,6 +96,8 @@ class Scope(Generic[StateT, WorldT]):
         check_fields(self, Callable, "a function", *_FUNCTIONS)
         check_fields(self, ActionSet | Callable, "a gs.ActionSet or a class of Actions", "actions")
         check_fields(self, Real | str, "a number", "rules_version", "n_agents", "max_steps")
+        check_fields(self, Sequence | Callable, "names or a function", "features")
+        check_fields(self, Mapping | Callable, "weights by name or a function", "rewards")
         check_fields(self, Mapping, "a dict of names", "aliases")
         object.__setattr__(self, "options", as_options(self.options, self.name))
         for name in ("phases", "events"):

@@ -1,0 +1,61 @@
+site_name: gridscope
+theme: readthedocs
+
+nav:
+  - Start:
+      - index.md
+      - quickstart.md
+      - api.md
+      - cli.md
+      - layouts.md
+  - Worlds:
+      - overcooked.md
+      - foraging.md
+      - warehouse.md
+      - search-rescue.md
+      - arc.md
+  - From an env to a result:
+      - study.md
+      - training.md
+      - policies.md
+      - rollouts.md
+      - recordings.md
+      - rendering.md
+      - checkpoints.md
+  - Other libraries:
+      - adapters.md
+      - migrating.md
+  - Speed:
+      - native.md
+      - scaling.md
+      - performance.md
+  - Write a world:
+      - tutorial.md
+      - hooks.md
+      - testing.md
+  - Look up:
+      - reference.md
+      - errors.md
+      - architecture.md
+
+validation:
+  omitted_files: warn
+  links:
+    # Pages also link to source files outside the site. tests/test_docs.py checks every link.
+    not_found: info
+    anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options:
+              warn_missing_types: false
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: alphabetical
+            show_bases: false
+            show_root_toc_entry: false
+            show_source: false
