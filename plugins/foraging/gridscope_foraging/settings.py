@@ -11,7 +11,9 @@ import numpy as np
 
 MOST_FOODS, HIGHEST_LEVEL, LONGEST_SIDE = 1024, 10_000, 256
 _ID = re.compile(r"(2s-)?(\d{1,9})x(\d{1,9})-(\d{1,9})p-(\d{1,9})f(-coop)?", re.ASCII)
-_IN_PAPERS = (
+# The first is the default, so it changes no option. Papers use the others.
+_LISTED = (
+    "8x8-2p-2f",
     "8x8-2p-2f-coop",
     "2s-8x8-2p-2f-coop",
     "10x10-3p-3f",
@@ -89,4 +91,4 @@ def _open_field(size: Any) -> list[str]:
     return [" " * columns] * rows
 
 
-LAYOUTS = [layout for name in _IN_PAPERS if (layout := layout_named(name))]
+LAYOUTS = [layout for name in _LISTED if (layout := layout_named(name))]

@@ -33,7 +33,7 @@ def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
         shelf = xp.maximum(state.agent_inv, world.at(shelves, cells))
         robots = shelf * _ROBOT_CODES + state.agent_dir + 1
         codes = backend.scatter(shelves * _ROBOT_CODES, cells, robots)
-        return backend.take(looks, backend.materialize(view(state, codes)))
+        return backend.materialize(backend.take(looks, backend.materialize(view(state, codes))))
 
     farthest = [1, 1] if normalised else [max(1, world.width - 1), max(1, world.height - 1)]
     yield gs.FeatureExtractor(

@@ -126,8 +126,7 @@ class _Deliveries:
         shelves = xp.concatenate(
             [world.where(state, "shelf").ravel(), state.agent_inv == self._plain]
         )
-        rank = world.random.randint(key, 0, xp.maximum(world.backend.sum(shelves), 1))
-        chosen = shelves & (xp.cumsum(shelves, dtype=np.int32) == rank + 1)
+        chosen = shelves & (np.arange(len(shelves)) == world.random.choice(key, shelves))
         held = xp.where(chosen[world.n_cells :], self._requested, state.agent_inv)
         state = world.put(state, chosen[: world.n_cells], "requested_shelf")
         return state.replace(agent_inv=xp.where(robot, self._plain, held)).record(delivered=robot)

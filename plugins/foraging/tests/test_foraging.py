@@ -1,0 +1,91 @@
+"""Ids, options, states from words and the scripted team of `foraging`."""
+
+import gridscope as gs
+import numpy as np
+import pytest
+from gridscope_foraging import build_state, describe_state
+
+
+def test_any_id_sets_the_field_and_options_win_over_it():
+    env = gs.make("foraging/2s-7x9-3p-5f-coop")
+    options = [env.world.options[name] for name in ("sight", "max_num_food", "force_coop")]
+    assert (env.world.height, env.world.width, env.n_agents, options) == (7, 9, 3, [2, 5, True])
+    changed = gs.make(env.config, field_size=(5, 6), players=2)
+    assert changed.reset(0)[0].wall_map.shape == (5, 6)
+    assert gs.make(gs.Config.from_json(changed.config.to_json())) == changed
+
+
+@pytest.mark.parametrize(
+    ("id", "options", "message"),
+    [
+        ("foraging/999x8-2p-2f", {}, "field_size"),
+        ("foraging/8x8-2p-0f", {}, "max_num_food"),
+        ("foraging/2x2-5p-1f", {}, "too few for 5 agents"),
+        ("foraging", {"field_size": 8}, "rows, columns"),
+        ("foraging", {"field_size": (4, 4), "layout": ["+ #"]}, "Give only one"),
+        ("foraging", {"min_player_level": 0}, "from 1 to"),
+        ("foraging", {"min_player_level": 3}, "above max_player_level"),
+        ("foraging", {"max_player_level": [1, 2, 3]}, "3 entries, but there are 2 agents"),
+        ("foraging", {"min_food_level": 3}, "set max_food_level"),
+    ],
+)
+def test_impossible_settings_are_refused(id, options, message):
+    with pytest.raises(gs.ConfigError, match=message):
+        gs.make(id, **options)
+
+
+def test_food_keeps_its_distance_and_stays_off_each_layout_s_own_border():
+    env = gs.make("foraging", layouts=["5x5-2p-4f", "9x7-2p-4f"])
+    for seed in range(40):
+        state, _ = env.reset(seed)
+        food = np.array(describe_state(env, state)["food"])
+        assert ((food[:, :2] > 0) & (food[:, :2] < env.world.layout_size(state) - 1)).all()
+        apart = abs(food[:, None, :2] - food[:, :2]).sum(axis=-1)
+        assert (apart + 3 * np.eye(len(food)) > 2).all()
+        assert state.total_food == food[:, 2].sum()
+
+
+def test_an_agent_between_two_foods_earns_its_share_of_each():
+    env = gs.make("foraging")
+    state = build_state(env, pos=[[3, 3], [3, 5]], levels=[1, 2], food=[[3, 2, 1], [3, 4, 3]])
+    result = env.step(state, [5, 5])
+    assert (result.rewards.tolist(), result.info["terminated"].tolist()) == ([0.5, 0.5], [True] * 2)
+
+
+def test_the_time_limit_truncates():
+    env = gs.make("foraging")
+    info = env.step(build_state(env, time=49), [0, 0]).info
+    assert (info["terminated"].any(), info["truncated"].all()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        {"food": 3},
+        {"food": [[3, 3]]},
+        {"food": [[3, 3, 0]]},
+        {"food": [[3, 3, 5]]},
+        {"food": [[3, 3, 1], [3, 3, 1]]},
+        {"food": [[1, 1, 1], [3, 3, 1], [5, 5, 1]]},
+        {"food": [[0, 0, 1]]},
+        {"levels": [1, 3]},
+        {"levels": [1.5, 1]},
+        {"levels": 1},
+    ],
+    ids=str,
+)
+def test_impossible_words_are_refused(words):
+    with pytest.raises(gs.ConfigError):
+        build_state(gs.make("foraging"), **{"pos": [[0, 0], [0, 1]], "food": []} | words)
+
+
+def test_words_take_only_a_foraging_env():
+    env = gs.make("foraging")
+    with pytest.raises(gs.ConfigError, match="foraging env"):
+        describe_state(env.reset(0)[0], env)
+
+
+@pytest.mark.parametrize("name", ["8x8-2p-2f-coop", "10x10-3p-3f"])
+def test_the_scripted_team_lifts_all_the_food(name):
+    returns = gs.evaluate(gs.make(f"foraging/{name}"), "greedy", episodes=6, seed=0).returns
+    np.testing.assert_allclose(returns.sum(axis=1), 1, atol=1e-6)
