@@ -178,6 +178,15 @@ def test_other_code_in_the_template_is_reported(path):
         assert restored(path, np.tanh, np.sin) is np.sin
 
 
+class Curriculum(gs.Record):
+    stage: Stage = gs.static()
+
+
+def test_another_static_value_in_the_template_is_reported(path):
+    with pytest.warns(UserWarning, match=r"extra\.it\.stage was 1 .* as 0"):
+        restored(path, Curriculum(stage=Stage.MAIN), Curriculum(stage=Stage.WARM_UP))
+
+
 def test_a_template_function_with_the_wrong_arguments_is_explained(path):
     gs.save(path, ENV, STATE, extra=1)
     with pytest.raises(gs.CheckpointError, match=r"like\(env, hyperparameters\)"):

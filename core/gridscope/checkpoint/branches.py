@@ -105,8 +105,12 @@ def _container(node: object) -> Branch | None:
             return filled
 
         return Branch(node, refill)
-    parts = children(node)
-    return None if parts is None else Branch(parts, functools.partial(with_children, node))
+    if (parts := children(node)) is None:
+        return None
+    # A state's `world_id` may change with a release, while the state stays valid.
+    names = set(node.__static_fields__) - {"world_id"} if isinstance(node, Record) else ()
+    static = {name: getattr(node, name) for name in sorted(names)}
+    return Branch(parts, functools.partial(with_children, node), static)
 
 
 def _pytree(node: object) -> Branch | None:
@@ -167,7 +171,11 @@ def _function(node: object) -> Branch | None:
         function.__kwdefaults__ = keywords
         return function
 
-    parts = {"closure": closure, "defaults": node.__defaults__, "keywords": node.__kwdefaults__}
+    parts: dict[_Key, object] = {
+        "closure": closure,
+        "defaults": node.__defaults__,
+        "keywords": node.__kwdefaults__,
+    }
     return Branch(parts, rebuild)
 
 
