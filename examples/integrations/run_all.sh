@@ -1,15 +1,21 @@
 #!/bin/sh
-# Run every integration example, in an environment of their own that the first call makes.
+# Test gridscope against PyTorch's libraries and run the examples, in an environment of their own
+# that the first call makes. With the argument "tests", leave out the examples and Ray.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
 root="$here/../.."
 venv="${INTEGRATIONS_VENV:-$root/.venv-integrations}"
+python="$venv/bin/python"
 
-[ -x "$venv/bin/python" ] || "${PYTHON:-python3}" -m venv "$venv"
-"$venv/bin/python" -m pip install --quiet --no-compile -r "$here/requirements.txt" \
-    -e "$root" -e "$root/plugins/overcooked" -e "$root/examples/goal_seeking"
+[ -x "$python" ] || "${PYTHON:-python3}" -m venv "$venv"
+"$python" -m pip install --quiet --no-compile -r "$here/requirements.txt" \
+    -e "${root}[native,testing]" -e "$root/plugins/overcooked" -e "$root/plugins/foraging" \
+    -e "$root/examples/goal_seeking"
+PYTHONPATH="$here" "$python" -m pytest --quiet "$here/test_libraries.py"
+[ "${1:-}" = tests ] && exit
 
+"$python" -m pip install --quiet --no-compile -r "$here/requirements.txt" "ray[rllib]~=2.61.0"
 for example in sb3_ppo torchrl_rollout rllib_ppo; do
     echo "== $example"
-    "$venv/bin/python" "$here/$example.py"
+    "$python" "$here/$example.py"
 done

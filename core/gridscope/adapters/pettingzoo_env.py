@@ -2,7 +2,7 @@
 
 import copy as copying
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium
@@ -96,8 +96,6 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         self.action_spaces = {name: env.world.actions.space() for name in self._rows}
         self._joint_action = JointAction(game.seats)
         self._copy = copy
-        self._has_mask = "action_mask" in game.view_names
-        self._has_layouts = "layout_index" in game.view_names
         self._state: State | None = None
 
     def observation_space(self, agent: str) -> gymnasium.Space[Array]:
@@ -118,13 +116,12 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         """
         chosen = read_options(options, self.functional.reset_choices, strict=False)
         number = None if seed is None else read_seed(seed)
-        obs, *values = self._start(
+        results = self._start(
             self._own_keys() if number is None else keys_from(number, 1), [chosen]
         )
         self._note_reset(number)
         self._state, self.agents = None, self.possible_agents.copy()
-        values += [np.zeros((1, len(self.agents)))] * len(self._term_keys)
-        return self._by_agent(obs), self._infos(values)
+        return self._by_agent(results[0]), self._infos(results)
 
     def step(
         self, actions: Mapping[str, object]
@@ -136,10 +133,8 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
                 return {}, {}, {}, {}, {}
             raise StepError("The episode is over, and `agents` is empty. Call `reset`.")
         results, _ = self._runner.step(self._joint_action(actions, self.agents))
-        obs, *values, paid, ended, cut = results
-        if self._copy:
-            obs = obs.copy()
-        (paid,), (ended,), (cut,) = paid.tolist(), ended.tolist(), cut.tolist()
+        obs = results[0].copy() if self._copy else results[0]
+        (paid,), (ended,), (cut,) = results[-3].tolist(), results[-2].tolist(), results[-1].tolist()
         observations, rewards, terminations, truncations, remaining = {}, {}, {}, {}, []
         for name in self.agents:
             row = self._rows[name]
@@ -147,7 +142,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
             terminations[name], truncations[name] = ended[row], cut[row]
             if not (ended[row] or cut[row]):
                 remaining.append(name)
-        infos = self._infos(values)
+        infos = self._infos(results)
         self._state, self.agents = None, remaining
         if self.render_mode == "human":
             self.render()
@@ -215,19 +210,21 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     def _by_agent(self, obs: Array) -> dict[str, Array]:
         return {name: obs[0, self._rows[name], ...] for name in self.agents}
 
-    def _infos(self, values: list[Array]) -> Infos:
-        """`values` has the view without the observation, and then the reward terms."""
-        columns = []
-        if self._has_mask:
-            # Gymnasium's spaces take only int8 in `sample(mask)`.
-            columns.append(("action_mask", values.pop(0)[0].astype(np.int8)))
-        if self._has_layouts:
-            columns.append(("layout_index", values.pop(0).tolist() * len(self._rows)))
-        for number, key in enumerate(self._term_keys):
-            columns.append((key, values[number].tolist()[0]))
+    def _infos(self, results: Sequence[Array]) -> Infos:
+        columns: list[tuple[str, Any]] = []
+        for place, key in self._info_keys:
+            values = results[place]
+            if key == "action_mask":
+                # Gymnasium's spaces take only int8 in `sample(mask)`.
+                columns.append((key, values.astype(np.int8)[0]))
+            elif key == "layout_index":
+                columns.append((key, values.tolist() * len(self._rows)))
+            else:
+                columns.append((key, values.tolist()[0]))
         infos: Infos = {}
         for name in self.agents:
-            row, infos[name] = self._rows[name], (info := {})
+            row = self._rows[name]
+            infos[name] = info = {}
             for key, column in columns:
                 info[key] = column[row]
         return infos

@@ -55,9 +55,10 @@ class Sb3VecEnv(VecEnv):
         cut_short = {"TimeLimit.truncated": truncated & ~terminated}
         infos = self._by_env(info | cut_short)
         if final is not None:
-            ended = self._by_env(final | cut_short)
+            unpaid = {k: np.zeros_like(v) for k, v in info.items() if k.startswith("reward_terms/")}
+            ended, begun = self._by_env(final | cut_short), self._by_env(info | unpaid)
             for index in np.flatnonzero(dones):
-                self.reset_infos[index] = infos[index]
+                self.reset_infos[index] = begun[index]
                 infos[index] = ended[index] | {"terminal_observation": last[index]}
         return obs, rewards, dones, infos
 
@@ -121,8 +122,10 @@ class Sb3VecEnv(VecEnv):
             )
 
     def _by_env(self, info: Info) -> list[Info]:
-        columns = {key: values for key, values in info.items() if not key.startswith("_")}
-        rows = [v.tolist() if v.ndim == 1 else v.copy() for v in columns.values()]
-        if not rows:
-            return [{} for _ in range(self.num_envs)]
-        return [dict(zip(columns, row, strict=True)) for row in zip(*rows, strict=True)]
+        infos: list[Info] = [{} for _ in range(self.num_envs)]
+        for key, values in info.items():
+            if not key.startswith("_"):
+                rows = values.tolist() if values.ndim == 1 else values.copy()
+                for own, value in zip(infos, rows, strict=True):
+                    own[key] = value
+        return infos

@@ -34,7 +34,9 @@ class Stateful(Seeded):
         self.render_mode = render_mode
         self._game, self._runner_arguments = game, (game, size, stepping)
         self._runner = _make_runner(game, size, stepping)
-        self._term_keys = [f"reward_terms/{name}" for name in game.term_names]
+        keys = [*game.view_names, *(f"reward_terms/{name}" for name in game.term_names)]
+        # Each key of the info, and its place in the results of a step.
+        self._info_keys = list(enumerate(keys, start=1))
         self._has_started = False
         self._kept_choices: dict[str, object] = {}
         self._viewer: Viewer | None = None
@@ -138,7 +140,10 @@ class Stateful(Seeded):
     def _start(
         self, keys: Array, each: Sequence[choices.Choices], chosen: Array | None = None
     ) -> list[Array]:
-        """Start every env, or those where `chosen` is true, and return the view of all."""
+        """Start every env, or those where `chosen` is true, and return all envs' results.
+
+        They are a view, and zeros for the reward terms.
+        """
         if chosen is not None and not self._has_started:
             raise StepError("Call `reset`, for all the envs, before a partial reset.")
         runner = self._runner
@@ -153,7 +158,7 @@ class Stateful(Seeded):
         self._load(carries)
         if self.render_mode == "human":
             self.render()
-        return view
+        return view + [np.zeros(view[0].shape[:2], np.float32) for _ in self._game.term_names]
 
 
 def _make_runner(game: Game, size: int | None, stepping: Stepping) -> Runner:

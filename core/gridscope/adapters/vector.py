@@ -107,8 +107,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             observed, acted = (batch_space(space, n_learners) for space in (observed, acted))
         self.single_observation_space, self.single_action_space = observed, acted
         self._read_actions, self._copies = VectorActions(game, size).read, stepping.copy
-        keys = enumerate([*game.view_names, *self._term_keys], start=1)
-        self._info_keys = [(place, key, f"_{key}") for place, key in keys]
+        self._masked_keys = [(place, key, f"_{key}") for place, key in self._info_keys]
         # A runner that reuses its buffers returns the same list, which need not be read again.
         self._buffers: list[Array] | None = None
         self._everyone = np.ones(self.num_envs, bool)
@@ -147,10 +146,8 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         reader = ResetReader(self._runner, self._envs_per_world)
         each, chosen = reader.options(options)
         keys, number = reader.keys(seed, self._own_keys)
-        view = self._start(keys, each, chosen)
+        shown = [*map(self._shaped, self._start(keys, each, chosen))]
         self._note_reset(number)
-        terms = [np.zeros(view[0].shape[:2], np.float32) for _ in self._term_keys]
-        shown = [*map(self._shaped, view + terms)]
         return shown[0], self._info(
             shown, self._everyone if chosen is None else self._by_env(chosen)
         )
@@ -245,8 +242,9 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
 
     def _info(self, results: Sequence[Array], mask: Array) -> Info:
         info, mask = {}, mask.copy()
-        for place, key, mask_key in self._info_keys:
-            info[key], info[mask_key] = results[place], mask
+        for place, key, mask_key in self._masked_keys:
+            info[key] = results[place]
+            info[mask_key] = mask
         return info
 
     def _only(self, rows: Array, array: Array) -> Array:
@@ -263,7 +261,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             ended, last = self._by_env(ended), np.empty(self.num_envs, object)
             seen = self._shaped(results[0][rows])
             last[ended] = np.fromiter(seen, object, len(seen))
-            values = [last, *(self._only(rows, results[place]) for place, _, _ in self._info_keys)]
+            values = [last, *(self._only(rows, results[place]) for place, _ in self._info_keys)]
             final = {
                 "final_obs": last,
                 "_final_obs": ended,
