@@ -1,6 +1,6 @@
 """Importing this registers each installed scope with Gymnasium, as `gridscope/SCOPE`.
 
-`gymnasium.make("gridscope.gym:gridscope/arc")` imports it by itself. Further keywords go to
+`gymnasium.make("gridscope.gym:gridscope/SCOPE")` imports it by itself. Further keywords go to
 `gs.gymnasium_env`, and those of `gymnasium.make_vec` go to `gs.vector_env`.
 """
 

@@ -64,7 +64,7 @@ def start(runner: Runner, keys: Array, each: Sequence[Choices]) -> tuple[Carry, 
 
 
 def _as_arrays(each: Sequence[Choices], size: int) -> dict[str, Array]:
-    arrays = {}
+    arrays: dict[str, Array] = {}
     for name in {name for choices in each for name in choices}:
         values = np.array([choices[name] for choices in each])
         narrow = {"i": np.int32, "u": np.int32, "f": np.float32}[values.dtype.kind]

@@ -12,7 +12,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import AutoresetMode
 
 from gridscope.adapters.seats import Seats
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
@@ -82,7 +82,7 @@ class Game:
         fresh = Carry(self._restart(carry.state), self.seats.first_memory)
         return fresh, self.view(fresh)
 
-    def step(self, carry: Carry, actions: object) -> tuple[Carry, list[Array], Array]:
+    def step(self, carry: Carry, actions: object) -> tuple[Carry, list[Array], ArrayLike]:
         """Return the carry, the results, and whether the env must now restart.
 
         The results are the view, each reward term, the rewards, `terminated` and `truncated`.
@@ -97,7 +97,7 @@ class Game:
         if "playing" in self.view_names:
             # An env of one agent may end only once, so one that finishes early waits for the rest.
             terminated, truncated = terminated & done, truncated & done
-        again = done if self.mode == AutoresetMode.SAME_STEP else np.False_
+        again: ArrayLike = done if self.mode == AutoresetMode.SAME_STEP else np.False_
         if self.mode == AutoresetMode.NEXT_STEP:
             again = backend.all(*seats.own(before.terminated | before.truncated))
             terminated, truncated = terminated & ~again, truncated & ~again

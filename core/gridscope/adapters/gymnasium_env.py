@@ -107,7 +107,7 @@ class GymnasiumEnv(gymnasium.Env[Array, Any]):
         self._parallel.np_random = generator
 
     # Gymnasium's checker reads this name.
-    _np_random = np_random  # type: ignore[assignment]
+    _np_random = np_random
 
     @property
     def np_random_seed(self) -> int:

@@ -1,7 +1,7 @@
 """A batch of games as compiled JAX programs, which carry a failure flag and hold no callback."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -35,7 +35,7 @@ class JaxRunner(Runner):
     def carries(self) -> Carry:
         return self._structure.unflatten(map(np.asarray, self._leaves))
 
-    def step(self, actions: Any) -> tuple[list[Array], Restarted | None]:
+    def step(self, actions: Any) -> tuple[Sequence[Array], Restarted | None]:
         step, restart = self._programs
         leaves, results, flags = step(self._leaves, actions)
         again, failed = np.asarray(flags)
@@ -96,7 +96,7 @@ def _programs(
         (carries, results, again), failed = advance(structure.unflatten(leaves), actions)
         return jax.tree.leaves(carries), results, jax.numpy.stack([again, failed])
 
-    def restart(leaves: list[Array], rows: Array) -> tuple[list[Array], list[Array], Array]:
+    def restart(leaves: list[jax.Array], rows: Array) -> tuple[list[Array], list[Array], Array]:
         ended = structure.unflatten(leaf[rows] for leaf in leaves)
         (carries, view), failed = _over_batch(game, Game.restart, restarts)(ended)
         pairs = zip(leaves, jax.tree.leaves(carries), strict=True)

@@ -149,7 +149,7 @@ class JaxMarlEnv:
             raise ConfigError(f"There is no agent {agent!r:.80}. {suggest(agent, self.agents)}")
         return agent or self.agents[0]
 
-    def _joint(self, actions: Mapping[str, object]) -> object:
+    def _joint(self, actions: Mapping[str, Any]) -> object:
         self._joint_action.check_names(actions, self.agents)
         each = [actions[agent] for agent in self.agents]
         if self.functional.action_space.shape == ():

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gridscope.arrays.tree import Array
+from gridscope.errors import ConfigError
 
 Space: TypeAlias = spaces.Space[Any]
 
@@ -49,7 +50,7 @@ class KeyedSpace:
         return _contains(self._space, value)
 
 
-def _parts(space: Space) -> dict[Any, Any]:
+def _parts(space: spaces.Tuple | spaces.Dict) -> dict[str | int, Space]:
     return dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
 
 
@@ -57,9 +58,11 @@ def _bounds(space: Space) -> tuple[Array, Array]:
     if isinstance(space, spaces.Box):
         return space.low, space.high
     if isinstance(space, spaces.MultiBinary):
-        return np.int32(0), np.int32(1)
+        return np.array(0, np.int32), np.array(1, np.int32)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        raise ConfigError(f"The space {space} cannot be used in compiled code.")
     count = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    return np.int32(space.start), np.int32(space.start + count - 1)
+    return np.array(space.start, np.int32), np.array(space.start + count - 1, np.int32)
 
 
 def _sample(space: Space, key: Array) -> Any:
@@ -70,13 +73,13 @@ def _sample(space: Space, key: Array) -> Any:
     low, high = _bounds(space)
     if low.dtype.kind == "f":
         low, high = (np.nan_to_num(bound) / 2 for bound in (low, high))
-        return 2 * jax.random.uniform(key, space.shape, low.dtype, low, high)
+        return 2 * jax.random.uniform(key, space.shape or (), low.dtype, low, high)
     # One past the top may not fit 32 bits.
     first, stop = (
         np.minimum(b, 2**31 - 1).astype(np.int32)
         for b in (low.astype(float), high.astype(float) + 1)
     )
-    return jax.random.randint(key, space.shape, first, stop).astype(low.dtype)
+    return jax.random.randint(key, space.shape or (), first, stop).astype(low.dtype)
 
 
 def _contains(space: Space, value: Any) -> Array:

@@ -78,9 +78,9 @@ def shown(carry: Carry, codes: Mapping[str, Code]) -> State | Remembered:
     return Remembered(state, carry.memory) if jax.tree.leaves(carry.memory) else state
 
 
-def carried(state: State | Remembered, first_memory: object) -> Carry:
+def carried(given: Any, first_memory: object) -> Carry:
     """Undo `shown`. A bare state is welcome too, and its partners then remember nothing."""
-    state, memory = state if isinstance(state, Remembered) else (state, first_memory)
+    state, memory = given if isinstance(given, Remembered) else (given, first_memory)
     if isinstance(state, State):
         state = assemble(type(state), {name: _bare(value) for name, value in vars(state).items()})
     return Carry(state, memory)

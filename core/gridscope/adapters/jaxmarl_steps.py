@@ -40,8 +40,8 @@ class Steps:
         return self._shown(self._game.start(key, {})[0])
 
     def _step_env(self, key: Array, state: object, actions: object) -> Transition:
-        carry, *rest = self._advance(self._episodic, key, state, actions)
-        return *self._shown(carry), *rest
+        carry, rewards, dones, info = self._advance(self._episodic, key, state, actions)
+        return *self._shown(carry), rewards, dones, info
 
     def _step(self, key: Array, state: object, actions: object, reset_state: object) -> Transition:
         backend, restarts_itself = self._env.world.backend, self._game.team is None

@@ -1,8 +1,9 @@
 """A batch of games as machine code, which steps and restarts them all in one call."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -21,7 +22,8 @@ from gridscope.engine.native.env import NativeEnv
 T = TypeVar("T")
 
 
-class _Method(NamedTuple):
+@dataclass(frozen=True)
+class _Method:
     """Builds a method of the game for the env that is traced. Equal ones share a compilation."""
 
     game: Game
@@ -31,7 +33,8 @@ class _Method(NamedTuple):
         return functools.partial(self.method, self.game.on(traced))
 
 
-class _StepAndRestart(NamedTuple):
+@dataclass(frozen=True)
+class _StepAndRestart:
     game: Game
 
     def __call__(self, traced: AnyEnv) -> tuple[Callable[..., Any], Callable[..., Any] | None]:
@@ -69,7 +72,7 @@ class NativeRunner(Runner):
     def carries(self) -> Carry:
         return self._loaded if self._batch is None else self._batch.carries
 
-    def step(self, actions: Any) -> tuple[list[Array], Restarted | None]:
+    def step(self, actions: Any) -> tuple[Sequence[Array], Restarted | None]:
         if self._numbers is not None:
             self._numbers[...] = actions
         else:

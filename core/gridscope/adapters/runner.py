@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
@@ -50,7 +50,7 @@ class Runner(ABC):
         """Return the carries, which must not be changed, or kept past the next step."""
 
     @abstractmethod
-    def step(self, actions: Any) -> tuple[list[Array], Restarted | None]:
+    def step(self, actions: Any) -> tuple[Sequence[Array], Restarted | None]:
         """Return the results of `Game.step`, and restart the envs that ask for it.
 
         If this raises, nothing has changed.
@@ -114,7 +114,7 @@ class NumpyRunner(Runner):
     def read(self, method: Callable[[Game, Carry], T]) -> T:
         return tree_stack([method(self.host, carry) for carry in self._each])
 
-    def step(self, actions: Any) -> tuple[list[Array], Restarted | None]:
+    def step(self, actions: Any) -> tuple[Sequence[Array], Restarted | None]:
         game, carries, results, fresh = self.host, [], [], {}
         for index, before in enumerate(self._each):
             try:

@@ -35,7 +35,7 @@ class Seats:
             lambda leaf: np.asarray(leaf)[self._learners], self._env.world.actions.idle()
         )
 
-    def joint_action(self, state: State, memory: object, actions: object) -> tuple[object, object]:
+    def joint_action(self, state: State, memory: object, actions: object) -> tuple[Array, object]:
         """Return every agent's action, given the learners', and the partners' next memory."""
         env, world = self._env, self._env.world
         if self._team is None:

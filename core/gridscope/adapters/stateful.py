@@ -90,7 +90,7 @@ class Stateful(Seeded):
         if partner_memory:
             states, memory = self._carries()
             for name, leaf in named_leaves(memory):
-                if np.shape(partner_memory.get(name)) != leaf.shape:
+                if name not in partner_memory or partner_memory[name].shape != leaf.shape:
                     raise ConfigError("The saved memory is not of these partners.")
                 leaf[...] = partner_memory[name]
             self._load(Carry(states, memory))

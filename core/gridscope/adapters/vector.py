@@ -102,14 +102,17 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             "render_fps": 8,
         }
         # A space holds a random generator, so these are not the env's own.
-        observed, acted = pipeline_of(env).observe.space(), env.world.actions.space()
+        observed: gymnasium.Space[Array] = pipeline_of(env).observe.space()
+        acted = env.world.actions.space()
         if not game.is_flat:
             observed, acted = (batch_space(space, n_learners) for space in (observed, acted))
         self.single_observation_space, self.single_action_space = observed, acted
         self._read_actions, self._copies = VectorActions(game, size).read, stepping.copy
         self._masked_keys = [(place, key, f"_{key}") for place, key in self._info_keys]
         # A runner that reuses its buffers returns the same list, which need not be read again.
-        self._buffers: list[Array] | None = None
+        self._buffers: Sequence[Array] | None = None
+        self._views: Sequence[Array] = ()
+        self._info_of_views: Info = {}
         self._everyone = np.ones(self.num_envs, bool)
 
     @functools.cached_property
@@ -225,7 +228,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         self._close_viewer()
 
     def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"_buffers": None, "_views": None, "_info_of_views": None}
+        return super().__getstate__() | {"_buffers": None, "_views": (), "_info_of_views": {}}
 
     def _settings(self) -> dict[str, object]:
         form = {"agents_as_envs": True} if self._is_flat else {"agent_axis": True}
@@ -252,13 +255,13 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         kept[rows] = array[rows]
         return self._shaped(kept)
 
-    def _show_restarts(self, results: list[Array], restarted: Restarted) -> Info | None:
+    def _show_restarts(self, results: Sequence[Array], restarted: Restarted) -> Info | None:
         """Put the new episodes' views into `results`, and return the info of those that ended."""
         rows, final = restarted.rows, None
         if self._game.mode == AutoresetMode.SAME_STEP:
-            ended = np.zeros(self._runner.size, bool)
-            ended[rows] = True
-            ended, last = self._by_env(ended), np.empty(self.num_envs, object)
+            worlds = np.zeros(self._runner.size, bool)
+            worlds[rows] = True
+            ended, last = self._by_env(worlds), np.empty(self.num_envs, object)
             seen = self._shaped(results[0][rows])
             last[ended] = np.fromiter(seen, object, len(seen))
             values = [last, *(self._only(rows, results[place]) for place, _ in self._info_keys)]

@@ -40,6 +40,7 @@ class ResetReader:
     def options(self, options: object) -> tuple[list[Choices], Array | None]:
         """Return one set of choices for all worlds or a set for each, and those to be reset."""
         known = self._runner.game.env.reset_choices
+        lists: dict[str, object]
         if isinstance(options, list | tuple) and self._grouped(options):
             each = [read_options(own, known) for own in options]
             names = {name for own in each for name in own}
@@ -75,7 +76,7 @@ class ResetReader:
 
     def _grouped(self, values: object) -> list[Sequence[object]] | None:
         """Return each world's entries, or None if this is not a list of a fitting length."""
-        if not isinstance(values, Sequence) and getattr(values, "ndim", 0):
+        if not isinstance(values, Sequence) and getattr(values, "ndim", 0) > 0:
             values = list(np.asarray(values))
         if not isinstance(values, Sequence) or isinstance(values, str):
             return None
