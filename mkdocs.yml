@@ -10,6 +10,9 @@ nav:
       - layouts.md
   - Worlds:
       - overcooked.md
+      - overcooked-ai.md
+      - overcooked-jaxmarl.md
+      - overcooked-cogrid.md
       - foraging.md
       - warehouse.md
       - search-rescue.md

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from gridscope.arrays import forms
 from gridscope.arrays.checks import is_trial
-from gridscope.arrays.dtypes import narrowed, range_of
+from gridscope.arrays.dtypes import NUMPY_TYPES, narrowed, range_of
 from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 from gridscope.errors import ConfigError, PluginError, suggest
@@ -291,7 +291,7 @@ def backend_of(*arrays: object) -> Backend:
     """Return the JAX backend if any argument is a JAX array, else the NumPy one."""
     if tracing := _tracing.get():
         return tracing
-    for array in arrays:
+    for array in () if NUMPY_TYPES.issuperset(map(type, arrays)) else arrays:
         if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
             return _load_backend("jax")
     return _load_backend("numpy")

@@ -7,6 +7,9 @@ from numpy.typing import DTypeLike
 
 DType: TypeAlias = np.dtype[Any]
 
+# What a NumPy env's values usually are. Looking a type up here is the quickest test for that.
+NUMPY_TYPES = {np.ndarray, *np.sctypeDict.values(), dict, tuple, int, str, bool, type(None)}
+
 
 def narrowed(dtype: DTypeLike) -> DType:
     """Return the dtype that JAX uses by default for `dtype`: at most 32 bits wide."""

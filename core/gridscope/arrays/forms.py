@@ -42,9 +42,10 @@ class Form:
 def place_of(*functions: Callable[..., object]) -> Hashable:
     """Name a place in a rule by the code of its branches."""
     try:
-        return tuple([getattr(fn, "func", fn).__code__ for fn in functions])
+        codes = [getattr(fn, "func", fn).__code__ for fn in functions]
     except AttributeError:
         return None
+    return codes[0] if len(codes) == 1 else tuple(codes)
 
 
 def converter(
@@ -71,7 +72,7 @@ def converter(
 
 def is_agreed(place: Hashable) -> bool:
     places = known_places()
-    return places is not None and places.get(place, ...) is None
+    return places is not None and place in places and places[place] is None
 
 
 class _Difference(NamedTuple):

@@ -1,7 +1,7 @@
 """The NumPy backend. Each call tries NumPy's own way first, which is right for ordinary input."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gridscope.arrays.backend import Backend, check_padding, check_taken, table_of
 from gridscope.arrays.dtypes import narrowed
+from gridscope.arrays.forms import is_agreed
 from gridscope.arrays.indices import flat_indices, index_parts
 from gridscope.arrays.numpy_runtime import NumpyRuntime, has_true
 from gridscope.arrays.tree import Array, ArrayLike, conform, tree_map
@@ -86,6 +87,27 @@ class NumpyBackend(Backend):
             return picked.astype(narrowed(picked.dtype), copy=False)
 
         return tree_map(pick, otherwise, chosen)
+
+    # Where the branches are known to agree, as they nearly always are, nothing is left to check.
+
+    def either(
+        self, condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]
+    ) -> T:
+        if is_agreed((getattr(if_false, "__code__", None), getattr(if_true, "__code__", None))):
+            return if_true() if condition else if_false()
+        return super().either(condition, if_true, if_false)
+
+    def when(
+        self, condition: ArrayLike, fn: Callable[[T], T], value: T, *, rare: bool = False
+    ) -> T:
+        if is_agreed(getattr(fn, "__code__", None)):
+            return fn(value) if condition else value
+        return super().when(condition, fn, value)
+
+    def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
+        if is_agreed(getattr(fn, "__code__", None)):
+            return self._runtime.shortcut(needed, fn, usual)
+        return super().shortcut(needed, fn, usual)
 
     def materialize(self, value: T) -> T:
         return value

@@ -1,6 +1,7 @@
 """The engine's side of NumPy, where control flow is Python's own."""
 
 import contextlib
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from gridscope.arrays import checks
 from gridscope.arrays.checks import Message
+from gridscope.arrays.dtypes import NUMPY_TYPES
 from gridscope.arrays.runtime import Runtime, Word
 from gridscope.arrays.tree import Array, ArrayLike, is_traced, tree_map
 from gridscope.errors import StepError
@@ -15,7 +17,7 @@ from gridscope.errors import StepError
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_OWN_TYPES = {np.ndarray, *np.sctypeDict.values(), dict, tuple, int, str, bool, type(None)}
+_BOOL = np.dtype(bool)
 
 
 class NumpyRuntime(Runtime):
@@ -24,8 +26,9 @@ class NumpyRuntime(Runtime):
     def take(self, table: Array, index: Any) -> Array:
         return table.take(index, 0)
 
-    def flat_index(self, pairs: Array, strides: Array) -> Array:
-        return pairs.dot(strides)
+    # A step makes dozens of these calls, so the simplest are C functions.
+    flat_index: Any = staticmethod(np.ndarray.dot)
+    owned: Any = staticmethod(operator.methodcaller("copy"))
 
     def argmax(self, values: Any) -> Array:
         return values.argmax().astype(np.int32)
@@ -43,8 +46,13 @@ class NumpyRuntime(Runtime):
     ) -> T:
         return fn(value) if condition else value
 
-    def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
-        return fn() if has_true(needed()) else usual
+    def shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
+        counts = needed()
+        try:
+            is_needed = counts.tobytes().lstrip(b"\0")
+        except AttributeError:
+            is_needed = has_true(counts)
+        return fn() if is_needed else usual
 
     def fori_loop(self, count: int, body: Callable[[int, T], T], value: T) -> T:
         for index in range(count):
@@ -86,14 +94,11 @@ class NumpyRuntime(Runtime):
         return fn
 
     def admit(self, state: T) -> T:
-        if _OWN_TYPES.issuperset(map(type, vars(state).values())):
+        if NUMPY_TYPES.issuperset(map(type, vars(state).values())):
             return state
         if is_traced(state):
             raise StepError("Only the JAX backend can be traced by JAX. Use backend='jax'.")
         return tree_map(np.asarray, state)
-
-    def owned(self, array: Array) -> Array:
-        return array.copy()
 
     # Words are Python integers: faster than NumPy's scalars, and silent about overflow.
 
@@ -108,6 +113,8 @@ class NumpyRuntime(Runtime):
         return np.array((first, second), np.uint32)
 
 
-def has_true(array: ArrayLike) -> bool:
+def has_true(array: Any) -> bool:
     # On the small arrays of a step, this is several times quicker than NumPy's own `any`.
-    return 1 in np.asarray(array, bool).tobytes()
+    if getattr(array, "dtype", None) is not _BOOL:
+        array = np.asarray(array, bool)
+    return 1 in array.tobytes()

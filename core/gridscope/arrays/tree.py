@@ -24,6 +24,7 @@ else:
 
 T = TypeVar("T")
 
+_new, _set = object.__new__, object.__setattr__
 _ACCEPTED_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}
 
 
@@ -70,14 +71,16 @@ class Record:
 
 def assemble(cls: type[T], fields: dict[str, Any]) -> T:
     # Skips the frozen dataclass's slow __init__, since NumPy steps make many records.
-    record = object.__new__(cls)
-    object.__setattr__(record, "__dict__", fields)
+    record = _new(cls)
+    _set(record, "__dict__", fields)
     return record
 
 
 def updated(record: T, **changes: object) -> T:
     """A quicker `replace` for the engine's own values, whose dtypes are right already."""
-    return assemble(type(record), record.__dict__ | changes)
+    copy = _new(type(record))
+    _set(copy, "__dict__", record.__dict__ | changes)
+    return copy
 
 
 def conform(value: Any, like: Any) -> Any:

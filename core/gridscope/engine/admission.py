@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from gridscope.engine.state import State
 from gridscope.engine.strategy import Strategy
 from gridscope.engine.world import World
 from gridscope.errors import StepError
+
+_form_of = operator.attrgetter("shape", "dtype")
 
 
 def world_id(strategy: Strategy, world: World) -> str:
@@ -43,9 +46,9 @@ class Admission:
     def __init__(self, strategy: Strategy, world: World, example: State) -> None:
         self._strategy, self._world, self._example = strategy, world, example
         self._convert = runtime_of(world.backend).admit
-        self._forms = [
-            (n, v.shape, v.dtype) for n, v in vars(example).items() if hasattr(v, "shape")
-        ]
+        self._names = [name for name, value in vars(example).items() if hasattr(value, "shape")]
+        self._arrays_of = operator.attrgetter(*self._names)
+        self._forms = list(map(_form_of, self._arrays_of(example)))
 
     def __call__(self, state: Any) -> Any:
         """Return `state` on this backend, or refuse one that is not of this env."""
@@ -59,14 +62,20 @@ class Admission:
             state = updated(example, **vars(state) | {"world_id": example.world_id})
         if state.memory.keys() != example.memory.keys():
             raise self.foreign(state)
-        fields = vars(state)
-        for name, shape, dtype in self._forms:
-            value = fields[name]
+        try:
+            is_right = list(map(_form_of, self._arrays_of(state))) == self._forms
+        except (AttributeError, TypeError):
+            is_right = False
+        return self._convert(state if is_right else self._mended(state))
+
+    def _mended(self, state: State) -> State:
+        for name, (shape, dtype) in zip(self._names, self._forms, strict=True):
+            value: Any = getattr(state, name)
             if getattr(value, "shape", None) != shape:
                 raise _misshapen(state, name, shape)
             if value.dtype is not dtype:
                 state = _with_dtype(state, name, dtype)
-        return self._convert(state)
+        return state
 
     def foreign(self, state: object) -> StepError:
         if not isinstance(state, State):

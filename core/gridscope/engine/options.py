@@ -17,7 +17,9 @@ class Option:
 
     Args:
         kind: bool, int, float or str. By default, the type of `default`.
-        choices, low, high: the values allowed; bounds are inclusive.
+        choices: the values allowed.
+        low: the least value allowed.
+        high: the greatest value allowed.
         parse: checks a value and returns its stored form, in place of the checks above. It must
             return JSON-like data, accept what it returned, and raise `ValueError` on bad input.
         per_layout: layouts in one env may each set their own; see `GridWorld.per_layout`.

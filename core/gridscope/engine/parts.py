@@ -38,8 +38,10 @@ class FeatureExtractor(Part, Generic[StateT]):
     """A part of the observation: `fn(state) -> (n_agents, ...)`.
 
     Args:
-        low, high: inclusive bounds, as numbers or arrays for one agent. By default, the dtype's.
-        dtype: what to convert the result to. By default its own, at most 32 bits wide.
+        low: the least value, as a number or an array for one agent. By default, the dtype's.
+        high: the greatest value, likewise.
+        dtype: what to convert the result to. By default its own, at most 32 bits wide. A value
+            that an integer dtype cannot hold fails a check.
         shared: every agent sees the same, and `fn` returns it once, without the agent axis.
     """
 

@@ -56,6 +56,7 @@ class Pipeline:
         self.world_id = world_id(strategy, world)
         self._nobody = world.backend.constant(np.zeros(world.n_agents, bool))
         self._first_memory = _first_memory(world, [*parts.handlers, *parts.terms.values()])
+        self._auto_reset = world.config.auto_reset
         self._places: Places = {}
 
         with blaming(f"The start of scope {self.scope.name!r}"):
@@ -112,7 +113,7 @@ class Pipeline:
             state = self.rewards.update_memory(previous, state, actions)
             return flag_ends(world, previous, state, finished)
 
-        if world.config.auto_reset:
+        if self._auto_reset:
             state = advance(previous)
         else:
             state = runtime.when(~world.backend.all(finished), advance, previous)
@@ -134,7 +135,7 @@ class Pipeline:
         if events:
             playing = ~self.world.backend.all(previous.terminated | previous.truncated)
             info["events"] = {name: counts * playing for name, counts in last.events.items()}
-        if not self.world.config.auto_reset:
+        if not self._auto_reset:
             return Step(last, self.observe(last), rewards, done, info)
         state = self.runtime.when(done, self.restart, last, rare=True)
         obs = self._observe_twice(state)

@@ -41,7 +41,8 @@ class Scope(Generic[StateT, WorldT]):
         rules_version: raise it when a change of rules would alter a saved run.
         aliases: other names for arguments of `gs.make`, as `{"horizon": "max_steps"}`. The
             target `"rewards.NAME"` is that term's weight.
-        features, rewards: the defaults, or functions of the options that return them.
+        features: the default features' names, or a function of the options that returns them.
+        rewards: the default `{term: weight}`, or such a function.
         handlers: the names of the handlers that always apply, or such a function. By default,
             all that the scope's own package offers.
         phases: the order of a step's first part. Any may be left out.
