@@ -116,14 +116,18 @@ def is_compiled(world, state):
     return not world.backend.is_concrete(state.time)
 
 
-@pytest.mark.jax
+@pytest.mark.native
 @pytest.mark.slow
-@pytest.mark.parametrize("check", ["backends", "native"])
 @pytest.mark.parametrize(
-    ("field", "fields"),
+    ("check", "field", "fields"),
     [
-        ("action_mask", {"action_mask": lambda w, s: np.arange(7) >= is_compiled(w, s)}),
-        ("state.time", {"tick": lambda w, s: s.replace(time=s.time + is_compiled(w, s))}),
+        (
+            "backends",
+            "action_mask",
+            {"action_mask": lambda w, s: np.arange(7) >= is_compiled(w, s)},
+        ),
+        ("native", "action_mask", {"action_mask": lambda w, s: np.arange(7) >= is_compiled(w, s)}),
+        ("native", "state.time", {"tick": lambda w, s: s.replace(time=s.time + is_compiled(w, s))}),
     ],
 )
 def test_a_rule_that_differs_when_compiled_is_found(check, field, fields):

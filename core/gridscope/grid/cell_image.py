@@ -1,7 +1,6 @@
 """The fast way to build an observation with channels: one table lookup for each cell."""
 
 import math
-import operator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,7 +41,10 @@ class CellImage:
         transposed: bool = False,
     ) -> None:
         require_first(world, GridWorld)
-        looks = np.asarray(looks)
+        try:
+            looks = np.asarray(looks)
+        except ValueError as error:
+            raise PluginError("Every row of `looks` must have the same length.") from error
         if looks.ndim != 2 or looks.dtype.kind not in "biuf":
             raise PluginError(
                 f"`looks` must be numbers of shape (codes, channels), not {looks!r:.80}."
@@ -50,10 +52,12 @@ class CellImage:
         if view is not None and (radius is not None or not isinstance(view, View)):
             raise PluginError("Give a CellImage either `radius=`, or a gs.View as `view=`.")
         for name, code in (("outside", outside), ("hidden", hidden)):
-            if not (hasattr(code, "__index__") and -len(looks) <= code < len(looks)):
+            if not (isinstance(code, int | np.integer) and -len(looks) <= code < len(looks)):
                 raise PluginError(f"`{name}` must be a row of `looks`, not {code!r:.80}.")
+        if not isinstance(transposed, int | np.bool_ | None):
+            raise PluginError(f"`transposed` must be True or False, not {transposed!r:.80}.")
         self._world, self._view = world, view if radius is None else View(world, radius)
-        self._outside, self._hidden = (operator.index(c) % len(looks) for c in (outside, hidden))
+        self._outside, self._hidden = (int(c) % len(looks) for c in (outside, hidden))
         self._transposed, self._runtime = transposed, runtime_of(world.backend)
         self._looks = world.backend.constant(looks)
         self._observers = world.backend.constant(np.arange(world.n_agents)[:, None])

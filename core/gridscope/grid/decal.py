@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Generic
 
 from gridscope.arrays.tree import Array
@@ -33,7 +34,7 @@ class Decal(Generic[StateT]):
 
     def __post_init__(self) -> None:
         functions = self.sprite, self.looks, self.looks if self.cells is None else self.cells
-        if not (all(map(callable, functions)) and hasattr(self.count, "__index__")):
+        if not (all(map(callable, functions)) and isinstance(self.count, Integral)):
             raise PluginError(
                 "Call it as Decal(sprite, count, looks, cells=None), with a whole number as "
                 "`count` and functions as the rest."

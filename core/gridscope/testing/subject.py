@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import operator
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, tree_stack
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.build import configure, make
 from gridscope.engine.catalog import Catalog
@@ -96,18 +97,31 @@ class Subject:
 
     @functools.cached_property
     def native(self) -> Functions:
+        from gridscope.engine.native.env import NativeEnv
+
         with seeded_globals():
             env = self.build("native")
-        return Functions(env.reset, env.step, self._readings(env))
+        assert isinstance(env, NativeEnv)
+
+        def as_in_a_batch(name: str) -> Callable[[State], Array]:
+            """The env itself reads these on NumPy. Only batches have them compiled."""
+            read = env.compiled(operator.attrgetter(name))
+            return lambda state: read(tree_stack([state]))[0]
+
+        compiled = {name: as_in_a_batch(name) for name in _own_readings(env)}
+        return Functions(env.reset, env.step, {**self._readings(env), **compiled})
 
     def _readings(self, env: AnyEnv) -> Readings:
-        own = [name for name in ("action_mask", "global_state") if getattr(env.definition, name)]
-        readings = {name: getattr(env, name) for name in own}
+        readings = {name: getattr(env, name) for name in _own_readings(env)}
         if getattr(env.definition, "decals", None) and "pixels" not in env.config.features:
             # A scope may refuse other features than its own under some options.
             with contextlib.suppress(ConfigError):
                 readings["pixels"] = make(env.config, features=["pixels"]).observe
         return readings
+
+
+def _own_readings(env: AnyEnv) -> list[str]:
+    return [name for name in ("action_mask", "global_state") if getattr(env.definition, name)]
 
 
 def subjects_of(target: Target, arguments: Mapping[str, object]) -> list[Subject]:
