@@ -260,3 +260,12 @@ def test_structured_actions(backend):
     ]:
         with pytest.raises(gs.StepError, match=message):
             pz.step(both(action))
+
+
+@pytest.mark.peers
+def test_supersuits_wrappers_find_the_generator():
+    supersuit = pytest.importorskip("supersuit")
+    pz = supersuit.frame_skip_v0(yard(), (2, 2))
+    pz.reset(seed=0)
+    pz.step(both(0))
+    assert pz.unwrapped.functional_state.time == 2

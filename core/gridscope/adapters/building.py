@@ -34,7 +34,7 @@ def env_from(id: EnvLike, **make_arguments: Any) -> AnyEnv:
     if not isinstance(id, Env):
         return make(id, **make_arguments)
     settled = {"backend": id.config.backend, "auto_reset": id.config.auto_reset}
-    if all(name in settled and value == settled[name] for name, value in make_arguments.items()):
+    if all(isinstance(v, str | bool) and v == settled.get(n) for n, v in make_arguments.items()):
         return id
     return make(id.config, **make_arguments)
 

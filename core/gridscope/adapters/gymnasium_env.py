@@ -1,6 +1,7 @@
 """An env with one agent as a Gymnasium `Env`."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -56,6 +57,11 @@ def gymnasium_env(
             "gs.vector_env."
         )
     settings = own_settings(parallel.functional, {"partners": partners, "copy": copy})
+    if partners and "partners" in settings:
+        settings["partners"] = {
+            name: os.fspath(policy) if isinstance(policy, os.PathLike) else policy
+            for name, policy in partners.items()
+        }
     return GymnasiumEnv(parallel, settings)
 
 

@@ -45,7 +45,8 @@ def _merged(saved: Mapping[str, Any], given: Mapping[str, object]) -> tuple[dict
     settings = {**saved, **given}
     memory, partners = settings.pop("partner_memory", None), saved.get("partners", {})
     if None not in partners.values():
-        return settings, memory if settings.get("partners") == partners else None
+        now = settings.get("partners")
+        return settings, memory if isinstance(now, Mapping) and now == partners else None
     if "partners" not in given:
         raise ConfigError(
             "This env was saved with a partner that is a function, which a file cannot hold. Pass "

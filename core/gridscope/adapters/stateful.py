@@ -38,6 +38,9 @@ class Stateful(Seeded):
         # Each key of the info, and its place in the results of a step.
         self._info_keys = list(enumerate(keys, start=1))
         self._has_started = False
+        self._has_weights = (
+            _WEIGHTS in game.env.reset_choices & pipeline_of(game.env).example.memory.keys()
+        )
         self._kept_choices: dict[str, object] = {}
         self._viewer: Viewer | None = None
 
@@ -47,7 +50,7 @@ class Stateful(Seeded):
         The env must have been made with `layout_weights=`. Nothing is compiled again.
         """
         env = self._runner.host.env
-        if _WEIGHTS not in env.reset_choices:
+        if not self._has_weights:
             raise ConfigError(
                 "This env draws its layouts evenly. To change that during a run, make it with "
                 "`layouts=` and `layout_weights=`."
@@ -86,11 +89,13 @@ class Stateful(Seeded):
 
     def resume(self, state: State, partner_memory: Mapping[str, Array] | None = None) -> None:
         """Assign `functional_state`, and give partners the memory in `resume_settings`."""
+        if not isinstance(partner_memory, Mapping | None):
+            raise ConfigError(f"partner_memory must be a dict, not {partner_memory!r:.80}.")
         self.functional_state = state
         if partner_memory:
             states, memory = self._carries()
             for name, leaf in named_leaves(memory):
-                if name not in partner_memory or partner_memory[name].shape != leaf.shape:
+                if name not in partner_memory or np.shape(partner_memory[name]) != leaf.shape:
                     raise ConfigError("The saved memory is not of these partners.")
                 leaf[...] = partner_memory[name]
             self._load(Carry(states, memory))
@@ -129,7 +134,7 @@ class Stateful(Seeded):
     def _resume(self, states: State) -> None:
         """Go on from a batch of checked states. Partners forget what they had seen."""
         self._load(Carry(states, tree_stack([self._game.seats.first_memory] * self._runner.size)))
-        if _WEIGHTS in self._game.env.reset_choices:
+        if self._has_weights:
             self._kept_choices[_WEIGHTS] = np.array(states.memory[_WEIGHTS][0])
 
     def _own_keys(self) -> Array:

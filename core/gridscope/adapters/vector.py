@@ -65,7 +65,8 @@ def vector_env(
     if "n_envs" in make_arguments:
         raise ConfigError("A vector env calls its size `num_envs`, as Gymnasium does.")
     mode = _autoreset_mode(autoreset_mode)
-    if make_arguments.pop("auto_reset", None) not in (None, mode != AutoresetMode.DISABLED):
+    auto_reset = make_arguments.pop("auto_reset", None)
+    if auto_reset is not None and auto_reset is not (mode != AutoresetMode.DISABLED):
         raise ConfigError("A vector env takes `autoreset_mode` in place of `auto_reset`.")
     episodic, settings = building.env_and_settings(
         id,
