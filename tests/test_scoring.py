@@ -1,6 +1,7 @@
 """`gs.evaluate` and `gs.cross_play`."""
 
 import functools
+from pathlib import Path
 
 import gridscope as gs
 import numpy as np
@@ -149,3 +150,17 @@ def test_the_figure_shades_each_cell_by_its_mean(tmp_path):
 def test_bad_arguments_are_explained(call, message):
     with pytest.raises(gs.ConfigError, match=message):
         call()
+
+
+def test_a_trained_policy_is_read_again_when_its_file_changes(tmp_path):
+    pytest.importorskip("gridscope_overcooked")
+    env = gs.make("overcooked_ai/cramped_room", old_dynamics=True, max_steps=2)
+    path = tmp_path / "lr=0.1:a=b" / "policy.npz"
+    path.parent.mkdir()
+    path.write_bytes((Path(__file__).parent / "across/policies/cramped_room_v1.npz").read_bytes())
+    team = gs.Team(env, [path, f"{path}:deterministic=true"])
+    assert gs.Team(env, path) == gs.Team(env, str(path)) != team
+    assert gs.evaluate(env, team, episodes=1).lengths == [2]
+    path.write_text("something else")
+    with pytest.raises(gs.GridscopeError):
+        gs.Team(env, path)
