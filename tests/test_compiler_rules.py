@@ -23,7 +23,7 @@ FLOATS = ["float32"]
 NUMBERS = [*INTEGERS, *FLOATS]
 ANY = [*NUMBERS, "bool"]
 # Small arrays live in registers and large ones in loops, so lengths lie on both sides of that.
-LENGTHS = [1, 2, 3, 5, 9, 20]
+LENGTHS = [1, 2, 3, 5, 9, 26]
 
 
 class Draws:

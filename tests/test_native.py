@@ -139,6 +139,23 @@ def test_a_missing_primitive_names_the_part_and_the_line():
         market(features=["spectrum"])
 
 
+def test_rules_that_only_jax_can_run_are_compiled_too():
+    @gs.hookimpl
+    def gridscope_interaction_handlers():
+        def restock(state, actions):
+            rows = state.stock.at[actions].add(1)
+            return state.replace(stock=jax.lax.scan(lambda a, b: (a + b, a), rows[0], rows)[1])
+
+        yield gs.InteractionHandler("restock", restock)
+
+    settings = {"plugins": [MARKET, gridscope_interaction_handlers], "handlers": ["restock"]}
+    env, plain = (gs.make("market", backend=name, **settings) for name in ("native", "jax"))
+    state, _ = env.host.reset(0)
+    assert_same(env.step(state, [1, 2]), jax.jit(plain.step)(state, np.array([1, 2])))
+    with pytest.raises(gs.StepError, match="Agent 1 did 3"):
+        env.step(state, [0, 3])
+
+
 def test_equal_configs_share_their_code_and_other_plugins_do_not():
     env = market()
     assert market().programs is env.programs

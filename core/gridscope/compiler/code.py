@@ -27,6 +27,7 @@ _LARGEST_ON_STACK, _STACK_BYTES = 2048, 32768
 _LARGEST_EMBEDDED = 4096
 # LLVM turns a copy of up to this many bytes into a few moves, and a longer one into a call.
 _COPY_CHUNK, _LONGEST_CHUNKED = 128, 1280
+_LANES = 16
 _BYTE = np.dtype(np.uint8)
 
 
@@ -343,6 +344,20 @@ class Code:
             return carry
 
         self.fold(shape, turn, ())
+
+    def each_at_least_once(self, shape: Shape, body: Callable[[Index], None]) -> None:
+        """Like `each`, but a row's last vector may overlap another, to spare a long scalar tail."""
+        length, last = shape[-1], shape[-1] - _LANES
+        if not (_LANES < length < 8 * _LANES and length % _LANES > _LANES // 2):
+            return self.each(shape, body)
+        vectors = length // _LANES + 1
+
+        def vector(flat: Index) -> None:
+            row, number = self.divide(flat, vectors)
+            start = self.bounded(self.number(number * _LANES).extreme("min", last), last + 1)
+            self.each((_LANES,), lambda lane: body(row * length + start + lane))
+
+        return self.each((*shape[:-1], vectors), vector)
 
     def when(self, condition: Scalar, body: Callable[[], None]) -> None:
         def taken() -> Carry:

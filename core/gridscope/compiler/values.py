@@ -248,9 +248,8 @@ def copy(source: Value, target: Value) -> None:
             lambda row: code.copy(destination(row * run), origin(row * run), run),
         )
     else:
-        code.each(
-            loops(source.size, cuts), lambda flat: code.store(*destination(flat), source.at(flat))
-        )
+        each = code.each if source.reads & target.reads else code.each_at_least_once
+        each(loops(source.size, cuts), lambda flat: code.store(*destination(flat), source.at(flat)))
 
 
 def loops(size: int, cuts: Iterable[int]) -> Shape:
