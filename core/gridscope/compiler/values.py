@@ -1,6 +1,6 @@
 """Arrays in generated code.
 
-An array is a recipe: given a flat index, it writes the code for that entry. So a chain of
+An array is a formula: given a flat index, it writes the code for that entry. So a chain of
 operations becomes one loop, at the place where something at last stores or reduces it, and a
 reshape is free.
 """
