@@ -12,7 +12,12 @@ _GRID_KEYS = ("time", "pos", "dir", "held", "items")
 
 
 def describe_state(env: gs.Env[Any], state: KitchenState) -> dict[str, Any]:
-    """Return the state as plain data, which `build_state(env, **data)` accepts."""
+    """Return the state as plain data, which `build_state(env, **data)` accepts.
+
+    Args:
+        env: an env of one of the Overcooked scopes.
+        state: one of its states, not a batch.
+    """
     kitchen = kitchen_of(env)
     grid = gs.describe(env, state)
     return grid | {"pots": describe_pots(kitchen, state)} | kitchen.describe_extras(state)
@@ -22,14 +27,21 @@ def build_state(env: gs.Env[Any], state: KitchenState | None = None, **parts: An
     """Return `state`, by default that of `env.reset(0)`, with the given parts replaced.
 
     Args:
-        time: steps taken.
-        pos, dir, held: for each agent, [row, column], a direction's name, and an item's or None.
-        items: [row, column, name] for every item on a counter or the floor.
-        pots: [row, column, ingredients, status, steps left] for every pot that is not empty.
-            The status is "idle", "cooking" or "ready". The last two entries may be left out.
-        orders: in `overcooked`, [soup, steps left] or None for each slot.
-        recipe, buttons, permutations: in `overcooked_v2`, three kinds; [row, column, steps left]
-            for every lit button; and each agent's order of the kinds.
+        env: an env of one of the Overcooked scopes.
+        state: the state to start from.
+
+    Keyword Args:
+        time (int): the steps taken.
+        pos (list): each agent's [row, column].
+        dir (list): each agent's facing, such as "up".
+        held (list): the name of each agent's item, or None.
+        items (list): [row, column, name] for every item on a counter or the floor.
+        pots (list): [row, column, ingredients, status, steps left] for every pot that is not
+            empty. The status is "idle", "cooking" or "ready". The last two may be left out.
+        orders (list): in `overcooked` with orders, [soup, steps left] or None for each slot.
+        recipe (list): in `overcooked_v2`, three kinds of ingredient.
+        buttons (list): in `overcooked_v2`, [row, column, steps left] for every lit button.
+        permutations (list): in `overcooked_v2`, each agent's order of the kinds.
     """
     kitchen = kitchen_of(env)
     # `arrange` refuses what is not a state of this env, before anything else reads it.

@@ -82,6 +82,11 @@ def test_it_serves_what_each_game_pays_for(id, options):
     assert paid == np.count_nonzero(trajectory["events"]["delivered"]) > 0
 
 
+def test_four_cooks_make_room_for_each_other_in_turn():
+    rows = ["XXXXXPXX", "X4XX3 OX", "X P X DX", "X     TX", "XX12XSXX", "XXXXXXXX"]
+    assert soups(gs.make("overcooked_ai", layout=rows), steps=90) >= 2
+
+
 def test_it_waits_where_nothing_can_be_cooked():
     env = gs.make("overcooked", layout=["CCCC", "O++=", "C@CC"])
     assert (played(env, "greedy", 3)["actions"] == env.action_names.index("noop")).all()

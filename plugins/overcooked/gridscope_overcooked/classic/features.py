@@ -118,7 +118,9 @@ def features(kitchen: ClassicKitchen) -> Iterator[gs.FeatureExtractor[ClassicSta
     reach = max(world.height, world.width)
     most = max(reach, kitchen.capacity, world.options["cook_time"])
 
-    def feature(fn: Callable[[ClassicState], gs.Array], text: str, **settings: Any) -> gs.FeatureExtractor[ClassicState]:
+    def feature(
+        fn: Callable[[ClassicState], gs.Array], text: str, **settings: Any
+    ) -> gs.FeatureExtractor[ClassicState]:
         usual: dict[str, Any] = {"low": 0, "high": 1, "dtype": np.int32}
         return gs.FeatureExtractor(fn.__name__, fn, help=text, **usual | settings)
 

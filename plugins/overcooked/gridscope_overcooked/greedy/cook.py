@@ -67,7 +67,7 @@ class Greedy:
             "was_to_act": (moves != STAY).astype(np.int32),
         }
         # A few random steps end a deadlock that giving way does not.
-        is_shaken = has_job & (memory["stale"] > self._deadlocked_after)
+        is_shaken = world.backend.any(has_job) & (memory["stale"] > self._deadlocked_after)
         chance = xp.where(is_shaken, np.float32(max(noise, _SHAKE_CHANCE)), np.float32(noise))
         chance_key, action_key = world.random.split(key)
         slips = world.random.bernoulli(chance_key, chance, world.n_agents)

@@ -52,9 +52,16 @@ class Traffic:
         moves = backend.shortcut(lambda: pushes, give_way, moves)
         is_pushed = backend.any(pushes, axis=0)
         goes_first = xp.where(is_pushed[:, None] == is_pushed, outranks, is_pushed[:, None])
-        ends = self._ends(here, moves, floor)
-        meets = (ends[:, None] == ends) & self._others & (goes_first | (ends == here)[:, None])
-        return xp.where(backend.any(meets, axis=0) & (ends != here), STAY, moves)
+
+        def hold_back(_: gs.Array, moves: gs.Array) -> gs.Array:
+            ends = self._ends(here, moves, floor)
+            meets = (ends[:, None] == ends) & (goes_first | (ends == here)[:, None])
+            swaps = (ends[:, None] == here) & (here[:, None] == ends)
+            is_blocked = backend.any((meets | swaps) & self._others, axis=0) & (ends != here)
+            return xp.where(is_blocked, STAY, moves)
+
+        # One who is held back blocks the next in a queue.
+        return backend.fori_loop(len(here) - 1, hold_back, moves)
 
     def _ends(self, here: gs.Array, moves: gs.Array, floor: gs.Array) -> gs.Array:
         ahead = self._world.neighbours(here, moves)
@@ -65,12 +72,25 @@ class Traffic:
     ) -> gs.Array:
         world, routes, xp, backend = self._world, self._routes, self._world.xp, self._world.backend
         is_free = backend.scatter(floor, here, False)
-        is_aside = is_free & ~xp.any(pushes[:, :, None] & route[:, None], axis=0)
+        is_pusher, is_pushed = backend.any(pushes, axis=1), backend.any(pushes, axis=0)
+        is_aside = is_free & ~xp.any(route & is_pusher[:, None], axis=0)
         costs = routes.outward(here, routes.tolls(floor, here, xp.full_like(here, _ALMOST_A_WALL)))
         nearest = xp.min(xp.where(is_aside, costs, FAR), axis=1)
-        moves = xp.where(backend.any(pushes, axis=0) & (nearest < FAR), nearest % STEP, moves)
+        asides = xp.where(nearest < FAR, nearest % STEP, moves)
 
-        is_cornered = pushes & (here[:, None] == self._ends(here, moves, floor))
-        exits = backend.take(is_free, world.neighbours(here[:, None], routes.directions))
-        retreats = xp.where(backend.any(exits, axis=1), xp.argmax(exits, axis=1), STAY)
-        return xp.where(backend.any(is_cornered, axis=1), retreats, moves).astype(np.int32)
+        # A pusher's way aside is to back out, by a free cell if it can.
+        corners = pushes & (here[:, None] == self._ends(here, asides, floor))
+        beside = world.neighbours(here[:, None], routes.directions)
+        is_ahead = xp.any(corners[:, None] & (beside[:, :, None] == here), axis=2)
+        exits = backend.take(floor.astype(np.int32) + is_free, beside) * ~is_ahead
+        retreats = xp.where(exits.max(axis=1) > 0, xp.argmax(exits, axis=1), STAY)
+        asides = xp.where(backend.any(corners, axis=1), retreats, asides).astype(np.int32)
+
+        # Whoever stands where a cook steps aside must make room in turn.
+        enters = self._ends(here, asides, floor)[:, None] == here
+        yields = backend.fori_loop(
+            len(here) - 1,
+            lambda _, yields: yields | backend.any(enters & yields[:, None], axis=0),
+            is_pushed,
+        )
+        return xp.where(yields, asides, moves)
