@@ -297,3 +297,16 @@ def test_jax_models_keep_their_data_and_report_static_changes(path):
         assert restored(path, code, code) is code
     with pytest.raises(gs.CheckpointError, match="extra is a PjitFunction, which cannot be saved"):
         gs.save(path, ENV, STATE, extra=jax.jit(ones))
+
+
+@pytest.mark.jax
+def test_a_field_that_jaxmarls_interface_wraps_is_saved_as_its_array(path):
+    from gridscope.adapters.jaxmarl_states import Coded
+
+    def wrapped(state):
+        return dataclasses.replace(state, total=Coded(state.total, np.sum))
+
+    saved = STATE.replace(total=[7])
+    assert restored(path, wrapped(saved), STATE).total.tolist() == [7]
+    found = restored(path, saved, wrapped(STATE)).total
+    assert (type(found), found.tolist()) == (Coded, [7])

@@ -4,13 +4,14 @@ import enum
 
 import numpy as np
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, updated
 from gridscope.checkpoint import branches
 from gridscope.checkpoint.branches import PLAIN_TYPES, Branch
-from gridscope.checkpoint.records import is_array
+from gridscope.checkpoint.records import bare, is_array
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
 from gridscope.engine.limits import MAX_NESTING
+from gridscope.engine.state import State
 from gridscope.errors import CheckpointError
 
 _WHAT_FITS = (
@@ -37,6 +38,8 @@ def outline(
         )
     if branches.is_code(node):
         return {"left_out": type(node).__name__, "name": plain_form(node)}
+    if isinstance(node, State):
+        node = updated(node, **{field: bare(value) for field, value in vars(node).items()})
     if (branch := branches.branch_of(node)) is None:
         raise CheckpointError(
             f"{name} is a {type(node).__name__}, which cannot be saved. {_WHAT_FITS}"

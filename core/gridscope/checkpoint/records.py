@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple, TypeGuard
 import numpy as np
 from numpy.lib import format as npy
 
-from gridscope.arrays.backend import backend_of
+from gridscope.arrays.backend import backend_of, get_backend
 from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array
 from gridscope.checkpoint.container import Damaged, SummingWriter
@@ -69,6 +69,15 @@ def is_array(value: object) -> TypeGuard[Array]:
     if isinstance(value, np.ndarray | np.generic):
         return True
     return backend_of(value).name == "jax" and hasattr(value, "shape") and hasattr(value, "dtype")
+
+
+def is_stand_in(field: object) -> bool:
+    """Tell whether a state's field only acts as an array, as some of `gs.jaxmarl_env`'s do."""
+    return hasattr(field, "__jax_array__") and not is_array(field)
+
+
+def bare(field: Array) -> Array:
+    return get_backend("jax").xp.asarray(field) if is_stand_in(field) else field
 
 
 def entry_for(name: str, array: Array) -> tuple[Entry, Array]:

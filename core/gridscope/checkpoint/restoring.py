@@ -12,7 +12,7 @@ from gridscope.arrays.tree import Array, tree_map
 from gridscope.checkpoint import branches
 from gridscope.checkpoint.container import Damaged
 from gridscope.checkpoint.outline import outline, plain_form, static_values
-from gridscope.checkpoint.records import Entry, is_array, read_record, skip_record
+from gridscope.checkpoint.records import Entry, is_array, is_stand_in, read_record, skip_record
 from gridscope.checkpoint.rules import may_be_missing
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
@@ -85,6 +85,11 @@ class Restorer:
                 return self._unknown(type(template).__name__, template, f"{name}.{key}")
             if isinstance(like, State) and isinstance(template, dict):
                 return self._state_part(str(key), saved[key], template, name, depth + 1)
+            if isinstance(like, State) and is_stand_in(template):
+                inner = branches.branch_of(template)
+                if inner is not None:
+                    (array,) = inner.children.values()
+                    return inner.rebuild([child(key, array)])
             return self(saved[key], template, f"{name}.{key}", depth + 1)
 
         return branch.rebuild([child(*pair) for pair in branch.children.items()])

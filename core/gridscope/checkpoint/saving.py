@@ -94,6 +94,7 @@ def _arrays_of(env: AnyEnv, state: Any) -> list[tuple[str, Array]]:
         raise CheckpointError(
             f"The state cannot be saved with this env. {pipeline_of(env).admit.foreign(state)}"
         )
+    found = {name: records.bare(leaf) for name, leaf in found.items()}
     batch_shape = np.shape(state.time)
     for name, leaf in found.items():
         shape, dtype = (*batch_shape, *wanted[name].shape), wanted[name].dtype
