@@ -91,6 +91,8 @@ def test_a_team_fills_only_its_seats():
     given = np.array([1, 1, 0], np.int32)
     assert team.act(state, obs, state.rng_key, team.first_memory, given)[0].tolist() == [0, 1, 1]
     assert team.act(state, obs, state.rng_key, team.first_memory)[0].tolist() == [0, 0, 1]
+    with pytest.raises(gs.StepError, match="first_memory"):
+        team.act(state, obs, state.rng_key, None)
     assert pickle.loads(pickle.dumps(team)) == team != gs.Team(env, {2: "late", 0: "idle"})
 
 

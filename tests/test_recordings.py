@@ -41,8 +41,16 @@ def rewrite(path, header=(), **arrays):
             archive.writestr(name, content)
 
 
-def test_a_replay_is_what_was_played_on_every_backend(path, every_backend):
-    recording = load(path, backend=every_backend)
+@pytest.mark.parametrize(
+    "backend",
+    [
+        "numpy",
+        pytest.param("native", marks=pytest.mark.native),
+        pytest.param("jax", marks=[pytest.mark.jax, pytest.mark.slow]),
+    ],
+)
+def test_a_replay_is_what_was_played_on_every_backend(path, backend):
+    recording = load(path, backend=backend)
     result = gs.rollout(
         ENV, n_envs=2, seed=6, record=["state", "obs", "actions", "rewards", "done"]
     )

@@ -87,7 +87,7 @@ def test_compiled_rollouts_hold_no_callback_and_ignore_the_callers_mesh(monkeypa
 
 
 @pytest.mark.parametrize("backend", COMPILED)
-@pytest.mark.parametrize("max_steps", [1, 10**6])
+@pytest.mark.parametrize("max_steps", [1, pytest.param(10**6, marks=pytest.mark.slow)])
 def test_the_mean_return_does_not_drift(backend, max_steps):
     @gs.hookimpl
     def gridscope_reward_terms(world):
@@ -154,3 +154,25 @@ def test_progress_is_shown_on_request(capsys):
     assert capsys.readouterr() == ("", "")
     gs.rollout(make(), n_envs=4, progress=True)
     assert capsys.readouterr() == ("", "".join(f"Playing {n}%\n" for n in (25, 50, 75, 100)))
+
+
+@pytest.mark.jax
+def test_ctrl_c_inside_a_compiled_call_loses_no_recording(tmp_path, monkeypatch):
+    from gridscope.rollouts import jax_scan
+
+    compile_, calls = jax_scan._play_program, []
+
+    def interrupted_on_return(*settings):
+        def program(*arguments):
+            calls.append(compile_(*settings)(*arguments))
+            if len(calls) == 2:
+                signal.raise_signal(signal.SIGINT)
+            return calls[-1]
+
+        return program
+
+    monkeypatch.setattr(jax_scan, "_play_program", interrupted_on_return)
+    env, path = make("jax", max_steps=10**6), tmp_path / "game"
+    with pytest.raises(KeyboardInterrupt):
+        gs.evaluate(env, "idle", episodes=1, record=path)
+    assert gs.load_recording(path, plugins=env.config.plugins).lengths[0] > 0

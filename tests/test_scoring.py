@@ -12,7 +12,10 @@ from gridscope.rollouts import scoring
 from PIL import Image
 from running import assert_same
 
-COMPILED = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("jax", "native")]
+COMPILED = [
+    pytest.param("jax", marks=[pytest.mark.jax, pytest.mark.slow]),
+    pytest.param("native", marks=pytest.mark.native),
+]
 POLICIES = ["random", "late", "lowest:noise=0.3"]
 
 

@@ -15,7 +15,7 @@ from gridscope.engine.catalog import offered_scopes
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.registry import all_plugins
 from gridscope.engine.room import bytes_of, host_memory
-from gridscope.errors import ConfigError
+from gridscope.errors import ConfigError, PluginError
 from gridscope.rollouts.actors import twin
 from gridscope.rollouts.cores import usable_cores, use_all_cores
 from gridscope.rollouts.progress import Meter
@@ -104,7 +104,7 @@ def _measure(
     for backend in backends or _BACKENDS:
         try:
             cases |= _cases(twin(env, backend=backend), n_envs, n_steps, seed)
-        except ConfigError as error:
+        except (ConfigError, PluginError) as error:
             if backends:
                 raise
             notes.append(f"The {_BACKENDS[backend]} rows are left out. {error}")
@@ -113,13 +113,17 @@ def _measure(
     with Meter() as meter:
         for label, prepare in cases.items():
             meter.begin(label)
-            work = prepare()
+            try:
+                work = prepare()
+            except PluginError as error:
+                notes.append(f"The row {label!r} is left out. {error}")
+                continue
             speeds = [work.n_steps * rate for rate in _passes_per_second(work.run, runs)]
             median = statistics.median(speeds)
             spreads.append((max(speeds) - min(speeds)) / median)
             compiling = f"{work.compile_seconds:.1f} s" if work.compile_seconds else ""
             rows.append((label, f"{median:,.0f}", f"{spreads[-1]:.0%}", compiling))
-    if max(spreads) > _STEADY_SPREAD:
+    if max(spreads, default=0) > _STEADY_SPREAD:
         notes.append(f"Runs differ by more than {_STEADY_SPREAD:.0%}. Is the machine busy?")
     say(f"{id_of(env)}, {bytes_of(env.reset(seed)[0]):,} bytes of state in each env", "bold")
     table(rows, align_right=True)

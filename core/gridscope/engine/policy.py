@@ -53,7 +53,12 @@ class Policy(Part):
 def arguments_of(policy: Policy) -> tuple[str, ...]:
     """Return the names of the arguments that the policy's function is to be given."""
     offered = [*INPUTS, *(option.name for option in policy.options)]
-    parameters = inspect.signature(policy.fn).parameters.values()
+    try:
+        parameters = inspect.signature(policy.fn).parameters.values()
+    except ValueError as error:
+        raise PluginError(
+            f"Policy {policy.name!r} needs a function with named arguments."
+        ) from error
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     for parameter in named:
         if parameter.name not in offered and parameter.default is parameter.empty:

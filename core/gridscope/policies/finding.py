@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.catalog import Catalog
-from gridscope.engine.env import AnyEnv
+from gridscope.engine.env import AnyEnv, Env
 from gridscope.engine.offers import Offers
 from gridscope.engine.policy import Policy
 from gridscope.errors import ConfigError, suggest
@@ -59,6 +59,11 @@ def offered_policies(env: AnyEnv) -> Offers:
 
 def label_of(fn: Callable[..., object]) -> str:
     return getattr(fn, "__name__", type(fn).__name__)
+
+
+def require_env(env: object, caller: str) -> None:
+    if not isinstance(env, Env):
+        raise ConfigError(f"{caller} takes an env from gs.make first, not {env!r:.80}.")
 
 
 def require_call(fn: Callable[..., object], *arguments: str) -> None:

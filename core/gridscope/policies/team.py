@@ -10,8 +10,8 @@ import numpy as np
 from gridscope.arrays.tree import Array, tree_map
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.state import State
-from gridscope.errors import ConfigError
-from gridscope.policies.finding import PolicyLike, find
+from gridscope.errors import ConfigError, StepError
+from gridscope.policies.finding import PolicyLike, find, require_env
 from gridscope.policies.member import is_array_code, member_for
 from gridscope.policies.memory import Memory
 
@@ -34,6 +34,7 @@ class Team:
     """
 
     def __init__(self, env: AnyEnv, policies: Seating) -> None:
+        require_env(env, "gs.Team")
         self.env = env
         self.sources = _by_seat(env, policies)
         distinct = {id(source): source for source in self.sources.values()}
@@ -73,6 +74,13 @@ class Team:
 
         The seats that are not the team's keep what `actions` has, and by default are idle.
         """
+        if self.first_memory and not (
+            isinstance(memory, tuple) and len(memory) == len(self._groups)
+        ):
+            raise StepError(
+                f"The team's memory cannot be {memory!r:.80}. Call act(state, obs, key, memory) "
+                "with `team.first_memory`, and then with the memory that it returns."
+            )
         world, kept = self.env.world, []
         memories = memory or [None] * len(self._groups)
         joint = world.actions.idle() if actions is None else actions

@@ -9,10 +9,11 @@ from gridscope.arrays.tree import is_traced, named_leaves
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.limits import MAX_STEPS
 from gridscope.errors import ConfigError
+from gridscope.policies.finding import require_env
 from gridscope.policies.memory import Memory, form
 from gridscope.policies.team import Seating, Team
 from gridscope.rollouts.actors import actor_for
-from gridscope.rollouts.choosing import MAX_ENVS, Devices, require_env, runner_for, whole_number
+from gridscope.rollouts.choosing import MAX_ENVS, Devices, runner_for, whole_number
 from gridscope.rollouts.player import Plan, Player
 from gridscope.rollouts.progress import Progress, reporting
 from gridscope.rollouts.result import Rollout, contents_of

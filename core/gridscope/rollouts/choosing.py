@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from gridscope.engine.env import Env
 from gridscope.errors import ConfigError
 from gridscope.rollouts.actors import Actor
 from gridscope.rollouts.numpy_loop import NumpyLoop
@@ -22,11 +21,6 @@ Devices: TypeAlias = "Sequence[jax.Device] | None"
 
 MAX_ENVS = 2**30
 MAX_THREADS = 1024
-
-
-def require_env(env: object, caller: str) -> None:
-    if not isinstance(env, Env):
-        raise ConfigError(f"{caller} takes an env from gs.make first, not {env!r:.80}.")
 
 
 def whole_number(name: str, value: object, most: int) -> int:

@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw, ImageFont
 
 from gridscope.engine.files import atomic_write
 from gridscope.errors import ConfigError
-from gridscope.rollouts.scores import Floats
 
 _CELL, _MARGIN, _LINE = 104, 16, 34
 _LONGEST_LABEL = 40
@@ -27,14 +26,14 @@ def image_format(path: object) -> str:
 
 
 def save_heat_map(
-    path: str | os.PathLike[str], labels: Sequence[str], mean: Floats, interval: Floats
+    path: str | os.PathLike[str], labels: Sequence[str], mean: np.ndarray, interval: np.ndarray
 ) -> None:
     kind, image = image_format(path), _heat_map(labels, mean, interval)
     with atomic_write(path) as file:
         image.save(file, kind)
 
 
-def _heat_map(labels: Sequence[str], mean: Floats, interval: Floats) -> Image.Image:
+def _heat_map(labels: Sequence[str], mean: np.ndarray, interval: np.ndarray) -> Image.Image:
     large, usual, small = (ImageFont.load_default(size) for size in (22, 17, 14))
     names = [n if len(n) <= _LONGEST_LABEL else f"...{n[3 - _LONGEST_LABEL :]}" for n in labels]
     widest = int(max(usual.getlength(name) for name in names))

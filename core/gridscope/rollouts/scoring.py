@@ -11,11 +11,11 @@ from gridscope.arrays.seeds import Seed, as_key
 from gridscope.arrays.tree import tree_map
 from gridscope.engine.env import AnyEnv
 from gridscope.errors import ConfigError
-from gridscope.policies.finding import PolicyLike
+from gridscope.policies.finding import PolicyLike, require_env
 from gridscope.policies.team import Seating, Team
 from gridscope.recordings.file import Episodes, recording_to
 from gridscope.rollouts.actors import Actor, Pairing, actor_for, twin
-from gridscope.rollouts.choosing import Devices, require_env, runner_for, whole_number
+from gridscope.rollouts.choosing import Devices, runner_for, whole_number
 from gridscope.rollouts.player import Plan
 from gridscope.rollouts.progress import Progress, Report, reporting
 from gridscope.rollouts.scores import CrossPlay, Evaluation
