@@ -1,11 +1,14 @@
 """The named layouts. The three maps are CoGrid's, whose minimaps follow Team Minimap."""
 
+import dataclasses
 import numbers
+from collections.abc import Mapping
 
 import gridscope as gs
 
 from gridscope_search_rescue.roles import MEDIC_AND_ENGINEER
 
+_RANDOM = "random"
 _SIDES = range(3, 257)
 
 _TEST = """
@@ -63,7 +66,8 @@ _MINIMAP = """
 def random_layout(height: int = 13, width: int = 13) -> gs.Layout:
     """Return a walled room of any size in which each reset scatters victims and agents anew.
 
-    The options `n_green` (4), `n_yellow` (3), `n_red` (2) and `n_purple` (0) set how many.
+    The options `n_green` (4), `n_yellow` (3), `n_red` (2) and `n_purple` (0) set how many. For a
+    lone agent, `n_red` is 0.
     """
     for side in (height, width):
         if not isinstance(side, numbers.Integral) or side not in _SIDES:
@@ -73,7 +77,15 @@ def random_layout(height: int = 13, width: int = 13) -> gs.Layout:
             )
     rows = ["#" * width, *["#" + " " * (width - 2) + "#"] * (height - 2), "#" * width]
     defaults = {"roles": MEDIC_AND_ENGINEER, "n_green": 4, "n_yellow": 3, "n_red": 2}
-    return gs.Layout("random", rows, defaults=defaults)
+    return gs.Layout(_RANDOM, rows, defaults=defaults)
+
+
+def fit_to_team(layout: gs.Layout, given: Mapping[str, object]) -> gs.Layout:
+    """A red victim takes two agents, so by default a lone agent's random room has none."""
+    agents = given.get("n_agents")
+    if layout.name != _RANDOM or not (isinstance(agents, numbers.Integral) and agents == 1):
+        return layout
+    return dataclasses.replace(layout, defaults={**layout.defaults, "n_red": 0})
 
 
 LAYOUTS = (

@@ -6,7 +6,7 @@ import gridscope as gs
 import numpy as np
 
 from gridscope_search_rescue import rules, scripted, sprites
-from gridscope_search_rescue.layouts import LAYOUTS
+from gridscope_search_rescue.layouts import LAYOUTS, fit_to_team
 from gridscope_search_rescue.objects import OBJECTS
 from gridscope_search_rescue.roles import ROLES, Roles
 from gridscope_search_rescue.scatter import COUNTS
@@ -16,6 +16,7 @@ SCOPE = gs.GridScope(
     "search_rescue",
     help="A team frees victims from rubble, with tools and roles.",
     layouts=LAYOUTS,
+    settle_layout=fit_to_team,
     objects=OBJECTS,
     options=[ROLES, *COUNTS],
     n_agents=2,

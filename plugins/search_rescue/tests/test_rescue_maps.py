@@ -46,7 +46,7 @@ def test_the_scripted_medic_makes_way_in_a_dead_end():
         ({}, 16, 25),
         ({"roles": None}, 16, 5),
         ({"roles": [None, "medic"], "n_purple": 2}, 20, 5),
-        ({"n_agents": 1, "n_red": 0}, 10, 5),
+        ({"n_agents": 1}, 10, 5),
         ({"n_agents": 32}, 16, 8),
         ({"n_green": 20, "n_yellow": 4, "n_red": 5}, 43, 5),
         ({"layout": random_layout(8, 8), "n_green": 0, "n_yellow": 1, "n_red": 3}, 11, 20),
@@ -85,7 +85,7 @@ def test_random_and_fixed_layouts_mix():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"n_agents": 1}, "pass n_red=0"),
+        ({"n_agents": 1, "n_red": 2}, "pass n_red=0"),
         ({"n_agents": 1, "n_red": 0, "roles": None}, "both tools"),
         ({"n_yellow": 8}, "room for 9 yellow and red"),
         ({"n_agents": 40}, "room for 36 agents"),
