@@ -8,8 +8,8 @@ import gridscope as gs
 import numpy as np
 import pytest
 from gridscope.grid.invariants import broken_invariants
-from running import compiled, numbers
-from small_grids import after, grid, places
+from running import numbers
+from small_grids import after, grid, places, stepper
 
 BATTERY = gs.ObjectType("battery", char="b", can_pick_up=True, start_state=1, max_state=5)
 
@@ -125,8 +125,8 @@ def test_writes_to_a_cell_and_to_its_whole_map_both_count(backend):
             )
 
     box = gs.ObjectType("box", char="b")
-    env = grid(["+b "], objects=[box], handlers=handlers, make={"backend": backend})
-    step, state = compiled(env, env.step), env.reset(0)[0]
+    env = grid(["+b "], objects=[box], handlers=handlers)
+    step, state = stepper(env, backend), env.reset(0)[0]
     assert step(state, numbers(env, "pickup_drop")).state.object_type_map.tolist() == [[0, 0, 2]]
     assert step(state, numbers(env, "toggle")).state.object_type_map.tolist() == [[0, 0, 0]]
 

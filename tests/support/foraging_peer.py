@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import gridscope as gs
 import numpy as np
 from gridscope_foraging import build_state, describe_state
+from small_grids import stepper
 
 DEFAULTS = {
     "min_player_level": 1,
@@ -68,9 +69,9 @@ def record(settings, start, plan):
     return {"settings": settings, "start": start, "steps": steps}
 
 
-def replay(episode, backend="numpy", compiled=lambda env, fn: fn):
-    env = gs.make("foraging", backend=backend, **episode["settings"])
-    state, step = build_state(env, **episode["start"]), compiled(env, env.step)
+def replay(episode, backend="numpy"):
+    env = gs.make("foraging", **episode["settings"])
+    state, step = build_state(env, **episode["start"]), stepper(env, backend)
     for expected in episode["steps"]:
         state, obs, rewards, done, _ = step(state, np.array(expected["actions"]))
         assert describe_state(env, state) == expected["state"]

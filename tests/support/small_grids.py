@@ -1,7 +1,7 @@
 """Make a one-off grid scope from its map and a few rules."""
 
 import gridscope as gs
-from running import numbers
+from running import as_numpy, compiled, numbers
 
 
 def grid(rows, *, handlers=(), make=None, **scope):
@@ -33,3 +33,10 @@ def after(env, *joint_actions, **arranged):
 
 def places(env, state, name):
     return env.world.xp.argwhere(env.world.where(state, name)).tolist()
+
+
+def stepper(env, backend):
+    """Return a NumPy env's `step` as another backend takes it, with NumPy's arrays out."""
+    twin = env if backend == "numpy" else gs.make(env.config, backend=backend)
+    step = compiled(twin, twin.step) if backend == "jax" else twin.step
+    return lambda state, actions: as_numpy(step(state, actions))

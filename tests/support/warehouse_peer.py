@@ -5,6 +5,7 @@ import warnings
 import gridscope as gs
 import numpy as np
 from gridscope_warehouse import build_state, describe_state
+from small_grids import stepper
 
 DEFAULTS = {
     "shelf_rows": 1,
@@ -69,10 +70,10 @@ def record(settings, start, plan):
     return {"settings": settings, "start": start, "steps": steps}
 
 
-def replay(episode, backend="numpy", compiled=lambda env, fn: fn):
+def replay(episode, backend="numpy"):
     """Ties and new requests are drawn by lot, so some draw of ours must match the peer's."""
-    env = gs.make("warehouse", backend=backend, **episode["settings"])
-    state, step = build_state(env, **episode["start"]), compiled(env, env.step)
+    env = gs.make("warehouse", **episode["settings"])
+    state, step = build_state(env, **episode["start"]), stepper(env, backend)
     for expected in episode["steps"]:
         actions, wanted = np.array(expected["actions"]), expected["state"]
         for lot in range(MOST_DRAWS):

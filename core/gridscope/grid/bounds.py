@@ -1,5 +1,7 @@
 """The range of each field that the grid adds to a state."""
 
+import numpy as np
+
 from gridscope.engine.scope import Bounds
 from gridscope.grid.objects import MAX_CELL_STATE
 from gridscope.grid.state import AWAY, DIRECTIONS, TOP_STATES, TOP_TYPES
@@ -15,7 +17,7 @@ def grid_bounds(world: GridWorld) -> Bounds:
 
     # No range is empty, so that a learner can divide by it.
     return {
-        "agent_pos": (0, [max(1, world.height - 1), max(1, world.width - 1)]),
+        "agent_pos": (0, np.maximum([world.height - 1, world.width - 1], 1)),
         "agent_dir": (0, len(DIRECTIONS) - 1),
         "agent_inv": (0, last_id),
         "object_type_map": (0, last_id),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.errors import StepError
 from gridscope.grid.geometry import Geometry
 from gridscope.grid.state import GridState
@@ -41,10 +41,10 @@ class Fixtures:
         is_there = world.at(state.object_type_map, cells) == self._type_id
         return world.xp.where(is_there, cells, world.n_cells)
 
-    def number(self, state: GridState, cell: Array) -> Array:
+    def number(self, state: GridState, cell: Array) -> ArrayLike:
         """Return the number of the one at `cell`, or 0 if there is none."""
         self._require_unmoved(state)
-        return np.int32(0) if self.count <= 1 else self._numbers(state, cell)
+        return 0 if self.count <= 1 else self._numbers(state, cell)
 
     def _require_unmoved(self, state: GridState) -> None:
         types, layout = state.object_type_map, state.layout_index

@@ -11,10 +11,11 @@ from gridscope.grid.world import GridWorld, fixtures_of, may_step_onto
 
 def broken_invariants(world: GridWorld, state: GridState) -> list[str]:
     """Return a sentence for each thing that is impossible about a state of NumPy arrays."""
-    return [*_out_of_range(world, state)] or [
-        *_misplaced_objects(world, state),
-        *misplaced_agents(world, state),
-    ]
+    if impossible := [*_out_of_range(world, state)]:
+        return impossible
+    # A scope that moves its agents itself may put them where the move phase would not.
+    agents = misplaced_agents(world, state) if "move" in world.definition.phases else ()
+    return [*_misplaced_objects(world, state), *agents]
 
 
 def _out_of_range(world: GridWorld, state: GridState) -> Iterator[str]:
@@ -50,7 +51,9 @@ def _misplaced_objects(world: GridWorld, state: GridState) -> Iterator[str]:
             name = world.objects[types[row, column]].name
             yield f"The {name} at ({row}, {column}) is in the wrong layer. Use `world.put`."
     is_wall = np.asarray(state.object_type_map) == state.wall_id
-    for row, column in np.argwhere(is_wall != np.asarray(state.wall_map))[:1].tolist():
+    # Rules may also set `wall_map` by itself, to bar a cell that never was a wall.
+    matters = is_wall | (world.layout_maps[int(state.layout_index)] == state.wall_id)
+    for row, column in np.argwhere(matters & (is_wall != np.asarray(state.wall_map)))[:1].tolist():
         yield f"wall_map and object_type_map disagree about a wall at ({row}, {column})."
     for fixtures in fixtures_of(world):
         try:

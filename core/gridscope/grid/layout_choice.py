@@ -76,7 +76,7 @@ def with_weights(world: World, state: S, weights: object) -> S:
 def draw_layout(world: World, key: Array, weights: Array | None) -> Array:
     xp, count = world.xp, len(world.config.layouts)
     if count == 1:
-        return np.int32(0)
+        return np.zeros((), np.int32)
     if weights is None:
         return world.random.randint(key, 0, count)
     # In whole numbers the running totals are exact, so a weight of 0 is never drawn.

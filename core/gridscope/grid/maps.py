@@ -35,7 +35,8 @@ class Maps:
 
     Attributes:
         sizes: (layouts, 2) heights and widths before padding.
-        types, tops: (layouts, height, width) type ids of the ground, and of what lies on top.
+        types: (layouts, height, width) type ids of the ground.
+        tops: likewise, of what lies on top.
         starts: (layouts, height, width) masks of the cells where an agent may start at random.
         spawns: (layouts, agents) flat cells, or UNMARKED for an agent to be placed at random.
     """

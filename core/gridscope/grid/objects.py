@@ -32,7 +32,8 @@ class ObjectType:
         see_through: whether it leaves the cells behind it in view.
         can_place_on: whether it holds one item, as a counter does. Its state is that item's id.
         dispenses: the name of the item that it gives to empty hands, without end.
-        start_state, max_state: its state in a new episode, and the largest that it can have.
+        start_state: its state in a new episode.
+        max_state: the largest state that it can have.
         on_top: it lies in a second layer, over the ground, as a box does on a goal. It can then
             be moved across any ground that agents can walk on.
         color: a name or "#rrggbb", for a plain picture when there is no sprite.

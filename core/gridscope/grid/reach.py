@@ -18,7 +18,9 @@ class Touches(NamedTuple):
     """Every turn of one phase, agent by agent. Each field has one entry for each turn.
 
     Attributes:
-        agents, cells, directions: who touches which cell, and which way it lies.
+        agents: who touches.
+        cells: which cell.
+        directions: which way it lies.
         possible: whether the touch can be made at all.
         others: (turns, agents) masks of the other agents that stand in the cell.
     """

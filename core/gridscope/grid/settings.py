@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.config import Config
+from gridscope.engine.declarations import as_names, check_fields
 from gridscope.engine.layout import Layout
-from gridscope.engine.parts import as_names
 from gridscope.engine.scope import Options, Scope
 from gridscope.errors import PluginError, suggest
 from gridscope.grid import cogrid
@@ -65,7 +65,7 @@ class GridSettings(Scope[StateT, WorldT]):
         self._check_types()
         for setting, values, known in (
             ("preset", [self.preset], PRESETS),
-            ("collisions", [None if callable(self.collisions) else self.collisions or ""], RULES),
+            ("collisions", [] if callable(self.collisions) else [self.collisions or ""], RULES),
             ("start_facing", [self.start_facing or None], DIRECTIONS),
             ("standard_handlers", as_names(self.standard_handlers), STANDARD_HANDLERS),
             ("moves", self.moves.values(), MOVES),
@@ -84,21 +84,22 @@ class GridSettings(Scope[StateT, WorldT]):
     def _check_types(self) -> None:
         functions = ("passable", "respawn", "agent_sprite", "decals", "overlay", "caption")
         readers = ("parse_layout", "convert_layout", "layout_named", "settle_layout")
-        expected: dict[str, tuple[Any, str]] = {
-            "layouts": (Mapping | Iterable, "a dict of maps by name, or a list of gs.Layout"),
-            "objects": (Iterable | Callable, "a list of gs.ObjectType, or a function"),
-            "extra_objects": (Iterable, "a list of gs.ObjectType"),
-            "legend": (Mapping | None, "a dict of type names by character"),
-            "moves": (Mapping, "a dict of moves by action name"),
-            "facing": (bool, "True or False"),
-            "agents_leave": (bool, "True or False"),
-            **dict.fromkeys((*functions, *readers), (Callable | None, "a function")),
-        }
-        for name, (kind, words) in expected.items():
-            if not isinstance(value := getattr(self, name), kind) or isinstance(value, str):
-                raise self._fault(f"{name}={value!r:.60}, but it must be {words}.")
-        if not isinstance(self.spawn_marks, str):
-            raise self._fault(f"spawn_marks={self.spawn_marks!r:.60}, but it must be text.")
+        check_fields(self, Callable, "a function", *functions, *readers)
+        check_fields(self, str | Callable, "a name or a function", "collisions")
+        check_fields(self, str, "text", "preset", "spawn_marks", "start_facing")
+        check_fields(self, bool, "True or False", "facing", "agents_leave")
+        check_fields(self, ActionSet, "a gs.ActionSet", "actions")
+        check_fields(self, Mapping, "a dict", "legend", "moves")
+        check_fields(self, Iterable, "a dict or a list", "layouts", "extra_objects")
+        check_fields(self, Iterable | Callable, "a list or a function", "objects")
+        for name in ("layouts", "objects", "extra_objects", "moves", "spawn_marks"):
+            if getattr(self, name) is None:
+                raise self._fault(f"{name}=None. Leave it out, or give an empty one.")
+        for char, name in (self.legend or {}).items():
+            if not (isinstance(char, str) and len(char) == 1 and isinstance(name, str)):
+                raise self._fault(
+                    f"{char!r:.40}: {name!r:.40} in legend. Map one character to a name."
+                )
 
     def _fault(self, problem: str) -> PluginError:
         return PluginError(f"Scope {self.name!r} has {problem}")

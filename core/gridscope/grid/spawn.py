@@ -42,6 +42,7 @@ class Spawner:
         types, cells = take(self._types, which), take(self._spawns, which)
         if self._starts is not None:
             cells = self._with_unmarked_placed(cell_key, take(self._starts, which), cells)
+        facings: Array
         if self._facing:
             facings = np.full(world.n_agents, DIRECTIONS.index(self._facing), np.int32)
         else:

@@ -47,7 +47,8 @@ class Steering:
             )
         implied = {name: name for name in names if name in MOVES and name not in moves}
         for name in _ON_REQUEST:
-            if has_preset and implied.pop(name, None):
+            if has_preset and name in implied:
+                del implied[name]
                 warnings.warn(
                     f"The action {name!r} of scope {world.scope!r} does not move the agent. Give "
                     f"the scope moves={{{name!r}: {name!r}}} if it should, or map it to None.",

@@ -9,9 +9,10 @@ from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.config import Config
+from gridscope.engine.declarations import as_names
 from gridscope.engine.layout import Layout
 from gridscope.engine.options import Option
-from gridscope.engine.parts import InteractionHandler, as_names
+from gridscope.engine.parts import InteractionHandler
 from gridscope.engine.probe import blaming
 from gridscope.engine.scope import Bounds
 from gridscope.engine.state import State

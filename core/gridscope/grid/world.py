@@ -7,9 +7,9 @@ import numpy as np
 
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import DiscreteActions
+from gridscope.engine.declarations import as_names
 from gridscope.engine.frozen import FrozenMap
 from gridscope.engine.limits import MAX_SIDE
-from gridscope.engine.parts import as_names
 from gridscope.engine.world import Setup
 from gridscope.errors import PluginError
 from gridscope.grid.collisions import SHARING_CELLS

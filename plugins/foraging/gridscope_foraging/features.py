@@ -9,7 +9,7 @@ from gridscope_foraging.state import ForagingState, list_foods
 _NOTHING = np.array([-1, -1, 0], np.int32)
 
 
-def surroundings(world: gs.GridWorld) -> gs.FeatureExtractor:
+def surroundings(world: gs.GridWorld) -> gs.FeatureExtractor[ForagingState]:
     sight = world.options["sight"]
     sight = max(world.height, world.width) if sight is None else sight
     view = (_Image if world.options["grid_observation"] else _Vector)(world, sight)
@@ -53,7 +53,7 @@ class _Vector:
         else:
             corner = xp.maximum(state.agent_pos - self._sight, 0)
             origin = backend.pad(corner, (world.n_agents, 3))[:, None]
-            near = backend.all(abs(pos - state.agent_pos[:, None]) <= self._sight, axis=-1)
+            near = backend.all(xp.abs(pos - state.agent_pos[:, None]) <= self._sight, axis=-1)
             foods = self._packed(foods - origin, near & (levels > 0))
             # Agents are seen in a full window from the corner, even where the field cuts it.
             agents = agents - origin

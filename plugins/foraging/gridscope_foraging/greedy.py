@@ -19,7 +19,7 @@ def greedy_actions(world: gs.GridWorld, state: ForagingState, key: gs.Array) -> 
     is_open = world.can_enter(state, sides) & ~world.at(world.occupied(state), sides)
 
     steps = world.neighbours(here[:, None], HEADINGS)
-    to_sides = _distances(world.positions(steps), world.positions(sides)[:, None])
+    to_sides = _distances(world, world.positions(steps), world.positions(sides)[:, None])
     remaining = xp.min(xp.where(is_open[:, None], to_sides, _FAR), axis=-1)
     # Chance breaks ties, and so leads round whatever is in the way.
     costs = remaining * 16 + world.random.randint(key, 0, 16, steps.shape)
@@ -41,7 +41,7 @@ def _targets(world: gs.GridWorld, state: ForagingState) -> gs.Array:
     """Return the cell of the food that each agent makes for."""
     backend, xp = world.backend, world.xp
     pos, levels = list_foods(world, state)
-    steps = _distances(state.agent_pos, pos)
+    steps = _distances(world, state.agent_pos, pos)
     can_lift = (levels > 0) & (levels <= backend.sum(state.levels))
     shared = xp.argmin(xp.where(can_lift, backend.sum(steps, axis=0), _FAR))
     alone = xp.where(can_lift & (levels <= state.levels[:, None]), steps, _FAR)
@@ -51,7 +51,6 @@ def _targets(world: gs.GridWorld, state: ForagingState) -> gs.Array:
     return backend.take(pos[:, 0] * world.width + pos[:, 1], chosen.astype(np.int32))
 
 
-def _distances(pos: gs.Array, others: gs.Array) -> gs.Array:
+def _distances(world: gs.GridWorld, pos: gs.Array, others: gs.Array) -> gs.Array:
     """Return the steps from each position to each of the others, on an open field."""
-    apart = abs(pos[..., None, :] - others)
-    return apart[..., 0] + apart[..., 1]
+    return world.backend.sum(world.xp.abs(pos[..., None, :] - others), axis=-1)

@@ -8,6 +8,7 @@ from gridscope_foraging import rules, settings, sprites
 from gridscope_foraging.features import surroundings
 from gridscope_foraging.greedy import greedy_actions
 from gridscope_foraging.start import Start, highest_agent_level, highest_food_level
+from gridscope_foraging.state import ForagingState
 
 
 def _objects(config: gs.Config) -> list[gs.ObjectType]:
@@ -21,7 +22,7 @@ def _state_bounds(world: gs.GridWorld) -> dict[str, tuple[int, int]]:
     return {"levels": (0, agent), "total_food": (0, total), "earned": (0, earned)}
 
 
-SCOPE = gs.GridScope(
+SCOPE: gs.GridScope[ForagingState] = gs.GridScope(
     "foraging",
     help="Level-Based Foraging: agents add their levels to lift food.",
     preset=None,
@@ -50,24 +51,28 @@ SCOPE = gs.GridScope(
 
 
 @gs.hookimpl
-def gridscope_scopes() -> Iterator[gs.Scope]:
+def gridscope_scopes() -> Iterator[gs.Scope[ForagingState]]:
     yield SCOPE
 
 
 @gs.hookimpl
-def gridscope_interaction_handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
+def gridscope_interaction_handlers(
+    world: gs.GridWorld,
+) -> Iterator[gs.InteractionHandler[ForagingState]]:
     if world.definition is SCOPE:
         yield from rules.handlers(world)
 
 
 @gs.hookimpl
-def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
+def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm[ForagingState]]:
     if world.definition is SCOPE:
         yield from rules.reward_terms(world)
 
 
 @gs.hookimpl
-def gridscope_feature_extractors(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
+def gridscope_feature_extractors(
+    world: gs.GridWorld,
+) -> Iterator[gs.FeatureExtractor[ForagingState]]:
     if world.definition is SCOPE:
         yield surroundings(world)
 

@@ -18,7 +18,7 @@ HEADINGS = np.array(
 )
 
 
-def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
+def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler[ForagingState]]:
     def strength(state: ForagingState, contact: gs.Contact) -> gs.Array:
         return world.backend.sum(state.levels * contact.agents)
 
@@ -30,7 +30,9 @@ def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
         lifted = contact.replace(object_type=0, object_state=0, earned=contact.earned + shares)
         return lifted.record(loaded=1)
 
-    loading = functools.partial(gs.InteractionHandler, on="food", reach="adjacent", together=True)
+    loading = functools.partial(
+        gs.InteractionHandler[ForagingState], on="food", reach="adjacent", together=True
+    )
     yield loading(
         "load",
         load,
@@ -51,7 +53,7 @@ def forget_earnings(world: gs.GridWorld, state: ForagingState) -> ForagingState:
     return state.replace(earned=world.xp.zeros_like(state.earned))
 
 
-def reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
+def reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm[ForagingState]]:
     def food(prev_state: ForagingState, state: ForagingState, actions: gs.Array) -> gs.Array:
         return state.earned
 

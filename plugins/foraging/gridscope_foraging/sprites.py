@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import gridscope as gs
 
 from gridscope_foraging.start import highest_agent_level
+from gridscope_foraging.state import ForagingState
 
 _INK = "#2b2a33"
 
@@ -27,7 +28,7 @@ def _digit_size(level: int, largest: float) -> float:
     return largest * min(1, 2 / len(str(level)))
 
 
-def decals(world: gs.GridWorld) -> Iterator[gs.Decal]:
+def decals(world: gs.GridWorld) -> Iterator[gs.Decal[ForagingState]]:
     count = highest_agent_level(world.config) + 1
     yield gs.Decal(_badge, count, lambda state: state.levels, world.agent_cells)
 

@@ -10,7 +10,7 @@ from gridscope_foraging.start import highest_agent_level
 from gridscope_foraging.state import ForagingState
 
 
-def describe_state(env: gs.Env, state: ForagingState) -> dict[str, Any]:
+def describe_state(env: gs.Env[ForagingState], state: ForagingState) -> dict[str, Any]:
     """Return `pos`, `levels` and `food` as plain data, which `build_state` accepts."""
     world, pos = _world_of(env), gs.describe(env, state)["pos"]
     levels = np.asarray(state.object_state_map)
@@ -23,7 +23,7 @@ def describe_state(env: gs.Env, state: ForagingState) -> dict[str, Any]:
 
 
 def build_state(
-    env: gs.Env,
+    env: gs.Env[ForagingState],
     *,
     pos: Sequence[Sequence[int]] | None = None,
     levels: Sequence[int] | None = None,
@@ -71,7 +71,7 @@ def _is_level(value: Any, highest: int) -> bool:
     return hasattr(value, "__index__") and not isinstance(value, bool) and 1 <= value <= highest
 
 
-def _world_of(env: gs.Env) -> gs.GridWorld:
+def _world_of(env: gs.Env[ForagingState]) -> gs.GridWorld:
     world = getattr(env, "world", None)
     if not isinstance(world, gs.GridWorld) or world.scope != "foraging":
         raise gs.ConfigError(f"The first argument must be a foraging env, not {env!r:.80}.")

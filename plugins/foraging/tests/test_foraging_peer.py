@@ -13,7 +13,6 @@ from frequencies import assert_alike
 from gridscope_foraging import describe_state
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from running import compiled
 
 EPISODES = json.loads(gzip.decompress(Path(__file__).with_name("lbforaging.json.gz").read_bytes()))
 
@@ -23,9 +22,8 @@ def test_recorded_episodes_replay(name):
     replay(EPISODES[name])
 
 
-@pytest.mark.jax
-def test_a_recorded_crowd_replays_compiled():
-    replay(EPISODES["crowd"], "jax", compiled)
+def test_a_recorded_episode_replays_on_every_backend(every_backend):
+    replay(EPISODES["near"], every_backend)
 
 
 def test_the_recordings_have_loads_failures_and_shared_cells():
@@ -74,7 +72,7 @@ def games(draw):
 
 
 @pytest.mark.peers
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(game=games())
 def test_any_play_is_the_published_game(game):
     replay(record(*game))

@@ -13,7 +13,7 @@ _ONE_HOT = np.array([[own == other for other in _FACINGS] for own in gs.DIRECTIO
 _ROBOT_CODES = len(_FACINGS) + 1
 
 
-def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
+def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor[WarehouseState]]:
     backend, xp = world.backend, world.xp
     normalised = world.options["normalised_coordinates"]
     facings, looks = backend.constant(_ONE_HOT), backend.constant(_looks(world))

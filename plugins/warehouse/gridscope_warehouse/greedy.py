@@ -47,7 +47,7 @@ def _targets(
 ) -> gs.Array:
     """Return the cells that each robot makes for, (cells, robots). It may have none."""
     backend, xp, held = world.backend, world.xp, state.agent_inv
-    apart = abs(world.positions(xp.arange(world.n_cells))[:, None] - state.agent_pos)
+    apart = xp.abs(world.positions(xp.arange(world.n_cells))[:, None] - state.agent_pos)
     steps = apart[..., 0] + apart[..., 1]
     requests = world.where(state, "requested_shelf").reshape(-1, 1) & (held == 0)
 

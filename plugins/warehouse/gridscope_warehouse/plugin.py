@@ -7,6 +7,7 @@ import gridscope as gs
 from gridscope_warehouse import rules, settings, sprites
 from gridscope_warehouse.features import features
 from gridscope_warehouse.greedy import greedy_actions
+from gridscope_warehouse.state import WarehouseState
 
 
 def _shelf(name: str, color: str) -> gs.ObjectType:
@@ -14,7 +15,7 @@ def _shelf(name: str, color: str) -> gs.ObjectType:
     return gs.ObjectType(name, on_top=True, can_overlap=True, can_pick_up=True, sprite=sprite)
 
 
-SCOPE = gs.GridScope(
+SCOPE: gs.GridScope[WarehouseState] = gs.GridScope(
     "warehouse",
     help="The multi-robot warehouse (RWARE): robots bring requested shelves to the goals.",
     preset=None,
@@ -49,24 +50,28 @@ SCOPE = gs.GridScope(
 
 
 @gs.hookimpl
-def gridscope_scopes() -> Iterator[gs.Scope]:
+def gridscope_scopes() -> Iterator[gs.Scope[WarehouseState]]:
     yield SCOPE
 
 
 @gs.hookimpl
-def gridscope_interaction_handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
+def gridscope_interaction_handlers(
+    world: gs.GridWorld,
+) -> Iterator[gs.InteractionHandler[WarehouseState]]:
     if world.definition is SCOPE:
         yield from rules.handlers(world)
 
 
 @gs.hookimpl
-def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
+def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm[WarehouseState]]:
     if world.definition is SCOPE:
         yield from rules.reward_terms(world)
 
 
 @gs.hookimpl
-def gridscope_feature_extractors(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor]:
+def gridscope_feature_extractors(
+    world: gs.GridWorld,
+) -> Iterator[gs.FeatureExtractor[WarehouseState]]:
     if world.definition is SCOPE:
         yield from features(world)
 

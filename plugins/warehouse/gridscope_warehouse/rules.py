@@ -59,7 +59,7 @@ def action_mask(world: gs.GridWorld, state: WarehouseState) -> gs.Array:
     )
 
 
-def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler]:
+def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler[WarehouseState]]:
     def lift(state: WarehouseState, contact: gs.Contact) -> gs.Contact:
         return contact.replace(held=contact.object_type, object_type=0)
 
@@ -132,7 +132,7 @@ class _Deliveries:
         return state.replace(agent_inv=xp.where(robot, self._plain, held)).record(delivered=robot)
 
 
-def reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
+def reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm[WarehouseState]]:
     kind = world.options["reward_type"]
 
     def delivery(prev_state: WarehouseState, state: WarehouseState, actions: gs.Array) -> gs.Array:
@@ -151,4 +151,4 @@ def reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
 
 def inactive(world: gs.GridWorld, prev_state: WarehouseState, state: WarehouseState) -> gs.Array:
     limit = world.options["max_inactivity_steps"]
-    return np.False_ if limit is None else state.quiet_steps >= limit
+    return np.zeros((), bool) if limit is None else state.quiet_steps >= limit

@@ -11,7 +11,7 @@ from gridscope_warehouse.state import SHELVES, WarehouseState
 Places = Sequence[Sequence[int]]
 
 
-def describe_state(env: gs.Env, state: WarehouseState) -> dict[str, Any]:
+def describe_state(env: gs.Env[WarehouseState], state: WarehouseState) -> dict[str, Any]:
     """Return `pos`, `dir`, `carrying`, `shelves` and `requested`, which `build_state` accepts."""
     _require_warehouse(env)
     grid = gs.describe(env, state)
@@ -31,7 +31,7 @@ def describe_state(env: gs.Env, state: WarehouseState) -> dict[str, Any]:
 
 
 def build_state(
-    env: gs.Env,
+    env: gs.Env[WarehouseState],
     *,
     pos: Places | None = None,
     dir: Sequence[str] | None = None,
@@ -89,7 +89,7 @@ def _is_place(place: Any) -> bool:
     return is_pair and all(isinstance(number, int | np.integer) for number in place)
 
 
-def _carriers(env: gs.Env, carrying: Any) -> list[int]:
+def _carriers(env: gs.Env[WarehouseState], carrying: Any) -> list[int]:
     flags = np.asarray(carrying, object)
     if flags.shape != (env.n_agents,) or not all(flag in (True, False) for flag in flags):
         raise gs.ConfigError(
@@ -99,6 +99,6 @@ def _carriers(env: gs.Env, carrying: Any) -> list[int]:
     return np.flatnonzero(flags).tolist()
 
 
-def _require_warehouse(env: gs.Env) -> None:
+def _require_warehouse(env: gs.Env[WarehouseState]) -> None:
     if not isinstance(env, gs.Env) or env.world.scope != "warehouse":
         raise gs.ConfigError(f"The first argument must be a warehouse env, not {env!r:.80}.")

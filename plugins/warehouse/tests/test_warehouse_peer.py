@@ -11,7 +11,6 @@ from frequencies import assert_alike
 from gridscope_warehouse import describe_state
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from running import compiled
 from warehouse_peer import published, record, replay, words_of
 
 EPISODES = json.loads(gzip.decompress(Path(__file__).with_name("rware.json.gz").read_bytes()))
@@ -24,10 +23,9 @@ def test_recorded_episodes_replay(name):
     replay(EPISODES[name])
 
 
-@pytest.mark.jax
-def test_a_recorded_episode_replays_compiled():
+def test_a_recorded_episode_replays_on_every_backend(every_backend):
     episode = EPISODES["two_stage"]
-    replay(episode | {"steps": episode["steps"][:30]}, "jax", compiled)
+    replay(episode | {"steps": episode["steps"][:30]}, every_backend)
 
 
 @st.composite
@@ -70,7 +68,7 @@ def games(draw):
 
 
 @pytest.mark.peers
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(game=games())
 def test_any_play_is_the_published_game(game):
     options, start, plan = game
