@@ -74,10 +74,12 @@ def located(path: str | os.PathLike[str], refusal: type[GridscopeError] = Config
         is_special = target.exists() and not target.is_file()
     except (TypeError, ValueError, RuntimeError, OSError) as error:
         raise refusal(
-            f"{path!r:.80} cannot be a file's path, which comes first: {error}"
+            f"{path!r:.80} cannot be the path: {error}. A file's path comes first."
         ) from error
     if is_special:
-        raise refusal(f"{path} is a folder or a device. Give the path of a file.")
+        raise refusal(
+            f"{path} is a folder or a device, so it cannot be written or read. Give a file's path."
+        )
     return target
 
 
