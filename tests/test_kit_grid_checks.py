@@ -25,7 +25,7 @@ def from_step_3(change):
     [
         (lambda world, state: state.replace(agent_pos=[[0, 2], [1, 0]]), "cannot stand at (0, 2)"),
         (lambda world, state: state.replace(agent_pos=[[0, 1], [0, 1]]), "cannot both stand"),
-        (lambda world, state: world.put(state, 4, "pad", 7), "max_state is 0"),
+        (lambda world, state: state.replace(object_state_map=np.full((2, 3), 7)), "max_state is 0"),
     ],
 )
 def test_an_impossible_grid_is_found_at_its_first_step(change, words):

@@ -59,9 +59,13 @@ class CellImage:
         self._world, self._view = world, view if radius is None else View(world, radius)
         self._outside, self._hidden = (int(c) % len(looks) for c in (outside, hidden))
         self._transposed, self._runtime = transposed, runtime_of(world.backend)
+        self._cells_of = shown_cells(world)
         self._looks = world.backend.constant(looks)
-        self._observers = world.backend.constant(np.arange(world.n_agents)[:, None])
-        sides = self._view.shape if self._view else (world.height, world.width)
+        self._code_starts = world.backend.constant(
+            np.arange(world.n_agents)[:, None] * world.n_cells
+        )
+        self._map_shape = world.height, world.width
+        sides = self._view.shape if self._view else self._map_shape
         order, channels = -1 if transposed else 1, looks.shape[1]
         self._shape = (world.n_agents, *sides[::order], channels)
         require_room(self._shape)
@@ -87,13 +91,13 @@ class CellImage:
             marks: (observers, agents, k) channels to set to 1 on the agents' cells. If observers
                 differ in nothing else, one image is drawn for all, which is faster.
         """
-        require_first(state, GridState)
+        if not isinstance(state, GridState):
+            raise PluginError(f"The first argument must be a gs.GridState, not {state!r:.80}.")
         world, backend = self._world, self._world.backend
         codes = world.xp.asarray(codes, dtype=np.int32)
-        if codes.shape[-2:] != (world.height, world.width):
+        if codes.shape[-2:] != self._map_shape:
             raise PluginError(
-                f"`codes` must end in the map's shape, ({world.height}, {world.width}), but has "
-                f"shape {codes.shape}."
+                f"`codes` has shape {codes.shape}, but must end in the map's, {self._map_shape}."
             )
         if codes.ndim == 2 and (agent_codes is not None or self._view):
             codes = world.for_each_agent(codes)
@@ -116,10 +120,10 @@ class CellImage:
         return image.reshape(self._shape)
 
     def _agent_places(self, state: GridState) -> Array:
-        world, cells = self._world, shown_cells(self._world, state)
+        world, cells = self._world, self._cells_of(state)
         if world.agents_leave or world.agents_share_cells:
             cells = world.xp.where(cells < world.n_cells, cells, world.n_agents * world.n_cells)
-        return self._observers * world.n_cells + cells
+        return self._code_starts + cells
 
     def _marked(self, state: GridState) -> Array:
         """Return where each agent's channels start in each image, past the end if it is unseen."""
@@ -133,7 +137,7 @@ class CellImage:
     def _windows(self, cells: Array, codes: Array) -> Array:
         n_cells, xp = self._world.n_cells, self._world.xp
         inside = cells < n_cells
-        places = self._observers * n_cells + xp.where(inside, cells, 0)
+        places = self._code_starts + xp.where(inside, cells, 0)
         blank: Array | int = self._outside
         if self._hidden != self._outside:
             blank = xp.where(cells == n_cells, np.int32(self._outside), np.int32(self._hidden))

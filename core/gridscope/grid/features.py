@@ -86,13 +86,13 @@ def _full_map_encoding(world: GridWorld) -> FeatureExtractor:
     high = max(len(world.objects) - 1, *(kind.max_state for kind in world.objects))
     dtype = np.int8 if high <= np.iinfo(np.int8).max else np.int16
     shape = max(_LEAST_MAP_SIDE, world.height), max(_LEAST_MAP_SIDE, world.width), 3
-    blank = np.zeros((world.height, world.width, 1), dtype)
+    blank, cells_of = np.zeros((world.height, world.width, 1), dtype), shown_cells(world)
 
     def full_map_encoding(state: GridState) -> Array:
         types, states = state.object_type_map, state.object_state_map
         if world.has_top:
             types, states = world.object_at(state, np.arange(world.n_cells).reshape(types.shape))
-        cells = shown_cells(world, state)
+        cells = cells_of(state)
         types = backend.scatter(types, cells, take(facing_ids, state.agent_dir)).astype(dtype)
         states = backend.scatter(states, cells, state.agent_inv).astype(dtype)
         channels = types[..., None], blank, states[..., None]

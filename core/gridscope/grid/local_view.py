@@ -52,7 +52,7 @@ def _hidden_id(world: GridWorld) -> int:
 class _Labels:
     def __init__(self, world: GridWorld) -> None:
         self._world, highs = world, _highs(world)
-        self._take = runtime_of(world.backend).take
+        self._take, self._cells_of = runtime_of(world.backend).take, shown_cells(world)
         self._numbers = world.backend.constant(np.arange(1, world.n_agents + 1)[:, None])
         is_small = max(*highs, _hidden_id(world)) <= np.iinfo(np.int8).max
         blank = np.zeros((world.n_cells + 2, len(highs)), np.int8 if is_small else np.int16)
@@ -84,7 +84,7 @@ class _Labels:
             rows = backend.set(rows, (slice(-2), channel), plane.ravel())
         facings = state.agent_dir + 1 if world.has_facing else xp.zeros_like(state.agent_dir)
         agents = xp.concatenate([self._numbers, facings[:, None], state.agent_inv[:, None]], axis=1)
-        cells = shown_cells(world, state)
+        cells = self._cells_of(state)
         if world.agents_leave or world.agents_share_cells:
             agents = agents * (cells < world.n_cells)[:, None]
         return backend.set(rows, (cells, slice(_AGENT, _HELD + 1)), agents)

@@ -256,7 +256,8 @@ def last_on_each(world: GridWorld, cells: Array) -> Array:
     return world.xp.where(covered, world.n_cells, cells)
 
 
-def shown_cells(world: GridWorld, state: GridState) -> Array:
-    """Return each agent's cell, or `n_cells` if it is off the map or under a later agent."""
-    cells = world.occupied_cells(state)
-    return last_on_each(world, cells) if world.agents_share_cells else cells
+def shown_cells(world: GridWorld) -> Callable[[GridState], Array]:
+    """Return a function for each agent's cell, or `n_cells` if it is absent or under another."""
+    if world.agents_share_cells:
+        return lambda state: last_on_each(world, world.occupied_cells(state))
+    return world.occupied_cells if world.agents_leave else world.agent_cells
