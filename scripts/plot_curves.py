@@ -1,29 +1,35 @@
-"""Plot the learning curves of several runs of examples/ippo.py, for docs/performance.md.
+"""Plot the learning curves of several runs of `gridscope train`, for docs/training.md.
 
-python scripts/plot_curves.py runs/cramped0 runs/cramped1 runs/cramped2 runs/rescue
+python scripts/plot_curves.py runs/cramped runs/ring runs/recipe_recurrent runs/recipe_plain
 """
 
 import sys
 from pathlib import Path
 
-import numpy as np
+from gridscope_train import curves
 from matplotlib.figure import Figure
 
 PICTURE = Path(__file__).parent.parent / "docs" / "images" / "learning.png"
+PANELS_IN_A_ROW = 4
 
 
 def main(folders: list[Path]) -> None:
-    """Runs whose names differ only in a final number share a panel."""
-    groups = list(dict.fromkeys(folder.name.rstrip("0123456789") for folder in folders))
-    figure = Figure(figsize=(4.5 * len(groups), 3), layout="constrained")
-    panels = dict(zip(groups, figure.subplots(1, len(groups), squeeze=False)[0], strict=True))
+    """Runs whose names agree up to an underscore share a panel, as do the seeds of one run."""
+    groups: dict[str, list[Path]] = {}
     for folder in folders:
-        curve = np.genfromtxt(folder / "curve.csv", delimiter=",", names=True)
-        panel = panels[folder.name.rstrip("0123456789")]
-        panel.plot(curve["seconds"], curve["mean_return"], label=folder.name)
-        panel.set(xlabel="seconds, compiling included", ylabel="mean return")
-        panel.legend()
-    figure.savefig(PICTURE, dpi=90)
+        runs = sorted(folder.glob("seed_*")) or [folder]
+        groups.setdefault(folder.name.partition("_")[0], []).extend(runs)
+    n_rows = -(-len(groups) // PANELS_IN_A_ROW)
+    figure = Figure(figsize=(3 * PANELS_IN_A_ROW, 2.5 * n_rows), layout="constrained")
+    for place, (title, runs) in enumerate(groups.items(), 1):
+        panel = figure.add_subplot(n_rows, PANELS_IN_A_ROW, place, title=title)
+        panel.set(xlabel="millions of env steps", ylabel="mean return")
+        for run in runs:
+            steps, returns = curves.read(run)
+            panel.plot([count / 1e6 for count in steps], returns, label=run.name)
+        if len(runs) > 1:
+            panel.legend()
+    figure.savefig(PICTURE, dpi=80)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 # Written by `gridscope train overcooked_ai/cramped_room --set old_dynamics=true --recurrent
-# --width 24 --learning-rate 0.003 --steps 800000`. Files like it must always load: never rewrite it.
+# --width 24 --learning-rate 0.003 --steps 800000`. It must always load, so never rewrite it.
 FIXTURE = Path(__file__).with_name("policies") / "cramped_room_v1.npz"
 MADE_FOR = "overcooked_ai/cramped_room"
 MOVED_POT = {"layout": "XPXXX\nO 2 O\nX1  X\nXDXSX", "start_all_orders": [["onion"] * 3]}
@@ -43,6 +43,7 @@ assert gs.rollout(env, sys.argv[1]).mean_return[0] >= 140
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 def test_it_takes_the_same_actions_on_jax():
     numpy, jax = (
         gs.rollout(kitchen(backend=backend), FIXTURE, n_steps=60, record=["actions"])

@@ -73,3 +73,12 @@ def gridscope_feature_extractors(world):
 
     if world.scope == "riddle":
         yield gs.FeatureExtractor("ladder", ladder, low=0, high=DEPTH + 3)
+
+
+@gs.hookimpl
+def gridscope_policies(world):
+    def sage(state, memory):
+        return world.xp.where(memory < DEPTH + 2, CLIMB, SAY_0 + state.clue), memory + 1
+
+    if world.scope == "riddle":
+        yield gs.Policy("sage", sage, memory=np.int32(0))

@@ -34,9 +34,10 @@ def save(path: Path, task: Task, run: Run, seeds: Sequence[int]) -> None:
     notes = {"run_version": RUN_VERSION, "seeds": seeds}
     notes |= {"settings": vars(task.settings) | {"seed": run.seed}, "curve": run.curve}
     notes |= {name: getattr(run, name) for name in ("updates_done", "seconds", "cpu_seconds")}
-    envs = run.envs._replace(state=None, partner_memory=jax.tree.leaves(run.envs.partner_memory))
+    envs = run.envs._asdict() | {"partner_memory": jax.tree.leaves(run.envs.partner_memory)}
+    state = envs.pop("state")
     extra = {"learner": run.learner, "envs": envs}
-    gs.save(path, task.env, run.envs.state, hyperparameters=notes, extra=extra)
+    gs.save(path, task.env, state, hyperparameters=notes, extra=extra)
 
 
 def plan_in(path: Path, plugins: Sequence[object]) -> tuple[AnyEnv, Settings, list[int]]:

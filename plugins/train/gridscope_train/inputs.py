@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 # Whole numbers in this range may be categories, such as type ids, so each gets a one-hot input.
 _CATEGORIES = np.arange(-1, 31)
-_SPARE_PART, _ROUNDING = 1 / 8, 16
+_SPARE_PART, _ROUNDING, _LEAST_ROOM = 1 / 8, 16, 96
 
 Floats = NDArray[np.float32]
 
@@ -78,7 +78,7 @@ def grown(network: gs.PolicyNetwork, usual: Floats, seen: NDArray[np.generic]) -
         return network
     size = len(network.entry)
     if len(entry) > size:
-        size = -(-int(len(entry) * (1 + _SPARE_PART)) // _ROUNDING) * _ROUNDING
+        size = max(_LEAST_ROOM, -(-int(len(entry) * (1 + _SPARE_PART)) // _ROUNDING) * _ROUNDING)
     table = network.replace(entry=entry, is_one_hot=is_one_hot.astype(bool), value=value, span=span)
     return resized(table, size)
 

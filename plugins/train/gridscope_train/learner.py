@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import gridscope as gs
 import numpy as np
+from numpy.typing import NDArray
 
 from gridscope_train import inputs
 
@@ -31,9 +32,10 @@ def weights_of(networks: Mapping[str, gs.PolicyNetwork]) -> Weights:
 
 def surveyed(networks: dict[str, gs.PolicyNetwork], seen: Mapping[str, gs.Array]) -> Learner:
     """Return a learner with inputs for what its networks saw, and a fresh optimiser."""
-    usual = {role: inputs.usual_values(_rows(seen[role])) for role in networks}
+    usual: dict[str, gs.Array] = {role: inputs.usual_values(_rows(seen[role])) for role in networks}
     zeros = gs.tree_map(np.zeros_like, weights_of(networks))
-    return noticing(Learner(networks, usual, zeros, zeros, np.int32(0), np.float32(0)), seen)
+    no_steps, no_unit = np.zeros((), np.int32), np.zeros((), np.float32)
+    return noticing(Learner(networks, usual, zeros, zeros, no_steps, no_unit), seen)
 
 
 def noticing(learner: Learner, seen: Mapping[str, gs.Array]) -> Learner:
@@ -67,7 +69,7 @@ def actor_of(learner: Learner) -> gs.PolicyNetwork:
     return inputs.resized(actor.replace(weights=actor.weights | logits), inputs.count(actor))
 
 
-def _rows(seen: gs.Array) -> gs.Array:
+def _rows(seen: gs.Array) -> NDArray[np.generic]:
     return np.asarray(seen).reshape(-1, seen.shape[-1])
 
 

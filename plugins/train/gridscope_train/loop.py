@@ -114,7 +114,7 @@ class Trainer:
         if not log.failed.any():
             return log
         last, index = np.argwhere(log.failed)[0]
-        env = gs.make(self.task.env.config, backend="numpy")
+        env: AnyEnv = gs.make(self.task.env.config, backend="numpy")
         state = gs.tree_map(lambda leaf: np.asarray(leaf)[index], envs.state)
         try:
             for actions in log.actions[: last + 1, index]:

@@ -8,7 +8,8 @@ import gridscope as gs
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from gridscope import Array
+from jax import lax
 
 from gridscope_train.settings import AnyEnv, Settings
 
@@ -91,7 +92,7 @@ def values_of(networks: Networks, inputs: dict[str, Array], outputs: Array) -> A
 
 
 def collect(
-    task: Task, networks: Networks, envs: Envs, shaping: Array, key: Array, n_steps: int
+    task: Task, networks: Networks, envs: Envs, shaping: Array | float, key: Array, n_steps: int
 ) -> tuple[Envs, Batch, Array, Log]:
     """Take `n_steps` in each env. The third result is the values after the last step."""
     env, seats, random = task.env, task.seats, task.env.world.random
@@ -111,10 +112,10 @@ def collect(
         (state, obs, rewards, done, info), failed = jax.vmap(env.try_step)(before, actions)
 
         def final_values() -> Array:
-            # `state` is already the next episode's. Only a centralised critic needs the last one.
-            last = (
-                jax.vmap(_unchecked(env).step)(before, actions)[0] if "critic" in networks else ()
-            )
+            last = state
+            if "critic" in networks:
+                # It reads the episode's last state, and `state` is already the next one's first.
+                last = jax.vmap(_unchecked(env).step)(before, actions).state
             return _look(task, networks, last, info["final_obs"], view.memory).values
 
         # A time limit is not the task's end, so what the agent would still have earned counts.

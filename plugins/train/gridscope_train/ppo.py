@@ -6,7 +6,8 @@ import gridscope as gs
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
+from gridscope import Array
+from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
 from gridscope_train.learner import Learner, Weights, weights_of
@@ -122,7 +123,7 @@ def _update_on_one_device(
 def _take(sequences: Array, picked: Array) -> Array:
     # XLA copies whole rows fastest when it picks along the first axis.
     rows = jnp.arange(len(sequences))[:, None] * sequences.shape[1] + picked
-    return lax.collapse(sequences, 0, 2).at[rows].get(mode="promise_in_bounds")
+    return lax.collapse(jnp.asarray(sequences), 0, 2).at[rows].get(mode="promise_in_bounds")
 
 
 def _with_weights(networks: Networks, weights: Weights) -> dict[str, gs.PolicyNetwork]:

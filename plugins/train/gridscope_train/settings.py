@@ -85,7 +85,8 @@ def flag(name: str) -> str:
 
 
 def _checked(field: "dataclasses.Field[Any]", value: Any) -> object:
-    kind, (low, high) = type(field.default), field.metadata["range"]
+    kind: type = type(field.default)
+    low, high = field.metadata["range"]
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(value, _ACCEPTED[kind]) or isinstance(value, bool) != (kind is bool):
         raise gs.ConfigError(f"{flag(field.name)} must be {_KIND_NAMES[kind]}, not {value!r:.80}.")

@@ -62,6 +62,7 @@ def test_a_finished_agent_does_not_count_in_the_loss(batch):
     assert loss(np.where(batch.active, advantages + 1, advantages)) != loss(advantages)
 
 
+@pytest.mark.slow
 def test_a_centralised_critic_values_the_global_state_to_its_last_step_and_shaping_is_shared():
     env = gs.make("tally", plugins=[toy_scopes], n_agents=2)
     one, other = (env.global_state(env.reset(0)[0].replace(total=[0, n])) for n in (0, 1))
@@ -73,6 +74,7 @@ def test_a_centralised_critic_values_the_global_state_to_its_last_step_and_shapi
     assert batch.rewards[:4, 0, 1].tolist() == [2, 2, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_recurrent_network_gives_in_training_what_it_gave_in_play_across_episodes():
     blank = {"actor": inputs.blank(4, 3, recurrent=True)}
     first = learner.surveyed(blank, {"actor": np.arange(6)[:, None]})

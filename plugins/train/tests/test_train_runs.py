@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import riddle_scope
 import toy_scopes
-from command_line import gridscope
+from command_line import gridscope, in_new_process, only_installed, write_packages
 from gridscope_train import train
 from PIL import Image
 from running import assert_same
@@ -121,6 +121,7 @@ def test_the_compiled_update_holds_no_callback(solved):
     assert "callback" in str(bare_step)
 
 
+@pytest.mark.slow
 def test_a_failed_check_in_the_rules_is_raised_with_its_message(tmp_path):
     with pytest.raises(gs.StepError, match=r"In env \d+, at time 0: Agent \d fell"):
         train(riddle(masks=False), tmp_path)
@@ -181,20 +182,29 @@ def test_the_plugin_and_the_help_load_no_jax():
 
 @pytest.mark.slow
 def test_several_seeds_beside_a_partner_stop_and_resume_from_the_command_line(tmp_path):
-    words = f"search_rescue {TINY} --seed 5 --seeds 2 --partner idle --seat 1 --minutes 0"
-    stopped = gridscope("train", *words.split(), "--out", tmp_path)
-    assert (stopped.code, "--resume" in stopped.err) == (0, True)
-    assert not (tmp_path / "seed_6").exists()
-    assert gridscope("train", "--resume", "--out", tmp_path).code == 0
+    """32 envs are shared between two cores, in a process where JAX has not yet started."""
+    out, packages = tmp_path / "run", {"riddles": "riddle_scope"}
+    first = f"train riddle --out {out} --steps 2000 --n-envs 32 --horizon 20 --width 8 --seed 5"
+    stopped, resumed = in_new_process(
+        write_packages(tmp_path, packages),
+        f"{first} --seeds 2 --partner sage --seat 1 --minutes 0",
+        f"train --resume --out {out}",
+    )
+    assert (stopped.code, resumed.code) == (0, 0)
+    assert "--resume" in stopped.err
+    assert "seed_6" not in stopped.out
 
-    folders = [tmp_path / "seed_5", tmp_path / "seed_6"]
-    assert [column(folder, "steps") for folder in folders] == [[60, 120, 180, 240]] * 2
-    first, second = (gs.TrainedPolicy.load(folder) for folder in folders)
-    assert not np.array_equal(first.network.weights["second"], second.network.weights["second"])
-    best = json.loads((tmp_path / "scores.json").read_text())["best"]
-    assert gs.TrainedPolicy.load(tmp_path).notes == gs.TrainedPolicy.load(tmp_path / best).notes
-    state = gs.load(folders[0] / "checkpoint", backend="numpy")
-    assert state.extra["envs"]["memory"].shape[1] == 1
+    folders = [out / "seed_5", out / "seed_6"]
+    assert [column(folder, "steps") for folder in folders] == [[640, 1280, 1920, 2560]] * 2
+    five, six = (gs.TrainedPolicy.load(folder).network.weights["second"] for folder in folders)
+    assert not np.array_equal(five, six)
+    scores = json.loads((out / "scores.json").read_text())
+    assert scores["seeds"][scores["best"]] == max(scores["seeds"].values()) < 5
+    assert gs.TrainedPolicy.load(out).notes == gs.TrainedPolicy.load(out / scores["best"]).notes
+    # The partner counts its steps, so it climbs only if its memory was kept and cleared aright.
+    with only_installed(tmp_path):
+        last = gs.load(folders[0] / "checkpoint", backend="numpy")
+    assert set(last.state.height[:, 0]) == set(last.extra["envs"]["partner_memory"][0]) == {80 % 17}
 
 
 @pytest.mark.slow

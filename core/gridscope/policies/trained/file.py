@@ -101,7 +101,7 @@ class TrainedPolicy:
         arrays = {name: getattr(self.network, name) for name in _TABLE} | self.network.weights
         arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
         with atomic_write(target, CheckpointError) as file:
-            np.savez(file, **arrays)
+            np.savez(file, **arrays)  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "TrainedPolicy":
