@@ -1,5 +1,6 @@
 """`gridscope show`."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -13,9 +14,11 @@ from gridscope.engine.env import AnyEnv
 from gridscope.engine.frozen import thaw
 from gridscope.engine.offers import Offer, Offers
 from gridscope.engine.options import Option
+from gridscope.engine.parts import InteractionHandler
 from gridscope.engine.strategy import strategy_of
 from gridscope.engine.world import World
-from gridscope.errors import ConfigError
+from gridscope.errors import ConfigError, PluginError
+from gridscope.grid.tables import ObjectIds
 from gridscope.policies.finding import offered_policies
 from gridscope.policies.standard import standard_policies
 
@@ -114,10 +117,17 @@ def _handler_rows(catalog: Catalog, env: AnyEnv) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
 
     # A handler may add objects, so it is asked while a world is still a draft, as `make` does.
-    def describe(draft: World) -> list[Any]:
+    def describe(draft: World) -> list[InteractionHandler]:
         offers: Offers = catalog.handlers(draft)
         in_use = dict.fromkeys(choose_handlers(catalog, draft, offers), "")
-        rows[:] = _rows(catalog, offers.everything(), in_use)
+        with warnings.catch_warnings(record=True) as failures:
+            rows[:] = _rows(catalog, offers.everything(), in_use)
+        ids = getattr(draft, "ids", None)
+        if failures and isinstance(ids, ObjectIds) and ids.missed:
+            # On this error the builder asks again, with stand-ins for the types that were missed.
+            raise PluginError(str(failures[0].message))
+        for failure in failures:
+            warnings.warn(failure.message, stacklevel=1)
         return [offer.part for offer in in_use]
 
     catalog.strategy.world(setup_for(catalog, env.config, env.world.backend), describe)
