@@ -44,6 +44,15 @@ def test_a_batch_shows_each_envs_mask_and_global_state(every_backend):
     assert masked
 
 
+def test_a_scope_without_a_mask_allows_everything(every_backend):
+    envs = gs.vector_env("tally", SIZE, n_agents=2, backend=every_backend, plugins=[toy_scopes])
+    envs.reset(seed=0)[1]["action_mask"][...] = False
+    for _ in range(2):
+        mask = envs.step(np.zeros((SIZE, 2), int))[4]["action_mask"]
+        assert_same(mask, np.ones((SIZE, 2, 2), bool))
+        mask[...] = False
+
+
 def test_pettingzoos_masks_fit_its_spaces():
     pz = gs.parallel_env(RACE)
     _, infos = pz.reset(seed=0, options={"head_start": 1})
@@ -153,6 +162,7 @@ def test_agents_of_a_world_start_together():
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 def test_new_choices_and_weights_compile_nothing(caplog):
     import jax
 
@@ -271,3 +281,15 @@ def test_native_envs_work_in_workers(context):
         assert_same(play(workers), play(gymnasium.vector.SyncVectorEnv(copies)))
     finally:
         workers.close(terminate=True)
+
+
+@pytest.mark.jax
+def test_the_jax_adapters_compile_no_callback(monkeypatch):
+    monkeypatch.setattr("jax.pure_callback", lambda *_, **__: pytest.fail("A callback was traced."))
+    env = gs.make(RACE.config, backend="jax", n_agents=1, max_steps=17)
+    envs, theirs = gs.vector_env(env, 2), gs.jaxmarl_env(env)
+    envs.reset(seed=0)
+    with pytest.raises(gs.StepError, match="At batch index 1: Agent 0 was given action 3"):
+        envs.step([0, 3])
+    with pytest.raises(gs.StepError, match="Agent 0 was given action 3"):
+        theirs.step(0, theirs.reset(0)[1], {"agent_0": 3})

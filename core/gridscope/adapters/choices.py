@@ -1,6 +1,5 @@
-"""From the `options` of `reset` to the first carries of a batch."""
+"""The `options` of `reset`, which are choices for a scope's `start`."""
 
-import contextlib
 import difflib
 import warnings
 from collections.abc import Mapping, Sequence
@@ -8,9 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gridscope.adapters.game import Carry, Game
-from gridscope.adapters.runner import NumpyRunner, Runner
-from gridscope.arrays.tree import Array, tree_stack
+from gridscope.adapters.game import Game
+from gridscope.arrays.tree import Array
 from gridscope.errors import ConfigError, suggest
 
 Choices: TypeAlias = Mapping[str, object]
@@ -43,27 +41,8 @@ def is_one_choice(game: Game, name: str, value: object) -> bool:
     return True
 
 
-def start(runner: Runner, keys: Array, each: Sequence[Choices]) -> tuple[Carry, list[Array]]:
-    """Start an env from each key, with one set of choices for all, or with a set for each.
-
-    Numbers are arguments of one compiled program. Any other choice, such as a name, is taken
-    uncompiled, so that no value ever needs a program of its own.
-    """
-    if not any(each):
-        return runner.apply(Game.start, keys, {})
-    host = runner.host
-    # Some mistakes are caught only uncompiled.
-    first = host.start(keys[0], each[0])
-    if len(keys) > 1 and host.env.config.checks and not isinstance(runner, NumpyRunner):
-        # Not every `start` can be traced on its choices. The loop below reports real faults.
-        with contextlib.suppress(Exception):
-            if started := runner.map(Game.start, keys, _as_arrays(each, len(keys))):
-                return started
-    rest = (host.start(keys[i], each[i % len(each)]) for i in range(1, len(keys)))
-    return tree_stack([first, *rest])
-
-
-def _as_arrays(each: Sequence[Choices], size: int) -> dict[str, Array]:
+def as_arrays(each: Sequence[Choices], size: int) -> dict[str, Array]:
+    """Return each choice with a row for each env. This raises unless all are 32-bit numbers."""
     arrays: dict[str, Array] = {}
     for name in {name for choices in each for name in choices}:
         values = np.array([choices[name] for choices in each])

@@ -107,7 +107,7 @@ class Game:
         return self._view(carry.state, self.env.observe(carry.state))
 
     def action_mask(self, carry: Carry) -> Array:
-        return self.seats.own(self.env.action_mask(carry.state))[0]
+        return self.seats.own(self._action_mask(carry.state))[0]
 
     def global_state(self, carry: Carry) -> Array:
         return self.env.global_state(carry.state)
@@ -124,9 +124,17 @@ class Game:
         pipeline = pipeline_of(self.env)
         return pipeline.entry(pipeline.restart)
 
+    @functools.cached_property
+    def _action_mask(self) -> Callable[[State], Array]:
+        env, pipeline = self.env, pipeline_of(self.env)
+        if env.definition.action_mask:
+            return pipeline.entry(pipeline.action_mask)
+        everything = np.ones((env.n_agents, len(env.action_names)), bool)
+        return lambda state: everything
+
     def _view(self, state: State, obs: Array) -> list[Array]:
         own, names = self.seats.own, self.view_names
-        view = own(obs, self.env.action_mask(state)) if "action_mask" in names else own(obs)
+        view = own(obs, self._action_mask(state)) if "action_mask" in names else own(obs)
         if "layout_index" in names:
             shape = (len(self.seats.names),) if self.is_flat else ()
             view.append(self.env.world.xp.broadcast_to(vars(state)["layout_index"], shape))

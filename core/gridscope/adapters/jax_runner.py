@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gridscope.adapters.game import Carry, Game
-from gridscope.adapters.runner import Restarted, Runner
+from gridscope.adapters.runner import CompiledRunner, Restarted
 from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.engine.env import pipeline_of
 
@@ -19,15 +19,11 @@ T = TypeVar("T")
 _LEAST_RESTARTS = 16
 
 
-class JaxRunner(Runner):
+class JaxRunner(CompiledRunner):
     """Keeps the carries on the device as a flat list, which jit takes fastest."""
 
     _leaves: list[jax.Array]
     _structure: jax.tree_util.PyTreeDef
-
-    def map(self, method: Callable[..., T], *trees: object) -> T | None:
-        result, failed = _mapped(self.game, method, self.size)(*trees)
-        return None if np.asarray(failed).any() else tree_map(np.array, result)
 
     def load(self, carries: Carry) -> None:
         self._leaves, self._structure = jax.tree.flatten(jax.device_put(carries))
@@ -40,7 +36,7 @@ class JaxRunner(Runner):
         leaves, results, flags = step(self._leaves, actions)
         again, failed = np.asarray(flags)
         if failed.any():
-            self.blame(int(failed.argmax()), actions)
+            self._blame(int(failed.argmax()), actions)
         restarted = None
         if again.any():
             rows, views = np.flatnonzero(again), []
@@ -48,13 +44,17 @@ class JaxRunner(Runner):
                 some = np.resize(rows[first:], self._restarts_at_once).astype(np.int32)
                 leaves, view, failed = restart(leaves, some)
                 if np.asarray(failed).any():
-                    self.blame(int(some[np.argmax(failed)]), actions)
+                    self._blame(int(some[np.argmax(failed)]), actions)
                 views.append(view)
             parts = zip(*views, strict=True)
             restarted = Restarted(rows, [np.concatenate(part)[: len(rows)] for part in parts])
         self._leaves = leaves
         read = np.array if self.stepping.copy or restarted else np.asarray
         return [*map(read, results)], restarted
+
+    def _map(self, method: Callable[..., T], *trees: object) -> T | None:
+        result, failed = _mapped(self.game, method, self.size)(*trees)
+        return None if np.asarray(failed).any() else tree_map(np.array, result)
 
     @functools.cached_property
     def _restarts_at_once(self) -> int:

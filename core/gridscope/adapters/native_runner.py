@@ -10,7 +10,7 @@ from gymnasium.spaces import Discrete
 from gymnasium.vector import AutoresetMode
 
 from gridscope.adapters.game import Carry, Game
-from gridscope.adapters.runner import Restarted, Runner
+from gridscope.adapters.runner import CompiledRunner, Restarted
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, tree_map
 from gridscope.compiler.function import CheckFailed
@@ -42,7 +42,7 @@ class _StepAndRestart:
         return game.step, None if game.mode == AutoresetMode.DISABLED else game.restart
 
 
-class NativeRunner(Runner):
+class NativeRunner(CompiledRunner):
     """The step is compiled for the form of the actions, and so not before the first ones come."""
 
     _batch: Batch | None = None
@@ -53,15 +53,6 @@ class NativeRunner(Runner):
     _uncompiled_starts = 2048
     # The batch's buffer, if an action is one integer.
     _numbers: Array | None = None
-
-    def map(self, method: Callable[..., T], *trees: object) -> T | None:
-        if method is Game.start and not self._is_lone and self._uncompiled_starts >= self.size:
-            self._uncompiled_starts -= self.size
-            return None
-        try:
-            return self._mapped(method)(*trees)
-        except CheckFailed:
-            return None
 
     def load(self, carries: Carry) -> None:
         if self._batch is None:
@@ -83,11 +74,20 @@ class NativeRunner(Runner):
                 batch.step_into_new() if self._copies else (batch.step(), batch.outputs)
             )
         except CheckFailed as failure:
-            self.blame(failure.index, tree_map(_narrow, actions))
+            self._blame(failure.index, tree_map(_narrow, actions))
         if not count:
             return results, None
         rows = batch.again.nonzero()[0]
         return results, Restarted(rows, [array[rows] for array in batch.fresh])
+
+    def _map(self, method: Callable[..., T], *trees: object) -> T | None:
+        if method is Game.start and not self._is_lone and self._uncompiled_starts >= self.size:
+            self._uncompiled_starts -= self.size
+            return None
+        try:
+            return self._mapped(method)(*trees)
+        except CheckFailed:
+            return None
 
     @functools.cached_property
     def host(self) -> Game:

@@ -7,10 +7,11 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gridscope.adapters import choices
 from gridscope.adapters.building import Stepping, saved_partners
+from gridscope.adapters.choices import Choices
 from gridscope.adapters.game import Carry, Game
-from gridscope.adapters.runner import NumpyRunner, Runner
+from gridscope.adapters.numpy_runner import NumpyRunner
+from gridscope.adapters.runner import Runner
 from gridscope.adapters.seeding import Seeded
 from gridscope.arrays.tree import Array, named_leaves, tree_map, tree_stack
 from gridscope.engine.env import pipeline_of
@@ -139,11 +140,11 @@ class Stateful(Seeded):
 
     def _own_keys(self) -> Array:
         runner = self._runner
-        current = runner.carries().state.rng_key if self._has_started else None
+        current = runner.keys() if self._has_started else None
         return self._unseeded_keys(runner.size, current)
 
     def _start(
-        self, keys: Array, each: Sequence[choices.Choices], chosen: Array | None = None
+        self, keys: Array, each: Sequence[Choices], chosen: Array | None = None
     ) -> list[Array]:
         """Start every env, or those where `chosen` is true, and return all envs' results.
 
@@ -151,16 +152,8 @@ class Stateful(Seeded):
         """
         if chosen is not None and not self._has_started:
             raise StepError("Call `reset`, for all the envs, before a partial reset.")
-        runner = self._runner
-        carries, view = choices.start(runner, keys, [{**self._kept_choices, **own} for own in each])
-        if chosen is not None:
-
-            def merge(new: Array, old: Array) -> Array:
-                return np.where(chosen.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-
-            carries = tree_map(merge, carries, runner.carries())
-            view = runner.apply(Game.view, carries)
-        self._load(carries)
+        view = self._runner.start(keys, [{**self._kept_choices, **own} for own in each], chosen)
+        self._has_started = True
         if self.render_mode == "human":
             self.render()
         return view + [np.zeros(view[0].shape[:2], np.float32) for _ in self._game.term_names]
