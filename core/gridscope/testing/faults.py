@@ -67,7 +67,7 @@ class Shrinker:
     def shrink(self) -> Fault:
         self._try(Episode(0, self._best.episode.actions))
         # Idling first settles in one try a fault that depends only on the time.
-        self._simplify(self._actions, lambda run: [None] * len(run), self._try_actions)
+        self._simplify(self._actions, _idle, self._try_actions)
         self._simplify(self._actions, lambda run: [], self._try_actions)
         if self._marks:
             self._budget, kept = _STEP_BUDGET, f"\n{FLOOR}{self._marks}"
@@ -130,6 +130,10 @@ class Shrinker:
             return False
         self._best = fault
         return True
+
+
+def _idle(run: list[ActionsLike | None]) -> list[ActionsLike | None]:
+    return [None] * len(run)
 
 
 def _identity(items: list[T]) -> tuple[object, ...]:
