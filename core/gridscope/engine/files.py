@@ -78,7 +78,8 @@ def located(path: str | os.PathLike[str], refusal: type[GridscopeError] = Config
         ) from error
     if is_special:
         raise refusal(
-            f"{path} is a folder or a device, so it cannot be written or read. Give a file's path."
+            f"{path} is a folder or a device, so it cannot be written or read. "
+            "Give the path of a file."
         )
     return target
 
