@@ -156,6 +156,17 @@ def test_rules_that_only_jax_can_run_are_compiled_too():
         env.step(state, [0, 3])
 
 
+def test_the_caller_s_jax_settings_change_nothing():
+    with (
+        jax.enable_x64(True),
+        jax.disable_jit(),
+        jax.check_tracer_leaks(),
+        jax.numpy_dtype_promotion("strict"),
+    ):
+        env = gs.make("market", backend="native", plugins=[MarketPlugin()])
+        assert_plays_as_numpy(env, lambda n: [1, 2], 2)
+
+
 def test_equal_configs_share_their_code_and_other_plugins_do_not():
     env = market()
     assert market().programs is env.programs

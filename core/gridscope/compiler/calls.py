@@ -19,6 +19,7 @@ from collections.abc import Callable
 import llvmlite.binding as llvm
 import numpy as np
 
+from gridscope.compiler.code import CACHE_LINE
 from gridscope.compiler.kernel import Kernel
 from gridscope.compiler.machine import MachineCode
 
@@ -242,5 +243,5 @@ _runtime = functools.cache(_Runtime)
 
 def aligned_bytes(count: int) -> np.ndarray:
     """Return zeroed memory that starts on a cache line."""
-    memory = np.zeros(count + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:count]
+    memory = np.zeros(count + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:count]

@@ -27,7 +27,7 @@ _LARGEST_ON_STACK, _STACK_BYTES = 2048, 32768
 _LARGEST_EMBEDDED = 4096
 # LLVM turns a copy of up to this many bytes into a few moves, and a longer one into a call.
 _COPY_CHUNK, _LONGEST_CHUNKED = 128, 1280
-_LANES = 16
+_LANES, CACHE_LINE, _MOST_PREFETCHED = 16, 64, 2048
 _BYTE = np.dtype(np.uint8)
 
 
@@ -98,7 +98,7 @@ class Code:
 
     def text(self, name: str, pointers: Sequence[str], result: Scalar) -> str:
         arguments = ", ".join(f"ptr noalias {p}" for p in (*pointers, *self.tables, *self.scratch))
-        head = f"define i64 @{name}({arguments}) noinline #0 {{"
+        head = f"define internal i64 @{name}({arguments}) noinline #0 {{"
         body = [*self._entry, "  br label %start", *self._lines, f"  ret {result}"]
         return "\n".join([*self._globals, head, *body, "failed:", "  ret i64 -1", "}"])
 
@@ -185,7 +185,7 @@ class Code:
             self._entry.append(f"  {name} = alloca [{size} x {_stored(dtype)}], align 16")
         else:
             self.scratch[name] = self.scratch_bytes
-            self.scratch_bytes += -(-length // 64) * 64
+            self.scratch_bytes += -(-length // CACHE_LINE) * CACHE_LINE
         return Buffer(name, size, dtype)
 
     def field(self, record: str, offset: int) -> str:
@@ -200,7 +200,7 @@ class Code:
                 name = self.name("%table")
                 # Its owner must not change it, since indices read from it go unclamped.
                 own = array.copy() if array.flags.writeable else array
-                self.tables[name] = np.require(own, requirements="CA")
+                self.tables[name] = np.require(own, requirements=["C", "A"])
             else:
                 name, data = self.name("@table"), array.tobytes().hex("\\")
                 form = f'[{array.nbytes} x i8] c"\\{data}"'
@@ -249,6 +249,14 @@ class Code:
             self.write(
                 f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {length * width}, i1 0)"
             )
+
+    def prefetch(self, buffer: Buffer) -> None:
+        """Ask early for memory that will be written. A large batch's is not in the cache."""
+        self.declare("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        width = buffer.dtype.itemsize
+        for start in range(0, min(buffer.size * width, _MOST_PREFETCHED), CACHE_LINE):
+            line = self.address(buffer, Index(start // width))
+            self.write(f"call void @llvm.prefetch.p0(ptr {line}, i32 1, i32 3, i32 1)")
 
     # Control flow. Registers that change across a loop or a branch are passed as a carry.
 

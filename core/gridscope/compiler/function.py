@@ -80,7 +80,7 @@ class _Program:
             raise CheckFailed(~outcome)
         for place in self._scalars if size is None else ():
             results[place] = results[place][()]
-        return self._structure.unflatten(results)
+        return jax.tree.unflatten(self._structure, results)
 
 
 def _flatten(trees: Any) -> tuple[list[np.ndarray], Any]:

@@ -52,14 +52,15 @@ class Layout:
     """
 
     def __init__(self, example: Any) -> None:
-        self.leaves, self.structure = jax.tree.flatten(example)
+        self.leaves, self._structure = jax.tree.flatten(example)
         fields = [(str(i), leaf.dtype, leaf.shape) for i, leaf in enumerate(self.leaves)]
         self.dtype = np.dtype(fields, align=True)
-        self.offsets = [(self.dtype.fields or {})[name][1] for name, _, _ in fields]
+        places: Any = self.dtype.fields
+        self.offsets: list[int] = [places[name][1] for name, _, _ in fields]
 
     def views(self, records: np.ndarray) -> Any:
         """Return a batch of records as a tree of arrays that share its memory."""
-        return self.structure.unflatten([records[name] for name in self.dtype.names or ()])
+        return jax.tree.unflatten(self._structure, [records[n] for n in self.dtype.names or ()])
 
 
 class Kernel:
@@ -91,6 +92,8 @@ class Kernel:
             buffer.writable = False
             given[var] = values.stored(code, buffer, var.shape)
         homes = buffers[len(given) :]
+        if homes:
+            code.prefetch(max(homes, key=lambda home: home.size * home.dtype.itemsize))
         *results, count = Frame(code, RULES, block, homes).run(given)
         move(results, homes)
         one = code.text("one", records, count.at(Index()).astype(INT64))

@@ -33,7 +33,7 @@ def _erf_inv(y: jax.Array, **_: Any) -> jax.Array:
     log = jnp.log1p(-size) + jnp.log1p(size)
     middle = 2 / (math.pi * 0.147) + log / 2
     x = jnp.sqrt(jnp.maximum(jnp.sqrt(middle * middle - log / 0.147) - middle, 0))
-    for _ in range(2):
+    for _turn in range(2):
         error = jnp.where(size < 0.5, lax.erf(x) - size, (1 - size) - lax.erfc(x))
         x -= error / (2 / math.sqrt(math.pi) * jnp.exp(-x * x) + x * error)
     return (jnp.sign(y) * jnp.where(size == 1, jnp.inf, x)).astype(y.dtype)

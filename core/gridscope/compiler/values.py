@@ -39,6 +39,7 @@ class Value:
         buffer: the buffer that holds exactly this array, if there is one.
         scalars: its entries, if they are in registers.
         repeats: the array of which it is several copies, end to end, if there is one.
+        is_unspecified: whether nobody will read it, so that it need not be written.
     """
 
     code: Code

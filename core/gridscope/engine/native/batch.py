@@ -63,11 +63,12 @@ class Batch:
         given = [_array(each, size) for each in kernel.inputs[1:]]
         results = [_array(each, size) for each in kernel.outputs[1:]]
         self.outputs, self.again, self.fresh = results[:count], results[count], results[count + 1 :]
-        self.actions = jax.tree.structure(actions).unflatten(
+        self.actions = jax.tree.unflatten(
+            jax.tree.structure(actions),
             [
                 own if own.ndim == like.ndim else own.view(np.int64)[..., 0]
                 for own, like in zip(given, jax.tree.leaves(actions), strict=True)
-            ]
+            ],
         )
         self._arrays = [old, *given, new, *results, *kernel.tables]
         self._following = [new, *given, old, *results, *kernel.tables]
@@ -85,8 +86,8 @@ class Batch:
 
     def load(self, carries: Any) -> None:
         # They may be views of the present ones, so they go into the spare buffers.
-        spare, structure = jax.tree.flatten(self._views[id(self._following[0])])
-        for target, values in zip(spare, structure.flatten_up_to(carries), strict=True):
+        spare = jax.tree.leaves(self._views[id(self._following[0])])
+        for target, values in zip(spare, jax.tree.leaves(carries), strict=True):
             target[...] = values
         self._arrays, self._following = self._following, self._arrays
 
@@ -121,7 +122,7 @@ def _kernel(
 
     def step(carry: Any, *given: Array) -> tuple[list[Any], Array]:
         actions = [_saturated(a) if wide else a for a, wide in zip(given, is_wide, strict=True)]
-        new, outputs, again = advance(carry, actions_structure.unflatten(actions))
+        new, outputs, again = advance(carry, jax.tree.unflatten(actions_structure, actions))
         new, fresh = _restarted(restart, new, again) if restart else (new, [])
         counts.append(len(outputs))
         return [tree_map(_like, carry, new), *outputs, again, *fresh], again

@@ -115,7 +115,8 @@ class TracingRuntime(JaxRuntime):
         return as_tables(state)
 
     def key_words(self, key: Array) -> tuple[Word, Word]:
-        return tuple(lax.unstack(key)) if is_tracing() else (key[0], key[1])
+        first, second = lax.unstack(key) if is_tracing() else key
+        return first, second
 
     def key(self, first: Word, second: Word) -> Array:
         return self.xp.stack([first, second])
@@ -128,7 +129,7 @@ class TracingBackend(JaxBackend):
             setattr(self, name, traced_or(getattr(get_backend("numpy"), name), getattr(self, name)))
 
     def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
-        table = table_of(values, dtype)
+        table = np.asarray(table_of(values, dtype))
         table = table.astype(narrowed(table.dtype), copy=False)
         table.flags.writeable = False
         return table.view(Table)
