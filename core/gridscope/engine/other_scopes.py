@@ -8,7 +8,8 @@ from gridscope.engine.catalog import offered_scopes
 from gridscope.engine.registry import all_plugins
 from gridscope.errors import ConfigError, LayoutError
 
-_MOST_LAYOUTS_TRIED = 8
+# Trying costs a build for each scope, so only layouts of up to this many cells are tried.
+_LARGEST_TRIED = 2**14
 
 
 @contextmanager
@@ -26,8 +27,8 @@ def naming_other_scopes(
             raise
         own, slash, name = id.partition("/")
         arguments = {key: given[key] for key in ("layout", "layouts") if key in given}
-        if isinstance(many := arguments.get("layouts"), list | tuple):
-            arguments["layouts"] = many[:_MOST_LAYOUTS_TRIED]
+        if not all(_size(source) <= _LARGEST_TRIED for source in arguments.values()):
+            raise
 
         def takes_it(scope: str) -> bool:
             try:
@@ -45,6 +46,12 @@ def naming_other_scopes(
             if takers:
                 error.args = (f"{error} It is a layout for the scope {' or '.join(takers)}.",)
         raise
+
+
+def _size(source: object, depth: int = 3) -> int:
+    if isinstance(source, list | tuple) and depth and len(source) <= _LARGEST_TRIED:
+        return sum(_size(part, depth - 1) for part in source)
+    return len(source) if isinstance(source, str | list | tuple) else 1
 
 
 def _scope_names(plugins: object) -> list[str]:

@@ -1,5 +1,7 @@
 """The named rules for moves that conflict. Each maps cells and wanted cells to final cells."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
@@ -29,14 +31,14 @@ class Collisions:
         self._others_twice = world.backend.constant(np.tile(others, 2))
         self._earlier = world.backend.constant(np.tri(world.n_agents, k=-1, dtype=bool))
 
-    def settle(self, here: Array, wanted: Array, key: Array) -> Array:
+    def settle(self, here: Array, wanted: Array, key: Callable[[], Array]) -> Array:
         if self._world.n_agents == 1:
             return wanted
 
         def crowded() -> Array:
             return (wanted[:, None] == self._xp.concatenate((wanted, here))) & self._others_twice
 
-        return self._runtime.shortcut(crowded, lambda: self._rule(here, wanted, key), wanted)
+        return self._runtime.shortcut(crowded, lambda: self._rule(here, wanted, key()), wanted)
 
     def _contested(self, wanted: Array) -> Array:
         return self._backend.any((wanted[:, None] == wanted) & self._others, axis=1)

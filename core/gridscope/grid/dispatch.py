@@ -17,11 +17,10 @@ from gridscope.grid.ledger import Ledger, Outcome
 from gridscope.grid.reach import Touch, Touches
 from gridscope.grid.state import GridState
 from gridscope.grid.steering import Steering
-from gridscope.grid.world import GridWorld
+from gridscope.grid.world import GridWorld, layers_of
 
 ENTER, ALWAYS, AGENT = "enter", "always", "agent"
 _NOBODY: Any = np.int32(0)
-_TWO = np.array(2, np.int32)
 
 
 class Occasion(NamedTuple):
@@ -54,7 +53,7 @@ class Dispatch:
         self, world: GridWorld, handlers: Sequence[InteractionHandler], steering: Steering
     ) -> None:
         self._world, self._backend, self._steering = world, world.backend, steering
-        self._runtime = runtime_of(world.backend)
+        self._runtime, self._layers = runtime_of(world.backend), layers_of(world)
         self._handlers, self._ledger = list(handlers), Ledger(world, handlers)
         self._numbers: dict[InteractionHandler, Any] = {
             h: np.int32(n) for n, h in enumerate(handlers, 1)
@@ -99,8 +98,9 @@ class Dispatch:
 
     def __call__(self, state: GridState, actions: Array) -> GridState:
         acting = self._acting(state, actions)
-        play = functools.partial(self._play, state, actions, acting)
-        return turns.if_anyone(self._backend, acting, play, state)
+        return turns.if_any(
+            self._runtime, acting, lambda: self._play(state, actions, acting), state
+        )
 
     def _acting(self, state: GridState, actions: Array) -> Array:
         if self._occasion.reach == ENTER:
@@ -112,7 +112,7 @@ class Dispatch:
         return acting & self._world.on_map(state) if self._world.agents_leave else acting
 
     def _play(self, before: GridState, actions: Array, acting: Array) -> GridState:
-        backend, take, occasion = self._backend, self._runtime.take, self._occasion
+        backend, runtime, take = self._backend, self._runtime, self._runtime.take
         touches = self._touches(before, actions)
         if (per_agent := len(touches.cells) // self._world.n_agents) > 1:
             acting, actions = acting.repeat(per_agent), actions.repeat(per_agent)
@@ -126,11 +126,12 @@ class Dispatch:
             touch = Touch(self._world, touches, turn, group)
             given = self._ledger.read(state, touch)
             contact = self._ledger.contact(given, touch, before)
-            outcome = self._run(self._choose(chain, state, contact), given, contact)
-            return self._ledger.write(given, outcome, touch)
+            number = self._choose(chain, state, contact)
+            run = functools.partial(self._run, number, given, contact, touch)
+            return turns.if_any(runtime, number, run, state)
 
-        if per_agent == 1 and not occasion.together:
-            return turns.in_turn(backend, acting, find, apply, before)
+        if per_agent == 1 and not self._occasion.together:
+            return turns.in_turn(runtime, acting, find, apply, before)
         # These touch only what is there as the phase begins.
         acting = acting & (self._chain(before, rows, touches.cells) > 0)
         return turns.in_groups(backend, acting, self._labels(touches, actions), find, apply, before)
@@ -153,10 +154,10 @@ class Dispatch:
 
     def _rows(self, actions: Array, has_agent: Array) -> Array:
         """Return where the table's row starts for each touch."""
-        return (actions * _TWO + has_agent) * self._row_length
+        return (actions + actions + has_agent) * self._row_length
 
     def _chain(self, state: GridState, rows: Array, cells: Array) -> Array:
-        return self._runtime.take(self._table, rows + self._world.object_at(state, cells)[0])
+        return self._runtime.take(self._table, rows + self._layers.topmost_types(state, cells))
 
     def _labels(self, touches: Touches, actions: Array) -> Array:
         """Give the same number to the touches that count as one."""
@@ -187,9 +188,10 @@ class Dispatch:
         next_fit = functools.partial(self._first_fit, handlers[1:], state, contact, none)
         return self._runtime.either(first.when(state, contact), lambda: number, next_fit)
 
-    def _run(self, number: Array, given: Outcome, contact: Contact) -> Outcome:
+    def _run(self, number: Array, given: Outcome, contact: Contact, touch: Touch) -> GridState:
         def run(handler: InteractionHandler, given: Outcome) -> Outcome:
             return self._ledger.outcome(given, handler.fn(given.state, contact))
 
         runs = [functools.partial(run, handler) for handler in self._handlers]
-        return self._runtime.switch(number, [lambda unchanged: unchanged, *runs], given)
+        outcome = self._runtime.switch(number, [lambda unchanged: unchanged, *runs], given)
+        return self._ledger.write(given, outcome, touch)

@@ -7,6 +7,8 @@ from gridscope.errors import StepError
 from gridscope.grid.geometry import Geometry
 from gridscope.grid.state import GridState
 
+_NUMPY_VALUES = (np.ndarray, np.generic)
+
 
 class Fixtures:
     """The objects of one type in the layouts, numbered in reading order.
@@ -28,35 +30,48 @@ class Fixtures:
         cells[layouts, numbers[layouts, places]] = places
         self._cells = world.per_layout(cells)
         self._numbers = world.per_layout(numbers)
-        self._last_checked: tuple[bytes, int] | None = None
+        self._as_laid_out: tuple[bytes, bytes] | None = None
 
     def cells(self, state: GridState) -> Array:
         """Return their cells, and `world.n_cells` for each that this layout has too few."""
-        self._require_unmoved(state)
+        if not self._is_as_laid_out(state):
+            self._refuse_strays(state)
         return self._cells(state)
 
     def standing(self, state: GridState) -> Array:
         """Like `cells`, with `world.n_cells` also for each that is no longer on the map."""
         world, cells = self._world, self._cells(state)
+        if self._is_as_laid_out(state):
+            return cells
         is_there = world.at(state.object_type_map, cells) == self._type_id
         return world.xp.where(is_there, cells, world.n_cells)
 
     def number(self, state: GridState, cell: Array) -> ArrayLike:
         """Return the number of the one at `cell`, or 0 if there is none."""
-        self._require_unmoved(state)
+        if not self._is_as_laid_out(state):
+            self._refuse_strays(state)
         return 0 if self.count <= 1 else self._numbers(state, cell)
 
-    def _require_unmoved(self, state: GridState) -> None:
+    def _is_as_laid_out(self, state: GridState) -> bool:
+        """Tell whether a state of NumPy arrays has them just where its layout does."""
+        types, layout = state.object_type_map, state.layout_index
+        if type(types) is not np.ndarray or not isinstance(layout, _NUMPY_VALUES):
+            return False
+        # Most steps change no type, so the last map that passed is remembered.
+        if (seen := (types.tobytes(), layout.tobytes())) != self._as_laid_out:
+            if (types.ravel() == self._type_id).tobytes() != self._found[layout].tobytes():
+                return False
+            self._as_laid_out = seen
+        return True
+
+    def _refuse_strays(self, state: GridState) -> None:
         types, layout = state.object_type_map, state.layout_index
         if not self._world.backend.is_concrete((types, layout)) or not self._world.config.checks:
             return
-        types = np.asarray(types)
-        if (seen := (types.tobytes(), int(layout))) == self._last_checked:
-            return
-        for cell in np.flatnonzero((types.ravel() == self._type_id) & ~self._found[layout]):
+        strays = (np.ravel(types) == self._type_id) & ~self._found[int(layout)]
+        for cell in np.flatnonzero(strays).tolist():
             raise StepError(
-                f"The state has {self._name!r} at {divmod(int(cell), self._world.width)}, where "
-                "its layout has none. The rules treat that type as a fixture, which cannot move. "
-                "Make an env whose layout has it there."
+                f"The state has {self._name!r} at {divmod(cell, self._world.width)}, where its "
+                "layout has none. The rules treat that type as a fixture, which cannot move. Make "
+                "an env whose layout has it there."
             )
-        self._last_checked = seen

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.grid.geometry import Geometry
 from gridscope.grid.objects import EMPTY, ObjectType
@@ -23,6 +24,7 @@ class Layers:
 
     def __init__(self, world: Geometry, types: Sequence[ObjectType]) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
+        self._take = runtime_of(world.backend).take
         self.has_top = any(kind.on_top for kind in types)
         self.has_top_states = any(
             kind.on_top and (kind.max_state or kind.can_place_on) for kind in types
@@ -38,13 +40,19 @@ class Layers:
         kept = {TOP_TYPES: types, TOP_STATES: states} if self.has_top_states else {TOP_TYPES: types}
         return updated(state, memory=state.memory | kept)
 
+    def topmost_types(self, state: GridState, cells: Array) -> Array:
+        if self.has_top:
+            return self.topmost(state, cells)[0]
+        return self._take(state.object_type_map.ravel(), cells)
+
     def topmost(self, state: GridState, cells: ArrayLike) -> tuple[Array, Array]:
-        at, where = self._world.at, self._xp.where
-        kinds, states = at(state.object_type_map, cells), at(state.object_state_map, cells)
+        take = self._backend.take
+        kinds = take(state.object_type_map.ravel(), cells)
+        states = take(state.object_state_map.ravel(), cells)
         if not self.has_top:
             return kinds, states
-        top_kinds, top_states = (at(layer, cells) for layer in self.top(state))
-        is_covered = top_kinds != EMPTY
+        top_kinds, top_states = (take(layer.ravel(), cells) for layer in self.top(state))
+        is_covered, where = top_kinds != EMPTY, self._xp.where
         return where(is_covered, top_kinds, kinds), where(is_covered, top_states, states)
 
     def replace_topmost(

@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
 class Ledger:
     def __init__(self, world: GridWorld, handlers: Sequence[InteractionHandler]) -> None:
         self._world, self._runtime = world, runtime_of(world.backend)
+        self._topmost = layers_of(world).topmost
         self._events = sorted({name for handler in handlers for name in handler.events})
         self._layers = sorted({name for handler in handlers for name in handler.layers})
         self._writes = sorted({name for handler in handlers for name in handler.writes})
@@ -41,7 +42,7 @@ class Ledger:
     def read(self, state: GridState, touch: Touch) -> Outcome:
         """Return the outcome of a turn in which nothing happens."""
         take, cell = self._runtime.take, touch.cell
-        kind, kind_state = self._world.object_at(state, cell)
+        kind, kind_state = self._topmost(state, cell)
         return Outcome(
             state,
             take(state.agent_inv, touch.agent),

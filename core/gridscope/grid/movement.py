@@ -5,6 +5,7 @@ import numpy as np
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, updated
 from gridscope.engine.probe import blaming, returning_array
+from gridscope.engine.world import agent_zeros
 from gridscope.errors import PluginError
 from gridscope.grid.collisions import DRAWING_LOTS, Collisions
 from gridscope.grid.state import GridState
@@ -19,6 +20,7 @@ class Movement:
         self._world, self._steering, self._rule = world, steering, world.definition.collisions
         self._named = None if callable(self._rule) else Collisions(world, self._rule)
         self._draws_lots = callable(self._rule) or self._rule in DRAWING_LOTS
+        self._nobody = agent_zeros(world)
         # Each absent agent counts as standing in a cell of its own, beyond the map.
         self._beyond = world.backend.constant(world.n_cells + np.arange(world.n_agents))
 
@@ -28,29 +30,32 @@ class Movement:
         here = world.agent_cells(state)
         target = world.neighbours(here, headings)
         wanted = xp.where(may_step_onto(world, state, target), target, here)
-        key = state.rng_key
-        if self._draws_lots:
-            state, key = world.draw_key(state)
         if world.agents_leave:
             on_map = world.on_map(state)
             wanted = xp.where(on_map, wanted, here)
             apart = (xp.where(on_map, cells, self._beyond) for cells in (here, wanted))
-            cells = xp.where(on_map, self._settle(state, next(apart), next(apart), key), here)
+            cells = xp.where(on_map, self._settle(state, next(apart), next(apart)), here)
         else:
-            cells = self._settle(state, here, wanted, key)
-        moved, collided = (cells != here).astype(np.int32), (cells != wanted).astype(np.int32)
+            cells = self._settle(state, here, wanted)
+        moved = (cells != here).astype(np.int32)
+        collided = self._nobody if cells is wanted else (cells != wanted).astype(np.int32)
         return updated(
             state,
+            rng_key=world.random.split(state.rng_key, 1)[0] if self._draws_lots else state.rng_key,
             agent_pos=world.positions(cells),
             agent_dir=facings if world.has_facing else state.agent_dir,
             events={**state.events, "moved": moved, "collided": collided},
         )
 
-    def _settle(self, state: GridState, here: Array, wanted: Array, key: Array) -> Array:
+    def _settle(self, state: GridState, here: Array, wanted: Array) -> Array:
+        # As `draw_key` would give it, but made only if a rule needs it.
+        def fresh_key() -> Array:
+            return self._world.random.split(state.rng_key)[1] if self._draws_lots else state.rng_key
+
         if self._named:
-            return self._named.settle(here, wanted, key)
+            return self._named.settle(here, wanted, fresh_key)
         assert callable(self._rule)
-        return self._rule(self._world, state, here, wanted, key)
+        return self._rule(self._world, state, here, wanted, fresh_key())
 
 
 def probe_moves(world: GridWorld, example: GridState) -> None:

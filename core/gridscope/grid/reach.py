@@ -72,7 +72,7 @@ def touches_toward(world: GridWorld, state: GridState, directions: Array) -> Tou
     """Touch the next cell in each agent's direction. Off the map there is nothing to touch."""
     here = world.agent_cells(state)
     cells = world.neighbours(here, directions)
-    others = cells[:, None] == world.occupied_cells(state)
+    others = cells[:, None] == (world.occupied_cells(state) if world.agents_leave else here)
     return Touches(world.cached(_agents), cells, directions, cells != here, others)
 
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gridscope.arrays.backend import Backend, runtime_of
+from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import Array
 from gridscope.grid.state import GridState
 
@@ -16,21 +17,20 @@ Find: TypeAlias = Callable[[Array, GridState], Array]
 Apply: TypeAlias = Callable[[Array, Array, GridState, Array | None], GridState]
 
 
-def if_anyone(
-    backend: Backend, acting: Array, play: Callable[[], GridState], state: GridState
+def if_any(
+    runtime: Runtime, needed: Array, play: Callable[[], GridState], state: GridState
 ) -> GridState:
-    """Return `play()`, which leaves `state` as it is unless someone is acting."""
-    return runtime_of(backend).shortcut(lambda: acting, play, state)
+    """Return `play()`, which leaves `state` as it is if `needed` is all zero."""
+    return runtime.shortcut(lambda: needed, play, state)
 
 
 def in_turn(
-    backend: Backend, acting: Array, find: Find, apply: Apply, state: GridState
+    runtime: Runtime, acting: Array, find: Find, apply: Apply, state: GridState
 ) -> GridState:
     """For each turn that is acting, `apply(turn, find(turn, state), state, None)`.
 
     `find` gives the number of a job. For job 0, `apply` must return the state unchanged.
     """
-    runtime = runtime_of(backend)
 
     def take_turn(turn: Array, state: GridState) -> GridState:
         def act() -> GridState:

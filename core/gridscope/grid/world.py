@@ -172,13 +172,13 @@ class GridWorld(Geometry):
 
     def can_enter(self, state: GridState, cells: ArrayLike) -> Array:
         """Tell whether what is in each cell can be stepped on, ignoring agents."""
-        at = self.at
-        passable = self.can_overlap(
-            at(state.object_type_map, cells), at(state.object_state_map, cells)
-        )
+        take = self.backend.take
+        types = take(state.object_type_map.ravel(), cells)
+        passable = self.can_overlap(types, take(state.object_state_map.ravel(), cells))
         if self.has_top:
-            passable = passable & self.can_overlap(*(at(a, cells) for a in self.top_layer(state)))
-        return passable & ~at(state.wall_map, cells)
+            tops, top_states = self.top_layer(state)
+            passable = passable & self.can_overlap(self.at(tops, cells), self.at(top_states, cells))
+        return passable & ~take(state.wall_map.ravel(), cells)
 
     def can_move(self, state: GridState, directions: ArrayLike) -> Array:
         """Tell whether each agent could step in a direction, or its own, if no other were there.
