@@ -135,6 +135,32 @@ def test_bad_actions_are_refused_and_change_nothing(backend, actions, message):
     assert_equal_values(envs.step(good), untouched.step(good))
 
 
+def test_a_state_never_holds_the_callers_array():
+    @gs.hookimpl
+    def gridscope_interaction_handlers():
+        yield gs.InteractionHandler("set", lambda state, actions: state.replace(total=actions))
+
+    @gs.hookimpl
+    def gridscope_scopes():
+        yield gs.Scope(
+            "echo",
+            actions=gs.ActionSet("echo", ["no", "yes"], idle="no"),
+            start=toy_scopes.start_tally,
+            features=["total"],
+        )
+
+    @gs.hookimpl
+    def gridscope_feature_extractors():
+        yield gs.FeatureExtractor("total", lambda state: state.total, low=0, high=2)
+
+    hooks = [gridscope_interaction_handlers, gridscope_scopes, gridscope_feature_extractors]
+    envs, actions = gs.vector_env("echo", 2, plugins=hooks), np.ones(2, np.int32)
+    envs.reset(seed=0)
+    envs.step(actions)
+    actions[:] = 0
+    assert envs.observations().tolist() == [1, 1]
+
+
 def test_without_checks_a_bad_action_does_nothing(backend):
     envs = started(backend, checks=False)
     assert envs.step([[9, 1]] * SIZE)[1].tolist() == [[0, 0.5]] * SIZE

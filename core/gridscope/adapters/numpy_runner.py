@@ -40,6 +40,9 @@ class NumpyRunner(Runner):
             carries.append(carry)
             results.append(result)
         self._each = carries
+        if self._is_lone:
+            # PettingZoo never restarts, and copies what it hands out.
+            return [array[None] for array in results[0]], None
         restarted = Restarted(np.array([*fresh]), _columns([*fresh.values()])) if fresh else None
         return _columns(results), restarted
 

@@ -95,7 +95,8 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         self.observation_spaces = {name: pipeline_of(env).observe.space() for name in self._rows}
         self.action_spaces = {name: env.world.actions.space() for name in self._rows}
         self._joint_action = JointAction(game.seats)
-        self._copy = copy
+        # Only a native step has buffers to lend.
+        self._copy = copy or not game.is_native
         self._state: State | None = None
 
     def observation_space(self, agent: str) -> gymnasium.Space[Array]:

@@ -11,6 +11,8 @@ from gridscope.arrays.tree import Array
 from gridscope.engine.integers import INT32, read_array, read_integers
 from gridscope.errors import StepError
 
+_READY_TYPES = (np.dtype(np.int64), INT32)
+
 
 class VectorActions:
     """Checks the shapes and types of actions. Their values are checked by the step itself."""
@@ -21,17 +23,16 @@ class VectorActions:
         self._axes = {"num_envs": size, "n_agents": n_learners}
         if game.is_flat:
             self._axes = {"num_envs": size * n_learners}
-        is_numbered = isinstance(self._space, spaces.Discrete)
-        self._ready_shape = tuple(self._axes.values()) if is_numbered else None
+        # The native step copies and narrows integers itself, for less than any NumPy call costs.
+        takes_any = game.is_native and isinstance(self._space, spaces.Discrete)
+        self._ready_shape = tuple(self._axes.values()) if takes_any else None
         self._is_flat = game.is_flat
-        # The native step narrows 64-bit actions itself, which costs less than any NumPy call.
-        self._ready_types = (np.dtype(np.int64), INT32) if game.is_native else (INT32,)
 
     def read(self, actions: Any) -> Any:
         if (
             type(actions) is np.ndarray
             and actions.shape == self._ready_shape
-            and actions.dtype in self._ready_types
+            and actions.dtype in _READY_TYPES
         ):
             return actions.reshape(self._batch_shape) if self._is_flat else actions
         return self._tree(actions, self._space, "actions")
@@ -51,7 +52,8 @@ class VectorActions:
         return self._array(actions, space, what)
 
     def _array(self, values: object, space: spaces.Space[Any], what: str) -> Array:
-        array, own_shape = np.asarray(read_array(values, what)), space.shape or ()
+        # A copy, since rules may keep an action in the state while the caller reuses its array.
+        array, own_shape = np.array(read_array(values, what)), space.shape or ()
         shape = (*self._axes.values(), *own_shape)
         if array.shape != shape:
             meaning = ", ".join([*self._axes, *map(str, own_shape)])
