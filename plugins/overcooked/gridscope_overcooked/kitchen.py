@@ -143,6 +143,13 @@ class Kitchen(ABC, Generic[S]):
     def count_down(self, timers: gs.Array) -> gs.Array:
         return timers - (timers > 0)
 
+    def cooked(self, state: S) -> S:
+        """Return the state with every pot that is cooking one step further."""
+        timers = state.pot_timer
+        return self.backend.shortcut(
+            lambda: timers > 0, lambda: state.replace(pot_timer=self.count_down(timers)), state
+        )
+
     def faced_pot(self, state: KitchenState, contact: gs.Contact) -> tuple[gs.Array, gs.Array]:
         """Return the mix and the timer of the pot that the agent faces."""
         number = self.pots.number(state, contact.cell)

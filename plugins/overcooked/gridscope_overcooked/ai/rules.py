@@ -65,16 +65,17 @@ class SoupKitchen(Kitchen[KitchenState]):
         return self.world.per_layout(values, np.int32 if is_whole else np.float32)
 
     def tick(self, state: KitchenState) -> KitchenState:
-        def cook() -> KitchenState:
+        def start_and_cook() -> KitchenState:
             timer = state.pot_timer
-            if self._old_dynamics:
-                starts = (timer == IDLE) & (self.size(state.pot_contents) == self._soup_size(state))
-                timer = self.xp.where(starts, self.cook_time(state, state.pot_contents), timer)
+            starts = (timer == IDLE) & (self.size(state.pot_contents) == self._soup_size(state))
+            timer = self.xp.where(starts, self.cook_time(state, state.pot_contents), timer)
             return state.replace(pot_timer=self.count_down(timer))
 
         if self._order_list:
             state = state.replace(terminated=state.terminated | self._order_list.is_used_up(state))
-        return self.backend.shortcut(lambda: state.pot_contents, cook, state)
+        if self._old_dynamics:
+            return self.backend.shortcut(lambda: state.pot_contents, start_and_cook, state)
+        return self.cooked(state)
 
     def take_dish(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
         if state.n_agents != 2:

@@ -116,8 +116,12 @@ class Encoding:
             codes = xp.where(
                 delivered & world.where(state, "serving_window"), first["delivered"], codes
             )
-        pots = first["pot", 0] + state.pot_timer * self._mixes + state.pot_contents
-        return backend.scatter(codes, kitchen.pots.standing(state), pots)
+
+        def with_pots() -> gs.Array:
+            pots = first["pot", 0] + state.pot_timer * self._mixes + state.pot_contents
+            return backend.scatter(codes, kitchen.pots.standing(state), pots)
+
+        return backend.shortcut(lambda: state.pot_contents, with_pots, codes)
 
     def _permuted(
         self, state: V2State, codes: gs.Array, agents: gs.Array

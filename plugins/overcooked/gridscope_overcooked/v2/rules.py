@@ -55,7 +55,7 @@ class V2Kitchen(Kitchen[V2State]):
         return self._start(blank, key)
 
     def tick(self, state: V2State) -> V2State:
-        state = state.replace(pot_timer=self.count_down(state.pot_timer))
+        state = self.cooked(state)
         if self._has_buttons:
             lit = self.world.where(state, "button") & (state.object_state_map > 0)
             state = state.replace(object_state_map=state.object_state_map - lit)
