@@ -21,6 +21,11 @@ def checksum(obs):
     return zlib.crc32(np.ascontiguousarray(obs, "<i4").tobytes())
 
 
+def quickest(env, fn):
+    """A native env's methods are compiled already, and cannot be traced."""
+    return fn if env.config.backend == "native" else compiled(env, fn)
+
+
 def _assert_recorded(env, state, obs, recorded, where):
     described = describe_state(env, state)
     expected = {key: value for key, value in recorded.items() if key not in _NOT_STATE}
@@ -51,7 +56,7 @@ def replay(scope, episode, backend):
     else:
         state = build_state(twin, **{k: v for k, v in start.items() if k not in _NOT_STATE})
     env = gs.make(twin.config, backend=backend)
-    step, observe = compiled(env, env.step), compiled(env, env.observe)
+    step, observe = quickest(env, env.step), quickest(env, env.observe)
     _assert_recorded(twin, state, twin.observe(state), start, f"{episode['name']} at the start")
 
     for time, recorded in enumerate(episode["steps"], 1):

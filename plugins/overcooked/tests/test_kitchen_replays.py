@@ -5,8 +5,7 @@ from pathlib import Path
 import gridscope as gs
 import pytest
 from gridscope_overcooked import build_state
-from kitchen_traces import checksum, read_episodes, replay
-from running import compiled
+from kitchen_traces import checksum, quickest, read_episodes, replay
 
 OWN = read_episodes(Path(__file__).with_name("recordings.jsonl.gz"))
 TRACES = {
@@ -21,7 +20,7 @@ TRACES = {
 def test_our_recordings_of_the_published_packages(episode, every_backend):
     twin = gs.make(**episode["make"])
     env, state = gs.make(twin.config, backend=every_backend), build_state(twin, **episode["start"])
-    step = compiled(env, env.step)
+    step = quickest(env, env.step)
     for time, recorded in enumerate(episode["steps"], 1):
         state, obs, _, _, info = step(state, recorded["actions"])
         assert checksum(obs) == recorded["obs_crc32"], time
