@@ -35,9 +35,9 @@ def save(path: Path, task: Task, run: Run, seeds: Sequence[int]) -> None:
     notes |= {"settings": vars(task.settings) | {"seed": run.seed}, "curve": run.curve}
     notes |= {name: getattr(run, name) for name in ("updates_done", "seconds", "cpu_seconds")}
     envs = run.envs._asdict() | {"partner_memory": jax.tree.leaves(run.envs.partner_memory)}
-    state = envs.pop("state")
+    del envs["state"]
     extra = {"learner": run.learner, "envs": envs}
-    gs.save(path, task.env, state, hyperparameters=notes, extra=extra)
+    gs.save(path, task.env, run.envs.state, hyperparameters=notes, extra=extra)
 
 
 def plan_in(path: Path, plugins: Sequence[object]) -> tuple[AnyEnv, Settings, list[int]]:
@@ -55,13 +55,13 @@ def load(path: Path, task: Task) -> Run:
         notes, extra = saved.hyperparameters, saved.extra
         if "run_version" not in notes:
             notes, extra = _upgraded(notes, extra, task.env.n_agents)
-        learner = Learner(**extra["learner"])
-        networks = {role: gs.PolicyNetwork(**fields) for role, fields in learner.networks.items()}
+        fields = extra["learner"]
+        networks = {role: gs.PolicyNetwork(**parts) for role, parts in fields["networks"].items()}
         envs = Envs(**extra["envs"] | {"state": saved.state})
         form = jax.tree.structure(task.partner and task.partner.first_memory)
         return Run(
             notes["settings"]["seed"],
-            learner._replace(networks=networks),
+            Learner(**fields | {"networks": networks}),
             envs._replace(partner_memory=jax.tree.unflatten(form, envs.partner_memory)),
             notes["updates_done"],
             tuple(notes["curve"]),

@@ -26,7 +26,8 @@ def estimate_advantages(settings: Settings, batch: Batch, last_values: Array) ->
         advantage = now.rewards + settings.discount * future - now.values
         return (now.values, advantage), advantage
 
-    return lax.scan(step_back, (last_values, jnp.zeros_like(last_values)), batch, reverse=True)[1]
+    last: tuple[Array, Array] = last_values, jnp.zeros_like(last_values)
+    return lax.scan(step_back, last, batch, reverse=True)[1]
 
 
 def replay(networks: Networks, batch: Batch, memory: Array) -> tuple[Array, Array]:
