@@ -320,7 +320,7 @@ def test_what_cannot_be_saved_is_refused_before_writing(path):
         ((path, TALLY, state), {"hyperparameters": {"f": print}}, "Hyperparameter 'f'"),
         ((path.parent, TALLY, state), {}, "is a folder"),
         ((path / "deeper", TALLY, state), {}, "that the folder exists"),
-        ((None, TALLY, state), {}, "cannot be a file's path"),
+        ((None, TALLY, state), {}, "cannot be the path"),
     ]:
         with pytest.raises(gs.CheckpointError, match=message):
             gs.save(*arguments, **options)
