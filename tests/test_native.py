@@ -139,6 +139,7 @@ def test_a_missing_primitive_names_the_part_and_the_line():
         market(features=["spectrum"])
 
 
+@pytest.mark.slow
 def test_rules_that_only_jax_can_run_are_compiled_too():
     @gs.hookimpl
     def gridscope_interaction_handlers():
@@ -275,6 +276,17 @@ def test_an_address_that_could_leave_its_buffer_is_never_written():
     code.address(buffer, Index(1, (("%i", 2, 5),)))
     with pytest.raises(AssertionError, match="outside"):
         code.address(buffer, Index(2, (("%i", 2, 5),)))
+
+
+def test_a_hash_of_many_rounds_is_one_loop():
+    def mix(words):
+        for _ in range(6):
+            words = (words ^ (words >> 13)) * np.uint32(0x85EBCA6B)
+        return words
+
+    words, fn = np.arange(64, dtype=np.uint32), Function(mix)
+    assert_same(fn(words), mix(words))
+    assert len(re.findall(r"^loop\d+:", fn.kernel(words).text, re.MULTILINE)) == 1
 
 
 def test_large_arrays_stay_off_the_stack():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -93,7 +93,7 @@ class Code:
         self._lines = ["start:"]
         self._label = "start"
         self._numbers = itertools.count()
-        self._computed: dict[str, str] = {}
+        self._computed: dict[Hashable, str] = {}
         self._constants: dict[int, tuple[np.ndarray, Buffer]] = {}
 
     def text(self, name: str, pointers: Sequence[str], result: Scalar) -> str:
@@ -118,9 +118,12 @@ class Code:
 
     def pure(self, instruction: str) -> str:
         """Return the register that holds the result, reusing an earlier one where there is one."""
-        if instruction not in self._computed:
-            self._computed[instruction] = self.fresh(instruction)
-        return self._computed[instruction]
+        return self.once(instruction, lambda: self.fresh(instruction))
+
+    def once(self, key: Hashable, write: Callable[[], str]) -> str:
+        if key not in self._computed:
+            self._computed[key] = write()
+        return self._computed[key]
 
     def literal(self, value: Any, dtype: DType = INT64) -> Scalar:
         return literal(self, value, dtype)

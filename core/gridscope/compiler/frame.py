@@ -37,6 +37,7 @@ class Frame:
         self.code, self._rules, self._block = code, rules, block
         self._values: dict[Var, Value] = {}
         self._uses = block.uses.copy()
+        self._fused = _fused(block, lambda op: rules[op.name] is rules["add"])
         self._homes = {var: home for var, home in zip(block.results, homes, strict=False) if home}
         for op in reversed(block.ops if self._homes else ()):
             for output in op.outputs:
@@ -107,12 +108,15 @@ class Frame:
             _count(value, 1)
         for var, value in live.items():
             _count(value, -1)
+            is_reused = self._uses[var] > 1
             if value.size <= SMALL:
                 # What cannot change is better loaded where it is used.
                 if value.scalars is None and (value.buffer is None or value.buffer.writable):
                     value = values.listed(self.code, value.entries(), var.shape, var.dtype)
-            elif value.cost > (CHEAP if self._uses[var] > 1 else _COSTLIEST):
+            elif value.cost > (CHEAP if is_reused and var not in self._fused else _COSTLIEST):
                 value = self.updatable(var, value)
+            elif value.cost > CHEAP and is_reused:
+                value = value.shared(self._uses[var])
             _count(value, 1)
             self._values[var] = value
 
@@ -173,6 +177,20 @@ def predecessors(op: Op, output: Var) -> list[Var]:
                 line.update(predecessors(inner, var))
         found += [var for var in block.captured if var in line]
     return found
+
+
+def _fused(block: Block, is_entrywise: Callable[[Op], bool]) -> set[Var]:
+    """Return the variables whose every use leads, entry by entry, to one and the same array.
+
+    However often they are used, as in a hash's rounds, they belong in that array's loop.
+    """
+    ends: dict[Var, Var] = {var: var for var in block.results}
+    for op in reversed(block.ops):
+        for var in (*op.inputs, *op.captured):
+            follows = is_entrywise(op) and var.size == op.outputs[0].size
+            end = ends.get(op.outputs[0], var) if follows else var
+            ends[var] = end if ends.get(var, end) is end else var
+    return {var for var, end in ends.items() if end is not var}
 
 
 def _count(value: Value, change: int) -> None:

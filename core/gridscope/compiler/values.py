@@ -80,6 +80,15 @@ class Value:
         """Return the array in a form whose entries may be read many times."""
         return self if self.cost <= CHEAP else self.in_memory()
 
+    def shared(self, users: int) -> Value:
+        """Return the array for several users in one loop, who then compute each entry once."""
+
+        def at(flat: Index) -> Scalar:
+            name = self.code.once((self, flat), lambda: self.at(flat).text)
+            return Scalar(self.code, name, self.dtype)
+
+        return dataclasses.replace(self, at=at, cost=self.cost / users + _VIEW_COST)
+
     def view(
         self,
         shape: Sequence[int],
