@@ -10,7 +10,10 @@ import gridscope as gs
 import numpy as np
 
 MOST_FOODS, HIGHEST_LEVEL, LONGEST_SIDE = 1024, 10_000, 256
-_ID = re.compile(r"(2s-)?(\d{1,9})x(\d{1,9})-(\d{1,9})p-(\d{1,9})f(-coop)?", re.ASCII)
+_ID = re.compile(
+    r"(grid-)?(?:(\d{1,9})s-)?(\d{1,9})x(\d{1,9})-(\d{1,9})p-(\d{1,9})f(-coop)?(-ind)?(-pen)?",
+    re.ASCII,
+)
 # The first is the default, so it changes no option. Papers use the others.
 _LISTED = (
     "8x8-2p-2f",
@@ -70,10 +73,18 @@ def layout_named(name: str) -> gs.Layout | None:
     """Return the field for an id such as `2s-8x8-2p-2f-coop`."""
     if not (match := _ID.fullmatch(name)):
         return None
-    near, rows, columns, agents, foods, coop = match.groups()
-    defaults = {"n_agents": int(agents), "max_num_food": int(foods), "force_coop": bool(coop)}
-    field = _open_field((int(rows), int(columns)))
-    return gs.Layout(name, field, defaults=defaults | ({"sight": 2} if near else {}))
+    image, sight, rows, columns, agents, foods, coop, light, penalty = match.groups()
+    defaults: dict[str, object] = {"n_agents": int(agents), "max_num_food": int(foods)}
+    for is_named, option, value in (
+        (image, "grid_observation", True),
+        (sight, "sight", int(sight or 0)),
+        (coop, "force_coop", True),
+        (light, "max_food_level", 1),
+        (penalty, "penalty", 0.1),
+    ):
+        if is_named:
+            defaults[option] = value
+    return gs.Layout(name, _open_field((int(rows), int(columns))), defaults=defaults)
 
 
 def resized(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:

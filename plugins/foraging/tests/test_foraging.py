@@ -15,6 +15,12 @@ def test_any_id_sets_the_field_and_options_win_over_it():
     assert gs.make(gs.Config.from_json(changed.config.to_json())) == changed
 
 
+def test_the_optional_parts_of_an_id_set_options():
+    env = gs.make("foraging/grid-3s-8x8-2p-2f-ind-pen")
+    assert env.observation_space.shape == (3, 7, 7)
+    assert [env.world.options[name] for name in ("max_food_level", "penalty")] == [1, 0.1]
+
+
 @pytest.mark.parametrize(
     ("id", "options", "message"),
     [
