@@ -15,13 +15,15 @@ from jax.custom_batching import custom_vmap
 from gridscope.arrays.jax_batching import batch_max, select
 from gridscope.arrays.jax_checks import placed_at
 from gridscope.arrays.jax_internals import closure_converted, manual_axes, varying
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, is_traced
 
 T = TypeVar("T")
 
 _GROUPS = 32
 # Gathering is slow to compile, so a function that does little more than copy runs for all envs.
 _LEAST_WORK_FOR_EACH_VALUE = 8
+# A constant result up to this size is selected for every env, which costs less than scattering it.
+_LARGEST_SELECTED = 32
 
 
 def apply_rarely(needed: Array, fn: Callable[[T], T], value: T) -> T:
@@ -31,16 +33,26 @@ def apply_rarely(needed: Array, fn: Callable[[T], T], value: T) -> T:
     if jax.default_backend() != "cpu" or (jax.device_count() > 1 and not manual_axes()):
         return _apply_to_all(needed, fn, value)
 
+    constants: dict[int, Array] = {}
+
     def placed(value: T, place: Array) -> T:
         with placed_at(place):
-            return varying(fn(value))
+            result = fn(value)
+        for number, leaf in enumerate(jax.tree.leaves(result)):
+            if not is_traced(leaf) and jnp.size(leaf) <= _LARGEST_SELECTED:
+                constants[number] = leaf
+        return varying(result)
 
     needed, value = varying((needed, jax.tree.map(jnp.asarray, value)))
     pure, captured, work = closure_converted(placed, value, _nowhere())
     if work < _LEAST_WORK_FOR_EACH_VALUE * sum(leaf.size for leaf in jax.tree.leaves(value)):
         return _apply_to_all(needed, lambda given: pure(captured, given, _nowhere()), value)
 
-    return _apply_to_few(needed, pure, captured, value)
+    leaves, structure = jax.tree.flatten(_apply_to_few(needed, pure, captured, value))
+    for number, old in enumerate(jax.tree.leaves(value)):
+        if number in constants:
+            leaves[number] = select(needed, constants[number], old)
+    return jax.tree.unflatten(structure, leaves)
 
 
 def _apply_to_all(needed: Array, fn: Callable[[T], T], value: T) -> T:
