@@ -238,3 +238,44 @@ def test_the_grid_s_modules_import_each_other_in_no_circle():
         }
         graph[f"gridscope.grid.{path.stem}"] = names
     assert "gridscope.grid.world" in graphlib.TopologicalSorter(graph).static_order()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"on": "wall", "action": "enter"},
+        {"on": "wall", "reach": "underfoot"},
+        {"on": "empty", "reach": "bumped"},
+    ],
+)
+def test_a_handler_for_a_contact_that_cannot_happen_is_reported(settings):
+    with pytest.warns(gs.PluginWarning, match="'idle' never runs"):
+        grid(["+ #"], handlers=[gs.InteractionHandler("idle", lambda s, c: c, **settings)])
+
+
+def test_a_type_or_a_state_that_a_cell_cannot_have_is_reported():
+    def changing(**changes):
+        change = gs.InteractionHandler("change", lambda s, c: c.replace(**changes), on="battery")
+        return after(grid(["+b"], objects=[BATTERY], handlers=[change]), "pickup_drop")
+
+    with pytest.warns(gs.PluginWarning, match="'battery' a state outside 0 to its max_state, 5"):
+        changing(object_state=300)
+    with pytest.warns(gs.PluginWarning, match="type id 99"):
+        changing(object_type=99)
+
+
+def test_a_start_that_walls_an_agent_in_is_reported():
+    with pytest.warns(gs.PluginWarning, match="left an agent on a cell"):
+        grid(["+ "], start=lambda world, state, key: world.put(state, 0, "wall"))
+
+
+def test_a_collision_rule_that_sends_an_agent_off_the_map_is_reported():
+    env = grid(["+ "], collisions=lambda world, state, here, wanted, key: wanted + 100)
+    with pytest.raises(gs.StepError, match="the cell 101"):
+        after(env, "right")
+
+
+@pytest.mark.parametrize("other", [{"collisions": "shared_cells"}, {"moves": {"up": "backward"}}])
+def test_a_state_from_other_rules_of_movement_is_refused(other):
+    with pytest.raises(gs.StepError, match="another env"):
+        grid(["+ "], **other).observe(after(grid(["+ "])))

@@ -144,7 +144,7 @@ def test_a_handler_touches_the_topmost_thing_and_leaves_the_ground_under_it():
 def test_put_writes_to_the_type_s_own_layer_and_empty_removes_the_topmost():
     env = grid(["+g "], objects=OBJECTS)
     world = env.world
-    state = world.put(after(env), np.array([1, 2, world.n_cells]), "box")
+    state = world.put(after(env), np.array([1, 2, world.n_cells, -3]), "box")
     assert [part.tolist() for part in world.object_at(state, np.arange(3))] == [
         [0, world.ids["box"], world.ids["box"]],
         [0, 2, 2],

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gridscope.engine.scope import Bounds
-from gridscope.grid.objects import MAX_CELL_STATE
+from gridscope.grid.objects import MAX_CELL_STATE, highest_state
 from gridscope.grid.state import AWAY, DIRECTIONS, TOP_STATES, TOP_TYPES
 from gridscope.grid.world import FOR_GOOD, GridWorld
 
@@ -13,7 +13,7 @@ def grid_bounds(world: GridWorld) -> Bounds:
 
     def last_state(on_top: bool) -> int:
         kinds = [kind for kind in world.objects if kind.on_top == on_top]
-        return max((max(k.max_state, last_id * k.can_place_on) for k in kinds), default=0)
+        return max((highest_state(kind, len(world.objects)) for kind in kinds), default=0)
 
     # No range is empty, so that a learner can divide by it.
     return {

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gridscope.errors import StepError
+from gridscope.grid.objects import highest_state
 from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.world import GridWorld, fixtures_of, may_step_onto
 
@@ -33,8 +34,7 @@ def _out_of_range(world: GridWorld, state: GridState) -> Iterator[str]:
 
 
 def _misplaced_objects(world: GridWorld, state: GridState) -> Iterator[str]:
-    last_id = len(world.objects) - 1
-    highest = np.array([max(kind.max_state, last_id * kind.can_place_on) for kind in world.objects])
+    highest = np.array([highest_state(kind, len(world.objects)) for kind in world.objects])
     is_top = np.array([kind.on_top for kind in world.objects])
     ground = state.object_type_map, state.object_state_map
     for on_top, layer in enumerate((ground, world.top_layer(state))):
@@ -50,9 +50,9 @@ def _misplaced_objects(world: GridWorld, state: GridState) -> Iterator[str]:
         for row, column in np.argwhere((types != 0) & (is_top[types] != on_top))[:1].tolist():
             name = world.objects[types[row, column]].name
             yield f"The {name} at ({row}, {column}) is in the wrong layer. Use `world.put`."
-    is_wall = np.asarray(state.object_type_map) == state.wall_id
+    is_wall = np.asarray(state.object_type_map) == world.ids["wall"]
     # Rules may also set `wall_map` by itself, to bar a cell that never was a wall.
-    matters = is_wall | (world.layout_maps[int(state.layout_index)] == state.wall_id)
+    matters = is_wall | (world.layout_maps[int(state.layout_index)] == world.ids["wall"])
     for row, column in np.argwhere(matters & (is_wall != np.asarray(state.wall_map)))[:1].tolist():
         yield f"wall_map and object_type_map disagree about a wall at ({row}, {column})."
     for fixtures in fixtures_of(world):

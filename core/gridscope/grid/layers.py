@@ -25,6 +25,7 @@ class Layers:
     def __init__(self, world: Geometry, types: Sequence[ObjectType]) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
         self._take = runtime_of(world.backend).take
+        self._wall_id = [kind.name for kind in types].index("wall")
         self.has_top = any(kind.on_top for kind in types)
         self.has_top_states = any(
             kind.on_top and (kind.max_state or kind.can_place_on) for kind in types
@@ -68,7 +69,7 @@ class Layers:
             state,
             object_type_map=put(state.object_type_map, ground, kind),
             object_state_map=put(state.object_state_map, ground, kind_state),
-            wall_map=put(state.wall_map, ground, kind == state.wall_id),
+            wall_map=put(state.wall_map, ground, kind == self._wall_id),
         )
         tops = put(tops, cell, kind * goes_on_top)
         return self.with_top(state, tops, put(top_states, cell, kind_state * goes_on_top))

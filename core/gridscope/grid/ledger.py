@@ -1,5 +1,6 @@
 """Between a state and a contact: read one cell's entries, and write the changed ones back."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,9 +9,10 @@ import numpy as np
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, assemble, updated
 from gridscope.engine.parts import InteractionHandler
-from gridscope.errors import PluginError
+from gridscope.errors import PluginError, PluginWarning
 from gridscope.grid.contact import Contact
 from gridscope.grid.layers import with_entry
+from gridscope.grid.objects import highest_state
 from gridscope.grid.reach import Touch
 from gridscope.grid.state import GridState, with_walls
 from gridscope.grid.world import GridWorld, layers_of
@@ -87,6 +89,8 @@ class Ledger:
         """Write the entries that a handler changed, over whatever else it changed."""
         world, state, cell = self._world, outcome.state, touch.cell
         changes: dict[str, Any] = {}
+        if world.xp is np and world.config.checks:
+            self._warn_of_unknown_values(given, outcome)
 
         def put(field: str, index: Array, old: Array, new: Array) -> None:
             if new is old:
@@ -114,6 +118,26 @@ class Ledger:
             changes["events"] = state.events | totals
         return updated(state, **changes)
 
+    def _warn_of_unknown_values(self, given: Outcome, outcome: Outcome) -> None:
+        """Report a type or a state that the cell cannot have. Only NumPy can do so cheaply."""
+        objects = self._world.objects
+        kind, kind_state = int(outcome.object_type), int(outcome.object_state)
+        if unknown := [n for n in (int(outcome.held), kind) if not 0 <= n < len(objects)]:
+            problem = (
+                f"the type id {unknown[0]}, but this world's ids are 0 to {len(objects) - 1}. "
+                "Look ids up in `world.ids`."
+            )
+        elif outcome.object_state is given.object_state or not kind:
+            return
+        elif not 0 <= kind_state <= (highest := highest_state(objects[kind], len(objects))):
+            problem = (
+                f"{objects[kind].name!r} a state outside 0 to its max_state, {highest}, so "
+                "observations may show it wrongly. Raise `max_state`."
+            )
+        else:
+            return
+        warnings.warn(f"A handler gave {problem}", PluginWarning, stacklevel=2)
+
     def _with_topmost(self, given: Outcome, outcome: Outcome, cell: Array) -> GridState:
         kind, kind_state = outcome.object_type, outcome.object_state
         if kind is given.object_type and kind_state is given.object_state:
@@ -124,7 +148,7 @@ class Ledger:
 
     def _walls(self, given: Outcome, outcome: Outcome, cell: Array) -> Array:
         """Return the wall map after the cell has changed its type."""
-        walls, wall_id = outcome.state.wall_map, outcome.state.wall_id
+        walls, wall_id = outcome.state.wall_map, self._world.ids["wall"]
         is_wall = outcome.object_type == wall_id
         changed = is_wall != (given.object_type == wall_id)
 

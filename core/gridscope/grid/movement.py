@@ -55,7 +55,13 @@ class Movement:
         if self._named:
             return self._named.settle(here, wanted, fresh_key)
         assert callable(self._rule)
-        return self._rule(self._world, state, here, wanted, fresh_key())
+        world = self._world
+        cells = world.xp.asarray(self._rule(world, state, here, wanted, fresh_key()), np.int32)
+        message = (
+            "The scope's `collisions` gave agent {index} the cell {cell}, which is off the map."
+        )
+        outside = ((cells < 0) | (cells >= world.n_cells)) & (cells != here)
+        return world.check(cells, outside, message, cell=cells)
 
 
 def probe_moves(world: GridWorld, example: GridState) -> None:

@@ -73,6 +73,11 @@ class ObjectType:
         raise PluginError(f"Object type {self.name!r} is faulty: {problem}.")
 
 
+def highest_state(kind: ObjectType, n_types: int) -> int:
+    """Return the largest state that a type can have. A counter's state is its item's id."""
+    return max(kind.max_state, n_types - 1 if kind.can_place_on else 0)
+
+
 def _is_visible_character(char: object) -> bool:
     return isinstance(char, str) and len(char) == 1 and char.isprintable()
 

@@ -1,6 +1,7 @@
 """Try a contact handler once while an env is built, so that a faulty one is named then."""
 
 import contextlib
+import warnings
 
 import numpy as np
 
@@ -8,8 +9,8 @@ from gridscope.arrays.backend import runtime_of
 from gridscope.engine.parts import InteractionHandler
 from gridscope.engine.probe import require_same_form
 from gridscope.engine.world import agent_zeros
-from gridscope.errors import PluginError, suggest
-from gridscope.grid.dispatch import Dispatch, means_an_agent
+from gridscope.errors import PluginError, PluginWarning, suggest
+from gridscope.grid.dispatch import ENTER, Dispatch, means_an_agent
 from gridscope.grid.ledger import Ledger
 from gridscope.grid.reach import Touch, touches_underfoot
 from gridscope.grid.state import GridState
@@ -29,6 +30,7 @@ def probe_handler(
         if getattr(example, name).shape != (world.height, world.width):
             raise PluginError(f"its layer {name!r} must have the map's shape. Use `writes=`.")
     Dispatch(world, [handler], steering)
+    _warn_if_out_of_reach(world, handler)
     ledger = Ledger(world, [handler])
 
     def attempt(state: GridState, name: str) -> None:
@@ -50,3 +52,17 @@ def probe_handler(
     if handler.on:
         first = handler.on[0]
         runtime_of(world.backend).probe(lambda state: attempt(state, first), example)
+
+
+def _warn_if_out_of_reach(world: GridWorld, handler: InteractionHandler) -> None:
+    names = handler.on or ()
+    if not names or world.definition.passable or any(means_an_agent(world, n) for n in names):
+        return
+    walkable = [world.objects[world.ids[name]].can_overlap for name in names]
+    if (handler.action == ENTER or handler.reach == "underfoot") and not any(walkable):
+        reason = "no agent can stand on what it acts on. Give that type `can_overlap=True`"
+    elif handler.reach == "bumped" and all(each is True for each in walkable):
+        reason = 'agents walk onto what it acts on, and never bump into it. Use action="enter"'
+    else:
+        return
+    warnings.warn(f"Handler {handler.name!r} never runs: {reason}.", PluginWarning, stacklevel=2)

@@ -1,11 +1,13 @@
 """The first state of an episode: draw a layout, then place the agents."""
 
+import warnings
+
 import numpy as np
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.state import State
 from gridscope.engine.world import agent_zeros
-from gridscope.errors import PluginError
+from gridscope.errors import PluginError, PluginWarning
 from gridscope.grid import layout_choice
 from gridscope.grid.geometry import draw_cells
 from gridscope.grid.maps import UNMARKED
@@ -60,7 +62,7 @@ class Spawner:
             height=world.height,
             width=world.width,
             action_set=world.actions.action_set.name,
-            wall_id=world.ids["wall"],
+            _wall_id=world.ids["wall"],
         )
 
     def _memory(self, blank: State, which: Array | int, weights: Array | None) -> dict[str, Array]:
@@ -84,3 +86,16 @@ class Spawner:
         own_mark = xp.arange(world.n_cells) == marked[:, None]
         masks = xp.where(is_marked[:, None], own_mark, free.ravel())
         return draw_cells(world, key, masks, world.n_agents)[0]
+
+
+def warn_if_walled_in(world: GridWorld, state: object) -> None:
+    """On NumPy, where it costs little, report a scope's `start` that leaves an agent in a wall."""
+    if world.xp is not np or not isinstance(state, GridState) or world.definition.passable:
+        return
+    if not (world.can_enter(state, world.agent_cells(state)) | ~world.on_map(state)).all():
+        warnings.warn(
+            f"The start of scope {world.scope!r} left an agent on a cell that it cannot stand on. "
+            "Place things on `world.free(state)`, and agents on cells that can be entered.",
+            PluginWarning,
+            stacklevel=2,
+        )

@@ -31,7 +31,6 @@ class GridState(State):
         object_type_map: each cell's type id, or 0 for empty floor.
         object_state_map: each cell's state; for a counter, the id of the item on it.
         layout_index: which of the env's layouts this episode is on.
-        wall_id: the type id of a wall.
     """
 
     agent_pos: Int[Array, "agents 2"]
@@ -44,7 +43,7 @@ class GridState(State):
     height: int = static()
     width: int = static()
     action_set: str = static()
-    wall_id: int = static(default=_COGRID_WALL)
+    _wall_id: int = static(default=_COGRID_WALL)
 
     @classmethod
     def extending(cls, state: State, **fields: object) -> Self:
@@ -74,8 +73,8 @@ def with_walls(old: GridState, new: S) -> S:
         old.object_type_map
     ):
         return new
-    changed = types != old.object_type_map
-    return updated(new, wall_map=(changed & (types == new.wall_id)) | (~changed & walls))
+    changed, is_wall = types != old.object_type_map, types == new._wall_id  # noqa: SLF001
+    return updated(new, wall_map=(changed & is_wall) | (~changed & walls))
 
 
 def _require_below(name: str, values: Array, limit: int | tuple[int, int]) -> None:

@@ -31,7 +31,7 @@ from gridscope.grid.picture import draw_picture
 from gridscope.grid.probing import probe_handler
 from gridscope.grid.scope import GridScope
 from gridscope.grid.settings import LayoutSource
-from gridscope.grid.spawn import Spawner
+from gridscope.grid.spawn import Spawner, warn_if_walled_in
 from gridscope.grid.state import LAYOUT_WEIGHTS, GridState
 from gridscope.grid.steering import CARDINAL, ROTATION, WALKING, Steering
 from gridscope.grid.text import draw_text
@@ -116,7 +116,9 @@ class GridStrategy(Strategy):
             (kind.name, int(kind.max_state), bool(kind.on_top), bool(kind.can_place_on))
             for kind in world.objects
         ]
-        return types, dict(world.legend)
+        scope, rule = self.scope, self.scope.collisions
+        moving = None if callable(rule) else rule, dict(scope.moves), scope.facing
+        return types, dict(world.legend), world.actions.names, moving
 
     def standard_handlers(self, world: GridWorld) -> Sequence[str]:
         wanted = as_names(self.scope.standard_handlers)
@@ -143,7 +145,10 @@ class GridStrategy(Strategy):
         map_key, own_key = world.random.split(key)
         chosen = {name: choices.pop(name, None) for name in _spawn_choices(world)}
         state = world.cached(Spawner)(state, map_key, **chosen)
-        return super().start(world, state, own_key, **choices)
+        started = super().start(world, state, own_key, **choices)
+        if started is not state and "move" in self.scope.phases:
+            warn_if_walled_in(world, started)
+        return started
 
     def phase_of(self, handler: InteractionHandler) -> str:
         return "move" if handler.action == ENTER or handler.reach == "bumped" else "interact"
@@ -174,6 +179,7 @@ class GridStrategy(Strategy):
         return phases
 
     def probe_rules(self, world: GridWorld, example: GridState) -> None:
+        world.cached(_steering)
         movement.probe_moves(world, example)
         if self.scope.respawn:
             with blaming(f"The `respawn` of scope {self.scope.name!r}"):

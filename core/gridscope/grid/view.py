@@ -26,12 +26,19 @@ _UP = DIRECTIONS.index("up")
 def _parse_radius(value: object) -> object:
     value = freeze(value)
     sides = value if isinstance(value, tuple) and len(value) == 4 else [value]
-    if value is not None and not all(type(n) is int and 0 <= n <= MAX_SIDE for n in sides):
-        raise ValueError(
-            f"{value!r:.80} is not a whole number from 0 to {MAX_SIDE}, four of them as "
-            "[up, down, left, right], or None"
-        )
-    return value
+    if value is None:
+        return None
+    if not all(type(side) is int for side in sides):
+        problem = f"{value!r:.80} is not a radius"
+    elif min(sides) < 0:
+        problem = f"{min(sides)} is below the least allowed, 0"
+    elif max(sides) > MAX_SIDE:
+        problem = f"{value!r:.80} is above the limit of {MAX_SIDE}"
+    else:
+        return value
+    raise ValueError(
+        f"{problem}. Give a whole number, four of them as [up, down, left, right], or None"
+    )
 
 
 def _parse_occlusion(value: object) -> object:

@@ -108,7 +108,7 @@ class GridWorld(Geometry):
 
         Args:
             state: the state to change.
-            where: a (height, width) mask, a cell, or an array of cells.
+            where: a (height, width) mask, a cell, or an array of cells. Any off the map is skipped.
             name: the object's type. With "empty", each cell loses its topmost thing.
             object_state: one state, or an array like `where`. By default the type's `start_state`.
         """
@@ -134,6 +134,10 @@ class GridWorld(Geometry):
             where: a (height, width) mask, a cell, or an array of cells.
             directions: an index into `gs.DIRECTIONS`, or `gs.STAY`; or an array like `where`.
         """
+        if isinstance(directions, str):
+            raise PluginError(
+                f"A direction is a number, such as gs.DIRECTIONS.index({directions!r:.40})."
+            )
         cells = np.arange(self.n_cells, dtype=np.int32)
         is_open = ~self.occupied(state) & (self.top_layer(state)[0] == EMPTY)
         directions = self.xp.clip(self._as_map(where, directions), 0, len(OFFSETS))
@@ -154,7 +158,10 @@ class GridWorld(Geometry):
                 f"Cells are given as a mask of shape {shape}, or as a flat array of numbers, "
                 f"`row * width + column`, but these are {given.dtype} of shape {given.shape}."
             )
-        return self.backend.scatter(self.xp.zeros(shape, bool), given, True)
+        return self.backend.scatter(self.xp.zeros(shape, bool), self._or_nowhere(given), True)
+
+    def _or_nowhere(self, cells: Array) -> Array:
+        return self.xp.where(cells < 0, self.n_cells, cells.astype(np.int32))
 
     def _as_map(self, where: ArrayLike, values: ArrayLike) -> Array:
         """Spread one value for each of `where` over the map. A single value is left as it is."""
@@ -168,7 +175,7 @@ class GridWorld(Geometry):
             )
         if cells.dtype.kind == "b":
             return given.reshape(shape)
-        return self.backend.scatter(self.xp.zeros(shape, np.int32), cells, given)
+        return self.backend.scatter(self.xp.zeros(shape, np.int32), self._or_nowhere(cells), given)
 
     def can_enter(self, state: GridState, cells: ArrayLike) -> Array:
         """Tell whether what is in each cell can be stepped on, ignoring agents."""
