@@ -36,6 +36,7 @@ SCOPES = (
     "foraging",
     "warehouse",
 )
+_BUILT = gs.CellImage, gs.Team, gs.View
 _PLAIN = (type(None), bool, int, float, str)
 
 
@@ -45,6 +46,8 @@ def parameters(path: str, fn: Any) -> Iterator[str]:
     except ValueError:
         return
     for place, each in enumerate(p for p in signature.parameters.values() if p.name != "self"):
+        if each.name.startswith("_") and path != "gridscope.Rollout":
+            continue
         stars = {each.VAR_POSITIONAL: "*", each.VAR_KEYWORD: "**"}.get(each.kind, "")
         position = "" if stars or each.kind is each.KEYWORD_ONLY else f"{place}: "
         default = f"={each.default!r}" if type(each.default) in _PLAIN else "=..."
@@ -54,7 +57,7 @@ def parameters(path: str, fn: Any) -> Iterator[str]:
 def members(path: str, cls: type, *, constructor: bool = True) -> Iterator[str]:
     ours = [base for base in cls.__mro__ if base.__module__.startswith("gridscope")]
     # Users build records and parts themselves, but only receive the engine's other objects.
-    is_built = dataclasses.is_dataclass(cls) or issubclass(cls, tuple) or cls is gs.CellImage
+    is_built = dataclasses.is_dataclass(cls) or issubclass(cls, tuple) or cls in _BUILT
     if constructor and is_built:
         yield from parameters(path, cls)
     names = {name for base in ours for name in (*vars(base), *inspect.get_annotations(base))}
@@ -79,16 +82,24 @@ def names() -> Iterator[str]:
             yield f"hook {name}{tuple(inspect.signature(hook).parameters)}"
 
 
+def _public(value: object) -> list[str]:
+    return [name for name in vars(value) if not name.startswith("_")]
+
+
 def envs() -> Iterator[str]:
     for scope in SCOPES:
         env = gs.make(scope)
         yield from (f"{scope}: option {name}" for name in env.config.options)
         yield from (f"{scope}: option {name}" for name in env.definition.aliases)
-        yield from (f"{scope}: state.{name}" for name in vars(env.reset(0)[0]))
+        yield from (f"{scope}: state.{name}" for name in _public(env.reset(0)[0]))
         yield from (f"{scope}: reset({name}=)" for name in env.reset_choices)
         yield f"{scope}: actions {' '.join(env.action_names)}"
     world = gs.make("overcooked").world
-    yield from (f"gridscope.GridWorld.{name}" for name in vars(world) if not name.startswith("_"))
+    yield from (f"gridscope.GridWorld.{name}" for name in _public(world))
+    team = gs.Team(gs.make("overcooked"), "idle")
+    yield from (f"gridscope.Team.{name}" for name in _public(team))
+    native: Any = gs.make("overcooked", backend="native")
+    yield from parameters("gridscope.make(backend='native').step_code", native.step_code)
     for make in (gs.parallel_env, gs.vector_env, gs.gymnasium_env, gs.jaxmarl_env):
         adapter = make("overcooked", n_agents=1)
         yield from members(f"gridscope.{make.__name__}()", type(adapter), constructor=False)

@@ -43,6 +43,12 @@ class Recording:
         returns: each agent's summed rewards, as (episodes, n_agents).
     """
 
+    env: AnyEnv
+    policies: tuple[str, ...]
+    seed: int | None
+    lengths: Array
+    returns: Array
+
     def __init__(self, name: str, env: AnyEnv, header: Header, episodes: Episodes) -> None:
         self.env, self.policies, self.seed = env, tuple(map(str, header.policies)), header.seed
         self.lengths, self.returns = episodes.lengths, episodes.returns

@@ -19,7 +19,7 @@ def _setting(default: object, meaning: str, low: float = 0, high: float = 1) -> 
     return dataclasses.field(default=default, metadata={"help": meaning, "range": (low, high)})
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
     """All that decides a run's result, besides the env. `gridscope train --help` explains each."""
 
