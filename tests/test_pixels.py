@@ -121,7 +121,10 @@ def test_too_many_pixels_or_tiles_are_refused_before_any_is_drawn():
         (lambda world: [gs.Decal(4, stripe, abs)], "Call it as"),
         (lambda world: [gs.Decal(stripe, 4, lambda state: state.agent_dir)], r"shape \(1, 2\)"),
         (lambda world: [gs.Decal(stripe, 1, world.occupied)], "'stripe' must be from 0 to 0"),
-        (lambda world: [gs.Decal(stripe, 2, world.on_map, lambda s: s.agent_pos[:, 0] - 1)], "cells"),
+        (
+            lambda world: [gs.Decal(stripe, 2, world.on_map, lambda s: s.agent_pos[:, 0] - 1)],
+            "cells",
+        ),
     ],
 )
 def test_a_faulty_decal_is_named_by_pixels_and_by_the_picture(feature, decals, words):

@@ -277,6 +277,7 @@ def _load_backend(name: str) -> Backend:
     try:
         for package in packages:
             __import__(package)
+        backend_class = pkgutil.resolve_name(f"gridscope.arrays.{location}")
     except ImportError as error:
         raise ConfigError(
             f"The {name.replace('jax', 'JAX')} backend needs {', '.join(packages)}, which "
@@ -284,7 +285,7 @@ def _load_backend(name: str) -> Backend:
             f"Install gridscope with its `{name}` extra, or `pip install {' '.join(packages)}`, "
             "or use backend='numpy'."
         ) from error
-    return pkgutil.resolve_name(f"gridscope.arrays.{location}")()
+    return backend_class()
 
 
 def backend_of(*arrays: object) -> Backend:

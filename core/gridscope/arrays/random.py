@@ -29,6 +29,7 @@ class Random:
         self._mix = self._runtime.traced_once(self._mixed)
         constants = (0xFFFFFFFF, _GOLDEN_RATIO, 0x85EBCA6B, 0xC2B2AE35)
         self._mask, self._stride, self._first, self._second = map(self._runtime.word, constants)
+        self._pair = self._split_offsets(2)
 
     def _mixed(self, word: Word) -> Word:
         word = ((word ^ (word >> 16)) * self._first) & self._mask
@@ -36,18 +37,25 @@ class Random:
         return word ^ (word >> 16)
 
     def _block(self, key: Array, offset: Word) -> tuple[Word, Word]:
-        high, low = self._runtime.key_words(key)
-        high = self._mix((high + offset) & self._mask)
-        low = self._mix(low ^ high)
-        return self._mix((high + low) & self._mask), low
+        return self._scrambled(*self._runtime.key_words(key), offset)
+
+    def _scrambled(self, high: Word, low: Word, offset: Word) -> tuple[Word, Word]:
+        mix, mask = self._mix, self._mask
+        high = mix((high + offset) & mask)
+        low = mix(low ^ high)
+        return mix((high + low) & mask), low
 
     def _offset(self, counter: int) -> Word:
         return self._runtime.word((counter + 1) * _GOLDEN_RATIO % 2**32)
 
     def split(self, key: Array, count: int = 2) -> tuple[Array, ...]:
         """Return `count` new keys. For many, or inside a loop, use `fold_in`."""
-        blocks = (self._block(key, self._offset(_SPLIT_COUNTERS + i)) for i in range(count))
-        return tuple([self._runtime.key(*block) for block in blocks])
+        offsets = self._pair if count == 2 else self._split_offsets(count)
+        (high, low), as_key = self._runtime.key_words(key), self._runtime.key
+        return tuple([as_key(*self._scrambled(high, low, offset)) for offset in offsets])
+
+    def _split_offsets(self, count: int) -> list[Word]:
+        return [self._offset(_SPLIT_COUNTERS + number) for number in range(count)]
 
     def fold_in(self, key: Array, number: ArrayLike) -> Array:
         """Return a new key for each 32-bit `number`, which may be traced."""

@@ -66,7 +66,7 @@ def _all_fields(strategy: Strategy, world: World, example: State) -> FeatureExtr
         return np.concatenate([np.broadcast_to(end, leaf.shape).ravel() for end, leaf in pairs])
 
     def flattened(state: State) -> Array:
-        pieces = [world.xp.ravel(leaf).astype(np.float32) for _, leaf in _lasting_fields(state)]
-        return world.xp.concatenate(pieces)
+        pieces = [leaf for _, leaf in _lasting_fields(state)]
+        return world.xp.concatenate(pieces, axis=None, dtype=np.float32)
 
     return FeatureExtractor("global_state", flattened, low=side(0), high=side(1), shared=True)

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
+import numpy as np
+
 from gridscope.engine.catalog import offered_scopes
 from gridscope.engine.registry import all_plugins
 from gridscope.errors import ConfigError, LayoutError
@@ -51,6 +53,8 @@ def naming_other_scopes(
 def _size(source: object, depth: int = 3) -> int:
     if isinstance(source, list | tuple) and depth and len(source) <= _LARGEST_TRIED:
         return sum(_size(part, depth - 1) for part in source)
+    if isinstance(source, np.ndarray):
+        return source.size
     return len(source) if isinstance(source, str | list | tuple) else 1
 
 

@@ -11,6 +11,7 @@ from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+
 from gridscope.arrays.tree import Array, tree_map
 from gridscope.engine.config import Config
 from gridscope.engine.env import AnyEnv, Env
@@ -87,7 +88,7 @@ class TrainedPolicy:
             )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the file, or `policy.npz` if `path` is a folder. A failure keeps any earlier one."""
+        """Write the file, or `policy.npz` if `path` is a folder. A failure keeps the old one."""
         origin, target = self._origin, _located(path)
         header = {
             "format": FORMAT,
@@ -123,12 +124,12 @@ class TrainedPolicy:
                 tuple(header["action_names"]),
             )
             table = {name: arrays.pop(name) for name in _TABLE}
-            policy._fill(origin, PolicyNetwork(**table, weights=arrays), header["notes"])
+            cls._fill(policy, origin, PolicyNetwork(**table, weights=arrays), header["notes"])
         except _SIGNS_OF_DAMAGE as error:
             reason = f"it has no {error}" if isinstance(error, KeyError) else str(error)
             raise CheckpointError(
-                f"{source} is damaged, or is not a trained policy: {reason:.200}. Copy it again, or "
-                f"pass the {FILE_IN_A_RUN} that `gridscope train` wrote."
+                f"{source} is damaged, or is not a trained policy: {reason:.200}. Copy it again, "
+                f"or pass the {FILE_IN_A_RUN} that `gridscope train` wrote."
             ) from error
         return policy
 

@@ -1,6 +1,7 @@
 """The forward pass of a trained policy. Playing and training both run this code."""
 
 import numpy as np
+
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.tree import Array, Record
 from gridscope.engine.world import World

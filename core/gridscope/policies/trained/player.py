@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 import numpy as np
+
 from gridscope.arrays.tree import Array, tree_map
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.options import Option
