@@ -1,6 +1,7 @@
 """Plausible rules and edits that would otherwise go wrong without a word."""
 
 import codecs
+import warnings
 
 import gridscope as gs
 import numpy as np
@@ -77,6 +78,15 @@ def test_a_feature_that_its_dtype_cannot_hold_raises(scale, backend):
     assert obs.tolist() == [[0], [0]]
     with pytest.raises(gs.StepError, match=r"Feature 'clock' gave (400|-2)\b.*uint8"):
         env.observe(state.replace(time=2))
+
+
+def test_a_fraction_that_an_integer_feature_cuts_off_gives_a_warning():
+    half = gs.FeatureExtractor("half", lambda s: s.time[None] / 2, dtype="i4", shared=True)
+    env = meter(features=[half], make={"features": ["half"]})
+    with warnings.catch_warnings(action="error"):
+        state, _ = env.reset(0)
+    with pytest.warns(gs.PluginWarning, match="'half' gave fractions"):
+        assert env.observe(state.replace(time=3)).tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize("value", [[0, 128], np.array([-129, 0]), 2**40, np.uint8([200, 0])])

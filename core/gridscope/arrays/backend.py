@@ -1,7 +1,7 @@
 """The backend as a value: what rules need beyond the array namespace, and what each call means."""
 
-import builtins
 import functools
+import operator
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -255,7 +255,7 @@ def check_taken(table: Array, index: ArrayLike) -> None:
 
 
 def check_padding(array: Array, shape: Sequence[int]) -> None:
-    if array.ndim != len(shape) or builtins.any(map(int.__gt__, array.shape, map(int, shape))):
+    if array.ndim != len(shape) or True in map(operator.gt, array.shape, shape):
         raise PluginError(f"An array of shape {array.shape} cannot be padded to {tuple(shape)}.")
 
 
@@ -292,8 +292,9 @@ def backend_of(*arrays: object) -> Backend:
     """Return the JAX backend if any argument is a JAX array, else the NumPy one."""
     if tracing := _tracing.get():
         return tracing
-    for array in () if NUMPY_TYPES.issuperset(map(type, arrays)) else arrays:
-        if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
+    for array in arrays:
+        kind = type(array)
+        if kind not in NUMPY_TYPES and kind.__module__.partition(".")[0] in ("jax", "jaxlib"):
             return _load_backend("jax")
     return _load_backend("numpy")
 

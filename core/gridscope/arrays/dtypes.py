@@ -14,7 +14,7 @@ NUMPY_TYPES = {np.ndarray, *np.sctypeDict.values(), dict, tuple, int, str, bool,
 def narrowed(dtype: DTypeLike) -> DType:
     """Return the dtype that JAX uses by default for `dtype`: at most 32 bits wide."""
     dtype = np.dtype(dtype)
-    return np.dtype(f"{dtype.kind}4") if dtype.kind in "iuf" and dtype.itemsize > 4 else dtype
+    return np.dtype(f"{dtype.kind}4") if dtype.itemsize > 4 and dtype.kind in "iuf" else dtype
 
 
 def range_of(dtype: DType) -> tuple[float, float]:

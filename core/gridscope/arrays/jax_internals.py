@@ -114,7 +114,7 @@ def _work_of(jaxpr: jax.extend.core.Jaxpr) -> int:
 def source_lines(equation: jax.extend.core.JaxprEqn) -> list[tuple[str, int]]:
     """Return the file and line of each call that led to a jaxpr's equation, innermost first."""
     traceback = equation.source_info.traceback
-    return [(frame.file_name, frame.line_num) for frame in (traceback.frames if traceback else ())]
+    return [(frame.file_name, frame.line_num) for frame in traceback.frames] if traceback else []
 
 
 def expansion_of(equation: jax.extend.core.JaxprEqn) -> Callable[..., Any] | None:

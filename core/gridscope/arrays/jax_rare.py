@@ -82,7 +82,7 @@ def _apply_to_few(needed: Array, pure: Callable[..., T], captured: list[Array], 
             wanted = number * group + jnp.arange(1, group + 1, dtype=jnp.int32)
             envs = jnp.searchsorted(ranks, wanted, method="compare_all")
 
-            def gather(leaf: jax.Array) -> Array:
+            def gather(leaf: Any) -> Array:
                 return leaf.at[envs].get(mode="clip", wrap_negative_indices=False)
 
             def put_back(leaf: jax.Array, new: Array) -> Array:

@@ -11,7 +11,7 @@ from gridscope.arrays.backend import Backend, check_padding, check_taken, table_
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.forms import is_agreed
 from gridscope.arrays.indices import flat_indices, index_parts
-from gridscope.arrays.numpy_runtime import NumpyRuntime, has_true
+from gridscope.arrays.numpy_runtime import ONE_INDEX, NumpyRuntime, has_true
 from gridscope.arrays.tree import Array, ArrayLike, conform, tree_map
 
 T = TypeVar("T")
@@ -32,6 +32,8 @@ class NumpyBackend(Backend):
 
     def take(self, table: Array, index: Any) -> Array:
         try:
+            if type(index) in ONE_INDEX and table.ndim == 1:
+                return table[index]
             return table.take(index, 0)
         except (IndexError, TypeError):
             check_taken(table, index)

@@ -18,13 +18,15 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 _BOOL = np.dtype(bool)
+# For one index, brackets are several times quicker than `take`. For an array they are slower.
+ONE_INDEX = {int, np.int16, np.int32, np.int64}
 
 
 class NumpyRuntime(Runtime):
     xp = np
 
     def take(self, table: Array, index: Any) -> Array:
-        return table.take(index, 0)
+        return table[index] if type(index) in ONE_INDEX else table.take(index, 0)
 
     # A step makes dozens of these calls, so the simplest are C functions.
     flat_index: Any = staticmethod(np.ndarray.dot)

@@ -129,6 +129,7 @@ class DiscreteActions(Actions):
         self.names = tuple(action_set.names)
         idle = [self.index(action_set.idle)] * world.n_agents
         self._idle = world.backend.constant(idle)
+        self._count = np.array(len(self.names), np.uint32)
         self._message = (
             "Agent {index} was given action {action}, but valid actions are "
             f"0 to {len(self.names) - 1} ({', '.join(self.names)})."
@@ -144,7 +145,7 @@ class DiscreteActions(Actions):
 
     def faults(self, actions: Array) -> Iterable[ActionFault]:
         # Negative actions wrap to large ones, so one comparison checks both ends.
-        failed = actions.astype(np.uint32) >= len(self.names)
+        failed = actions.astype(np.uint32) >= self._count
         return (ActionFault(failed, self._message, {"action": actions}),)
 
     def idle(self) -> Array:

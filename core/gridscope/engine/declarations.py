@@ -15,12 +15,11 @@ def check_name(name: object, owner: object) -> None:
 
 
 def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
-    listed = (
-        tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-    )
+    is_many = isinstance(names, Iterable) and not isinstance(names, str)
+    listed: tuple[Any, ...] = tuple(names) if is_many else (names,)
     if not all(isinstance(name, str) for name in listed):
         raise PluginError(f"Expected a name or a list of names, not {names!r:.80}.")
-    return listed  # type: ignore[return-value]
+    return listed
 
 
 def check_fields(owner: object, kind: Any, words: str, *fields: str) -> None:

@@ -1,6 +1,8 @@
 """Join the chosen features into one observation, and derive its space."""
 
+import functools
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -16,7 +18,7 @@ from gridscope.engine.parts import FeatureExtractor
 from gridscope.engine.probe import blaming, returning_array
 from gridscope.engine.state import State
 from gridscope.engine.world import World
-from gridscope.errors import ConfigError, PluginError
+from gridscope.errors import ConfigError, PluginError, PluginWarning
 
 if TYPE_CHECKING:
     from gymnasium.spaces import Box
@@ -47,11 +49,15 @@ class Feature:
 
     def _checked(self, value: Array) -> Array:
         """Refuse numbers that the conversion to an integer dtype would wrap round."""
-        given = narrowed(value.dtype)
-        if self.dtype.kind not in "iu" or np.can_cast(given, self.dtype):
+        if (ends := _values_that_fit(value.dtype, self.dtype)) is None:
             return value
-        (least, most), (low, high) = range_of(given), range_of(self.dtype)
-        ends = np.array([max(least, low), min(most, high)]).astype(given)
+        if self.world.xp is np and value.dtype.kind == "f" and np.modf(value)[0].any():
+            warnings.warn(
+                f"Feature {self.extractor.name!r} gave fractions, which its dtype, {self.dtype}, "
+                "cuts off. Round them, or declare `dtype=np.float32`.",
+                PluginWarning,
+                stacklevel=2,
+            )
         return self.world.check(
             value,
             (value < ends[0]) | (value > ends[1]),
@@ -59,6 +65,16 @@ class Feature:
             "cannot hold. Declare a wider `dtype=`, or clip the values.",
             value=value,
         )
+
+
+@functools.cache
+def _values_that_fit(given: DType, wanted: DType) -> "Array | None":
+    """Return the least and greatest value of `given` that `wanted` holds, or None if all fit."""
+    given = narrowed(given)
+    if wanted.kind not in "iu" or np.can_cast(given, wanted):
+        return None
+    (least, most), (low, high) = range_of(given), range_of(wanted)
+    return np.array([max(least, low), min(most, high)]).astype(given)
 
 
 class Observation:

@@ -68,6 +68,7 @@ class GridWorld(Geometry):
         self.can_overlap = PropertyTable(self.backend, self.objects, "can_overlap")
         self.can_pick_up = PropertyTable(self.backend, self.objects, "can_pick_up")
         self.see_through = PropertyTable(self.backend, self.objects, "see_through")
+        self._states_bar = any(callable(kind.can_overlap) for kind in self.objects)
         self._layers = Layers(self, self.objects)
         self.preset, self.has_facing = scope.preset, scope.facing
         self.has_top, self.agents_leave = self._layers.has_top, scope.agents_leave
@@ -76,17 +77,15 @@ class GridWorld(Geometry):
 
     def where(self, state: GridState, *names: str) -> Array:
         """Return a (height, width) mask of the cells that hold any of the named types."""
-        masks = (self._types_in_layer_of(state, name) == self.ids[name] for name in names)
-        mask = next(masks, None)
+        mask = None
+        for name in names:
+            number = self.ids[name]
+            is_top = self.objects[number].on_top
+            types = self._layers.top(state)[0] if is_top else state.object_type_map
+            mask = types == number if mask is None else mask | (types == number)
         if mask is None:
             raise PluginError("`where` takes the state, and then the name of at least one type.")
-        for other in masks:
-            mask = mask | other
         return mask
-
-    def _types_in_layer_of(self, state: GridState, name: str) -> Array:
-        is_top = self.has_top and self.objects[self.ids[name]].on_top
-        return self._layers.top(state)[0] if is_top else state.object_type_map
 
     def top_layer(self, state: GridState) -> tuple[Array, Array]:
         """Return the (height, width) type ids and states of what lies on top, or zeros."""
@@ -181,7 +180,8 @@ class GridWorld(Geometry):
         """Tell whether what is in each cell can be stepped on, ignoring agents."""
         take = self.backend.take
         types = take(state.object_type_map.ravel(), cells)
-        passable = self.can_overlap(types, take(state.object_state_map.ravel(), cells))
+        states = take(state.object_state_map.ravel(), cells) if self._states_bar else types
+        passable = self.can_overlap(types, states)
         if self.has_top:
             tops, top_states = self.top_layer(state)
             passable = passable & self.can_overlap(self.at(tops, cells), self.at(top_states, cells))

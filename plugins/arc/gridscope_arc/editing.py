@@ -60,7 +60,7 @@ def _paint(
         floods, lambda _: flood.region(packing, grid, box.top, box.left, floods), cells
     )
     color = xp.where(among(operation, Op.CUT, Op.CLEAR), 0, operation % N_COLORS)
-    return cells, xp.broadcast_to(bits.solid(color), grid.planes.shape)
+    return cells, bits.solid(color) | np.zeros(grid.planes.shape, np.uint32)
 
 
 def _rearrange(

@@ -113,9 +113,8 @@ def reward_terms(world: gs.World) -> Iterable[gs.RewardTerm[ArcState]]:
         before, _ = score(tables.packing, packed_grid(prev_state), target)
         return (state.similarity - before)[None]
 
-    yield gs.RewardTerm(
-        "step", lambda prev_state, state, actions: world.xp.ones(1, np.int32), help="1 every step."
-    )
+    one = world.backend.constant([1])
+    yield gs.RewardTerm("step", lambda prev_state, state, actions: one, help="1 every step.")
     yield gs.RewardTerm("similarity", progress, help="The change in similarity; 0 in test mode.")
     yield gs.RewardTerm(
         "success",

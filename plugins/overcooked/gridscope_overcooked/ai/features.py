@@ -44,8 +44,10 @@ class Encoding:
         self.high[_IDLE_COUNTS] = self.high[_SOUP_COUNTS] = kitchen.capacity
         self.high[_TIME_LEFT] = max(1, longest)
         self._dtype = np.min_scalar_type(self.high.max())
+        # NumPy combines two arrays sooner than an array and a Python number.
         self._types = np.array(len(kitchen.world.objects), np.int32)
         self._first_ready_pot = np.array(2 * self._types + 1, np.int32)
+        self._rows_of_a_mix = np.array(self._timers, np.int32)
         self._urgent_offset = np.int32(2 * self._types + len(kitchen.mixes) * self._timers)
         is_other = 1 - np.eye(kitchen.world.n_agents, dtype=int)
         first_marks = np.stack([is_other, np.where(is_other, _OTHER_FACING, _OWN_FACING)], axis=-1)
@@ -60,7 +62,7 @@ class Encoding:
         on_counter = state.object_state_map + self._types
         codes = world.xp.where(world.where(state, "counter"), on_counter, state.object_type_map)
         timers = world.xp.minimum(state.pot_timer, 1) if self._has_long_timers else state.pot_timer
-        pots = state.pot_contents * self._timers + timers + self._first_ready_pot
+        pots = state.pot_contents * self._rows_of_a_mix + timers + self._first_ready_pot
         codes = backend.scatter(codes, kitchen.pots.standing(state), pots)
         codes = backend.scatter(codes, world.agent_cells(state), state.agent_inv)
         is_urgent = state.time > world.max_steps - _URGENT_STEPS

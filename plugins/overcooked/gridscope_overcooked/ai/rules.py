@@ -43,6 +43,11 @@ class SoupKitchen(Kitchen[KitchenState]):
         )
         self._old_dynamics = old_dynamics
         self._soup_size = world.per_layout([menu.soup_size for menu in menus])
+        sizes = np.array([len(mix) for mix in mixes])
+        # The timer with which a pot of each mix starts by itself.
+        self._own_start = world.per_layout(
+            [np.where(sizes == menu.soup_size, menu.times, IDLE) for menu in menus]
+        )
         self._worth = world.per_layout([menu.worth for menu in menus], np.int8)
         pay = np.zeros((len(menus), len(world.objects)))
         pay[:, self.soup_ids[1:]] = [menu.pay[1:] for menu in menus]
@@ -67,8 +72,7 @@ class SoupKitchen(Kitchen[KitchenState]):
     def tick(self, state: KitchenState) -> KitchenState:
         def start_and_cook() -> KitchenState:
             timer = state.pot_timer
-            starts = (timer == IDLE) & (self.size(state.pot_contents) == self._soup_size(state))
-            timer = self.xp.where(starts, self.cook_time(state, state.pot_contents), timer)
+            timer = self.xp.where(timer == IDLE, self._own_start(state, state.pot_contents), timer)
             return state.replace(pot_timer=self.count_down(timer))
 
         if self._order_list:

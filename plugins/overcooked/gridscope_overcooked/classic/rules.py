@@ -39,7 +39,6 @@ class ClassicKitchen(Kitchen[ClassicState]):
             starts_when_full=True,
         )
         self._cook_time = np.array(world.options["cook_time"], np.int32)
-        self._pot_id = np.array(world.ids["pot"], np.int16)
         self.slots = ORDER_SLOTS if world.options["orders"] else 0
 
     def first_state(self, blank: gs.GridState, key: gs.Array) -> ClassicState:
@@ -49,14 +48,7 @@ class ClassicKitchen(Kitchen[ClassicState]):
         return ClassicState.extending(blank, order_soup=no_orders, order_timer=no_orders, **pots)
 
     def tick(self, state: ClassicState) -> ClassicState:
-        def is_in_use() -> gs.Array:
-            # The map still shows a pot that was emptied in the last step.
-            shown = state.object_state_map * (state.object_type_map == self._pot_id)
-            return self.backend.any(state.pot_contents) | self.backend.any(shown)
-
-        cooked = self.backend.shortcut(
-            is_in_use, lambda: self._with_timers(state, self.count_down(state.pot_timer)), state
-        )
+        cooked = self._with_timers(state, self.count_down(state.pot_timer))
         return self._tick_orders(cooked) if self.slots else cooked
 
     def _with_timers(self, state: ClassicState, timers: gs.Array) -> ClassicState:
