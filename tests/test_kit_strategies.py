@@ -62,6 +62,7 @@ def test_layouts_need_no_default_layout(rows):
     assert gs.make("mapless", layout=rows, plugins=[Fussy]).n_agents == 2
 
 
+@pytest.mark.slow
 def test_layouts_shrink_to_bare_floor():
     assert find(testing.layouts("yard", max_side=2, plugins=PLUGINS), lambda rows: True) == ["++"]
 

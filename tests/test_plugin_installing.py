@@ -106,7 +106,7 @@ def test_a_plugin_appears_and_disappears_with_its_package(environment):
 def test_a_generated_package_passes_its_checks_and_then_its_tests(environment):
     checked = environment.run("gridscope", "check", "mine")
     assert checked.returncode == 0, checked.stdout + checked.stderr
-    assert "9 checks: 6 passed, 3 skipped." in checked.stdout
+    assert "13 checks: 9 passed, 4 skipped." in checked.stdout
     environment.pip("install", "--editable", "mine[testing]")
     tested = environment.run("pytest", "mine")
     assert "2 passed" in tested.stdout, tested.stdout

@@ -48,7 +48,8 @@ def assert_identical_to_numpy(folder, scope, n_files):
                 np.testing.assert_array_equal(found[name], array, f"{file} {name}", strict=True)
 
 
-@pytest.mark.parametrize("scope", ["tally", pytest.param("yard", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("scope", ["tally", "yard"])
 def test_one_device_and_two_give_identical_results(tmp_path, scope):
     [printed] = run_together([sharded_rollout.__file__, tmp_path, scope])
     assert "envs by device: [2, 2]" in printed

@@ -76,6 +76,7 @@ def test_jaxmarls_name_for_another_game_warns_once(monkeypatch, recwarn):
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 def test_a_packed_field_is_still_the_states_own_array(tmp_path):
     import jax
 

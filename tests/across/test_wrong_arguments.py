@@ -5,7 +5,7 @@ still work or raise an error of ours.
 """
 
 import functools
-import importlib
+import importlib.util
 import inspect
 import itertools
 import random
@@ -32,8 +32,8 @@ JUNK = [
     object(),
     np.zeros((2, 3)),
 ]
-# These need JAX or PyTorch, and their own tests spoil their arguments.
-TESTED_ELSEWHERE = {"jaxmarl_env", "sb3_env", "_train.train"}
+# `sb3_env` needs PyTorch, and hands its arguments to `vector_env`. `train` has a test of its own.
+TESTED_ELSEWHERE = {"sb3_env", "_train.train"}
 # They take anything, or would play whole episodes under the test kit.
 LEFT_OUT = TESTED_ELSEWHERE | {
     "backend_of",
@@ -70,6 +70,7 @@ def right_calls():
         "parallel_env": (id, {}),
         "vector_env": (id, 2, {}),
         "gymnasium_env": (id, {"n_agents": 1}),
+        "jaxmarl_env": (id, {}),
         "save": ("new", env, state, {}),
         "load": ("saved", {}),
         "load_recording": ("played", {}),
@@ -184,6 +185,8 @@ def test_a_spoilt_call_works_or_raises_an_error_of_ours(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     draws, foreign = random.Random(0), []
     for name, (fn, *arguments, keywords) in right_calls().items():
+        if name == "jaxmarl_env" and importlib.util.find_spec("jax") is None:
+            continue
         fn(*arguments, **keywords)
         cases = list(spoilt(fn, arguments, keywords))
         for label, given, named in draws.sample(

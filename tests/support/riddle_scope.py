@@ -23,8 +23,9 @@ def start(world, state, key):
 
 
 def mask(world, state):
-    allowed = (np.arange(4) != FALL) | (not world.options["masks"])
-    return world.xp.broadcast_to(allowed, (world.n_agents, 4))
+    # An agent that could climb on would, under most seeds, never try an answer.
+    must_answer = (state.height == DEPTH + 2)[:, None] & (np.arange(4) == CLIMB)
+    return (~must_answer & (np.arange(4) != FALL)) | (not world.options["masks"])
 
 
 @gs.hookimpl

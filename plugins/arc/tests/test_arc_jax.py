@@ -35,7 +35,7 @@ def random_actions(form, rng, count):
     [
         (1, 30, "flat", ["canvas", "input", "clipboard", "demonstrations", "target"]),
         (32, 12, "mask", None),
-        (1024, 1, "bbox", None),
+        pytest.param(1024, 1, "bbox", None, marks=pytest.mark.slow),
     ],
 )
 def test_a_batch_equals_its_envs_run_one_by_one_on_numpy(count, steps, form, features):

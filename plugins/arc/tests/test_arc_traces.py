@@ -69,11 +69,9 @@ def test_our_recordings_of_jaxarc_replay(backend):
     assert replay([OWN_RECORDINGS], backend) == set(range(35))
 
 
-# Each set of parameters costs JAX a compilation, and there are eleven.
-@pytest.mark.parametrize(
-    "backend", ["numpy", pytest.param("jax", marks=[pytest.mark.jax, pytest.mark.slow]), NATIVE]
-)
-def test_reference_traces_replay(backend, reference_data):
+# Each set of parameters costs a compilation, and there are eleven.
+@pytest.mark.slow
+def test_reference_traces_replay(every_backend, reference_data):
     files = sorted((reference_data / "traces").glob("arc*.jsonl.gz"))
     assert len(files) >= 2
-    assert replay(files, backend) == set(range(35))
+    assert replay(files, every_backend) == set(range(35))

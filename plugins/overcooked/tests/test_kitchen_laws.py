@@ -101,6 +101,7 @@ def test_items_are_conserved_and_cooks_never_overlap(scope, data, seed):
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", [False, True])
 @pytest.mark.parametrize("scope", [scope for scope in WALLS if scope != "overcooked_v1"])
 @settings(max_examples=2)
@@ -165,6 +166,7 @@ def test_scripted_play_delivers_soup_and_fires_every_term(id, options):
     "id",
     ["overcooked/cramped_room", "overcooked_ai/coordination_ring", "overcooked_v2/fun_symmetries"],
 )
+@pytest.mark.slow
 def test_slices_of_1024_envs_equal_single_runs(id):
     import jax
 

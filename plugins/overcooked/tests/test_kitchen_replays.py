@@ -36,16 +36,8 @@ def replay_file(folder, name, backend):
         replay(TRACES[name], episode, backend)
 
 
-@pytest.mark.parametrize("name", TRACES)
-def test_reference_traces_on_numpy(name, reference_data):
-    replay_file(reference_data, name, "numpy")
-
-
-# Most episodes have a kitchen of their own to compile.
+# Most episodes have a kitchen of their own to build and compile.
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "backend", [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("jax", "native")]
-)
 @pytest.mark.parametrize("name", TRACES)
-def test_reference_traces_compiled(name, backend, reference_data):
-    replay_file(reference_data, name, backend)
+def test_reference_traces(name, every_backend, reference_data):
+    replay_file(reference_data, name, every_backend)

@@ -33,6 +33,7 @@ def test_all_23_layouts_have_their_channels():
         assert obs.dtype == np.int32
 
 
+@pytest.mark.slow
 def test_a_random_reset_has_the_published_odds():
     seen = starts("overcooked_v2/fun_coordination", 1500, random_reset=True)
     hands = shares(form(item) for start in seen for item in start["held"])

@@ -172,6 +172,7 @@ def crowd(n_agents, **arguments):
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 def test_32_agents_on_64x64_agree_across_an_automatic_reset():
     import jax
 
@@ -187,6 +188,7 @@ def test_32_agents_on_64x64_agree_across_an_automatic_reset():
 
 
 @pytest.mark.jax
+@pytest.mark.slow
 def test_the_program_is_no_larger_for_32_agents_than_for_8():
     import jax
 

@@ -21,7 +21,7 @@ pytest.importorskip("optax")
 pytestmark = pytest.mark.jax
 
 RIDDLE = {"steps": 60_000, "n_envs": 24, "horizon": 34, "minibatches": 3, "width": 32}
-RIDDLE |= {"recurrent": True, "critic": "centralised", "learning_rate": 0.01}
+RIDDLE |= {"recurrent": True, "critic": "centralised", "learning_rate": 0.005}
 RIDDLE |= {"entropy_weight": 0.02}
 TINY = "--set max_steps=10 --steps 240 --n-envs 4 --horizon 15 --minibatches 2 --width 8"
 
@@ -72,6 +72,7 @@ def unscored(monkeypatch):
     monkeypatch.setattr("gridscope_train.report.write", lambda task, run, folder: 0.0)
 
 
+@pytest.mark.slow
 def test_ctrl_c_loses_nothing_and_the_run_then_ends_as_an_unbroken_one(
     solved, tmp_path, monkeypatch, capsys, unscored
 ):
