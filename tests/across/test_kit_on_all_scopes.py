@@ -30,7 +30,7 @@ def test_every_check_on_whole_episodes_and_all_layouts(scope):
     assert passed(testing.check(scope, max_steps=150)) == list(testing.CHECKS)
 
 
-@pytest.mark.parametrize("scope", WALKING)
+@pytest.mark.parametrize("scope", [*WALKING, *MORE_SCOPES])
 def test_generated_layouts_and_actions_keep_observations_in_their_space(scope):
     @settings(max_examples=6)
     @given(rows=testing.layouts(scope), seed=testing.seeds(), data=st.data())

@@ -35,8 +35,9 @@ class MapMaker:
         self._border = [char for char, _ in edges.most_common(1)] or self._objects[:1]
 
     def _marks_for(self, n_agents: int) -> str:
-        if len(self.marks) == 1:
-            return self.marks * n_agents
+        # A scope without marks places its agents itself, and needs only room for them.
+        if len(self.marks) <= 1:
+            return (self.marks or FLOOR) * n_agents
         if n_agents > len(self.marks):
             raise ConfigError(f"The scope can mark {len(self.marks)} starts, not {n_agents}.")
         return self.marks[:n_agents]
