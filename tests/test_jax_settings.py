@@ -57,7 +57,8 @@ def test_a_step_traces_under_strict_settings_and_every_kind_of_mesh(id):
 def test_a_step_leaks_no_tracer():
     env = make(auto_reset=True)
     with jax.checking_leaks():
-        assert jax.eval_shape(jax.vmap(env.step), *batch_shapes(env)).done.shape == SEEDS.shape
+        lowered = jax.jit(jax.vmap(env.step)).lower(*batch_shapes(env))
+    assert lowered.out_info.done.shape == SEEDS.shape
 
 
 @pytest.mark.slow

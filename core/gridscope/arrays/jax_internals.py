@@ -81,7 +81,9 @@ def on_every_device(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
             mesh, whole = context.avals_in[0].sharding.mesh, jax.P()
             mesh = mesh if mesh.size == count else jax.sharding.AbstractMesh((count,), ("device",))
             mapped = jax.shard_map(fn, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)
-        return mlir.lower_fun(mapped, multiple_results=False)(context, number)
+        # Only `fn` is traced here, and what Equinox keeps of it is no leak of the user's.
+        with jax.check_tracer_leaks(False):
+            return mlir.lower_fun(mapped, multiple_results=False)(context, number)
 
     mlir.register_lowering(primitive, lower)
     return primitive.bind
