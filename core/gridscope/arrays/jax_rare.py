@@ -49,9 +49,11 @@ def apply_rarely(needed: Array, fn: Callable[[T], T], value: T) -> T:
         return _apply_to_all(needed, lambda given: pure(captured, given, _nowhere()), value)
 
     leaves, structure = jax.tree.flatten(_apply_to_few(needed, pure, captured, value))
-    for number, old in enumerate(jax.tree.leaves(value)):
-        if number in constants:
-            leaves[number] = select(needed, constants[number], old)
+    if constants:
+        # The branch also keeps XLA from repeating the selection in each kernel that reads it.
+        olds = {number: jax.tree.leaves(value)[number] for number in constants}
+        for number, leaf in _apply_to_all(needed, lambda _: constants, olds).items():
+            leaves[number] = leaf
     return jax.tree.unflatten(structure, leaves)
 
 
