@@ -8,7 +8,7 @@ TOLERANCE = 0.10
 
 
 class Ratio(NamedTuple):
-    """The median of the rounds' ratios, and half its 95% interval as a share of it."""
+    """How many times as fast one side is, and the doubt in that as a share of it."""
 
     value: float
     margin: float
@@ -19,11 +19,22 @@ def ratio_of(row: dict[str, Any]) -> Ratio | None:
     ours, other = row["ours"], row["other"]
     if "error" in ours or "error" in other:
         return None
-    # An interrupted round may have timed only one side.
-    pairs = zip(ours["samples"], other["samples"], strict=False)
-    rounds = sorted(b / a if ours["unit"] == "s" else a / b for a, b in pairs)
-    if not rounds:
+    if not (ours["samples"] and other["samples"]):
         return None
+    compare = _of_best_times if ours["unit"] == "s" else _of_rates
+    return compare(ours["samples"], other["samples"])
+
+
+def _of_best_times(ours: list[float], other: list[float]) -> Ratio:
+    """A cold start outlasts the machine's slow spells, so its two sides cannot share them."""
+    two_best = [sorted(times)[:2] for times in (ours, other)]
+    return Ratio(min(other) / min(ours), max(times[-1] / times[0] - 1 for times in two_best))
+
+
+def _of_rates(ours: list[float], other: list[float]) -> Ratio:
+    """The median of the rounds' ratios, and half its 95% interval."""
+    # An interrupted round may have timed only one side.
+    rounds = sorted(a / b for a, b in zip(ours, other, strict=False))
     # How many rounds fall below the true median is binomial, whatever the noise is like.
     outside = max(0, math.floor(len(rounds) / 2 - 0.98 * math.sqrt(len(rounds))) - 1)
     median = statistics.median(rounds)

@@ -56,7 +56,8 @@ def _introduction(results: Record) -> str:
         f"# Benchmarks\n\n{machine['cores']} cores of {machine['processor']}, with a load of "
         f"{machine['load_at_start']} at the start.{card} {versions}.\n\nRates are env steps per "
         "second, on one core unless stated. A ratio says how many times as fast gridscope is. It "
-        f"is the median over {results['rounds']} rounds, with its 95% interval.{warning}"
+        f"is the median over {results['rounds']} rounds, with its 95% interval. Cold starts "
+        f"compare each side's best time.{warning}"
     )
 
 
@@ -114,9 +115,9 @@ def _failures(rows: list[Record]) -> Iterator[Line]:
 def _amount(side: Record) -> str:
     if "error" in side or not side["samples"]:
         return "not measured"
-    value = statistics.median(side["samples"])
     if side["unit"] == "s":
-        return f"{value:.2f} s"
+        return f"{min(side['samples']):.2f} s"
+    value = statistics.median(side["samples"])
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if value >= size * 0.9995:
             return f"{value / size:.3g}{suffix}"

@@ -63,6 +63,12 @@ def test_the_margin_of_a_ratio_is_the_interval_of_its_median(suite):
     assert suite.ratios.ratio_of(row) == (24.5, (32 - 17) / 2 / 24.5)
 
 
+def test_cold_starts_compare_their_best_times(suite):
+    sides = {"ours": [3.0, 1.0, 1.25, 4.0], "other": [6.0, 9.0, 6.0, 7.0]}
+    row = {name: {"unit": "s", "samples": values} for name, values in sides.items()}
+    assert suite.ratios.ratio_of(row) == (6.0, 0.25)
+
+
 def test_two_runs_are_compared_by_their_ratios(suite, tmp_path, capsys):
     def compare(rate):
         for name, each in (("first", lambda _: 100), ("second", rate)):
