@@ -52,8 +52,8 @@ def test_ratios_are_taken_round_by_round_and_held_against_their_floors(suite):
     text = suite.tables.markdown(run)
     assert line_of(text, "`overcooked_ai`").endswith("3.5M | 1M | 3.5x ±0% | 3x: met | 10x |")
     assert "3.5x ±0% | 10x: **missed**" in line_of(text, "`arc`, bbox actions, 30x30")
-    # More seconds are worse.
-    assert "0.286x ±0% | 2x: **missed**" in line_of(text, "Compiling our scan")
+    # More seconds are worse. The second best times here are twice the best.
+    assert "0.286x ±100% | 2x: **missed**" in line_of(text, "Compiling our scan")
 
 
 def test_the_margin_of_a_ratio_is_the_interval_of_its_median(suite):
