@@ -147,7 +147,7 @@ def _restarted(restart: Restart, carry: Any, again: Array) -> tuple[Any, Sequenc
 
 def _saturated(halves: Array) -> Array:
     """Return as int32 the little-endian halves of int64s. A cast would make 2**32 a valid 0."""
-    low, high = lax.unstack(halves, axis=halves.ndim - 1)
+    low, high = jnp.unstack(halves, axis=-1)
     return lax.select(high == low >> 31, low, (high >> 31) ^ _INT32.max)
 
 

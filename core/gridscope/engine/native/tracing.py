@@ -115,7 +115,7 @@ class TracingRuntime(JaxRuntime):
         return as_tables(state)
 
     def key_words(self, key: Array) -> tuple[Word, Word]:
-        first, second = lax.unstack(key) if is_tracing() else key
+        first, second = jnp.unstack(key) if is_tracing() else key
         return first, second
 
     def key(self, first: Word, second: Word) -> Array:
