@@ -78,11 +78,12 @@ def _apply_to_few(needed: Array, pure: Callable[..., T], captured: list[Array], 
 
         needed, value = jax.tree.map(with_batch_axis, [needed, value], batched[:2])
         group, axes = -(-size // _GROUPS), [0 if has_it else None for has_it in batched[2]]
-        ranks = jnp.cumsum(needed, dtype=jnp.int32)
 
-        def apply_to_group(number: Array, value: T) -> T:
-            wanted = number * group + jnp.arange(1, group + 1, dtype=jnp.int32)
-            envs = jnp.searchsorted(ranks, wanted, method="compare_all")
+        def apply_to_group(carry: tuple[Array, T]) -> tuple[Array, T]:
+            waiting, value = carry
+            # XLA has one quick kernel for this on float32, where a running count takes several.
+            are_waiting, envs = lax.top_k(waiting.astype(jnp.float32), group)
+            envs = jnp.where(are_waiting > 0, envs, size)
 
             def gather(leaf: Any) -> Array:
                 return leaf.at[envs].get(mode="clip", wrap_negative_indices=False)
@@ -96,9 +97,11 @@ def _apply_to_few(needed: Array, pure: Callable[..., T], captured: list[Array], 
             ]
             places = jnp.stack([jnp.minimum(envs, size - 1), jnp.full_like(envs, size)], 1)
             results = jax.vmap(pure, (axes, 0, 0))(own, jax.tree.map(gather, value), places)
-            return jax.tree.map(put_back, value, results)
+            return put_back(waiting, False), jax.tree.map(put_back, value, results)
 
-        value = lax.fori_loop(0, -(-batch_max(ranks[-1]) // group), apply_to_group, value)
+        _, value = lax.while_loop(
+            lambda left: batch_max(left[0].any()), apply_to_group, (needed, value)
+        )
         return value, jax.tree.map(lambda _: True, value)
 
     return apply(needed, value, captured)
