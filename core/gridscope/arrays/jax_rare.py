@@ -15,7 +15,7 @@ from jax.custom_batching import custom_vmap
 from gridscope.arrays.jax_batching import batch_max, select
 from gridscope.arrays.jax_checks import placed_at
 from gridscope.arrays.jax_internals import closure_converted, manual_axes, varying
-from gridscope.arrays.tree import Array, is_traced
+from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ def _apply_to_few(needed: Array, pure: Callable[..., T], captured: list[Array], 
             def gather(leaf: Any) -> Array:
                 return leaf.at[envs].get(mode="clip", wrap_negative_indices=False)
 
-            def put_back(leaf: jax.Array, new: Array) -> Array:
+            def put_back(leaf: Any, new: ArrayLike) -> Array:
                 return leaf.at[envs].set(new, mode="drop", wrap_negative_indices=False)
 
             own = [
