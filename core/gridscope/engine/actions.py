@@ -103,6 +103,11 @@ class Actions(ABC):
         return self.world.xp.asarray(array)
 
     def _converted(self, values: object, what: str, shape: tuple[int]) -> Array:
+        # NumPy's default integers are what most callers pass, so they take the short way.
+        if type(values) is np.ndarray and values.dtype.kind == "i" and values.shape == shape:
+            narrow = values.astype(INT32)
+            if narrow.tolist() == values.tolist():
+                return narrow
         given = read_array(values, what)
         if given.shape != shape:
             raise StepError(
