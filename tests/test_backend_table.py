@@ -361,3 +361,15 @@ CASES = {
 def test_the_edges_are_the_same_everywhere(name):
     rule, expected = CASES[name]
     assert_everywhere(rule, ONE, gives=expected)
+
+
+@pytest.mark.parametrize("place", [5, 2**31, 2**32 - 1])
+def test_an_unsigned_index_never_counts_from_the_end(place):
+    table, index = np.arange(7, dtype=np.int32), np.array([place, 1], np.uint32)
+    written = np.where(np.isin(table, [place, 1]), -1, table)
+
+    def rule(backend, table, index):
+        changed = backend.set(table, index, -1), backend.scatter(table, index, -1)
+        return backend.take(table, index), *changed
+
+    assert_everywhere(rule, table, index, gives=(table[[min(place, 6), 1]], written, written))

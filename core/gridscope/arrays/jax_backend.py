@@ -42,6 +42,8 @@ class JaxBackend(Backend):
         check_taken(table, index)
         if not len(table):
             return jnp.zeros((*np.shape(index), *table.shape[1:]), table.dtype)
+        if is_traced(index) and index.dtype.kind == "u":
+            return self._runtime.take(table, jnp.asarray(index, np.uint32))
         index = _from_start(index, len(table))
         if not is_traced(index) and not index.ndim:
             index = min(max(int(index), 0), len(table) - 1)
@@ -111,8 +113,7 @@ def _from_start(index: Any, length: int) -> Array:
         wide = np.asarray(index, np.int64)
         return np.clip(wide + length * (wide < 0), -1, length).astype(np.int32)
     if index.dtype.kind in "bu":
-        wide = index.astype(np.uint32)
-        return lax.min(wide, np.uint32(length)).astype(np.int32)
+        return index.astype(np.int32)
     index = lax.convert_element_type(index, np.int32)
     return lax.select(lax.lt(index, np.int32(0)), lax.add(index, np.int32(length)), index)
 

@@ -42,6 +42,9 @@ class JaxRuntime(Runtime):
         starts = lax.expand_dims(index, (index.ndim,))
         return lax.gather(table, starts, rows, (1, *table.shape[1:]), mode="promise_in_bounds")
 
+    def non_negative(self, index: Array) -> Array:
+        return lax.convert_element_type(index, np.uint32) if is_traced(index) else index
+
     def flat_index(self, pairs: Array, strides: Array) -> Array:
         return pairs[..., 0] * strides[0] + pairs[..., 1] * strides[1]
 

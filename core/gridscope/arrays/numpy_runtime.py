@@ -28,6 +28,9 @@ class NumpyRuntime(Runtime):
     def take(self, table: Array, index: Any) -> Array:
         return table[index] if type(index) in ONE_INDEX else table.take(index, 0)
 
+    def non_negative(self, index: Array) -> Array:
+        return index
+
     # A step makes dozens of these calls, so the simplest are C functions.
     flat_index: Any = staticmethod(np.ndarray.dot)
     owned: Any = staticmethod(operator.methodcaller("copy"))

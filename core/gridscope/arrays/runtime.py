@@ -30,6 +30,13 @@ class Runtime(ABC):
         """Return `table[index]` for indices from 0 to `len(table) - 1`."""
 
     @abstractmethod
+    def non_negative(self, index: Array) -> Array:
+        """Mark an index that the engine made, so that JAX need not count it from the end.
+
+        The result is only for a backend's `take`, `set` or `scatter`.
+        """
+
+    @abstractmethod
     def flat_index(self, pairs: Array, strides: Array) -> Array:
         """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
 

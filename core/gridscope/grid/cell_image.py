@@ -116,14 +116,15 @@ class CellImage:
         if codes.ndim == 2:
             image = backend.materialize(world.for_each_agent(image.ravel()))
         if marks is not None:
-            image = backend.scatter(image, self._marked(state)[..., None] + marks, 1)
+            places = self._runtime.non_negative(self._marked(state)[..., None] + marks)
+            image = backend.scatter(image, places, 1)
         return image.reshape(self._shape)
 
     def _agent_places(self, state: GridState) -> Array:
         world, cells = self._world, self._cells_of(state)
         if world.agents_leave or world.agents_share_cells:
             cells = world.xp.where(cells < world.n_cells, cells, world.n_agents * world.n_cells)
-        return self._code_starts + cells
+        return self._runtime.non_negative(self._code_starts + cells)
 
     def _marked(self, state: GridState) -> Array:
         """Return where each agent's channels start in each image, past the end if it is unseen."""

@@ -21,7 +21,7 @@ def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
     inventory_codes = backend.constant(
         [[0], *([held + 1] for held in range(1, len(world.objects)))]
     )
-    move_order = backend.constant(_MOVE_ORDER)
+    move_order, non_negative = backend.constant(_MOVE_ORDER), runtime_of(backend).non_negative
 
     def can_move_direction(state: GridState) -> Array:
         if world.definition.passable:
@@ -29,7 +29,7 @@ def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
         else:
             here = world.agent_cells(state)[:, None]
             around = world.neighbours(here, move_order)
-            is_open = world.can_enter(state, around) & (around != here)
+            is_open = world.can_enter(state, non_negative(around)) & (around != here)
         return is_open & world.on_map(state)[:, None] if world.agents_leave else is_open
 
     def inventory(state: GridState) -> Array:

@@ -44,7 +44,7 @@ class Ledger:
     def read(self, state: GridState, touch: Touch) -> Outcome:
         """Return the outcome of a turn in which nothing happens."""
         take, cell = self._runtime.take, touch.cell
-        kind, kind_state = self._topmost(state, cell)
+        kind, kind_state = self._topmost(state, self._runtime.non_negative(cell))
         return Outcome(
             state,
             take(state.agent_inv, touch.agent),
@@ -99,7 +99,7 @@ class Ledger:
             if array is not getattr(given.state, field):
                 # The whole array was written too, so an entry counts only if it differs.
                 index = world.xp.where(new != old, index, array.size)
-            changes[field] = with_entry(world, array, index, new)
+            changes[field] = with_entry(world, array, self._runtime.non_negative(index), new)
 
         put("agent_inv", touch.agent, given.held, outcome.held)
         if world.has_top:
@@ -154,6 +154,6 @@ class Ledger:
 
         def rebuilt() -> Array:
             place = self._world.xp.where(changed, cell, walls.size)
-            return with_entry(self._world, walls, place, is_wall)
+            return with_entry(self._world, walls, self._runtime.non_negative(place), is_wall)
 
         return self._runtime.shortcut(lambda: changed, rebuilt, walls)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.declarations import as_names
@@ -273,8 +274,9 @@ class GridWorld(Geometry):
 
 
 def may_step_onto(world: GridWorld, state: GridState, cells: Array) -> Array:
-    own = world.definition.passable
-    return own(world, state, cells) if own else world.can_enter(state, cells)
+    if own := world.definition.passable:
+        return own(world, state, cells)
+    return world.can_enter(state, runtime_of(world.backend).non_negative(cells))
 
 
 def layers_of(world: GridWorld) -> Layers:
