@@ -214,3 +214,26 @@ def test_compiled_views_and_pixels_agree_with_numpy(compiled):
     else:
         seen = np.stack([other.observe(state) for state in states])
     assert_same(seen, np.stack([env.observe(state) for state in states]))
+
+
+@pytest.mark.jax
+def test_a_negative_mark_means_the_same_under_jit():
+    import jax
+
+    def marked(env, state, marks):
+        return gs.CellImage(env.world, np.zeros((1, 3)))(state, np.zeros((1, 2)), marks=marks)
+
+    env, state = small_world(["+ "])
+    other, marks = gs.make(env.config, backend="jax"), np.full((1, 1, 1), -1, np.int32)
+    expected = marked(env, state, marks)
+    assert expected.ravel().tolist() == [0, 0, 0, 0, 0, 1]
+    assert_same(jax.jit(marked, static_argnums=0)(other, state, marks), expected)
+
+
+@pytest.mark.jax
+def test_a_negative_state_has_the_same_properties_under_jit():
+    import jax
+
+    kinds, states = np.meshgrid(np.arange(-3, 9, dtype=np.int16), np.arange(-99, 3, dtype=np.int16))
+    on_numpy, on_jax = (gs.make("overcooked", backend=name).world for name in ("numpy", "jax"))
+    assert_same(jax.jit(on_jax.can_overlap)(kinds, states), on_numpy.can_overlap(kinds, states))

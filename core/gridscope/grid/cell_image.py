@@ -116,8 +116,7 @@ class CellImage:
         if codes.ndim == 2:
             image = backend.materialize(world.for_each_agent(image.ravel()))
         if marks is not None:
-            places = self._runtime.non_negative(self._marked(state)[..., None] + marks)
-            image = backend.scatter(image, places, 1)
+            image = backend.scatter(image, self._marked(state)[..., None] + marks, 1)
         return image.reshape(self._shape)
 
     def _agent_places(self, state: GridState) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from gridscope.arrays.backend import Backend, runtime_of
+from gridscope.arrays.backend import Backend
 from gridscope.arrays.tree import Array
 from gridscope.engine.frozen import UnknownName
 from gridscope.errors import PluginError, suggest
@@ -84,7 +84,6 @@ class PropertyTable:
                 row[:] = rule
         self.names = tuple(kind.name for kind, row in zip(types, values, strict=True) if row.any())
         self._table = backend.constant(values.ravel())
-        self._non_negative = runtime_of(backend).non_negative
         self._stride, self._last = (
             np.array(self._states, np.int32),
             np.array(self._states - 1, np.int16),
@@ -94,5 +93,4 @@ class PropertyTable:
         if self._states == 1:
             return self._backend.take(self._table, object_type)
         state = self._backend.xp.minimum(object_state, self._last)
-        entry = self._non_negative(object_type * self._stride + state)
-        return self._backend.take(self._table, entry)
+        return self._backend.take(self._table, object_type * self._stride + state)
