@@ -17,6 +17,7 @@ from gridscope.arrays.tree import Array, ArrayLike, conform, tree_map
 T = TypeVar("T")
 
 _BOOLS: tuple[Any, Any] = (np.False_, np.True_)
+_INT32 = np.dtype(np.int32)
 
 
 class NumpyBackend(Backend):
@@ -51,7 +52,12 @@ class NumpyBackend(Backend):
     def scatter(self, array: Array, index: Any, values: ArrayLike) -> Array:
         result: Any = array.copy()
         try:
-            result.ravel()[index] = values
+            # `put` is the quicker, but it neither broadcasts nor takes a mask.
+            is_plain = type(index) is np.ndarray and index.dtype is _INT32
+            if is_plain and (type(values) is int or getattr(values, "shape", 0) == index.shape):
+                result.put(index, values)
+            else:
+                result.ravel()[index] = values
         except (IndexError, OverflowError):
             index = flat_indices(np, index)
             inside = (index < array.size) & (index >= -array.size)

@@ -20,6 +20,7 @@ P = ParamSpec("P")
 _BOOL = np.dtype(bool)
 # For one index, brackets are several times quicker than `take`. For an array they are slower.
 ONE_INDEX = {int, np.int16, np.int32, np.int64}
+_ONE_COUNT = {bool, np.bool_, *ONE_INDEX}
 
 
 class NumpyRuntime(Runtime):
@@ -53,11 +54,11 @@ class NumpyRuntime(Runtime):
 
     def shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
         counts = needed()
-        try:
-            is_needed = counts.tobytes().lstrip(b"\0")
-        except AttributeError:
-            is_needed = has_true(counts)
-        return fn() if is_needed else usual
+        if type(counts) is np.ndarray:
+            counts = counts.tobytes().lstrip(b"\0")
+        elif type(counts) not in _ONE_COUNT:
+            counts = has_true(counts)
+        return fn() if counts else usual
 
     def fori_loop(self, count: int, body: Callable[[int, T], T], value: T) -> T:
         for index in range(count):

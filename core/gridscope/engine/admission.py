@@ -16,8 +16,6 @@ from gridscope.engine.strategy import Strategy
 from gridscope.engine.world import World
 from gridscope.errors import StepError
 
-_form_of = operator.attrgetter("shape", "dtype")
-
 
 def world_id(strategy: Strategy, world: World) -> str:
     """Sum up the settings and rules that give a state its meaning."""
@@ -47,8 +45,10 @@ class Admission:
         self._strategy, self._world, self._example = strategy, world, example
         self._convert = runtime_of(world.backend).admit
         self._names = [name for name, value in vars(example).items() if hasattr(value, "shape")]
-        self._arrays_of = operator.attrgetter(*self._names)
-        self._forms = list(map(_form_of, self._arrays_of(example)))
+        self._forms_of = operator.attrgetter(
+            *(f"{name}.{part}" for name in self._names for part in ("shape", "dtype"))
+        )
+        self._forms = self._forms_of(example)
 
     def __call__(self, state: Any) -> Any:
         """Return `state` on this backend, or refuse one that is not of this env."""
@@ -63,18 +63,18 @@ class Admission:
         if state.memory.keys() != example.memory.keys():
             raise self.foreign(state)
         try:
-            is_right = list(map(_form_of, self._arrays_of(state))) == self._forms
+            is_right = self._forms_of(state) == self._forms
         except (AttributeError, TypeError):
             is_right = False
         return self._convert(state if is_right else self._mended(state))
 
     def _mended(self, state: State) -> State:
-        for name, (shape, dtype) in zip(self._names, self._forms, strict=True):
-            value: Any = getattr(state, name)
-            if getattr(value, "shape", None) != shape:
-                raise _misshapen(state, name, shape)
-            if value.dtype is not dtype:
-                state = _with_dtype(state, name, dtype)
+        for name in self._names:
+            value, right = getattr(state, name), getattr(self._example, name)
+            if getattr(value, "shape", None) != right.shape:
+                raise _misshapen(state, name, right.shape)
+            if value.dtype is not right.dtype:
+                state = _with_dtype(state, name, right.dtype)
         return state
 
     def foreign(self, state: object) -> StepError:

@@ -102,7 +102,7 @@ class World:
 
     def for_each_agent(self, value: Array) -> Array:
         """Give every agent a copy of `value`, on a new first axis."""
-        return value[None].repeat(self.n_agents, axis=0)
+        return value[None].repeat(self.n_agents, 0)
 
     def check(self, value: T, failed: ArrayLike, message: Message, /, **details: ArrayLike) -> T:
         """Raise if any entry of `failed` is true, in compiled code too. Else return `value`.

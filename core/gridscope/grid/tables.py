@@ -84,10 +84,9 @@ class PropertyTable:
                 row[:] = rule
         self.names = tuple(kind.name for kind, row in zip(types, values, strict=True) if row.any())
         self._table = backend.constant(values.ravel())
-        self._stride, self._last = (
-            np.array(self._states, np.int32),
-            np.array(self._states - 1, np.int16),
-        )
+        # The maps are int16, and NumPy is quickest where it need not widen them.
+        self._stride = np.array(self._states, np.int16 if values.size < 2**15 else np.int32)
+        self._last = np.array(self._states - 1, np.int16)
 
     def __call__(self, object_type: Array, object_state: Array) -> Array:
         if self._states == 1:

@@ -57,6 +57,8 @@ class GridWorld(Geometry):
         scope, layouts, marks = self.definition, self.config.layouts, self.definition.spawn_marks
         self.ids: Mapping[str, int] = ids
         self.objects = ids.types
+        # NumPy compares two arrays sooner than an array and a Python number.
+        self._id_arrays = [np.array(number, np.int16) for number in range(len(ids))]
         self.legend = FrozenMap(legend_of(ids, scope.legend, marks))
         self._maps = Maps(layouts, self.legend, ids, marks, as_names(scope.spawn_on), self.n_agents)
         self._measure(self._maps.sizes)
@@ -83,7 +85,8 @@ class GridWorld(Geometry):
             number = self.ids[name]
             is_top = self.objects[number].on_top
             types = self._layers.top(state)[0] if is_top else state.object_type_map
-            mask = types == number if mask is None else mask | (types == number)
+            found = types == self._id_arrays[number]
+            mask = found if mask is None else mask | found
         if mask is None:
             raise PluginError("`where` takes the state, and then the name of at least one type.")
         return mask

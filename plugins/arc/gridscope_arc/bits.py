@@ -64,6 +64,7 @@ class Packing:
         self._lefts = range(0, canvas[1], WORD)
         self.n_strips = len(self._lefts)
         self.width = self.n_strips * WORD
+        self._column_bits = [_ONE << _BITS[: canvas[1] - left] for left in self._lefts]
         self.rows = np.tile(np.arange(self.height, dtype=np.int32), self.n_strips)
         words = np.arange(4 * len(self.rows), dtype=np.int32).reshape(4, -1)
         self._strip_starts = words[:, :1] if self.n_strips == 1 else words - self.rows
@@ -88,15 +89,13 @@ class Packing:
         return Grid(self.pack_colors(padded), height, width)
 
     def unpack_cells(self, cells: Cells) -> Bool[gs.Array, "*batch height width"]:
-        height, width = self.canvas
-        strips = zip(self._lefts, self._strips(cells), strict=True)
-        return _joined(
-            [(s[..., :height, None] & (_ONE << _BITS[: width - left])) != 0 for left, s in strips]
-        )
+        height, strips = self.canvas[0], zip(self._strips(cells), self._column_bits, strict=True)
+        return _joined([(strip[..., :height, None] & bits).astype(bool) for strip, bits in strips])
 
     def unpack_colors(self, planes: Planes) -> Int[gs.Array, "*batch height width"]:
-        bits = [self.unpack_cells(planes[..., i, :]).astype(np.int8) << i for i in range(4)]
-        return bits[0] | bits[1] | bits[2] | bits[3]
+        bits = [self.unpack_cells(planes[..., i, :]).astype(np.int8) for i in range(4)]
+        # NumPy adds bytes much sooner than it shifts them.
+        return functools.reduce(lambda high, low: high + high + low, reversed(bits))
 
     def unpack(self, grid: Grid) -> Int[gs.Array, "*batch height width"]:
         backend = gs.backend_of(*grid)
