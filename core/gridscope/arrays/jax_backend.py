@@ -22,9 +22,6 @@ T = TypeVar("T")
 
 _NO_PART: tuple[Any, None] = None, None
 _LONGEST_UNROLLED_REDUCTION = 4
-# Up to this size a masked copy, which fuses and vectorises, beats a scatter.
-_LARGEST_MASKED_UPDATE = 64
-_LARGEST_MASKED_SCATTER = 256
 
 
 class JaxBackend(Backend):
@@ -55,7 +52,7 @@ class JaxBackend(Backend):
         first, axis = parts[0] if len(parts) == 1 else _NO_PART
         if not array.size:
             return array
-        if axis == 0 and not first.ndim and array.size <= _LARGEST_MASKED_UPDATE:
+        if axis == 0 and not first.ndim and array.size <= self._largest_masked_copy():
             rows = lax.broadcasted_iota(jnp.int32, array.shape, 0)
             return jnp.where(rows == _from_start(first, len(array)), value, array)
         if is_mask(first) and value.ndim <= array.ndim - first.ndim:
@@ -68,7 +65,7 @@ class JaxBackend(Backend):
         if is_mask(index) or not array.size:
             return self.set(array.ravel(), index, values).reshape(array.shape)
         index = _from_start(index, array.size)
-        if index.size * array.size <= _LARGEST_MASKED_SCATTER:
+        if index.size * array.size <= 4 * self._largest_masked_copy():
             places = np.arange(array.size, dtype=np.int32).reshape(array.shape)
             values, index = jnp.broadcast_to(values, index.shape).ravel(), index.ravel()
             for i in range(index.size):
@@ -77,8 +74,13 @@ class JaxBackend(Backend):
         flat = jnp.ravel(array).at[index].set(values, mode="drop", wrap_negative_indices=False)
         return flat.reshape(array.shape)
 
+    def _largest_masked_copy(self) -> int:
+        """Return the size up to which a masked copy, which fuses, beats writing one entry."""
+        # A GPU pays more for each kernel.
+        return 16 if jax_fusion.compiles_for_cpu() else 64
+
     def any(self, array: Array, axis: int | None = None) -> Array:
-        return _reduce(jnp.logical_or, jnp.any, jnp.asarray(array, bool), axis)
+        return _reduce(jnp.logical_or, jax_fusion.has_true, jnp.asarray(array, bool), axis)
 
     def all(self, array: Array, axis: int | None = None) -> Array:
         return _reduce(jnp.logical_and, jnp.all, jnp.asarray(array, bool), axis)

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from gridscope.arrays.dtypes import DType
@@ -38,6 +39,13 @@ def materialize(value: T) -> T:
     if sum(leaf.size for leaf in jax.tree.leaves(value)) <= _LARGEST_COPIED:
         return lax.cond(never, lax.optimization_barrier, lambda same: same, value)
     return lax.while_loop(lambda carry: carry[0], lax.optimization_barrier, (never, value))[1]
+
+
+def has_true(array: Array, axis: int) -> Array:
+    # XLA vectorises a sum of narrow integers, but not an `or` of booleans.
+    if compiles_for_cpu() and array.shape[axis] < 2**16:
+        return jnp.sum(array, axis, np.uint16) > 0
+    return jnp.any(array, axis)
 
 
 def pad(array: Array, shape: Sequence[int]) -> Array:

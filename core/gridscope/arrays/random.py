@@ -50,7 +50,7 @@ class Random:
 
     def split(self, key: Array, count: int = 2) -> tuple[Array, ...]:
         """Return `count` new keys. For many, or inside a loop, use `fold_in`."""
-        offsets = self._pair if count == 2 else self._split_offsets(count)
+        offsets = self._pair[:count] if count in (1, 2) else self._split_offsets(count)
         (high, low), as_key = self._runtime.key_words(key), self._runtime.key
         return tuple([as_key(*self._scrambled(high, low, offset)) for offset in offsets])
 

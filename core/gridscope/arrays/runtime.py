@@ -33,7 +33,7 @@ class Runtime(ABC):
     def non_negative(self, index: Array) -> Array:
         """Mark an index that the engine made, so that JAX need not count it from the end.
 
-        The result is only for a backend's `take`, `set` or `scatter`.
+        The result is only for `take`, `set` or `scatter`.
         """
 
     @abstractmethod

@@ -120,7 +120,9 @@ class Dispatch:
         rows = self._rows(actions, backend.any(touches.others, axis=1))
 
         def find(turn: Array, state: GridState) -> Array:
-            return self._chain(state, take(rows, turn), take(touches.cells, turn))
+            # In the form in which the ledger reads it, so that XLA reads it once for both.
+            cell = runtime.non_negative(take(touches.cells, turn))
+            return self._chain(state, take(rows, turn), cell)
 
         def apply(turn: Array, chain: Array, state: GridState, group: Array | None) -> GridState:
             touch = Touch(self._world, touches, turn, group)

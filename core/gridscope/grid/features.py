@@ -21,15 +21,15 @@ def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
     inventory_codes = backend.constant(
         [[0], *([held + 1] for held in range(1, len(world.objects)))]
     )
-    move_order, non_negative = backend.constant(_MOVE_ORDER), runtime_of(backend).non_negative
+    non_negative = runtime_of(backend).non_negative
 
     def can_move_direction(state: GridState) -> Array:
         if world.definition.passable:
             is_open = world.xp.stack([world.can_move(state, way) for way in _MOVE_ORDER], axis=1)
         else:
-            here = world.agent_cells(state)[:, None]
-            around = world.neighbours(here, move_order)
-            is_open = world.can_enter(state, non_negative(around)) & (around != here)
+            here = world.agent_cells(state)
+            around = take(world.cached(_surroundings), here)
+            is_open = world.can_enter(state, non_negative(around)) & (around != here[:, None])
         return is_open & world.on_map(state)[:, None] if world.agents_leave else is_open
 
     def inventory(state: GridState) -> Array:
@@ -77,6 +77,12 @@ def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
         high=len(world.objects),
         help="The held item's type id plus 1, or 0.",
     )
+
+
+def _surroundings(world: GridWorld) -> Array:
+    """Return a row of each cell's four neighbours."""
+    cells = np.arange(world.n_cells, dtype=np.int32)[:, None]
+    return world.backend.constant(world.neighbours(cells, np.array(_MOVE_ORDER, np.int32)))
 
 
 def _full_map_encoding(world: GridWorld) -> FeatureExtractor:

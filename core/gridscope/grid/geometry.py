@@ -122,14 +122,14 @@ class Geometry(World):
 
 def draw_cells(world: Geometry, key: Array, masks: Array, count: int) -> tuple[Array, Array]:
     """Return different cells from flat masks, and whether each draw had one to take."""
-    backend, xp = world.backend, world.xp
+    backend, xp, every_cell = world.backend, world.xp, np.arange(world.n_cells, dtype=np.int32)
 
     def draw(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         cells, found, free = carry
         allowed = free & (masks[0] if len(masks) == 1 else backend.take(masks, number))
         cell = world.random.choice(world.random.fold_in(key, number), allowed)
         found = backend.set(found, number, backend.take(allowed, cell))
-        return backend.set(cells, number, cell), found, backend.set(free, cell, False)
+        return backend.set(cells, number, cell), found, free & (every_cell != cell)
 
     start = xp.zeros(count, np.int32), xp.zeros(count, bool), xp.ones(world.n_cells, bool)
     return runtime_of(backend).fori_loop(count, draw, start)[:2] if count else start[:2]

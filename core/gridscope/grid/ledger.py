@@ -153,7 +153,8 @@ class Ledger:
         changed = is_wall != (given.object_type == wall_id)
 
         def rebuilt() -> Array:
-            place = self._world.xp.where(changed, cell, walls.size)
-            return with_entry(self._world, walls, self._runtime.non_negative(place), is_wall)
+            place = self._runtime.non_negative(cell)
+            value = self._world.xp.where(changed, is_wall, self._world.at(walls, place))
+            return with_entry(self._world, walls, place, value)
 
         return self._runtime.shortcut(lambda: changed, rebuilt, walls)

@@ -85,6 +85,9 @@ class Kitchen(ABC, Generic[S]):
         self._soups = constant(self.soup_ids)
         self._is_soup = constant(np.isin(np.arange(len(world.objects)), self.soup_ids[1:]))
         self._added = constant(self._addition_table().ravel())
+        # The maps are int16, and NumPy is quickest where it need not widen them.
+        n_types = len(world.objects)
+        self._n_types = np.array(n_types, np.int16 if n_types < 2**14 else np.int32)
 
     @abstractmethod
     def first_state(self, blank: gs.GridState, key: gs.Array) -> S:
@@ -139,6 +142,11 @@ class Kitchen(ABC, Generic[S]):
 
     def soup(self, mix: gs.Array) -> gs.Array:
         return self.backend.take(self._soups, mix)
+
+    def contents(self, state: KitchenState) -> gs.Array:
+        """Give each cell its type id, but a counter the count of types plus its item's id."""
+        on_counter = state.object_state_map + self._n_types
+        return self.xp.where(self.world.where(state, "counter"), on_counter, state.object_type_map)
 
     def count_down(self, timers: gs.Array) -> gs.Array:
         return timers - (timers > 0)

@@ -148,6 +148,9 @@ class TracingBackend(JaxBackend):
         values = (jnp if is_traced(values) else np).asarray(values).astype(array.dtype)
         return jnp.ravel(array).at[index].set(values, mode="drop").reshape(array.shape)
 
+    def _largest_masked_copy(self) -> int:
+        return 64
+
     def any(self, array: Array, axis: int | None = None) -> Array:
         return jnp.any(jnp.asarray(array), axis)
 

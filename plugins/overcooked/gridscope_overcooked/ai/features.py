@@ -45,10 +45,10 @@ class Encoding:
         self.high[_TIME_LEFT] = max(1, longest)
         self._dtype = np.min_scalar_type(self.high.max())
         # NumPy combines two arrays sooner than an array and a Python number.
-        self._types = np.array(len(kitchen.world.objects), np.int32)
-        self._first_ready_pot = np.array(2 * self._types + 1, np.int32)
+        first_pot = 2 * len(kitchen.world.objects)
+        self._first_ready_pot = np.array(first_pot + 1, np.int32)
         self._rows_of_a_mix = np.array(self._timers, np.int32)
-        self._urgent_offset = np.int32(2 * self._types + len(kitchen.mixes) * self._timers)
+        self._urgent_offset = np.int32(first_pot + len(kitchen.mixes) * self._timers)
         is_other = 1 - np.eye(kitchen.world.n_agents, dtype=int)
         first_marks = np.stack([is_other, np.where(is_other, _OTHER_FACING, _OWN_FACING)], axis=-1)
         self._first_marks = kitchen.backend.constant(first_marks)
@@ -59,8 +59,7 @@ class Encoding:
     def __call__(self, state: KitchenState) -> gs.Array:
         kitchen, world = self._kitchen, self._kitchen.world
         backend = world.backend
-        on_counter = state.object_state_map + self._types
-        codes = world.xp.where(world.where(state, "counter"), on_counter, state.object_type_map)
+        codes = kitchen.contents(state).astype(np.int32)
         timers = world.xp.minimum(state.pot_timer, 1) if self._has_long_timers else state.pot_timer
         pots = state.pot_contents * self._rows_of_a_mix + timers + self._first_ready_pot
         codes = backend.scatter(codes, kitchen.pots.standing(state), pots)

@@ -104,9 +104,7 @@ class Encoding:
     def _cell_codes(self, state: V2State) -> gs.Array:
         world, kitchen, first = self._world, self._kitchen, self._first
         xp, backend = world.xp, world.backend
-        on_counter = state.object_state_map + np.int32(len(world.objects))
-        contents = xp.where(world.where(state, "counter"), on_counter, state.object_type_map)
-        codes = backend.take(self._cells, contents)
+        codes = backend.take(self._cells, kitchen.contents(state))
         recipe = kitchen.mix_of(state.recipe)
         codes = codes + recipe * world.where(state, "recipe_indicator")
         lit = world.where(state, "button") & (state.object_state_map > 0)
