@@ -101,8 +101,7 @@ class Packing:
         backend = gs.backend_of(*grid)
         # Padding travels as the unused colour 15, which saves unpacking a fifth plane.
         planes = backend.materialize(grid.planes | ~self.valid_area(grid)[..., None, :])
-        colors = self.unpack_colors(planes)
-        return backend.xp.where(colors == 15, np.int8(PADDING), colors)
+        return ((self.unpack_colors(planes) - PADDING) & 15) + PADDING
 
     def columns(self, left: gs.Array, right: gs.Array) -> Cells:
         """Return the cells from one column to another, both included, in a form that broadcasts."""
@@ -120,7 +119,8 @@ class Packing:
         return gs.backend_of(*box).xp.where(rows, self.columns(box.left, box.right), NONE)
 
     def valid_area(self, grid: Grid) -> Cells:
-        return self.rectangle(whole(grid))
+        rows, columns = self.rows < grid.height[..., None], self.columns(_ZERO, grid.width - 1)
+        return gs.backend_of(rows, columns).xp.where(rows, columns, NONE)
 
     def top_left(self, cells: Cells) -> tuple[gs.Array, gs.Array]:
         """Return the least row and column among `cells`, or `height` and `width` if it is empty."""

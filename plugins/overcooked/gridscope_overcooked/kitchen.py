@@ -15,6 +15,8 @@ Bounds = dict[str, tuple[int, int]]
 
 IDLE = -1
 POT_FIELDS = ("pot_contents", "pot_timer")
+# NumPy combines two arrays of one dtype sooner than an array and a Python number.
+_ZERO = np.array(0, np.int32)
 
 
 class KitchenState(gs.GridState):
@@ -85,7 +87,6 @@ class Kitchen(ABC, Generic[S]):
         self._soups = constant(self.soup_ids)
         self._is_soup = constant(np.isin(np.arange(len(world.objects)), self.soup_ids[1:]))
         self._added = constant(self._addition_table().ravel())
-        # The maps are int16, and NumPy is quickest where it need not widen them.
         n_types = len(world.objects)
         self._n_types = np.array(n_types, np.int16 if n_types < 2**14 else np.int32)
 
@@ -149,13 +150,13 @@ class Kitchen(ABC, Generic[S]):
         return self.xp.where(self.world.where(state, "counter"), on_counter, state.object_type_map)
 
     def count_down(self, timers: gs.Array) -> gs.Array:
-        return timers - (timers > 0)
+        return timers - (timers > _ZERO).astype(np.int32)
 
     def cooked(self, state: S) -> S:
         """Return the state with every pot that is cooking one step further."""
         timers = state.pot_timer
         return self.backend.shortcut(
-            lambda: timers > 0, lambda: state.replace(pot_timer=self.count_down(timers)), state
+            lambda: timers > _ZERO, lambda: state.replace(pot_timer=self.count_down(timers)), state
         )
 
     def faced_pot(self, state: KitchenState, contact: gs.Contact) -> tuple[gs.Array, gs.Array]:
