@@ -1,6 +1,6 @@
 """What a plugin knows about a world in which agents walk."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ from gridscope.grid.state import AWAY, OFFSETS, GridState, S
 from gridscope.grid.tables import ObjectIds, PropertyTable
 
 FOR_GOOD = -1
+# Up to this many cells, judging them all is quicker than looking a few up in each layer.
+_LARGEST_JUDGED_WHOLE = 64
 
 
 class GridWorld(Geometry):
@@ -182,14 +184,17 @@ class GridWorld(Geometry):
 
     def can_enter(self, state: GridState, cells: ArrayLike) -> Array:
         """Tell whether what is in each cell can be stepped on, ignoring agents."""
-        take = self.backend.take
-        types = take(state.object_type_map.ravel(), cells)
-        states = take(state.object_state_map.ravel(), cells) if self._states_bar else types
+        if self.n_cells <= _LARGEST_JUDGED_WHOLE:
+            return self.at(self._is_open(state, lambda layer: layer), cells)
+        return self._is_open(state, lambda layer: self.at(layer, cells))
+
+    def _is_open(self, state: GridState, part: Callable[[Array], Array]) -> Array:
+        types = part(state.object_type_map)
+        states = part(state.object_state_map) if self._states_bar else types
         passable = self.can_overlap(types, states)
         if self.has_top:
-            tops, top_states = self.top_layer(state)
-            passable = passable & self.can_overlap(self.at(tops, cells), self.at(top_states, cells))
-        return passable & ~take(state.wall_map.ravel(), cells)
+            passable = passable & self.can_overlap(*map(part, self.top_layer(state)))
+        return passable & ~part(state.wall_map)
 
     def can_move(self, state: GridState, directions: ArrayLike) -> Array:
         """Tell whether each agent could step in a direction, or its own, if no other were there.
