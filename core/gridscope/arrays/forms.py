@@ -72,7 +72,7 @@ def converter(
 
 def is_agreed(place: Hashable) -> bool:
     places = known_places()
-    return places is not None and place in places and places[place] is None
+    return places is not None and places.get(place, False) is None
 
 
 class _Difference(NamedTuple):

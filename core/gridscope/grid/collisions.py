@@ -36,6 +36,9 @@ class Collisions:
             return wanted
 
         def crowded() -> Array:
+            if len(here) == 2:
+                # A pair needs no broadcast, which costs NumPy as much as three comparisons.
+                return (wanted == wanted[::-1]) | (wanted == here[::-1])
             return (wanted[:, None] == self._xp.concatenate((wanted, here))) & self._others_twice
 
         return self._runtime.shortcut(crowded, lambda: self._rule(here, wanted, key()), wanted)

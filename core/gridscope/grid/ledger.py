@@ -45,11 +45,12 @@ class Ledger:
         """Return the outcome of a turn in which nothing happens."""
         take, cell = self._runtime.take, touch.cell
         kind, kind_state = self._topmost(state, self._runtime.non_negative(cell))
+        # Adding an int32 widens a NumPy scalar many times sooner than `astype` does.
         return Outcome(
             state,
             take(state.agent_inv, touch.agent),
-            kind.astype(np.int32),
-            kind_state.astype(np.int32),
+            kind + _ZERO,
+            kind_state + _ZERO,
             {name: take(getattr(state, name).ravel(), cell) for name in self._layers},
             dict.fromkeys(self._events, _ZERO),
         )
