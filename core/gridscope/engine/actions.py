@@ -103,11 +103,6 @@ class Actions(ABC):
         return self.world.xp.asarray(array)
 
     def _converted(self, values: object, what: str, shape: tuple[int]) -> Array:
-        # NumPy's default integers are what most callers pass, so they take the short way.
-        if type(values) is np.ndarray and values.dtype.kind == "i" and values.shape == shape:
-            narrow = values.astype(INT32)
-            if narrow.tolist() == values.tolist():
-                return narrow
         given = read_array(values, what)
         if given.shape != shape:
             raise StepError(
@@ -115,8 +110,8 @@ class Actions(ABC):
                 "agent. For a batch of envs, use jax.vmap(env.step) or gs.vector_env."
             )
         array = read_integers(values, what)
-        is_changed = not is_traced(array) and array.tolist() != given.tolist()
-        if is_changed and checks_are_on(self.world.config):
+        is_known = type(array) is np.ndarray or not is_traced(array)
+        if is_known and array.tolist() != given.tolist() and checks_are_on(self.world.config):
             agent = int(np.argmax(np.asarray(array) != np.asarray(given)))
             raise StepError(
                 f"Agent {agent} was given {given[agent]} in the {what}, far outside the valid "

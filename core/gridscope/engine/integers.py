@@ -10,6 +10,7 @@ from gridscope.arrays.tree import Array
 from gridscope.errors import StepError
 
 INT32 = np.dtype(np.int32)
+_FEW = 64
 
 
 def read_array(values: Any, what: str) -> Array:
@@ -37,6 +38,11 @@ def read_integers(values: object, what: str = "actions") -> Array:
         raise StepError(f"The {what} must be integers, but {values!r:.80} has a bool.")
     if array.dtype == INT32:
         return array
+    # A few of NumPy's default integers are what most callers pass, so they take the short way.
+    if type(array) is np.ndarray and array.dtype.kind == "i" and array.size <= _FEW:
+        narrow = array.astype(INT32)
+        if narrow.tolist() == array.tolist():
+            return narrow
     backend = backend_of(array)
     if array.dtype.kind not in "iu":
         shown = f", {np.asarray(array).tolist()!r:.80}" if backend.is_concrete(array) else ""
