@@ -65,6 +65,10 @@ class Layers:
         goes_on_top = self._backend.take(self.is_top, kind)
         uncovers = (kind == EMPTY) & (self._world.at(tops, cell) != EMPTY)
         ground = where(goes_on_top | uncovers, self._world.n_cells, cell)
+        # XLA copies a map that something still has to read, so all reading ends here.
+        cell, ground, kind, kind_state, goes_on_top = self._backend.materialize(
+            (cell, ground, kind, kind_state, goes_on_top)
+        )
         state = updated(
             state,
             object_type_map=put(state.object_type_map, ground, kind),

@@ -170,7 +170,9 @@ class View:
             for value in (outside, hidden)
         ]
         rows = xp.concatenate([layer.reshape(world.n_cells, *channels), *others])
-        return self._take(rows, world.backend.materialize(self.cells(state)))
+        # The windows stay flat until they are computed: XLA divides for a fused reshape.
+        cells = world.backend.materialize(self.cells(state).reshape(world.n_agents, -1))
+        return self._take(rows, cells).reshape(world.n_agents, *self.shape, *channels)
 
     def cells(self, state: GridState) -> Array:
         """Return the map's flat cell at each place of each window, as (agents, rows, columns).

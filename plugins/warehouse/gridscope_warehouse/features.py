@@ -33,7 +33,10 @@ def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor[WarehouseState
         shelf = xp.maximum(state.agent_inv, world.at(shelves, cells))
         robots = shelf * _ROBOT_CODES + state.agent_dir + 1
         codes = backend.scatter(shelves * _ROBOT_CODES, cells, robots)
-        return backend.materialize(backend.take(looks, backend.materialize(view(state, codes))))
+        # XLA is quickest on flat windows, and spares an unsigned index the count from the end.
+        seen = view(state, codes).reshape(world.n_agents, -1).astype(np.uint32)
+        rows = backend.materialize(backend.take(looks, backend.materialize(seen)))
+        return rows.reshape(world.n_agents, *view.shape, -1)
 
     farthest = [1, 1] if normalised else [max(1, world.width - 1), max(1, world.height - 1)]
     yield gs.FeatureExtractor(
