@@ -26,7 +26,7 @@ from gridscope.grid.tables import ObjectIds, PropertyTable
 
 FOR_GOOD = -1
 # Up to this many cells, judging them all is quicker than looking a few up in each layer.
-_LARGEST_JUDGED_WHOLE = 64
+_LARGEST_JUDGED_WHOLE = 48
 
 
 class GridWorld(Geometry):
