@@ -19,7 +19,7 @@ from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
 
-_GROUPS = 32
+_GROUPS = 64
 # Gathering is slow to compile, so a function that does little more than copy runs for all envs.
 _LEAST_WORK_FOR_EACH_VALUE = 8
 # A constant result up to this size is selected for every env, which costs less than scattering it.
