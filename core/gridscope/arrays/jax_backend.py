@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 _NO_PART: tuple[Any, None] = None, None
 _LONGEST_UNROLLED_REDUCTION = 4
+# Up to this many entries times indices, a chain of masked copies fuses and beats a scatter.
+_LARGEST_MASKED_SCATTER = 256
 
 
 class JaxBackend(Backend):
@@ -65,7 +67,7 @@ class JaxBackend(Backend):
         if is_mask(index) or not array.size:
             return self.set(array.ravel(), index, values).reshape(array.shape)
         index = _from_start(index, array.size)
-        if index.size * array.size <= 4 * self._largest_masked_copy():
+        if index.size * array.size <= _LARGEST_MASKED_SCATTER:
             places = np.arange(array.size, dtype=np.int32).reshape(array.shape)
             values, index = jnp.broadcast_to(values, index.shape).ravel(), index.ravel()
             for i in range(index.size):
