@@ -14,7 +14,7 @@ from typing import Any
 from benchmarks import machine, ratios, rows, tables
 from benchmarks.places import ALL_CORES, GPU, ONE_CORE, Failure, Place
 from benchmarks.plot import plot
-from benchmarks.referee import COLD_START_EVERY, Referee
+from benchmarks.referee import ROUNDS_IN_A_SET, Referee
 
 _HARDWARE = {"one": ONE_CORE, "all": ALL_CORES}
 _FEWEST_ROUNDS = 5
@@ -39,8 +39,8 @@ def _measure(options: argparse.Namespace, parser: argparse.ArgumentParser) -> di
     chosen, started = _chosen(options), time.monotonic()
     if not chosen:
         parser.error("none of those rows runs with those options")
-    rounds = options.runs or (2 if options.quick else 5 if options.gpu else 6 * COLD_START_EVERY)
-    minutes = options.minutes or (math.inf if {"all", "more"} & {*options.rows} else 6.5)
+    rounds = options.runs or (2 if options.quick else 5 if options.gpu else 6 * ROUNDS_IN_A_SET)
+    minutes = options.minutes or (math.inf if {"all", "more"} & {*options.rows} else 9)
     options.out.mkdir(parents=True, exist_ok=True)
     (log := options.out / "workers.log").write_text("")
     results: dict[str, Any] = {
@@ -90,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--batches", nargs="+", type=_positive, metavar="N", help="for the batch row and --gpu")
     add("--runs", "--rounds", type=_positive, help="how often each entrant is timed (48)")
     add("--seconds", type=float, default=0.03, help="the least length of a turn (0.03)")
-    add("--minutes", type=float, help="start no new round after this long (6.5)")
+    add("--minutes", type=float, help="start no new round after this long (9)")
     add("--quick", action="store_true", help="tiny sizes, only to see that everything runs")
     add(
         "--compare",

@@ -32,14 +32,14 @@ class Place:
             several entrants be built at once.
         checkout: the folder whose gridscope is used, if not this one's.
         own_environment: whether it runs in Overcooked-AI's environment.
-        is_fresh: whether every turn gets a new process.
+        is_renewed: whether every set of rounds gets a new process.
     """
 
     hardware: str = ONE_CORE
     process: str = ""
     checkout: str | None = None
     own_environment: bool = False
-    is_fresh: bool = False
+    is_renewed: bool = False
 
 
 def usable_cores() -> list[int]:

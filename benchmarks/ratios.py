@@ -5,6 +5,8 @@ import statistics
 from typing import Any, NamedTuple
 
 TOLERANCE = 0.10
+# A turn is calm if the core kept this share of its full pace.
+_CALM = 0.85
 
 
 class Ratio(NamedTuple):
@@ -21,24 +23,51 @@ def ratio_of(row: dict[str, Any]) -> Ratio | None:
         return None
     if not (ours["samples"] and other["samples"]):
         return None
-    compare = _of_best_times if ours["unit"] == "s" else _of_rates
-    return compare(ours["samples"], other["samples"])
-
-
-def _of_best_times(ours: list[float], other: list[float]) -> Ratio:
-    """A cold start outlasts the machine's slow spells, so its two sides cannot share them."""
-    two_best = [sorted(times)[:2] for times in (ours, other)]
-    return Ratio(min(other) / min(ours), max(times[-1] / times[0] - 1 for times in two_best))
-
-
-def _of_rates(ours: list[float], other: list[float]) -> Ratio:
-    """The median of the rounds' ratios, and half its 95% interval."""
+    if row.get("compares_best_turns"):
+        return _of_best_turns(ours["samples"], other["samples"])
+    power = -1 if ours["unit"] == "s" else 1
     # An interrupted round may have timed only one side.
-    rounds = sorted(a / b for a, b in zip(ours, other, strict=False))
+    rounds = [(a / b) ** power for a, b in zip(ours["samples"], other["samples"], strict=False)]
+    return _median(_calmest(rounds, list(map(min, _calmness(ours), _calmness(other)))))
+
+
+def amount_of(row: dict[str, Any], side: dict[str, Any]) -> float:
+    """Return the rate or the seconds of one side, from turns like those that its ratio uses."""
+    if row.get("compares_best_turns"):
+        return max(side["samples"])
+    return statistics.median(_calmest(side["samples"], _calmness(side)))
+
+
+def _calmness(side: dict[str, Any]) -> list[float]:
+    """Return each turn's pace as a share of the full pace. Without paces, every turn is calm."""
+    paces = side.get("paces") or [1] * len(side["samples"])
+    full = sorted(paces, reverse=True)[len(paces) // 10]
+    return [pace / full for pace in paces]
+
+
+def _calmest(values: list[float], calmness: list[float]) -> list[float]:
+    """Keep the calm values, or the calmest quarter if that is more.
+
+    A busy neighbour slows Python more than it slows XLA, so it moves a ratio though both sides
+    meet it. The choice is by pace, since one by rate would prefer turns with less work in them.
+    """
+    least = min(_CALM, sorted(calmness, reverse=True)[(len(calmness) - 1) // 4])
+    return [value for value, calm in zip(values, calmness, strict=True) if calm >= least]
+
+
+def _median(rounds: list[float]) -> Ratio:
+    """The margin is half the 95% interval."""
+    rounds = sorted(rounds)
     # How many rounds fall below the true median is binomial, whatever the noise is like.
     outside = max(0, math.floor(len(rounds) / 2 - 0.98 * math.sqrt(len(rounds))) - 1)
     median = statistics.median(rounds)
     return Ratio(median, (rounds[-1 - outside] - rounds[outside]) / 2 / median)
+
+
+def _of_best_turns(ours: list[float], other: list[float]) -> Ratio:
+    """The margin is the wider gap from a best turn to the second best."""
+    two_best = [sorted(rates)[-2:] for rates in (ours, other)]
+    return Ratio(max(ours) / max(other), max(rates[-1] / rates[0] - 1 for rates in two_best))
 
 
 def paired(first: dict[str, Any], second: dict[str, Any]) -> dict[str, tuple[Ratio, Ratio]]:

@@ -6,16 +6,19 @@ each other in every round, and each ratio's rounds are spread over the whole run
 
 import json
 import queue
-from collections.abc import Iterator, Sequence
+import statistics
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from benchmarks.places import Failure, Place, Worker, usable_cores
+from benchmarks.places import ONE_CORE, Failure, Place, Worker, usable_cores
 from benchmarks.rows import Entrant, Table
 
-# A cold start takes seconds, so it has a turn only in every so many rounds.
-COLD_START_EVERY = 8
+T = TypeVar("T")
+
+# What takes seconds is done once in a set: renewing processes, and timing cold starts.
+ROUNDS_IN_A_SET = 8
 
 
 class Referee:
@@ -36,8 +39,26 @@ class Referee:
     def prepare(self, tables: Sequence[Table]) -> None:
         """Drop the entrants that came before, and build those of `tables`, on all cores at once."""
         self._heats = [(table, self._lanes_of(table)) for table in tables]
-        by_worker: dict[Worker, list[_Lane]] = {}
+        self._build(self._lanes())
+
+    def play_round(self, number: int) -> None:
+        if number % ROUNDS_IN_A_SET == 0:
+            if number:
+                self._renew()
+            _time_together([lane for lane in self._lanes() if lane.entrant.is_cold_start])
         for lane in self._lanes():
+            if not lane.entrant.is_cold_start:
+                lane.time_turn(self._seconds)
+
+    def _renew(self) -> None:
+        lanes = [lane for lane in self._lanes() if lane.entrant.place.is_renewed]
+        for lane in lanes:
+            lane.worker.close()
+        self._build(lanes)
+
+    def _build(self, all_lanes: Sequence["_Lane"]) -> None:
+        by_worker: dict[Worker, list[_Lane]] = {}
+        for lane in all_lanes:
             by_worker.setdefault(lane.worker, []).append(lane)
         cores: queue.SimpleQueue[int] = queue.SimpleQueue()
         for core in usable_cores():
@@ -50,18 +71,9 @@ class Referee:
                 lane.prepare()
             cores.put(core)
 
-        pool = ThreadPoolExecutor(cores.qsize())
-        try:
-            list(pool.map(build, sorted(by_worker.values(), key=len, reverse=True)))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        _at_once(build, sorted(by_worker.values(), key=len, reverse=True), cores.qsize())
         for worker in by_worker:
             worker.move_to(usable_cores()[-1])
-
-    def play_round(self, number: int) -> None:
-        for lane in self._lanes():
-            if not (lane.entrant.is_cold_start and number % COLD_START_EVERY):
-                lane.time(self._seconds)
 
     def results(self) -> Iterator[dict[str, Any]]:
         """Yield each row as plain data. A side has `samples`, or the `error` that stopped it."""
@@ -81,6 +93,36 @@ class Referee:
     def _lanes_of(self, table: Table) -> dict[str, "_Lane"]:
         entrants = {_key(each): each for row in table.rows for each in (row.ours, row.other)}
         return {key: _Lane(each, self.worker(each.place)) for key, each in entrants.items()}
+
+
+def _time_together(lanes: Sequence["_Lane"]) -> None:
+    """Time cold starts, which outlast a slow spell and so could not share it by taking turns.
+
+    They run at once on one core, where the system switches among them every few milliseconds. Each
+    repeats until the longest has finished. Each needs a process of its own.
+    """
+    waiting = set(lanes)
+
+    def repeat(lane: _Lane) -> None:
+        times = [lane.ask("duration", lane.name)]
+        waiting.discard(lane)
+        while waiting and "error" not in lane.record:
+            seconds = lane.ask("duration", lane.name)
+            # A run that ended last had the core's caches to itself for a while.
+            times += [seconds] if waiting else []
+        if "error" not in lane.record:
+            lane.record["samples"].append(statistics.fmean(times))
+
+    if lanes:
+        _at_once(repeat, lanes, len(lanes))
+
+
+def _at_once(job: Callable[[T], None], items: Sequence[T], threads: int) -> None:
+    pool = ThreadPoolExecutor(threads)
+    try:
+        list(pool.map(job, items))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C should not wait for them.
 
 
 def _key(entrant: Entrant) -> str:
@@ -110,9 +152,11 @@ class _Lane:
         facts = self.ask("prepare", self.name, self.entrant.builder, self.entrant.arguments)
         self.record |= facts or {}
 
-    def time(self, seconds: float) -> None:
-        self.prepare()  # This is free, unless the process is a new one.
-        if (sample := self.ask("time", self.name, seconds)) is not None:
-            self.record["samples"].append(sample)
-        if self.entrant.place.is_fresh:
-            self.worker.close()
+    def time_turn(self, seconds: float) -> None:
+        self.prepare()  # This is free, unless another entrant's failure ended the process.
+        if turn := self.ask("rate", self.name, seconds):
+            rate, pace = turn
+            self.record["samples"].append(rate)
+            # One core's pace says little about work that runs elsewhere too.
+            if self.entrant.place.hardware == ONE_CORE:
+                self.record.setdefault("paces", []).append(pace)

@@ -37,6 +37,8 @@ class Row:
     Attributes:
         name: what `--rows` calls it. Several rows may share one.
         floor, aim: the ratios that the project must keep, and would like to reach.
+        compares_best_turns: for sides that use different numbers of cores. A shared machine
+            often gives two cores the work of little more than one, and only one side would pay.
     """
 
     name: str
@@ -45,6 +47,7 @@ class Row:
     other: Entrant
     floor: float | None = None
     aim: float | None = None
+    compares_best_turns: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,13 @@ def scan(
 
 def loop(label: str, builder: str, *, steps: int, **arguments: Any) -> Entrant:
     process = OURS if builder.startswith(OURS) else builder
-    return Entrant(label, f"loops.{builder}", {"steps": steps, **arguments}, Place(process=process))
+    # A short Python loop can be a tenth slower for the whole life of one process.
+    place = Place(process=process, is_renewed=True)
+    return Entrant(label, f"loops.{builder}", {"steps": steps, **arguments}, place)
 
 
-def vector(envs: int, backend: str = "native", **arguments: Any) -> Entrant:
-    steps = 1000 if envs <= 64 else 25
+def vector(envs: int, backend: str = "native", *, steps: int = 400, **arguments: Any) -> Entrant:
+    """By default a turn is whole episodes of `overcooked_ai`, so that each pays for restarts."""
     return loop(OURS, "gridscope_vector", steps=steps, envs=envs, backend=backend, **arguments)
 
 
@@ -170,9 +175,10 @@ def _vector_rows() -> Iterator[Row]:
 
 def _start_rows() -> Iterator[Row]:
     def compiling(entrant: Entrant) -> Entrant:
-        return replace(entrant, builder="starts.scan").but(steps=100).at(process="compiling")
+        process = f"{entrant.label} compiling"
+        return replace(entrant, builder="starts.scan").but(steps=100).at(process=process)
 
-    first_step = Entrant(OURS, "starts.native_step", _CLASSIC, Place(process="new", is_fresh=True))
+    first_step = Entrant(OURS, "starts.native_step", _CLASSIC, Place(process="first step"))
     peer = compiling(_JAXMARL)
     yield Row("first_step", "`gs.make` to the first native step", first_step, peer, 3, 10)
     yield Row("compile", "Compiling our scan", compiling(_SCANS["overcooked_ai"]), peer, 2)
@@ -181,7 +187,8 @@ def _start_rows() -> Iterator[Row]:
 def _threaded_rows() -> Iterator[Row]:
     one, two = (vector(1024, threads=n, **_CLASSIC).at(hardware=ALL_CORES) for n in (1, 2))
     title, peer = "`overcooked_ai`, native vector env, `threads=2`", sharded(_JAXMARL)
-    yield Row("threads", f"{title}, against one thread", two, one.but("gridscope, `threads=1`"))
+    one = one.but("gridscope, `threads=1`")
+    yield Row("threads", f"{title}, against one thread", two, one, compares_best_turns=True)
     yield Row("threads", title, two, peer)
     yield Row("sharded", "`overcooked_ai`, JAX scan", sharded(_SCANS["overcooked_ai"]), peer)
 
@@ -198,11 +205,14 @@ def _size_studies() -> Iterator[Table]:
         ("grid", "Map size, `overcooked`, observing the whole map", maps),
         ("agents", "Team size, `overcooked` on 12x12", teams),
     ):
-        steps = {"envs": 128, "id": "overcooked"}
-        native = {case: vector(**steps, **settings) for case, settings in cases.items()}
+        shared: dict[str, Any] = {"envs": 128, "steps": 25, "id": "overcooked"}
+        native = {
+            case: vector(**shared, **settings).at(is_renewed=False)
+            for case, settings in cases.items()
+        }
         yield _study("scaling", name, f"{title}: the native vector env", native)
         scans = {
-            case: scan(OURS, OURS, **steps, **settings).at(process=name)
+            case: scan(OURS, OURS, **shared, **settings).at(process=name)
             for case, settings in cases.items()
         }
         yield _study("scaling", name, f"{title}: a JAX scan", scans)

@@ -1,6 +1,7 @@
 """How long it takes until the first step can run. No entrant is charged for its imports."""
 
 import importlib
+import multiprocessing
 from importlib import metadata
 from typing import Any
 
@@ -8,17 +9,24 @@ from benchmarks.worker import Task
 
 
 def native_step(**settings: Any) -> Task:
-    """Its process is new for every run, so nothing is cached."""
+    """Every run is in a fork of a process that has only imported, so nothing is cached."""
     import gridscope as gs
 
     plugins = [point.module for point in metadata.entry_points(group="gridscope")]
     for module in ("equinox", "gridscope.engine.native.env", "gridscope.adapters.vector", *plugins):
         importlib.import_module(module)
 
-    def run() -> None:
+    def first_step() -> None:
         envs = gs.vector_env(num_envs=1024, backend="native", **settings)
         envs.reset(seed=0)
         envs.step(envs.action_space.sample())
+
+    def run() -> None:
+        child = multiprocessing.get_context("fork").Process(target=first_step)
+        child.start()
+        child.join()
+        if child.exitcode:
+            raise RuntimeError(f"the first step ended with status {child.exitcode}")
 
     return Task(run, None)
 

@@ -1,10 +1,9 @@
 """A run's results as Markdown."""
 
-import statistics
 from collections.abc import Iterator
 from typing import Any
 
-from benchmarks.ratios import TOLERANCE, Ratio, differ, paired, ratio_of
+from benchmarks.ratios import TOLERANCE, Ratio, amount_of, differ, paired, ratio_of
 
 Record = dict[str, Any]
 Line = dict[str, str]
@@ -56,8 +55,8 @@ def _introduction(results: Record) -> str:
         f"# Benchmarks\n\n{machine['cores']} cores of {machine['processor']}, with a load of "
         f"{machine['load_at_start']} at the start.{card} {versions}.\n\nRates are env steps per "
         "second, on one core unless stated. A ratio says how many times as fast gridscope is. It "
-        f"is the median over {results['rounds']} rounds, with its 95% interval. Cold starts "
-        f"compare each side's best time.{warning}"
+        f"is the median over the calm ones of {results['rounds']} rounds, with its 95% interval. "
+        f"`benchmarks/README.md` gives the method.{warning}"
     )
 
 
@@ -67,8 +66,8 @@ def _race(row: Record) -> Line:
     return {
         "Work": row["title"],
         "Against": row["other"]["label"],
-        "Ours": _amount(row["ours"]),
-        "Theirs": _amount(row["other"]),
+        "Ours": _amount(row, row["ours"]),
+        "Theirs": _amount(row, row["other"]),
         "Ratio": _times(ratio),
         "Floor": f"{floor}x{verdict or ''}" if floor else "",
         "Aim": f"{row['aim']}x" if row["aim"] else "",
@@ -80,7 +79,7 @@ def _case(row: Record) -> Line:
     return {
         "Case": row["title"],
         "Envs": f"{ours['arguments'].get('envs', 1):,}",
-        "Rate": _amount(ours),
+        "Rate": _amount(row, ours),
         "To the first": "1x" if ours == row["other"] else _times(ratio_of(row)),
         "State bytes": _bytes(ours, "state"),
         "Observation bytes": _bytes(ours, "obs"),
@@ -112,12 +111,12 @@ def _failures(rows: list[Record]) -> Iterator[Line]:
             yield {"Row": f"{row['name']}: {row['title']}", "Of": side["label"], "Reason": reason}
 
 
-def _amount(side: Record) -> str:
+def _amount(row: Record, side: Record) -> str:
     if "error" in side or not side["samples"]:
         return "not measured"
+    value = amount_of(row, side)
     if side["unit"] == "s":
-        return f"{min(side['samples']):.2f} s"
-    value = statistics.median(side["samples"])
+        return f"{value:.2f} s"
     for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if value >= size * 0.9995:
             return f"{value / size:.3g}{suffix}"

@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import time
+import timeit
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +18,10 @@ from typing import Any
 
 @dataclass
 class Task:
-    """Work to be timed. `run()` does `steps` env steps, and returns once they are done."""
+    """Work to be timed. `run()` does `steps` env steps, and returns once they are done.
+
+    A cold start takes no steps.
+    """
 
     run: Callable[[], Any]
     steps: int | None
@@ -43,20 +47,34 @@ class Bench:
             gc.freeze()
         return self._tasks[name].facts
 
-    def time(self, name: str, least_seconds: float) -> float:
-        """Return steps per second, or seconds for a task that takes no steps."""
-        task, calls, start = self._tasks[name], 0, time.perf_counter()
+    def rate(self, name: str, least_seconds: float) -> tuple[float, float]:
+        """Return steps per second, and the core's pace at the slower end of the turn."""
+        task, steps, pace = self._tasks[name], 0, _pace()
+        start = time.perf_counter()
         while True:
             task.run()
-            calls, elapsed = calls + 1, time.perf_counter() - start
-            if not task.steps:
-                return elapsed
+            steps, elapsed = steps + (task.steps or 0), time.perf_counter() - start
             if elapsed >= least_seconds:
-                return calls * task.steps / elapsed
+                return steps / elapsed, min(pace, _pace())
+
+    def duration(self, name: str) -> float:
+        """Return the processor time of one run, since other entrants share the core meanwhile."""
+        start = _processor_seconds()
+        self._tasks[name].run()
+        return _processor_seconds() - start
 
     def call(self, builder: str, arguments: dict[str, Any]) -> Any:
         module, name = builder.split(".")
         return getattr(importlib.import_module(f"benchmarks.{module}"), name)(**arguments)
+
+
+def _pace() -> float:
+    """Return how often a second a fixed loop runs. It falls when a neighbour shares the core."""
+    return 1 / min(timeit.repeat("[n * n for n in range(200)]", number=20, repeat=3))
+
+
+def _processor_seconds() -> float:
+    return sum(os.times()[:4])  # With those of child processes.
 
 
 def serve(core: str | None = None) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -52,8 +53,8 @@ def test_ratios_are_taken_round_by_round_and_held_against_their_floors(suite):
     text = suite.tables.markdown(run)
     assert line_of(text, "`overcooked_ai`").endswith("3.5M | 1M | 3.5x ±0% | 3x: met | 10x |")
     assert "3.5x ±0% | 10x: **missed**" in line_of(text, "`arc`, bbox actions, 30x30")
-    # More seconds are worse. The second best times here are twice the best.
-    assert "0.286x ±100% | 2x: **missed**" in line_of(text, "Compiling our scan")
+    # More seconds are worse.
+    assert "0.286x ±0% | 2x: **missed**" in line_of(text, "Compiling our scan")
 
 
 def test_the_margin_of_a_ratio_is_the_interval_of_its_median(suite):
@@ -63,10 +64,77 @@ def test_the_margin_of_a_ratio_is_the_interval_of_its_median(suite):
     assert suite.ratios.ratio_of(row) == (24.5, (32 - 17) / 2 / 24.5)
 
 
-def test_cold_starts_compare_their_best_times(suite):
-    sides = {"ours": [3.0, 1.0, 1.25, 4.0], "other": [6.0, 9.0, 6.0, 7.0]}
+def test_cold_starts_are_compared_set_by_set(suite):
+    sides = {"ours": [3.0, 1.0, 2.0], "other": [6.0, 4.0, 6.0]}
     row = {name: {"unit": "s", "samples": values} for name, values in sides.items()}
-    assert suite.ratios.ratio_of(row) == (6.0, 0.25)
+    assert suite.ratios.ratio_of(row) == pytest.approx((3, (4 - 2) / 2 / 3))
+
+
+@pytest.mark.parametrize("busy_rounds", [0, 12, 30, 36])
+def test_a_busy_neighbour_that_slows_one_side_more_leaves_the_ratio_alone(suite, busy_rounds):
+    def side(calm, busy):
+        def rounds(when_busy, when_calm):
+            return [when_busy] * busy_rounds + [when_calm] * (48 - busy_rounds)
+
+        return {"unit": "steps/s", "samples": rounds(busy, calm), "paces": rounds(4000, 7000)}
+
+    row = {"ours": side(400, 200), "other": side(100, 70)}
+    assert suite.ratios.ratio_of(row) == (4, 0)
+    assert [suite.ratios.amount_of(row, each) for each in row.values()] == [400, 100]
+
+
+def test_a_round_counts_only_if_both_sides_were_calm_and_however_slow_they_were(suite):
+    # The last round was interrupted.
+    ours = {"samples": [9, 9, 9, 9, 2, 3, 9], "paces": [5, 5, 9, 9, 9, 9, 9]}
+    other = {"samples": [1, 1, 1, 1, 1, 1], "paces": [9, 9, 5, 5, 9, 9]}
+    row = {"ours": ours | {"unit": "steps/s"}, "other": other | {"unit": "steps/s"}}
+    assert suite.ratios.ratio_of(row).value == 2.5
+
+
+def test_two_threads_against_one_compare_their_best_turns(suite):
+    run = invented_run(suite, suite.rows.cpu_tables(), lambda _: 1)
+    (row,) = (row for row in run["rows"] if row["compares_best_turns"])
+    row["ours"]["samples"], row["other"]["samples"] = [8, 15, 12, 8], [4, 6, 7.5, 7.5]
+    assert line_of(suite.tables.markdown(run), row["title"]).endswith("| 15 | 7.5 | 2x ±25% |")
+
+
+def played(suite, tmp_path, entrants, rounds):
+    rows = [suite.rows.Row("it", "It", each, each) for each in entrants]
+    referee = suite.referee.Referee(seconds=0, patience=120, log=tmp_path / "log")
+    with contextlib.closing(referee):
+        referee.prepare([suite.rows.Table("race", "A race", rows)])
+        for number in range(rounds):
+            referee.play_round(number)
+        return [row["ours"] for row in referee.results()]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it pins processes to a core")
+def test_a_python_loop_gets_a_new_process_for_each_set_of_rounds(suite, tmp_path, monkeypatch):
+    started, start = [], suite.places.subprocess.Popen
+    monkeypatch.setattr(
+        suite.places.subprocess, "Popen", lambda *a, **k: started.append(a) or start(*a, **k)
+    )
+    loop = suite.rows.loop("Ours", "gridscope", steps=2, id="overcooked")
+    rounds = suite.referee.ROUNDS_IN_A_SET + 1
+    sides = played(suite, tmp_path, [loop, loop.at(is_renewed=False)], rounds)
+    assert len(started) == 2 + 1
+    assert [(len(side["samples"]), len(side["paces"])) for side in sides] == [(rounds, rounds)] * 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it pins processes to a core")
+def test_a_cold_start_that_fails_does_not_keep_the_others_repeating(suite, tmp_path):
+    pytest.importorskip("llvmlite")
+    entrants = [
+        suite.rows.Entrant(id, "starts.native_step", {"id": id}, suite.places.Place(process=id))
+        for id in ("overcooked", "no_such_scope")
+    ]
+    good, bad = played(suite, tmp_path, entrants, rounds=2)
+    assert ("error" in good, len(good["samples"])) == (False, 1)
+    assert (bad["error"], bad["samples"]) == (
+        "RuntimeError: the first step ended with status 1",
+        [],
+    )
 
 
 def test_two_runs_are_compared_by_their_ratios(suite, tmp_path, capsys):
