@@ -1,5 +1,6 @@
 """From the samples of a row to its ratio, and how far that can be trusted."""
 
+import itertools
 import math
 import statistics
 from typing import Any, NamedTuple
@@ -28,7 +29,7 @@ def ratio_of(row: dict[str, Any]) -> Ratio | None:
     power = -1 if ours["unit"] == "s" else 1
     # An interrupted round may have timed only one side.
     rounds = [(a / b) ** power for a, b in zip(ours["samples"], other["samples"], strict=False)]
-    return _median(_calmest(rounds, list(map(min, _calmness(ours), _calmness(other)))))
+    return _middle(_calmest(rounds, list(map(min, _calmness(ours), _calmness(other)))))
 
 
 def amount_of(row: dict[str, Any], side: dict[str, Any]) -> float:
@@ -55,13 +56,18 @@ def _calmest(values: list[float], calmness: list[float]) -> list[float]:
     return [value for value, calm in zip(values, calmness, strict=True) if calm >= least]
 
 
-def _median(rounds: list[float]) -> Ratio:
-    """The margin is half the 95% interval."""
-    rounds = sorted(rounds)
-    # How many rounds fall below the true median is binomial, whatever the noise is like.
-    outside = max(0, math.floor(len(rounds) / 2 - 0.98 * math.sqrt(len(rounds))) - 1)
-    median = statistics.median(rounds)
-    return Ratio(median, (rounds[-1 - outside] - rounds[outside]) / 2 / median)
+def _middle(rounds: list[float]) -> Ratio:
+    """The Hodges-Lehmann estimate, and half its 95% interval.
+
+    Some entrants run at one of two speeds in each turn. A plain median would jump between them.
+    """
+    n, pairs = len(rounds), itertools.combinations_with_replacement(rounds, 2)
+    means = sorted(math.sqrt(a * b) for a, b in pairs)
+    # How many of them fall below the true value is Wilcoxon's signed-rank statistic.
+    spread = math.sqrt(n * (n + 1) * (2 * n + 1) / 24)
+    outside = max(0, math.floor(len(means) / 2 - 1.96 * spread))
+    middle = statistics.median(means)
+    return Ratio(middle, (means[-1 - outside] - means[outside]) / 2 / middle)
 
 
 def _of_best_turns(ours: list[float], other: list[float]) -> Ratio:

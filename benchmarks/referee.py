@@ -17,7 +17,7 @@ from benchmarks.rows import Entrant, Table
 
 T = TypeVar("T")
 
-# What takes seconds is done once in a set: renewing processes, and timing cold starts.
+# What takes seconds is done seldom: renewing processes in each set, and cold starts in every other.
 ROUNDS_IN_A_SET = 8
 
 
@@ -42,13 +42,14 @@ class Referee:
         self._build(self._lanes())
 
     def play_round(self, number: int) -> None:
-        if number % ROUNDS_IN_A_SET == 0:
-            if number:
-                self._renew()
+        if number and number % ROUNDS_IN_A_SET == 0:
+            self._renew()
+        if number % (2 * ROUNDS_IN_A_SET) == 0:
             _time_together([lane for lane in self._lanes() if lane.entrant.is_cold_start])
-        for lane in self._lanes():
-            if not lane.entrant.is_cold_start:
-                lane.time_turn(self._seconds)
+        for table, lanes in self._heats:
+            for lane in [*lanes.values()] * table.turns:
+                if not lane.entrant.is_cold_start:
+                    lane.time_turn(self._seconds)
 
     def _renew(self) -> None:
         lanes = [lane for lane in self._lanes() if lane.entrant.place.is_renewed]

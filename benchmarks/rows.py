@@ -52,12 +52,18 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows that are printed together. Those of a study compare gridscope with itself."""
+    """Rows that are printed together. Those of a study compare gridscope with itself.
+
+    Attributes:
+        turns: how many each entrant has in a round. Work that is bound by memory, or needs
+            several cores, varies more from turn to turn.
+    """
 
     group: str
     title: str
     rows: Sequence[Row]
     is_study: bool = False
+    turns: int = 1
 
 
 def scan(
@@ -207,15 +213,15 @@ def _size_studies() -> Iterator[Table]:
     ):
         shared: dict[str, Any] = {"envs": 128, "steps": 25, "id": "overcooked"}
         native = {
-            case: vector(**shared, **settings).at(is_renewed=False)
+            case: vector(**shared, **settings).at(process=f"native {name}")
             for case, settings in cases.items()
         }
-        yield _study("scaling", name, f"{title}: the native vector env", native)
+        yield replace(_study("scaling", name, f"{title}: the native vector env", native), turns=3)
         scans = {
             case: scan(OURS, OURS, **shared, **settings).at(process=name)
             for case, settings in cases.items()
         }
-        yield _study("scaling", name, f"{title}: a JAX scan", scans)
+        yield replace(_study("scaling", name, f"{title}: a JAX scan", scans), turns=3)
 
 
 def _batch_rows(name: str, row: Row, batches: Sequence[int]) -> Iterator[Row]:
@@ -276,7 +282,7 @@ def cpu_tables(batches: Sequence[int] = CPU_BATCHES) -> Iterator[Table]:
     yield Table("race", title, [*_vector_rows()])
     yield Table("race", "A JAX scan of 1,024 envs", _SCAN_ROWS)
     yield Table("race", "From nothing cached, against JaxMARL compiling its scan", [*_start_rows()])
-    yield Table("race", "All cores, 1,024 envs", [*_threaded_rows()])
+    yield Table("race", "All cores, 1,024 envs", [*_threaded_rows()], turns=2)
     domains = {f"`{name}`": _SCANS[name] for name in ("overcooked", "search_rescue")}
     yield _study("scaling", "domains", "A scope with no peer, as a JAX scan", domains)
     yield from _size_studies()

@@ -55,7 +55,7 @@ def _introduction(results: Record) -> str:
         f"# Benchmarks\n\n{machine['cores']} cores of {machine['processor']}, with a load of "
         f"{machine['load_at_start']} at the start.{card} {versions}.\n\nRates are env steps per "
         "second, on one core unless stated. A ratio says how many times as fast gridscope is. It "
-        f"is the median over the calm ones of {results['rounds']} rounds, with its 95% interval. "
+        f"is the middle of the calm ones of {results['rounds']} rounds, with its 95% interval. "
         f"`benchmarks/README.md` gives the method.{warning}"
     )
 

@@ -57,17 +57,26 @@ def test_ratios_are_taken_round_by_round_and_held_against_their_floors(suite):
     assert "0.286x ±0% | 2x: **missed**" in line_of(text, "Compiling our scan")
 
 
-def test_the_margin_of_a_ratio_is_the_interval_of_its_median(suite):
-    # Of 48 values, the 17th and the 32nd enclose the true median with at least 95% confidence.
-    sides = {"ours": [float(n) for n in range(1, 49)], "other": [1.0] * 48}
-    row = {name: {"unit": "steps/s", "samples": values} for name, values in sides.items()}
-    assert suite.ratios.ratio_of(row) == (24.5, (32 - 17) / 2 / 24.5)
+def row_of(ours, other, unit="steps/s"):
+    return {"ours": {"unit": unit, "samples": ours}, "other": {"unit": unit, "samples": other}}
+
+
+def test_the_margin_of_a_ratio_is_wilcoxons_interval(suite):
+    # For ten values, the tables leave 8 of the 55 means of pairs outside at each end.
+    # Here the 9th, the 28th and the 47th are 4 to the powers 2, 4.5 and 7.
+    row = row_of([4.0**n for n in range(10)], [1.0] * 10)
+    assert suite.ratios.ratio_of(row) == (4**4.5, (4**7 - 4**2) / 2 / 4**4.5)
+
+
+@pytest.mark.parametrize("fast_rounds", [20, 28])
+def test_a_ratio_does_not_jump_between_an_entrants_two_speeds(suite, fast_rounds):
+    row = row_of([9.0] * fast_rounds + [4.0] * (48 - fast_rounds), [1.0] * 48)
+    assert suite.ratios.ratio_of(row).value == 6
 
 
 def test_cold_starts_are_compared_set_by_set(suite):
-    sides = {"ours": [3.0, 1.0, 2.0], "other": [6.0, 4.0, 6.0]}
-    row = {name: {"unit": "s", "samples": values} for name, values in sides.items()}
-    assert suite.ratios.ratio_of(row) == pytest.approx((3, (4 - 2) / 2 / 3))
+    row = row_of([3.0, 1.0, 2.0], [6.0, 8.0, 8.0], unit="s")
+    assert suite.ratios.ratio_of(row) == (4, (8 - 2) / 2 / 4)
 
 
 @pytest.mark.parametrize("busy_rounds", [0, 12, 30, 36])
@@ -85,10 +94,10 @@ def test_a_busy_neighbour_that_slows_one_side_more_leaves_the_ratio_alone(suite,
 
 def test_a_round_counts_only_if_both_sides_were_calm_and_however_slow_they_were(suite):
     # The last round was interrupted.
-    ours = {"samples": [9, 9, 9, 9, 2, 3, 9], "paces": [5, 5, 9, 9, 9, 9, 9]}
+    ours = {"samples": [9, 9, 9, 9, 1, 4, 9], "paces": [5, 5, 9, 9, 9, 9, 9]}
     other = {"samples": [1, 1, 1, 1, 1, 1], "paces": [9, 9, 5, 5, 9, 9]}
     row = {"ours": ours | {"unit": "steps/s"}, "other": other | {"unit": "steps/s"}}
-    assert suite.ratios.ratio_of(row).value == 2.5
+    assert suite.ratios.ratio_of(row).value == 2
 
 
 def test_two_threads_against_one_compare_their_best_turns(suite):
@@ -102,7 +111,7 @@ def played(suite, tmp_path, entrants, rounds):
     rows = [suite.rows.Row("it", "It", each, each) for each in entrants]
     referee = suite.referee.Referee(seconds=0, patience=120, log=tmp_path / "log")
     with contextlib.closing(referee):
-        referee.prepare([suite.rows.Table("race", "A race", rows)])
+        referee.prepare([suite.rows.Table("race", "A race", rows, turns=2)])
         for number in range(rounds):
             referee.play_round(number)
         return [row["ours"] for row in referee.results()]
@@ -118,7 +127,7 @@ def test_a_python_loop_gets_a_new_process_for_each_set_of_rounds(suite, tmp_path
     rounds = suite.referee.ROUNDS_IN_A_SET + 1
     sides = played(suite, tmp_path, [loop, loop.at(is_renewed=False)], rounds)
     assert len(started) == 2 + 1
-    assert [(len(side["samples"]), len(side["paces"])) for side in sides] == [(rounds, rounds)] * 2
+    assert [(len(side["samples"]), len(side["paces"])) for side in sides] == [(2 * rounds,) * 2] * 2
 
 
 @pytest.mark.slow
