@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,14 @@ def backend(request):
 def every_backend(request):
     """Each native config takes a second or two to compile, so most tests use `backend`."""
     return request.param
+
+
+@pytest.fixture
+def ctrl_c():
+    """Let Ctrl-C through. A suite that a script starts in the background inherits it as ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

@@ -121,6 +121,7 @@ def test_a_mistyped_action_is_explained_and_takes_no_step(scope, line, words):
 
 
 @pytest.mark.parametrize("ending", ["q", "interrupt"])
+@pytest.mark.usefixtures("ctrl_c")
 def test_a_terminal_takes_keys_at_once_and_is_restored(site, ending):
     termios = pytest.importorskip("termios")
     ours, theirs = os.openpty()

@@ -134,6 +134,7 @@ def test_recording_on_numpy_takes_about_the_size_of_the_result():
 
 
 @EVERY_BACKEND
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_a_long_run_and_keeps_its_recording(backend, tmp_path):
     shown = []
 
@@ -157,6 +158,7 @@ def test_progress_is_shown_on_request(capsys):
 
 
 @pytest.mark.jax
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_inside_a_compiled_call_loses_no_recording(tmp_path, monkeypatch):
     from gridscope.rollouts import jax_scan
 
