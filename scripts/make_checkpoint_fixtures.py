@@ -20,6 +20,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "overcooked_v2": {},
     "search_rescue": {},
     "arc": {"history": 4},
+    "foraging": {},
+    "warehouse": {"reward_type": "two_stage"},
+    "overcooked_v1": {"random_reset": True},
 }
 # The run crosses an automatic reset, which tests the saved key, and ends in mid-episode.
 MAX_STEPS, STEPS_BEFORE, STEPS_AFTER = 60, 40, 60

@@ -9,7 +9,8 @@ from gridscope.arrays.tree import named_leaves
 from running import assert_same
 
 FOLDER = Path(__file__).parent / "checkpoints"
-SCOPES = ["overcooked", "overcooked_ai", "overcooked_v2", "search_rescue", "arc"]
+KITCHENS = ["overcooked", "overcooked_ai", "overcooked_v1", "overcooked_v2"]
+SCOPES = [*KITCHENS, "search_rescue", "arc", "foraging", "warehouse"]
 
 
 @pytest.mark.parametrize("scope", SCOPES)
