@@ -5,6 +5,8 @@ import threading
 
 import llvmlite.binding as llvm
 
+from gridscope.compiler import float16
+
 _LOCK = threading.Lock()
 
 
@@ -36,7 +38,12 @@ def assembly(text: str) -> str:
 def _processor() -> dict[str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return {"cpu": llvm.get_host_cpu_name(), "features": llvm.get_host_cpu_features().flatten()}
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        # A processor's name implies features that its system may have turned off.
+        return {"cpu": "generic", "features": ""}
+    return {"cpu": llvm.get_host_cpu_name(), "features": features}
 
 
 def _target() -> llvm.TargetMachine:
@@ -46,7 +53,7 @@ def _target() -> llvm.TargetMachine:
 
 
 def _optimised(text: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
-    module = llvm.parse_assembly(text)
+    module = llvm.parse_assembly(float16.with_conversions(text))
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
