@@ -6,6 +6,7 @@ import adapter_toys
 import gridscope as gs
 import numpy as np
 import pytest
+import toy_scopes
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from gymnasium.vector import SyncVectorEnv
 
@@ -29,6 +30,19 @@ def test_a_partner_keeps_its_memory_until_the_episode_ends(every_backend):
     places = np.array(partners_places(envs, 5))
     assert places[:2].tolist() == [[0, 0], [1, 1]]
     assert np.diff(places[2:], axis=0).tolist() == [[0, 0], [1, 1]]
+
+
+def test_a_partner_draws_anew_at_each_step(every_backend):
+    env = gs.make("tally", plugins=[toy_scopes], n_agents=2, goal=50, max_steps=50)
+    envs = gs.vector_env(env, 2, backend=every_backend, partners={"agent_0": "random"})
+    envs.reset(seed=0)
+    totals = []
+    for _ in range(16):
+        envs.step(np.zeros(2, int))
+        totals.append(envs.functional_state.total[:, 0].tolist())
+    first, second = np.diff(totals, axis=0).T
+    assert set(first) == set(second) == {0, 1}
+    assert (first != second).any()
 
 
 def test_pettingzoo_shows_only_the_learners():

@@ -122,6 +122,23 @@ def test_a_person_plays_beside_a_policy(seat):
     assert actions[:, 1 - seat].tolist() == [0, 1, 1, 0, 1]
 
 
+def test_a_partner_draws_anew_at_each_step():
+    gridscope("play", "yard", "--with", "random", "--record", "game", stdin="x" * 12)
+    assert len(set(gs.load_recording("game").arrays()["actions"][:, 1])) > 2
+
+
+def test_a_gif_or_a_failed_eval_never_replaces_a_recording():
+    gridscope("run", "tally", "--record", "game")
+    before = Path("game").read_bytes()
+    for command in (["replay", "game"], ["run", "tally", "--record", "game"]):
+        assert "would replace the recording" in gridscope(*command, "--gif", "./game").err
+    failed = gridscope(
+        "eval", "tally", "--policy", "overreach", "--episodes", 1, "--record", "game"
+    )
+    assert "game.unfinished-1" in failed.err
+    assert Path("game").read_bytes() == before
+
+
 def test_typed_and_structured_actions_are_recorded_without_the_mistakes():
     gridscope("play", "sketch", "--record", "game", stdin="dark 0,0 1,2\n7\n1 0,1\n")
     assert "sheet [[2, 1, 0], [0, 0, 2]]" in gridscope("replay", "game").out

@@ -65,6 +65,36 @@ def test_a_replay_is_what_was_played_on_every_backend(path, backend):
     assert_same(recording.states(-1), result.episode(1))
 
 
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, ZeroDivisionError])
+def test_a_run_that_is_cut_short_is_kept_but_replaces_nothing(path, failure):
+    def record(path):
+        steps = iter(range(9))
+
+        def policy(obs, key):
+            if next(steps) == 3:
+                raise failure
+            return np.zeros(2, int)
+
+        with pytest.raises(failure) as caught:
+            gs.evaluate(ENV, policy, episodes=1, record=path)
+        return caught.value.__notes__[-1]
+
+    before = path.read_bytes()
+    for asked, used in [
+        ("game", "game.unfinished-1"),
+        ("game", "game.unfinished-2"),
+        ("new", "new"),
+    ]:
+        assert str(path.with_name(used)) in record(path.with_name(asked))
+        assert load(path.with_name(used)).lengths.tolist() == [3]
+    assert path.read_bytes() == before
+
+
+def test_a_bool_is_no_episodes_number(path):
+    with pytest.raises(gs.ConfigError, match="no episode True"):
+        load(path).states(True)
+
+
 def test_it_can_be_observed_with_other_features(path):
     positions = load(path, features=["agent_pos"]).arrays()["obs"]
     assert positions.shape == (load(path).lengths.sum(), 2, 2)

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 import toy_scopes
 from gridscope.grid.caption import fit
-from gridscope.grid.pen import font
 from gridscope.viewing.palette import Palette
 from gridscope.viewing.plain import plain
 from gridscope.viewing.viewer import Viewer
@@ -154,7 +153,7 @@ def test_any_map_has_one_even_size_whatever_the_caption(shape):
 )
 def test_captions_fit_and_lose_nothing_in_silence(notes, width, height):
     lines, size = fit(notes, width, height)
-    assert all(font(size).getlength(line) <= width for line in lines)
+    assert all(gs.legible("", size)[1].getlength(line) <= width for line in lines)
     assert len(lines) * size <= height
     shown = " ".join(lines)
     assert shown.split() == " ".join(notes).split() or "..." in shown
@@ -345,3 +344,28 @@ def test_in_a_notebook_each_cell_has_one_picture_that_is_updated(env, states, mo
 
 def test_plain_text_spells_out_only_what_a_terminal_would_obey():
     assert plain("é\t[b]\n\x1b]0;x\x07\r\x9b\u202e") == "é\t[b]\n\\x1b]0;x\\x07\\r\\x9b\\u202e"
+
+
+@pytest.mark.parametrize("place", ["caption", "tile"])
+def test_text_in_any_script_is_told_apart(place):
+    def picture(text):
+        @gs.hookimpl
+        def gridscope_scopes():
+            def sprite(pen, state):
+                pen.text((0.5, 0.5), text * (place == "tile"), "black")
+
+            yield gs.GridScope(
+                "sign",
+                layouts={"hall": ["+ L"]},
+                objects=[gs.ObjectType("sign", char="L", sprite=sprite)],
+                caption=lambda world, state: [text * (place == "caption")],
+            )
+
+        env = gs.make("sign", plugins=[gridscope_scopes])
+        return env.render(env.reset(0)[0]).tobytes()
+
+    assert len({picture(text) for text in "eéè猫犬"}) == 5
+
+
+def test_what_a_font_lacks_is_spelt_by_its_code():
+    assert gs.legible("e\u0301 ± 猫\t", 12, portable=True)[0] == r"\xe9 ± \u732b\t"

@@ -1,5 +1,6 @@
 """`gs.evaluate` and `gs.cross_play`."""
 
+import dataclasses
 import functools
 from pathlib import Path
 
@@ -74,7 +75,8 @@ def test_a_rollout_records_the_events_of_an_episodes_last_step(auto_reset, later
     assert "events" not in gs.rollout(env, record=True).trajectory
 
 
-def test_intervals_are_196_standard_errors():
+def test_intervals_are_students():
+    """The factors here and below are from a table of t."""
     result = gs.evaluate(make(), episodes=30)
     for mean, interval, samples in [
         (result.mean_return, result.interval, result.returns),
@@ -82,7 +84,7 @@ def test_intervals_are_196_standard_errors():
     ]:
         assert np.all(interval > 0)
         np.testing.assert_allclose(mean, samples.mean(0))
-        np.testing.assert_allclose(interval, 1.96 * samples.std(0, ddof=1) / 30**0.5, rtol=1e-4)
+        np.testing.assert_allclose(interval, 2.0452 * samples.std(0, ddof=1) / 30**0.5, rtol=1e-4)
     assert np.isnan(gs.evaluate(make(), episodes=1).interval).all()
 
 
@@ -93,9 +95,11 @@ def test_several_batches_give_what_one_does(monkeypatch, tmp_path):
     assert_same(
         episodes_of(gs.evaluate(make(), "late", episodes=7, **arguments)), episodes_of(whole)
     )
-    np.testing.assert_array_equal(
-        gs.load_recording(tmp_path / "game", plugins=toy_scopes).returns, whole.returns
-    )
+    recording = gs.load_recording(tmp_path / "game", plugins=toy_scopes)
+    np.testing.assert_array_equal(recording.returns, whole.returns)
+    played = gs.rollout(make(), "late", n_envs=7, record=["state"])
+    for episode in range(7):
+        assert_same(recording.states(episode), played.episode(episode))
     assert shown[-1] == (3 * 3 * 9,) * 2
 
 
@@ -109,7 +113,7 @@ def test_each_cell_is_what_evaluate_gives_its_pair():
         assert_same(episodes_of(matrix.evaluations[row][column]), episodes_of(result))
         assert matrix.evaluations[row][column].policies == result.policies
         assert mean == pytest.approx(result.returns.mean())
-        expected = 1.96 * result.returns.mean(1).std(ddof=1) / 3**0.5
+        expected = 4.3027 * result.returns.mean(1).std(ddof=1) / 3**0.5
         assert matrix.interval[row, column] == pytest.approx(expected, rel=1e-4)
 
 
@@ -133,9 +137,31 @@ def test_the_figure_shades_each_cell_by_its_mean(tmp_path):
     assert np.all(np.argwhere(lightest).mean(0) < np.argwhere(darkest).mean(0))
 
 
+def test_the_figure_tells_any_names_apart(tmp_path):
+    matrix = gs.cross_play(make(), ["idle"], episodes=1)
+    names = [
+        "é",
+        "è",
+        "e",
+        "猫",
+        "犬",
+        "\U000f0000",
+        "\U000f0001",
+        "a\nb",
+        "\udce9",
+        "猫" + "x" * 9,
+    ]
+    pictures = set()
+    for name in names:
+        dataclasses.replace(matrix, policies=(name,)).save_figure(tmp_path / "matrix.png")
+        pictures.add((tmp_path / "matrix.png").read_bytes())
+    assert len(pictures) == len(names)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda: gs.rollout(make(), n_envs=2, record=["state"]).episode(True), "no env True"),
         (lambda: gs.evaluate("random", make()), "takes an env"),
         (lambda: gs.evaluate(make(), episodes=0), "episodes must be an integer"),
         (lambda: gs.evaluate(make(), episodes=2**30), "episodes must be an integer"),

@@ -11,9 +11,10 @@ from gridscope.engine.actions import ActionFault, Actions, ActionSet
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
-from gridscope.engine.files import read_text
+from gridscope.engine.files import atomic_write, read_text
 from gridscope.engine.jaxmarl_view import JaxMarlView
 from gridscope.engine.layout import Layout
+from gridscope.engine.lettering import legible
 from gridscope.engine.options import Option
 from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
 from gridscope.engine.policy import Policy
@@ -111,6 +112,7 @@ __all__ = [
     "View",
     "World",
     "arrange",
+    "atomic_write",
     "backend_of",
     "cross_play",
     "describe",
@@ -119,6 +121,7 @@ __all__ = [
     "gymnasium_env",
     "hookimpl",
     "jaxmarl_env",
+    "legible",
     "load",
     "load_recording",
     "make",

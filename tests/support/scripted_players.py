@@ -23,3 +23,4 @@ def gridscope_policies(world):
         yield gs.Policy("lowest", lowest, help="Lets the others catch up.", options=[noise])
         yield gs.Policy("copy", lambda obs: obs[:, 0], help="Plays what it sees.")
         yield gs.Policy("branchy", lambda state: [1 if state.time > 5 else 0] * world.n_agents)
+        yield gs.Policy("overreach", lambda state: xp.full(world.n_agents, state.time))

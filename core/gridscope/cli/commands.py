@@ -36,6 +36,7 @@ class _Commands(TyperGroup):
                 return super().main(*arguments, **keywords)
         except GridscopeError as error:
             say(f"Error: {error}", style="red", error=True)
+            _show_notes(error)
         except MemoryError:
             say(
                 "Error: There is not enough memory. Ask for fewer envs or steps.", "red", error=True
@@ -66,13 +67,22 @@ class _Command(TyperCommand):
         for parameter in self.params:
             if parameter.required and ctx.params.get(parameter.name) is None:
                 ctx.fail(f"Missing {parameter.param_type_name} {parameter.get_error_hint(ctx)}.")
-        return super().invoke(ctx)
+        try:
+            return super().invoke(ctx)
+        except (KeyboardInterrupt, MemoryError) as error:
+            _show_notes(error)
+            raise
 
 
 def _as_command(function: Command) -> Any:
     alone = typer.Typer(**_STYLE)
     alone.command(cls=_Command)(function)
     return typer.main.get_command(alone)
+
+
+def _show_notes(error: BaseException) -> None:
+    for note in getattr(error, "__notes__", ()):
+        say(note, error=True)
 
 
 def _show_warning(message: object, *_: object, **__: object) -> None:

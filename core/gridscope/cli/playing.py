@@ -8,6 +8,9 @@ import typer
 from gridscope.cli.output import count
 from gridscope.cli.settings import make_env
 from gridscope.engine.env import AnyEnv
+from gridscope.engine.files import located
+from gridscope.engine.room import require_writable
+from gridscope.errors import ConfigError
 from gridscope.rollouts.choosing import MAX_THREADS
 from gridscope.rollouts.cores import usable_cores, use_all_cores
 
@@ -36,6 +39,12 @@ RecordFile = Annotated[
     Path | None,
     typer.Option("--record", metavar="FILE", help="Save the episodes, for `gridscope replay`."),
 ]
+
+
+def require_gif_apart(gif: Path, recording: Path | None) -> None:
+    require_writable(gif)
+    if recording is not None and located(gif) == located(recording):
+        raise ConfigError(f"The GIF would replace the recording {recording}. Name another file.")
 
 
 def env_on_all_cores(

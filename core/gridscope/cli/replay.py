@@ -7,9 +7,8 @@ import typer
 
 from gridscope.cli.game import amounts
 from gridscope.cli.output import count, say, table
-from gridscope.cli.playing import BackendName
+from gridscope.cli.playing import BackendName, require_gif_apart
 from gridscope.cli.settings import Settings, env_keywords, id_of
-from gridscope.engine.room import require_writable
 from gridscope.recordings import load_recording
 from gridscope.recordings.file import read
 
@@ -30,7 +29,7 @@ def replay(
 ) -> None:
     """Play a recorded episode again, check it, and show how it ended."""
     if gif is not None:
-        require_writable(gif)
+        require_gif_apart(gif, file)
     scope = str(read(file)[0].config.get("scope")) if settings else None
     recording = load_recording(file, backend=backend, **env_keywords(None, settings, scope))
     env, lengths, states = recording.env, recording.lengths, recording.states(episode)

@@ -17,13 +17,13 @@ from gridscope.cli.playing import (
     Threads,
     env_on_all_cores,
     machine,
+    require_gif_apart,
     threads_for,
 )
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
 from gridscope.cli.workloads import rehearse
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.limits import MAX_STEPS
-from gridscope.engine.room import require_writable
 from gridscope.recordings.file import Episodes, recording_to
 from gridscope.rollouts import Rollout, rollout
 from gridscope.rollouts.actors import actor_for, twin
@@ -78,7 +78,7 @@ def run(
     # Every backend plays the same episodes, so NumPy can replay one with nothing to compile.
     single = twin(env, backend="numpy", auto_reset=False)
     if gif is not None:
-        require_writable(gif)
+        require_gif_apart(gif, record)
         single.render(single.reset(seed)[0])  # A scope that cannot be drawn fails before the run.
     shown = min(steps, env.config.max_steps)
     again = functools.partial(rollout, single, policies or None, seed=seed)

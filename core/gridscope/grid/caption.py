@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from gridscope.grid.pen import font
+from gridscope.engine.lettering import legible
 
 if TYPE_CHECKING:
     from PIL import Image
-
-    from gridscope.grid.pen import Font
 
 _MARGIN, _GAP, _ELLIPSIS = 6, "     ", "..."
 _FONT_SIZES = (13, 12, 11, 10, 9)
@@ -25,41 +23,47 @@ def write_caption(picture: Image.Image, top: int, notes: Sequence[str]) -> None:
     draw = ImageDraw.Draw(picture)
     for number, line in enumerate(lines):
         middle = top + height / 2 + (number - (len(lines) - 1) / 2) * size * _LINE_SPACING
-        draw.text((_MARGIN, round(middle)), line, "#f1ebdd", font(size), "lm")
+        text, font = legible(line, size)
+        draw.text((_MARGIN, round(middle)), text, "#f1ebdd", font, "lm")
 
 
 def fit(notes: Sequence[str], width: int, height: int) -> tuple[list[str], int]:
     """Return lines and a font size. Wrap first, then shrink, and only then cut."""
     for size in _FONT_SIZES:
-        face, room = font(size), max(1, int(height / (size * _LINE_SPACING)))
-        lines = _wrap(notes, face, width)
-        if len(lines) <= room and all(face.getlength(line) <= width for line in lines):
+        room = max(1, int(height / (size * _LINE_SPACING)))
+        lines = _wrap(notes, size, width)
+        if len(lines) <= room and all(_length(line, size) <= width for line in lines):
             return lines, size
     if len(lines) > room:
         lines = [*lines[: room - 1], lines[room - 1] + _ELLIPSIS]
-    return [_cut(line, face, width) for line in lines], size
+    return [_cut(line, size, width) for line in lines], size
 
 
-def _wrap(notes: Sequence[str], face: Font, width: int) -> list[str]:
+def _length(text: str, size: int) -> float:
+    text, font = legible(text, size)
+    return font.getlength(text)
+
+
+def _wrap(notes: Sequence[str], size: int, width: int) -> list[str]:
     """Break between notes where that is enough, and otherwise between words."""
     lines: list[str] = []
     for note in notes:
         words = str(note).split()
-        if words and face.getlength(" ".join(words)) <= width:
+        if words and _length(" ".join(words), size) <= width:
             words = [" ".join(words)]
         for number, word in enumerate(words):
             longer = lines[-1] + (" " if number else _GAP) + word if lines else word
-            if lines and face.getlength(longer) <= width:
+            if lines and _length(longer, size) <= width:
                 lines[-1] = longer
             else:
                 lines.append(word)
     return lines
 
 
-def _cut(line: str, face: Font, width: int) -> str:
-    if face.getlength(line) <= width:
+def _cut(line: str, size: int, width: int) -> str:
+    if _length(line, size) <= width:
         return line
     line = line[:width]
-    while line and face.getlength(line + _ELLIPSIS) > width:
+    while line and _length(line + _ELLIPSIS, size) > width:
         line = line[:-1]
     return line + _ELLIPSIS

@@ -7,13 +7,12 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
+from gridscope.engine.lettering import legible
 from gridscope.errors import PluginError
 from gridscope.grid.state import OFFSETS
 
 if TYPE_CHECKING:
-    from PIL import Image, ImageFont
-
-    Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+    from PIL import Image
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -163,10 +162,14 @@ class Pen:
     @_explained
     def text(self, centre: Point, text: str, color: str, *, size: float = 0.4) -> None:
         """Write text, centred on (x, y), with letters `size` high."""
+        pixels, place = max(1, self._pixels(size)), self._point(*centre)
+        # Tiles are observed too, so they must not depend on which fonts are installed.
+        spelt, font = legible(text, pixels, portable=True)
+        if len(spelt) > len(text):
+            pixels = max(1, min(pixels, int(pixels * self._pixels(0.8) / font.getlength(spelt))))
+            spelt, font = legible(spelt, pixels, portable=True)
         # A hairline stroke makes the thin built-in font bold enough to survive reduction.
-        pixels = max(1, self._pixels(size))
-        place = self._point(*centre)
-        self._draw.text(place, text, color, font(pixels), "mm", stroke_width=pixels // 30)
+        self._draw.text(place, spelt, color, font, "mm", stroke_width=pixels // 30)
 
 
 def color_of(agent: int) -> str:
@@ -196,10 +199,3 @@ def _figure(pen: Pen, number: int, direction: int) -> None:
         pen.ellipse((x - 0.028, 0.405, x + 0.028, 0.49), INK)
     if down > 0:
         pen.arc((0.44, 0.47, 0.56, 0.565), 30, 150, INK, width=0.02)
-
-
-@functools.cache
-def font(pixels: int) -> Font:
-    from PIL import ImageFont
-
-    return ImageFont.load_default(pixels)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import json
 import os
 import zipfile
@@ -57,11 +58,16 @@ class Header(NamedTuple):
 def recording_to(
     path: str | os.PathLike[str] | None, env: AnyEnv, policies: Sequence[str], seed: object
 ) -> Iterator[list[Episodes] | None]:
-    """Yield a list for what is played. However the block ends, the file gets what is in it."""
+    """Yield a list for what is played, and save it however the block ends.
+
+    If the block raises, an earlier file stays, and a note on the error says where the play went.
+    """
     if path is None:
         yield None
         return
     require_writable(path)
+    # The block may change the working directory.
+    target = Path(path).expanduser().absolute()
     header = Header(
         env.config.to_dict(),
         env.definition.rules_version,
@@ -72,12 +78,28 @@ def recording_to(
     tape: list[Episodes] = []
     try:
         yield tape
-    finally:
+    except BaseException as error:
         if tape:
-            _write(path, header, tree_map(lambda *parts: np.concatenate(parts), *tape))
+            spare = _unused_name(target)
+            try:
+                _write(spare, header, tape)
+                error.add_note(f"What was played until then is in {spare}.")
+            except CheckpointError as failure:
+                error.add_note(f"What was played until then is lost. {failure}")
+        raise
+    if tape:
+        _write(target, header, tape)
 
 
-def _write(path: str | os.PathLike[str], header: Header, episodes: Episodes) -> None:
+def _unused_name(path: Path) -> Path:
+    others = (
+        path.with_name(f"{path.stem}.unfinished-{n}{path.suffix}") for n in itertools.count(1)
+    )
+    return next(each for each in itertools.chain([path], others) if not os.path.exists(each))
+
+
+def _write(path: Path, header: Header, tape: list[Episodes]) -> None:
+    episodes = tree_map(lambda *parts: np.concatenate(parts), *tape)
     opening = {"format": FORMAT, "format_version": FORMAT_VERSION}
     members = {_HEADER: json.dumps(opening | header._asdict()).encode()}
     for name, array in named_leaves(episodes._replace(actions=tree_map(_small, episodes.actions))):

@@ -62,7 +62,8 @@ class Recording:
     def states(self, episode: int = 0) -> list[State]:
         """Return an episode's states from its first to its last, as `gs.save_gif` takes them."""
         count = len(self.lengths)
-        if not isinstance(episode, int | np.integer) or not -count <= episode < count:
+        is_integer = isinstance(episode, int | np.integer) and not isinstance(episode, bool)
+        if not is_integer or not -count <= episode < count:
             raise ConfigError(f"There is no episode {episode!r:.80}. Choose from 0 to {count - 1}.")
         episode = int(episode) % count
         first = int(np.flatnonzero(~self._episodes.follows[: episode + 1])[-1])

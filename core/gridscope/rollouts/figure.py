@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from gridscope.engine.files import atomic_write
+from gridscope.engine.lettering import legible
 from gridscope.errors import ConfigError
 
 _CELL, _MARGIN, _LINE = 104, 16, 34
-_LONGEST_LABEL = 40
+_LONGEST_LABEL, _USUAL_SIZE = 40, 17
 _LOW, _HIGH = np.array([240, 246, 252]), np.array([12, 62, 130])
 _INK, _FAINT = (25, 25, 25), (105, 105, 105)
 
@@ -33,10 +34,19 @@ def save_heat_map(
         image.save(file, kind)
 
 
+def _shortened(labels: Sequence[str]) -> list[str]:
+    """Keep each label's end. If two then read alike, number them all."""
+    lines = [label.replace("\n", r"\n") for label in labels]
+    names = [n if len(n) <= _LONGEST_LABEL else f"...{n[3 - _LONGEST_LABEL :]}" for n in lines]
+    if len(set(names)) == len(names):
+        return names
+    return [f"({number}) {name}" for number, name in enumerate(names)]
+
+
 def _heat_map(labels: Sequence[str], mean: np.ndarray, interval: np.ndarray) -> Image.Image:
-    large, usual, small = (ImageFont.load_default(size) for size in (22, 17, 14))
-    names = [n if len(n) <= _LONGEST_LABEL else f"...{n[3 - _LONGEST_LABEL :]}" for n in labels]
-    widest = int(max(usual.getlength(name) for name in names))
+    large, usual, small = (legible("", size)[1] for size in (22, _USUAL_SIZE, 14))
+    names = [legible(name, _USUAL_SIZE) for name in _shortened(labels)]
+    widest = int(max(font.getlength(name) for name, font in names))
     is_upright = widest < _CELL - _MARGIN
     left = 2 * _MARGIN + _LINE + widest
     top = 2 * _MARGIN + 2 * _LINE + (_MARGIN if is_upright else widest)
@@ -47,17 +57,18 @@ def _heat_map(labels: Sequence[str], mean: np.ndarray, interval: np.ndarray) -> 
 
     def write_upward(text: str, x: int, y: int, anchor: str, colour: tuple[int, ...]) -> None:
         turned = Image.new("L", size[::-1])
-        ImageDraw.Draw(turned).text((size[1] - y, x), text, 255, usual, anchor)
+        text, font = legible(text, _USUAL_SIZE)
+        ImageDraw.Draw(turned).text((size[1] - y, x), text, 255, font, anchor)
         image.paste(colour, mask=turned.transpose(Image.Transpose.ROTATE_90))
 
     draw.text((_MARGIN, _MARGIN), "Mean return, with its 95% interval", _INK, large)
     draw.text((left + side // 2, _MARGIN + _LINE), "Other seats", _FAINT, usual, "ma")
     write_upward("Seat 0", _MARGIN, top + side // 2, "ma", _FAINT)
-    for number, name in enumerate(names):
+    for number, (name, font) in enumerate(names):
         middle = number * _CELL + _CELL // 2
-        draw.text((left - _MARGIN // 2, top + middle), name, _INK, usual, "rm")
+        draw.text((left - _MARGIN // 2, top + middle), name, _INK, font, "rm")
         if is_upright:
-            draw.text((left + middle, top - _MARGIN // 2), name, _INK, usual, "md")
+            draw.text((left + middle, top - _MARGIN // 2), name, _INK, font, "md")
         else:
             write_upward(name, left + middle, top - _MARGIN // 2, "lm", _INK)
 

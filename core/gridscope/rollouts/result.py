@@ -73,7 +73,8 @@ class Rollout(Record):
         if "state" not in self.trajectory:
             raise ConfigError("No states were recorded. Pass record=['state'] to gs.rollout.")
         n_envs = len(self.obs)
-        if not isinstance(index, int | np.integer) or not -n_envs <= index < n_envs:
+        is_integer = isinstance(index, int | np.integer) and not isinstance(index, bool)
+        if not is_integer or not -n_envs <= index < n_envs:
             raise ConfigError(f"There is no env {index!r}. Choose from 0 to {n_envs - 1}.")
         states = tree_map(
             lambda steps, last: np.concatenate(

@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.float64]
 Counts: TypeAlias = NDArray[np.int32]
 
-_Z_95 = 1.959964
-
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Evaluation:
     """The result of `gs.evaluate`.
 
-    Each interval is the half-width of a 95% confidence interval for the mean beside it: 1.96
-    standard errors. It is NaN for a single episode, and too narrow for fewer than about 30.
+    Each interval is the half-width of a 95% confidence interval for the mean beside it, by
+    Student's t. It is NaN for a single episode.
 
     Attributes:
         policies: what played each seat.
@@ -114,4 +112,8 @@ def mean_and_interval(samples: Floats | Counts) -> tuple[Floats, Floats]:
     mean, count = samples.mean(axis=0, dtype=np.float64), len(samples)
     if count < 2:
         return mean, mean * np.nan
-    return mean, _Z_95 * samples.std(axis=0, ddof=1, dtype=np.float64) / np.sqrt(count)
+    # SciPy takes longer to import than a short rollout takes to play.
+    from scipy.special import stdtrit
+
+    quantile = stdtrit(count - 1, 0.975)
+    return mean, quantile * samples.std(axis=0, ddof=1, dtype=np.float64) / np.sqrt(count)

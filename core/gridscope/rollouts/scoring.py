@@ -52,8 +52,8 @@ def evaluate(
         seed: it fixes the episodes' starts and the policies' draws.
         params: as in `gs.rollout`, for a single function.
         memory: likewise.
-        record: a file to save the episodes in, for `gs.load_recording`. If the run is
-            interrupted, it has what was played.
+        record: a file to save the episodes in, for `gs.load_recording`. If the run fails or is
+            interrupted, what was played is saved too, but never over an earlier file.
         devices: as in `gs.rollout`.
         threads: as in `gs.rollout`.
         progress: as in `gs.rollout`.

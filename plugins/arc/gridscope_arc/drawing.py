@@ -1,7 +1,5 @@
 """Draw the input, the working grid and the target side by side, in ARC's colours."""
 
-import functools
-
 import gridscope as gs
 from PIL import Image, ImageDraw, ImageFont
 
@@ -27,7 +25,8 @@ def draw(world: gs.World, state: ArcState) -> Image.Image:
     image = Image.new("RGB", _SIZE, _BACKGROUND)
     pen = ImageDraw.Draw(image)
     pair, progress = caption(world, state)
-    pen.text((_GAP, _HEADER // 2), pair, _TEXT, _font(17), "lm")
+    pair, font = gs.legible(pair, 17)
+    pen.text((_GAP, _HEADER // 2), pair, _TEXT, font, "lm")
     pen.text((_SIZE[0] - _GAP, _HEADER // 2), progress, _FAINT, _font(17), "rm")
     grids = panels(world, state)
     longest = max(max(grid.shape) for grid in grids.values() if grid is not None)
@@ -57,6 +56,5 @@ def _draw_cells(pen: ImageDraw.ImageDraw, grid: gs.Array, x: int, y: int, cell: 
             pen.rectangle((*corner, corner[0] + cell, corner[1] + cell), PALETTE[color], line)
 
 
-@functools.cache
 def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
-    return ImageFont.load_default(size)
+    return gs.legible("", size)[1]

@@ -1,8 +1,11 @@
 """Learning curves, as a table and as a picture."""
 
 import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
+
+import gridscope as gs
 
 COLUMNS = ("steps", "seconds", "episodes", "mean_return")
 _MOST_KEPT, _MOST_DRAWN = 10_000, 100
@@ -16,10 +19,11 @@ def extended(curve: tuple[Point, ...], point: Point) -> tuple[Point, ...]:
 
 
 def write(folder: Path, curve: Sequence[Point]) -> None:
-    with (folder / "curve.csv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, COLUMNS)
-        writer.writeheader()
-        writer.writerows(curve)
+    writer = csv.DictWriter(text := io.StringIO(), COLUMNS)
+    writer.writeheader()
+    writer.writerows(curve)
+    with gs.atomic_write(folder / "curve.csv", gs.CheckpointError) as file:
+        file.write(text.getvalue().encode())
 
 
 def read(folder: Path) -> tuple[list[float], list[float]]:
@@ -39,7 +43,8 @@ def draw(path: Path, folders: Sequence[Path], random_return: float) -> None:
         axes.plot(*read(folder), label=folder.name if len(folders) > 1 else "training")
     axes.axhline(random_return, color="grey", linestyle=":", label="random play")
     axes.legend()
-    figure.savefig(path, dpi=150)
+    with gs.atomic_write(path, gs.CheckpointError) as file:
+        figure.savefig(file, format="png", dpi=150)
 
 
 def _merged(curve: Sequence[Point], most: int) -> list[Point]:

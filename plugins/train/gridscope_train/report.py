@@ -29,7 +29,7 @@ def write(task: Task, run: Run, folder: Path) -> float:
         "seconds": round(run.seconds, 1),
         "cpu_seconds": round(run.cpu_seconds, 1),
     }
-    (folder / "scores.json").write_text(json.dumps(scores | cost, indent=2))
+    _write_scores(folder, scores | cost)
     for name, score in scores.items():
         print(f"{name}: return {score['mean_return']:.2f} in {score['mean_length']:.0f} steps")
     curves.draw(folder / "curve.png", [folder], scores["random"]["mean_return"])
@@ -52,7 +52,7 @@ def compare(returns: Mapping[Path, float], out: Path) -> None:
     gs.TrainedPolicy.load(best).save(out)
     scores = json.loads((best / "scores.json").read_text())
     scores |= {"best": best.name, "seeds": {folder.name: mean for folder, mean in returns.items()}}
-    (out / "scores.json").write_text(json.dumps(scores, indent=2))
+    _write_scores(out, scores)
     curves.draw(out / "curve.png", list(returns), scores["random"]["mean_return"])
     print(f"The best of {len(returns)} so far is {best.name}. {out} holds a copy of its policy.")
 
@@ -61,6 +61,11 @@ def stopped(out: Path, is_saved: bool) -> None:
     cure = f"Go on with: gridscope train --resume --out {shlex.quote(str(out))}"
     text = f"Stopped and saved. {cure}" if is_saved else "Stopped before the first update."
     print(text, file=sys.stderr)
+
+
+def _write_scores(folder: Path, scores: Mapping[str, object]) -> None:
+    with gs.atomic_write(folder / "scores.json", gs.CheckpointError) as file:
+        file.write(json.dumps(scores, indent=2).encode())
 
 
 def _team(task: Task, learner: str | Path) -> list[str | Path]:

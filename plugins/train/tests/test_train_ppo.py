@@ -62,6 +62,25 @@ def test_a_finished_agent_does_not_count_in_the_loss(batch):
     assert loss(np.where(batch.active, advantages + 1, advantages)) != loss(advantages)
 
 
+def test_the_entropy_bonus_favours_the_less_certain_policy(batch):
+    def loss(chances, weight):
+        log_probs = np.broadcast_to(np.log(chances), (6, 1, 2, 2))
+        return ppo.loss(Settings(), batch, np.zeros((6, 1, 2)), log_probs, batch.values, weight)
+
+    assert loss([0.5, 0.5], 0.1) == pytest.approx(-0.1 * np.log(2))
+    assert loss([0.5, 0.5], 0.1) < loss([0.9, 0.1], 0.1) < loss([0.9, 0.1], 0) == 0
+
+
+def test_a_partner_draws_anew_at_each_step_and_in_each_env():
+    env = gs.make("tally", backend="jax", plugins=[toy_scopes], n_agents=2, auto_reset=True)
+    task = playing.Task(env, Settings(n_envs=2, partner="random"), gs.Team(env, {1: "random"}))
+    networks, key = {"actor": inputs.blank(1, 3, recurrent=False)}, np.uint32([0, 0])
+    collect = jax.jit(lambda: playing.collect(task, networks, playing.begin(task, key), 0, key, 16))
+    first, second = np.asarray(collect()[-1].actions)[..., 1].T
+    assert set(first) == set(second) == {0, 1}
+    assert (first != second).any()
+
+
 @pytest.mark.slow
 def test_a_centralised_critic_values_the_global_state_to_its_last_step_and_shaping_is_shared():
     env = gs.make("tally", plugins=[toy_scopes], n_agents=2)
