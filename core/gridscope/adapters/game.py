@@ -129,7 +129,7 @@ class Game:
         env, pipeline = self.env, pipeline_of(self.env)
         if env.definition.action_mask:
             return pipeline.entry(pipeline.action_mask)
-        everything = np.ones((env.n_agents, len(env.action_names)), bool)
+        everything = np.tile(env.world.actions.valid_mask(), (env.n_agents, 1))
         return lambda state: everything
 
     def _view(self, state: State, obs: Array) -> list[Array]:

@@ -88,6 +88,14 @@ class Actions(ABC):
     def sample(self, key: Array) -> Any:
         """Draw valid actions uniformly."""
 
+    def valid_mask(self) -> np.ndarray:
+        """Return one agent's mask of the actions that are valid in every state.
+
+        It has an entry for each name. Override it if the space is numbered in another way, or
+        if some names are not valid.
+        """
+        return np.ones(len(self.names), bool)
+
     def index(self, name: str) -> int:
         """Return the number of the action called `name`."""
         if name not in self.names:

@@ -133,7 +133,7 @@ class Env(Generic[StateT, WorldT]):
     def action_mask(self, state: StateT) -> Array:
         """Return (n_agents, n_actions) booleans: which actions make sense in `state`.
 
-        All are true unless the scope says otherwise. A masked action is still a valid one.
+        All valid actions are true unless the scope says otherwise. Those that it masks stay valid.
         """
         return self._of_state(self._pipeline.action_mask, state)
 

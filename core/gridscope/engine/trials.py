@@ -33,7 +33,7 @@ def try_rules(strategy: Strategy, world: World, handlers: Sequence[Offer], examp
     if own_mask := scope.action_mask:
         with blaming(f"The action mask of scope {scope.name!r}"):
             mask = runtime.probe(returning_array(lambda state: own_mask(world, state)), example)
-            shape = world.n_agents, len(world.actions.names)
+            shape = world.n_agents, len(world.actions.valid_mask())
             if mask.shape not in (shape, shape[1:]) or mask.dtype.kind == "f":
                 raise PluginError(
                     f"it returned {mask.dtype} of shape {mask.shape}, but must return booleans "

@@ -36,7 +36,6 @@ def vet(world: World, actions: A, finished: Array) -> tuple[A, ArrayLike]:
 
 def action_mask(world: World, state: State) -> Array:
     """Return (n_agents, n_actions) booleans, as an array that the caller may keep."""
-    shape, own = (world.n_agents, len(world.actions.names)), world.definition.action_mask
-    if own is None:
-        return world.xp.ones(shape, bool)
-    return world.xp.array(world.xp.broadcast_to(own(world, state), shape), bool)
+    valid, own = world.actions.valid_mask(), world.definition.action_mask
+    mask = own(world, state) if own else valid
+    return world.xp.array(world.xp.broadcast_to(mask, (world.n_agents, len(valid))), bool)

@@ -77,6 +77,9 @@ class ArcActions(gs.Actions):
         """Return the one agent's action, as a named tuple without the agent axis."""
         return self.form(*(leaf[0] for leaf in actions))
 
+    def valid_mask(self) -> np.ndarray:
+        return np.isin(np.arange(len(NAMES)), self.allowed)
+
     def faults(self, actions: Any) -> Iterable[gs.ActionFault]:
         operation, details = actions.operation, {"operation": actions.operation}
         is_unknown = (operation < 0) | (operation >= len(NAMES))
@@ -170,6 +173,9 @@ class FlatActions(PointActions):
         from gymnasium.spaces import Discrete
 
         return Discrete(self._count)
+
+    def valid_mask(self) -> np.ndarray:
+        return np.ones(self._count, bool)
 
     def coerce(self, actions: object) -> gs.Array:
         return self.integers(actions)

@@ -37,6 +37,11 @@ class Tables:
         n_train, n_test = np.array([(len(t.train), len(t.test)) for t in self.tasks]).T
         first_train = np.cumsum(n_train + n_test) - n_train - n_test
         is_test = world.options["mode"] == "test"
+        if is_test and not n_test.all():
+            raise gs.ConfigError(
+                f"{self.tasks[n_test.argmin()].origin} is a bare list of pairs, so it has no test "
+                'pair. Play it with mode="train", or divide it into "train" and "test".'
+            )
         self.n_train, self.first_train = constant(n_train), constant(first_train)
         self.n_played = constant(n_test if is_test else n_train)
         self.most_played = int((n_test if is_test else n_train).max())

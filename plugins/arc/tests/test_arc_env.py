@@ -350,3 +350,21 @@ def test_swapped_arguments_of_the_helpers_are_refused():
     ]:
         with pytest.raises(gs.GridscopeError):
             call()
+
+
+@pytest.mark.parametrize("form", ["point", "bbox", "mask", "flat"])
+def test_masks_and_batched_spaces_follow_the_allowed_operations(form):
+    settings = {"selection_format": form, "allowed_operations": [3, 21], "canvas": 12}
+    wanted = [True] * 2 * 144 if form == "flat" else [n in (3, 21) for n in range(35)]
+    envs = gs.vector_env("arc", 5, **settings)
+    envs.reset(seed=0)
+    env = envs.functional
+    assert env.action_mask(env.reset(0)[0]).tolist() == [wanted]
+    assert envs.action_masks().tolist() == [wanted] * 5
+    envs.action_space.seed(0)
+    actions = envs.action_space.sample()
+    assert actions in envs.action_space
+    envs.step(actions)
+    if form != "flat":
+        assert set(actions[0].ravel().tolist()) == {3, 21}
+        assert (actions[0] + 1, *actions[1:]) not in envs.action_space

@@ -228,11 +228,46 @@ def test_task_files_beside_a_challenges_file_are_loaded_after_its_tasks(tmp_path
     write(tmp_path / "z_challenges.json", {"theirs": TASK})
     write(tmp_path / "mine.json", TASK)
     assert task_ids(gs.make("arc", tasks=tmp_path)) == ("theirs", "mine")
-    for name, data in [("theirs.json", TASK), ("notes.json", [1])]:
-        file = write(tmp_path / name, data)
-        with pytest.warns(UserWarning, match=f"{name} is left out"):
-            assert task_ids(gs.make("arc", tasks=tmp_path)) == ("theirs", "mine")
-        file.unlink()
+    write(tmp_path / "theirs.json", TASK)
+    write(tmp_path / "submission.json", {"theirs": [{"attempt_1": [[1]], "attempt_2": [[2]]}]})
+    with pytest.warns(UserWarning, match="submission.json is left out"):
+        assert task_ids(gs.make("arc", tasks=tmp_path)) == ("theirs", "mine")
+
+
+PAIRS = [{"input": [[n, 0]], "output": [[0, n]]} for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("cut", json.dumps(TASK)[:-3], "not JSON"),
+        ("empty", "", "the file is empty"),
+        ("half", json.dumps({"train": PAIRS}), '"test" is missing'),
+        ("capitals", json.dumps({"Train": [], "Test": []}), "not a task"),
+        ("theirs", json.dumps({"train": PAIRS, "test": PAIRS}), "the same id"),
+    ],
+)
+def test_a_broken_file_beside_a_challenges_file_is_an_error(tmp_path, name, text, message):
+    write(tmp_path / "z_challenges.json", {"theirs": TASK})
+    write(tmp_path / "mine.json", TASK)
+    without = gs.make("arc", tasks=tmp_path)
+    (tmp_path / f"{name}.json").write_text(text)
+    with pytest.raises(gs.ConfigError, match=f"{name}.json.*{message}"):
+        gs.make("arc", tasks=tmp_path)
+    # The release left such a file out, and its configs keep their tasks.
+    assert gs.make(without.config.to_dict()) == without
+
+
+def test_a_bare_list_of_pairs_is_a_task_of_train_pairs(tmp_path):
+    write(tmp_path / "swap.json", PAIRS)
+    env = gs.make(gs.make("arc", tasks=tmp_path, canvas=2).config.to_dict())
+    assert task_ids(env) == ("swap",)
+    assert [env.reset(0, pair=pair)[1][0, 0, 0] for pair in range(3)] == [1, 2, 3]
+    with pytest.raises(gs.ConfigError, match="no test pair"):
+        gs.make(env.config, mode="test")
+    write(tmp_path / "swap.json", [*PAIRS, {"input": [[1]]}])
+    with pytest.raises(gs.ConfigError, match='pair 3 has no "output"'):
+        gs.make("arc", tasks=tmp_path)
 
 
 def test_a_config_that_meant_only_the_challenges_file_of_its_folder_still_does(tmp_path):

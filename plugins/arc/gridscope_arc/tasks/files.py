@@ -1,10 +1,10 @@
-"""Read tasks from ARC-AGI's files and folders, and from Kaggle's challenges and solutions."""
+"""Read tasks from ARC-AGI's and RE-ARC's files, and from Kaggle's challenges and solutions."""
 
 import json
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,35 +16,53 @@ from gridscope_arc.tasks.parsing import (
     TASK_FORM,
     Pair,
     Task,
+    are_same,
     is_task,
     parse_grid,
+    parse_pair_list,
     parse_task,
     parse_tasks,
 )
 
 _CHALLENGES, _SOLUTIONS, _SUBMISSION = "challenges.json", "solutions.json", "sample_submission.json"
+_TRACE_OF_A_TASK = re.compile(r'"(train|test|input|output)"\s*:', re.IGNORECASE)
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 
 
-def read_tasks(paths: Sequence[str]) -> Iterator[Task]:
-    """Yield the tasks of files and folders, with the outputs that any solutions files give."""
-    files, ids = _files_in([Path(path) for path in challenges_only(paths)]), set()
+def read_tasks(paths: Sequence[str], *, skip_faulty: bool = False) -> Iterator[Task]:
+    """Yield the tasks of files and folders, with the outputs that any solutions files give.
+
+    `skip_faulty` is for a stored config whose hash was taken without some files of a Kaggle folder.
+    """
+    files, loaded = _files_in([Path(path) for path in challenges_only(paths)]), {}
     for task in _tasks_in(files):
-        ids.add(task.id)
+        loaded[task.id] = task
         yield task
-    # Kaggle's folders collect other JSON files too, so a fault in one of those is no error.
     listed = [file for path in paths if os.path.isdir(path) for file in _listing(Path(path))]
     known = set(files)
     for file in (file for file in listed if file not in known and file.name != _SUBMISSION):
-        try:
-            tasks = list(_tasks_in([file]))
-            if repeated := ids.intersection(task.id for task in tasks):
-                raise gs.ConfigError(f"The task {min(repeated)!r:.80} has been loaded already.")
-        except gs.ConfigError as error:
-            warnings.warn(f"{file} is left out. {error}", stacklevel=2)
-        else:
-            ids.update(task.id for task in tasks)
-            yield from tasks
+        for task in _if_faultless(file, loaded) if skip_faulty else _if_any(file):
+            # A copy adds nothing. Another task with the same id is passed on, to be refused.
+            if (first := loaded.setdefault(task.id, task)) is task or not are_same(first, task):
+                yield task
+
+
+def _if_any(file: Path) -> list[Task]:
+    """Kaggle's folders collect other JSON too. A file with any trace of a task must be right."""
+    text = gs.read_text(file, max_bytes=MAX_FILE_BYTES)
+    if _TRACE_OF_A_TASK.search(text):
+        return list(_tasks_in([file]))
+    parse_json(text, str(file))
+    warnings.warn(f"{file} is left out, since it holds no task.", stacklevel=2)
+    return []
+
+
+def _if_faultless(file: Path, loaded: Container[str]) -> list[Task]:
+    try:
+        tasks = list(_tasks_in([file]))
+    except gs.ConfigError:
+        return []
+    return tasks if all(task.test and task.id not in loaded for task in tasks) else []
 
 
 def challenges_only(paths: Sequence[str]) -> list[str]:
@@ -71,6 +89,8 @@ def _tasks_in(files: Sequence[Path]) -> Iterator[Task]:
         kinds = set(map(type, data.values())) if isinstance(data, dict) else set()
         if is_task(data):
             yield parse_task(file.stem, data, str(file))
+        elif isinstance(data, list) and data and isinstance(data[0], dict) and "input" in data[0]:
+            yield parse_pair_list(file.stem, data, str(file))
         elif dict in kinds:
             challenges += parse_tasks(data, str(file))
         elif kinds == {list}:

@@ -56,6 +56,10 @@ class TaskSet:
         self.sha256 = digest.hexdigest()
 
 
+def are_same(task: Task, other: Task) -> bool:
+    return TaskSet([task]).sha256 == TaskSet([other]).sha256
+
+
 def is_task(data: object) -> bool:
     """Tell one task, however faulty, from a dict of tasks by id."""
     return isinstance(data, Mapping) and any(
@@ -76,6 +80,11 @@ def parse_task(id: str, data: object, origin: str) -> Task:
         raise gs.ConfigError(f"{origin}: {_shown(data)} is not a task. {TASK_FORM}.")
     train, test = (_parse_pairs(data.get(split), split, origin) for split in SPLITS)
     return Task(id, origin, train, test)
+
+
+def parse_pair_list(id: str, pairs: object, origin: str) -> Task:
+    """Read RE-ARC's form of a task, which is all train pairs."""
+    return Task(id, origin, _parse_pairs(pairs, "train", origin), ())
 
 
 def _parse_pairs(pairs: object, split: str, origin: str) -> tuple[Pair, ...]:

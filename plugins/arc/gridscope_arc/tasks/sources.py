@@ -5,6 +5,7 @@ source of the kind "paths" lists absolute paths and the names of data sets.
 """
 
 import base64
+import contextlib
 import json
 import os
 import threading
@@ -16,7 +17,7 @@ import gridscope as gs
 
 from gridscope_arc.tasks import datasets, files, generated
 from gridscope_arc.tasks.limits import MAX_FILE_BYTES
-from gridscope_arc.tasks.parsing import SPLITS, Task, TaskSet, is_task, parse_tasks
+from gridscope_arc.tasks.parsing import SPLITS, Task, TaskSet, are_same, is_task, parse_tasks
 
 _NAMES = (generated.NAME, *datasets.NAMES)
 _FORMS = (
@@ -60,8 +61,11 @@ def _is_reference(value: Mapping[Any, object]) -> bool:
 
 
 def _found_again(kind: str, source: Any, sha256: str) -> tuple[Any, TaskSet]:
+    with contextlib.suppress(gs.ConfigError):
+        if (tasks := _load(kind, source)).sha256 == sha256:
+            return source, tasks
     try:
-        tasks = _load(kind, source)
+        tasks = _load(kind, source, skip_faulty=True)
     except gs.ConfigError as error:
         if kind != "paths":
             raise
@@ -112,11 +116,11 @@ def _absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(os.fsdecode(path)))
 
 
-def _load(kind: object, source: Any) -> TaskSet:
+def _load(kind: object, source: Any, *, skip_faulty: bool = False) -> TaskSet:
     if kind == "name" and source in _NAMES:
         return _named(source)
     if kind == "paths" and isinstance(source, list | tuple) and set(map(type, source)) == {str}:
-        return TaskSet(_gathered(source))
+        return TaskSet(_gathered(source, skip_faulty))
     if kind == "inline" and isinstance(data := _decompressed(source), dict):
         return TaskSet(parse_tasks(data))
     raise gs.ConfigError(f"The config's reference to its tasks is damaged. {_FORMS}")
@@ -126,7 +130,7 @@ def _named(name: str) -> TaskSet:
     return generated.load() if name == generated.NAME else datasets.load(name)
 
 
-def _gathered(places: Sequence[str]) -> Iterator[Task]:
+def _gathered(places: Sequence[str], skip_faulty: bool) -> Iterator[Task]:
     """Yield the tasks of the data sets, then those of the paths."""
     seen: dict[str, Task] = {}
     for name in dict.fromkeys(place for place in places if place in _NAMES):
@@ -134,9 +138,10 @@ def _gathered(places: Sequence[str]) -> Iterator[Task]:
             # ARC-AGI-2 repeats tasks of ARC-AGI-1, some of them with corrections.
             if (first := seen.setdefault(task.id, task)) is task:
                 yield task
-            elif TaskSet([first]).sha256 != TaskSet([task]).sha256:
+            elif not are_same(first, task):
                 yield task._replace(id=f"{name}/{task.id}")
-    yield from files.read_tasks([place for place in places if place not in _NAMES])
+    paths = [place for place in places if place not in _NAMES]
+    yield from files.read_tasks(paths, skip_faulty=skip_faulty)
 
 
 def _compressed(tasks: TaskSet) -> str:
