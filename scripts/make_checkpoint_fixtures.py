@@ -23,13 +23,19 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "foraging": {},
     "warehouse": {"reward_type": "two_stage"},
     "overcooked_v1": {"random_reset": True},
+    # After the hyphen is the name of a case for which the same call makes another game today.
+    "foraging-walls": {"layout": ["#######", "#     #", "# # # #", "#######"], "force_coop": True},
+    "search_rescue-rooms": {"layout": ["     #    "] * 3, "n_green": 4},
+    "warehouse-team": {"layout": "tiny-2ag", "n_agents": 4},
+    "overcooked_ai-2019": {"layout": {"grid": "XXPXX\nO1 2D\nXXSXX", "start_order_list": None}},
 }
 # The run crosses an automatic reset, which tests the saved key, and ends in mid-episode.
 MAX_STEPS, STEPS_BEFORE, STEPS_AFTER = 60, 40, 60
 
 
-def write(scope: str, path: Path) -> None:
-    env = gs.make(scope, auto_reset=True, max_steps=MAX_STEPS, **SETTINGS[scope])
+def write(name: str, path: Path) -> None:
+    scope = name.partition("-")[0]
+    env = gs.make(scope, auto_reset=True, max_steps=MAX_STEPS, **SETTINGS[name])
     state, _ = env.reset(1)
     for key in range(STEPS_BEFORE):
         state = env.step(state, env.sample_actions(key)).state
@@ -58,10 +64,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--replace", action="store_true", help="overwrite existing files")
     replace = parser.parse_args().replace
-    for scope in SETTINGS:
-        path = FOLDER / f"{scope}.v{FORMAT_VERSION}.ckpt"
+    for name in SETTINGS:
+        path = FOLDER / f"{name}.v{FORMAT_VERSION}.ckpt"
         if replace or not path.exists():
-            write(scope, path)
+            write(name, path)
             print(f"wrote {path.name}, {path.stat().st_size:,} bytes")
         else:
             print(f"kept {path.name}")

@@ -203,12 +203,14 @@ def test_weights_hold_for_later_resets_and_come_with_a_state():
         gs.vector_env("yard", **ROOMS).set_layout_weights([1, 1, 1])
 
 
-def test_pettingzoo_warns_of_a_misspelt_option_only(recwarn):
+def test_pettingzoo_refuses_unknown_options_but_for_its_own_probe(recwarn):
     pz = gs.parallel_env("yard", **ROOMS)
     pz.reset(options={"options": 1})
     assert not recwarn
-    with pytest.warns(UserWarning, match="Did you mean 'layout_index'"):
+    with pytest.raises(gs.ConfigError, match="Did you mean 'layout_index'"):
         pz.reset(options={"layout_idx": 1})
+    with pytest.raises(gs.ConfigError, match="no option 'map'"):
+        pz.reset(options={"map": 1})
 
 
 def test_a_saved_batch_resumes_on_any_backend(every_backend, tmp_path):

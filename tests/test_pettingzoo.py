@@ -87,10 +87,10 @@ def test_an_unseeded_reset_continues_the_stream(backend):
     assert keys(yard(backend), None) != keys(yard(backend), None)
 
 
-def test_reset_passes_on_choices_and_ignores_other_options():
+def test_reset_passes_on_choices_and_ignores_pettingzoo_s_probe():
     pz = yard(layouts=["small", "open"])
     for index in (0, 1):
-        pz.reset(seed=0, options={"layout_index": index, "other": 1})
+        pz.reset(seed=0, options={"layout_index": index, "options": 1})
         assert pz.functional_state.layout_index == index
 
 

@@ -11,9 +11,10 @@ from running import assert_same
 FOLDER = Path(__file__).parent / "checkpoints"
 KITCHENS = ["overcooked", "overcooked_ai", "overcooked_v1", "overcooked_v2"]
 SCOPES = [*KITCHENS, "search_rescue", "arc", "foraging", "warehouse"]
+CHANGED_DEFAULTS = ["foraging-walls", "search_rescue-rooms", "warehouse-team", "overcooked_ai-2019"]
 
 
-@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize("scope", [*SCOPES, *CHANGED_DEFAULTS])
 def test_a_version_1_file_continues_exactly(scope):
     run = gs.load(FOLDER / f"{scope}.v1.ckpt")
     state = run.state

@@ -1,7 +1,5 @@
 """The `options` of `reset`, which are choices for a scope's `start`."""
 
-import difflib
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
@@ -12,22 +10,21 @@ from gridscope.arrays.tree import Array
 from gridscope.errors import ConfigError, suggest
 
 Choices: TypeAlias = Mapping[str, object]
+# PettingZoo's own tests of an env pass this option, and require that it be ignored.
+_PROBE = "options"
 
 
 def read_options(
     options: object, known: Sequence[str], *, strict: bool = True
 ) -> dict[str, object]:
-    """Return the known options. Others are refused, or if not `strict`, left out."""
+    """Return the known options. Others are refused, but for PettingZoo's probe if not `strict`."""
     if options is None:
         return {}
     if not isinstance(options, Mapping):
         raise ConfigError(f"`options` must be a dict, not {options!r:.80}.")
     for name in options.keys() - set(known):
-        message = f"reset has no option {name!r:.80}. {suggest(name, known)}"
-        if strict:
-            raise ConfigError(message)
-        if difflib.get_close_matches(str(name)[:200].lower(), known):
-            warnings.warn(f"{message} It was ignored.", stacklevel=3)
+        if strict or name != _PROBE:
+            raise ConfigError(f"reset has no option {name!r:.80}. {suggest(name, known)}")
     return {name: value for name, value in options.items() if name in known}
 
 

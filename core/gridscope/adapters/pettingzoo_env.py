@@ -112,8 +112,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     ) -> tuple[dict[str, Array], Infos]:
         """Start an episode. Without a seed the random stream goes on, or starts from entropy.
 
-        Those `options` that are in `functional.reset_choices` are used. PettingZoo requires that
-        others be ignored, so one that looks like a misspelling only gives a warning.
+        `options` may have those in `functional.reset_choices`. Any other is an error.
         """
         chosen = read_options(options, self.functional.reset_choices, strict=False)
         number = None if seed is None else read_seed(seed)

@@ -5,6 +5,7 @@ import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from types import EllipsisType
 
 from gridscope.arrays.backend import Backend, get_backend, runtime_of
 from gridscope.arrays.running import as_rules
@@ -12,6 +13,7 @@ from gridscope.engine.catalog import Catalog
 from gridscope.engine.config import Config
 from gridscope.engine.declarations import as_names
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
+from gridscope.engine.limits import MAX_STEPS
 from gridscope.engine.offers import Offer, Offers
 from gridscope.engine.other_scopes import naming_other_scopes
 from gridscope.engine.pipeline import Parts, Pipeline
@@ -28,7 +30,7 @@ def make(
     layout: object = None,
     layouts: Sequence[object] | None = None,
     n_agents: int | None = None,
-    max_steps: int | None = None,
+    max_steps: int | EllipsisType | None = ...,
     features: Sequence[str] | None = None,
     rewards: Mapping[str, float] | None = None,
     handlers: Sequence[str] | None = None,
@@ -45,7 +47,8 @@ def make(
         layout: a name, text, a sequence of rows, or a `Path`.
         layouts: several, of any sizes but one number of agents. Each reset draws one.
         n_agents: the size of the team.
-        max_steps: the time limit of an episode.
+        max_steps: the time limit of an episode. None is the default limit, or no limit at all in a
+            scope with `endless_if_none`.
         features: the names of the observation's parts, in order.
         rewards: `{term name: weight}`, replacing all the scope's defaults.
         handlers: the names of further interaction handlers.
@@ -59,7 +62,6 @@ def make(
         "layout": layout,
         "layouts": layouts,
         "n_agents": n_agents,
-        "max_steps": max_steps,
         "features": features,
         "rewards": rewards,
         "handlers": handlers,
@@ -67,6 +69,8 @@ def make(
         "checks": checks,
     }
     given = {name: value for name, value in settings.items() if value is not None} | options
+    if max_steps is not ...:
+        given["max_steps"] = max_steps
     id = Config.from_dict(id) if isinstance(id, Mapping) else id
 
     def build_on_numpy(id: str, arguments: dict[str, object]) -> Pipeline:
@@ -99,12 +103,14 @@ def configure(
             raise ConfigError("The config is damaged: its scope and providers must be text.")
         plugins = plugins or id.plugins
         catalog = Catalog(id.scope, plugins, id.providers)
+        given = _with_limit_read(catalog, given)
         stored = catalog.scope.upgrade(id) if catalog.scope.upgrade else id
         return catalog, resolve(catalog, arguments_of(stored, catalog.scope, given), given, plugins)
     if not isinstance(id, str):
         raise ConfigError(f"The id must be 'scope', 'scope/layout' or a config, not {id!r:.80}.")
     scope_name, slash, layout_name = id.partition("/")
     catalog = Catalog(scope_name, plugins, {})
+    given = _with_limit_read(catalog, given)
     if slash:
         if "layout" in given:
             raise ConfigError(
@@ -113,6 +119,13 @@ def configure(
             )
         given = given | {"layout": LayoutName(layout_name)}
     return catalog, resolve(catalog, given, given, plugins)
+
+
+def _with_limit_read(catalog: Catalog, given: dict[str, object]) -> dict[str, object]:
+    if given.get("max_steps", ...) is not None:
+        return given
+    others = {name: value for name, value in given.items() if name != "max_steps"}
+    return others | {"max_steps": MAX_STEPS} if catalog.scope.endless_if_none else others
 
 
 def _all_text(providers: object) -> bool:

@@ -101,7 +101,9 @@ def arguments_of(config: Config, scope: Scope, changes: Arguments) -> dict[str, 
     if not isinstance(config.options, Mapping):
         raise ConfigError(f"The config's options are {config.options!r:.80}, not a dict.")
     set_by_layouts = {name for layout in config.layouts for name in layout.defaults}
-    arguments = {name: v for name, v in config.options.items() if name not in set_by_layouts}
+    # An option that was never set stays open, so that a layout may fit it to the changes.
+    unset = {o.name for o in scope.options if o.default is None is config.options.get(o.name)}
+    arguments = {n: v for n, v in config.options.items() if n not in set_by_layouts | unset}
     for name in (*_LAYOUT_SETTINGS, "backend", "auto_reset", "checks"):
         arguments[name] = getattr(config, name)
     if config.layouts:

@@ -41,6 +41,7 @@ class Scope(Generic[StateT, WorldT]):
         rules_version: raise it when a change of rules would alter a saved run.
         aliases: other names for arguments of `gs.make`, as `{"horizon": "max_steps"}`. The
             target `"rewards.NAME"` is that term's weight.
+        endless_if_none: whether `max_steps=None` means no time limit, and not the default one.
         features: the default features' names, or a function of the options that returns them.
         rewards: the default `{term: weight}`, or such a function.
         handlers: the names of the handlers that always apply, or such a function. By default,
@@ -73,6 +74,7 @@ class Scope(Generic[StateT, WorldT]):
     aliases: Mapping[str, str] = field(default_factory=dict)
     n_agents: int = 1
     max_steps: int = 100
+    endless_if_none: bool = False
     features: Sequence[str] | Callable[[Options], Sequence[str]] = ()
     rewards: Mapping[str, float] | Callable[[Options], Mapping[str, float]] = field(
         default_factory=dict
@@ -99,6 +101,7 @@ class Scope(Generic[StateT, WorldT]):
         check_fields(self, Real | str, "a number", "rules_version", "n_agents", "max_steps")
         check_fields(self, Sequence | Callable, "names or a function", "features")
         check_fields(self, Mapping | Callable, "weights by name or a function", "rewards")
+        check_fields(self, bool, "True or False", "endless_if_none")
         check_fields(self, Mapping, "a dict of names", "aliases")
         object.__setattr__(self, "options", as_options(self.options, self.name))
         for name in ("phases", "events"):

@@ -5,6 +5,7 @@ import numpy as np
 
 from gridscope_foraging.rules import ACTIONS, HEADINGS, action_mask
 from gridscope_foraging.state import ForagingState, list_foods
+from gridscope_foraging.walls import Walls, has_walls
 
 _FAR = 2**20
 _SIDES = np.arange(len(gs.DIRECTIONS), dtype=np.int32)
@@ -19,8 +20,13 @@ def greedy_actions(world: gs.GridWorld, state: ForagingState, key: gs.Array) -> 
     is_open = world.can_enter(state, sides) & ~world.at(world.occupied(state), sides)
 
     steps = world.neighbours(here[:, None], HEADINGS)
-    to_sides = _distances(world, world.positions(steps), world.positions(sides)[:, None])
-    remaining = xp.min(xp.where(is_open[:, None], to_sides, _FAR), axis=-1)
+    if world.cached(_is_walled):
+        goals = backend.any((np.arange(world.n_cells)[:, None, None] == sides) & is_open, axis=2)
+        ways = world.cached(Walls).steps_to(state, goals, _FAR).ravel()
+        remaining = backend.take(ways, steps * world.n_agents + np.arange(world.n_agents)[:, None])
+    else:
+        to_sides = _distances(world, world.positions(steps), world.positions(sides)[:, None])
+        remaining = xp.min(xp.where(is_open[:, None], to_sides, _FAR), axis=-1)
     # Chance breaks ties, and so leads round whatever is in the way.
     costs = remaining * 16 + world.random.randint(key, 0, 16, steps.shape)
     can_step = action_mask(world, state) & (HEADINGS != gs.STAY)
@@ -35,6 +41,10 @@ def greedy_actions(world: gs.GridWorld, state: ForagingState, key: gs.Array) -> 
         return backend.set(actions, agent, action), claimed
 
     return backend.fori_loop(world.n_agents, choose, (xp.zeros_like(here), here))[0]
+
+
+def _is_walled(world: gs.GridWorld) -> bool:
+    return has_walls(world.config)
 
 
 def _targets(world: gs.GridWorld, state: ForagingState) -> gs.Array:

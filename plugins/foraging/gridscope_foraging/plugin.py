@@ -29,6 +29,7 @@ SCOPE: gs.GridScope[ForagingState] = gs.GridScope(
     layouts=settings.LAYOUTS,
     layout_named=settings.layout_named,
     settle_layout=settings.resized,
+    upgrade=settings.upgrade,
     objects=_objects,
     options=settings.OPTIONS,
     aliases={"players": "n_agents", "max_episode_steps": "max_steps"},

@@ -1,5 +1,6 @@
 """The options, under the published package's names, and the fields that ids stand for."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Mapping
@@ -8,6 +9,8 @@ from typing import Any
 
 import gridscope as gs
 import numpy as np
+
+from gridscope_foraging.walls import has_walls
 
 MOST_FOODS, HIGHEST_LEVEL, LONGEST_SIDE = 1024, 10_000, 256
 _ID = re.compile(
@@ -66,6 +69,8 @@ OPTIONS = (
     ),
     _view("grid_observation", False, "Observe an image of the window, in place of a vector."),
     _view("observe_agent_levels", True, "Show the agents' levels in the observation."),
+    # It changes only how an episode starts, so a state may move between envs that differ in it.
+    _view("liftable_food", True, "Among walls, place food only where the team can lift it."),
 )
 
 
@@ -95,6 +100,14 @@ def resized(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
             f"field_size makes an open field, but {layout.name} is a map. Give only one."
         )
     return replace(layout, rows=_open_field(given["field_size"]))
+
+
+def upgrade(config: gs.Config) -> gs.Config:
+    """A config without `liftable_food` ignored walls, and its episodes stay the same."""
+    with contextlib.suppress(TypeError):  # The checks that follow say how a config is damaged.
+        if "liftable_food" not in config.options and has_walls(config):
+            return replace(config, options={**config.options, "liftable_food": False})
+    return config
 
 
 def _open_field(size: Any) -> list[str]:

@@ -4,6 +4,7 @@ import gridscope as gs
 import numpy as np
 
 from gridscope_foraging.state import ForagingState
+from gridscope_foraging.walls import Walls, has_walls
 
 # By default no food is heavier than this many of the weakest agents can lift together.
 _LIFTERS = 3
@@ -53,6 +54,29 @@ class Start:
                 )
         rows, columns = np.divmod(np.arange(world.n_cells), world.width)
         self._rows, self._columns = world.backend.constant(rows), world.backend.constant(columns)
+        self._walls = None
+        if options["liftable_food"] and has_walls(config):
+            self._walls = world.cached(Walls)
+            self._require_enough_sides(self._walls)
+
+    def _require_enough_sides(self, walls: Walls) -> None:
+        """Refuse a map on which even the luckiest episode would have no food."""
+        world = self._world
+        strongest, lightest = np.sort(self._agent_bounds[:, 1])[::-1], self._food_bounds.min(axis=0)
+        weight = lightest[int(world.options["force_coop"])]
+        if self._follows_agents and world.options["force_coop"]:
+            weight = _weakest_together(self._agent_bounds[:, 0])
+            weight = strongest.sum() if world.n_agents <= _LIFTERS else weight
+        needed = min(np.searchsorted(strongest.cumsum(), weight) + 1, world.n_agents, 4)
+        all_sides = walls.sides.reshape(world.layout_maps.shape)
+        usable = all_sides * (world.layout_maps == world.ids["empty"])
+        for layout, sides in zip(world.config.layouts, usable, strict=True):
+            inner = sides[1 : len(layout.rows) - 1, 1 : len(layout.rows[0]) - 1]
+            if 0 < inner.max(initial=0) < needed:
+                raise gs.LayoutError(
+                    f"Each food takes {needed} agents to lift, but {layout.name} has no cell off "
+                    f"its border with {needed} open sides. Widen a passage, or lighten the food."
+                )
 
     def _bounds(self, thing: str, count: int) -> np.ndarray:
         names = f"min_{thing}_level", f"max_{thing}_level"
@@ -74,7 +98,7 @@ class Start:
         if not world.options["force_coop"]:
             high = random.randint(foods_key, low, high + 1, self._n_foods)
 
-        cells = self._food_cells(state, cell_key)
+        cells = self._food_cells(state, levels, high, cell_key)
         total = world.backend.sum(high * (cells < world.n_cells))
         state = world.put(state, cells, "food", high)
         nothing = np.zeros(world.n_agents, np.float32)
@@ -87,18 +111,31 @@ class Start:
             dealt = world.backend.take(dealt, world.random.permutation(key, len(bounds)))
         return dealt[:, 0], dealt[:, 1]
 
-    def _food_cells(self, state: gs.GridState, key: gs.Array) -> gs.Array:
+    def _food_cells(
+        self, state: gs.GridState, levels: gs.Array, weights: gs.Array, key: gs.Array
+    ) -> gs.Array:
         """Draw the foods' cells one by one, giving `n_cells` once there is no room."""
         world, backend, rows, columns = self._world, self._world.backend, self._rows, self._columns
+        walls = self._walls
 
-        def place(food: gs.Array, carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
-            cells, allowed = carry
-            cell = world.random.choice(world.random.fold_in(key, food), allowed)
-            down, across = abs(rows - cell // world.width), abs(columns - cell % world.width)
+        def place(food: gs.Array, carry: tuple[gs.Array, ...]) -> tuple[gs.Array, ...]:
+            (cells, allowed, *rooms), own_key = carry, world.random.fold_in(key, food)
+            cell = world.random.choice(own_key, allowed)
             cell = world.xp.where(backend.take(allowed, cell), cell, world.n_cells)
-            return backend.set(cells, food, cell), allowed & (down + across > 2)
+            if walls:
+                weight = backend.take(weights, food)
+                cell, rooms[0] = walls.settle(
+                    state, levels, weight, cell, allowed, rooms[0], own_key
+                )
+            down, across = abs(rows - cell // world.width), abs(columns - cell % world.width)
+            is_apart = down + across > 2
+            # Among walls, a lighter food may fit where this one did not.
+            is_apart = is_apart | (cell == world.n_cells) if walls else is_apart
+            return backend.set(cells, food, cell), allowed & is_apart, *rooms
 
         height, width = world.layout_size(state)
         inner = (rows > 0) & (rows < height - 1) & (columns > 0) & (columns < width - 1)
+        start: tuple[gs.Array, ...]
         start = world.xp.zeros(self._n_foods, np.int32), inner & world.free(state).ravel()
+        start += (walls.rooms(state),) if walls else ()
         return backend.fori_loop(self._n_foods, place, start)[0]

@@ -4,6 +4,8 @@ import gridscope as gs
 import numpy as np
 import pytest
 from gridscope_foraging import build_state, describe_state
+from gridscope_foraging.greedy import greedy_actions
+from running import assert_same
 
 
 def test_any_id_sets_the_field_and_options_win_over_it():
@@ -95,3 +97,79 @@ def test_words_take_only_a_foraging_env():
 def test_the_scripted_team_lifts_all_the_food(name):
     returns = gs.evaluate(gs.make(f"foraging/{name}"), "greedy", episodes=6, seed=0).returns
     np.testing.assert_allclose(returns.sum(axis=1), 1, atol=1e-6)
+
+
+WALLED = {
+    "niches": ["#######", "#     #", "# # # #", "#######"],
+    "ring": ["#######", "#     #", "# ### #", "#     #", "#######"],
+    "two rooms": ["#########", "#   #   #", "#   #   #", "#   #   #", "#########"],
+    "door": ["   #    ", "        ", "   #### ", "   #    ", "   # ###"],
+}
+
+
+def cannot_be_lifted(rows, words):
+    """Lift whatever can be, again and again, and return the food that is left."""
+    food = {(row, column): level for row, column, level in words["food"]}
+    floor = {(r, c) for r, row in enumerate(rows) for c, char in enumerate(row) if char != "#"}
+
+    def beside(r, c):
+        return {(r - 1, c), (r + 1, c), (r, c - 1), (r, c + 1)}
+
+    def room(start):
+        found = [tuple(start)]
+        for cell in found:
+            found += (beside(*cell) & floor) - food.keys() - set(found)
+        return frozenset(found)
+
+    def strength(cell):
+        teams = {}
+        for start, level in zip(words["pos"], words["levels"], strict=True):
+            teams.setdefault(room(start), []).append(level)
+        return sum(sum(sorted(t)[::-1][: len(own & beside(*cell))]) for own, t in teams.items())
+
+    while liftable := [cell for cell, level in food.items() if strength(cell) >= level]:
+        del food[liftable[0]]
+    return food
+
+
+@pytest.mark.parametrize("options", [{"force_coop": True}, {"players": 3, "max_player_level": 3}])
+@pytest.mark.parametrize("name", WALLED)
+def test_all_food_among_walls_can_be_lifted(name, options):
+    rows = WALLED[name]
+    env = gs.make("foraging", layout=rows, max_num_food=3, **options)
+    heedless = gs.make(env.config, liftable_food=False)
+    starts, others = (
+        [describe_state(e, e.reset(n)[0]) for n in range(40)] for e in (env, heedless)
+    )
+    assert not any(cannot_be_lifted(rows, words) for words in starts)
+    assert any(cannot_be_lifted(rows, words) for words in others)
+    assert sum(len(words["food"]) for words in starts) >= 20
+
+
+def test_an_open_field_has_the_same_food_beside_a_walled_map():
+    env = gs.make("foraging", layouts=[[" " * 7] * 7, WALLED["ring"]], players=3, max_num_food=6)
+    heedless = gs.make(env.config, liftable_food=False)
+    for seed in range(10):
+        assert_same(*(each.reset(seed, layout_index=0) for each in (env, heedless)))
+
+
+def test_walled_maps_play_alike_on_every_backend(every_backend):
+    env = gs.make("foraging", layouts=[*WALLED.values()], force_coop=True)
+    ours, theirs = (
+        gs.rollout(each, "greedy", n_envs=12, n_steps=2, record=["obs", "actions"]).trajectory
+        for each in (env, gs.make(env.config, backend=every_backend))
+    )
+    assert_same(ours, theirs)
+
+
+def test_a_map_without_a_place_for_any_food_is_refused():
+    with pytest.raises(gs.LayoutError, match="3 open sides"):
+        gs.make("foraging", layout=WALLED["ring"], players=3, force_coop=True)
+
+
+def test_the_scripted_team_walks_round_a_wall():
+    env = gs.make("foraging", layout=["     ", "#### ", "     ", "     "], players=1)
+    state = build_state(env, pos=[[0, 0]], levels=[1], food=[[2, 1, 1]])
+    for key in range(12):
+        state = env.step(state, greedy_actions(env.world, state, np.uint32([0, key]))).state
+    assert state.terminated.all()

@@ -151,12 +151,31 @@ def test_with_old_dynamics_a_full_pot_starts_by_itself(layout, size):
     assert serve(env, state, ONIONS[:size]).rewards.tolist() == [20, 20]
 
 
-def test_an_old_file_without_the_flag_keeps_todays_rules_with_a_warning():
-    layout = old_file(start_order_list=["steak"])
-    with pytest.warns(UserWarning, match="old_dynamics=True"):
+@pytest.mark.parametrize("orders", [None, ["onion", "any"]])
+def test_an_old_file_has_the_rules_of_2019_unless_the_caller_says_otherwise(orders):
+    text = old_file(start_order_list=orders)
+    for layout in (text, {"grid": GRID, "start_order_list": orders}):
         env = gs.make("overcooked_ai", layout=layout)
-    assert env == gs.make("overcooked_ai", layout=layout, old_dynamics=False)
+        assert env == gs.make("overcooked_ai", layout=layout, old_dynamics=True)
+    env = gs.make(gs.make("overcooked_ai", layout=text, old_dynamics=False).config)
     assert env == gs.make("overcooked_ai", layout=GRID, cook_time=20, num_items_for_soup=3)
+
+
+def test_files_of_two_games_do_not_share_a_batch_unasked():
+    with pytest.raises(gs.ConfigError, match="agree on old_dynamics"):
+        gs.make("overcooked_ai", layouts=[old_file(), file()])
+
+
+@pytest.mark.parametrize("columns", [[2], [3, 1], [1, 3, 2]])
+def test_a_start_state_stands_in_for_a_map_s_digits(columns):
+    start = {"players": [{"position": [x, 1], "orientation": [0, 1]} for x in columns]}
+    bare = "XXPXX\nO   T\nXDXSX"
+    for given in (
+        {"layout": bare, "start_state": start},
+        {"layout": file(grid=bare, start_state=start)},
+    ):
+        env = gs.make(gs.make("overcooked_ai", **given).config.to_dict())
+        assert env.reset(0)[0].agent_pos.tolist() == [[1, x] for x in columns]
 
 
 @pytest.mark.parametrize("text", ['["onion", "onion"]', '["onion"] * 2', '"onion, onion"'])

@@ -9,6 +9,7 @@ from gridscope_search_rescue import rules, scripted, sprites
 from gridscope_search_rescue.layouts import LAYOUTS, fit_to_team
 from gridscope_search_rescue.objects import OBJECTS
 from gridscope_search_rescue.roles import ROLES, Roles
+from gridscope_search_rescue.rooms import ONE_ROOM, upgrade
 from gridscope_search_rescue.scatter import COUNTS
 from gridscope_search_rescue.state import RescueState
 
@@ -18,7 +19,8 @@ SCOPE = gs.GridScope(
     layouts=LAYOUTS,
     settle_layout=fit_to_team,
     objects=OBJECTS,
-    options=[ROLES, *COUNTS],
+    options=[ROLES, *COUNTS, ONE_ROOM],
+    upgrade=upgrade,
     n_agents=2,
     max_steps=1000,
     features=["local_view"],

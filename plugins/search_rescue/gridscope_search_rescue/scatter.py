@@ -1,8 +1,8 @@
 """Scatter victims, rubble and agents anew in each episode, so that all can be rescued.
 
-Three things keep a map solvable. A yellow or red victim has eight free cells around it, so
-whoever can dig can always get round it. Agents start apart, so none is wedged in by others.
-And a team that lacks a role starts with that role's tool in hand.
+Four things keep a map solvable. All start in one room. A yellow or red victim has eight free cells
+around it, so whoever can dig can always get round it. Agents start apart, so none is wedged in by
+others. And a team that lacks a role starts with that role's tool in hand.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +11,7 @@ import gridscope as gs
 import numpy as np
 
 from gridscope_search_rescue.roles import TOOL_OF, roles_in
+from gridscope_search_rescue.rooms import ONE_ROOM, floor_outside, require_victims_in_reach
 
 _BURIED, _IN_THE_OPEN = ("red", "yellow"), ("green", "purple")
 _NOTHING = 0
@@ -38,7 +39,16 @@ class Scatter:
         self._ever_scatters = any(scatters)
         if not self._ever_scatters:
             return
-        floor = world.layout_maps == world.ids["empty"]
+        outside = np.zeros(world.layout_maps.shape, bool)
+        for n in np.flatnonzero(scatters).tolist() if world.options[ONE_ROOM.name] else ():
+            layout = world.config.layouts[n]
+            if (own := floor_outside(layout, world.layout_options[n], world.n_agents)).any():
+                require_victims_in_reach(layout, own)
+                outside[n, : own.shape[0], : own.shape[1]] = own
+        self._outside = (
+            world.per_layout(outside.reshape(len(outside), -1)) if outside.any() else None
+        )
+        floor = (world.layout_maps == world.ids["empty"]) & ~outside
         roomy = _with_floor_all_round(floor)
         for n in np.flatnonzero(scatters).tolist():
             _check_room(world, n, floor[n], roomy[n], len(buried[n]), len(in_the_open[n]))
@@ -60,7 +70,7 @@ class Scatter:
         types = self._strew(state, types, open_key)
         # Squares of one colour on a chessboard never touch.
         apart = (self._rows + self._columns) % 2 == world.random.randint(color_key, 0, 2)
-        allowed = (apart | ~self._scatters(state)) & (types == world.ids["empty"])
+        allowed = (apart | ~self._scatters(state)) & self._free(state, types)
         cells = world.random_cells(agent_key, allowed)
         scattered = state.replace(
             object_type_map=types.reshape(world.height, world.width),
@@ -68,6 +78,10 @@ class Scatter:
             agent_inv=self._tools(state),
         )
         return world.backend.select(self._scatters(state), scattered, state)
+
+    def _free(self, state: gs.GridState, types: gs.Array) -> gs.Array:
+        empty = types == self._world.ids["empty"]
+        return empty & ~self._outside(state) if self._outside else empty
 
     def _bury(self, state: gs.GridState, types: gs.Array, key: gs.Array) -> gs.Array:
         world, xp = self._world, self._world.xp
@@ -90,8 +104,7 @@ class Scatter:
         world = self._world
 
         def strew_one(number: gs.Array, types: gs.Array) -> gs.Array:
-            free = types == world.ids["empty"]
-            cell = world.random.choice(world.random.fold_in(key, number), free)
+            cell = world.random.choice(world.random.fold_in(key, number), self._free(state, types))
             return world.backend.set(types, cell, self._in_the_open(state, number))
 
         return world.backend.fori_loop(self._n_in_the_open, strew_one, types)

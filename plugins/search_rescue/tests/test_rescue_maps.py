@@ -209,3 +209,23 @@ def test_the_kit_passes_on_random_maps_with_a_turning_occluded_view():
     view = {"view_rotation": True, "view_occlusion": True}
     results = testing.check("search_rescue/random", episodes=1, max_steps=40, **view)
     assert len(results) == len(testing.CHECKS)
+
+
+@pytest.mark.parametrize(
+    ("gap", "roles", "is_shut"),
+    [("#", None, True), ("D", None, True), ("X", None, True), ("X", ["engineer", None], False)],
+)
+def test_nothing_is_scattered_where_the_team_cannot_go(gap, roles, is_shut):
+    rows = ["##########", "#     #  #", f"#     {gap}  #", "#     #  #", "##########"]
+    env = gs.make("search_rescue", layout=rows, n_green=2, roles=roles)
+    states = [env.reset(seed)[0] for seed in range(20)]
+    victims = [np.argwhere(env.world.where(state, "green_victim")) for state in states]
+    assert np.shape(victims) == (20, 2, 2)
+    for places in (victims, [state.agent_pos for state in states]):
+        assert (np.array(places)[..., 1].max() < 6) == is_shut
+
+
+def test_a_map_s_own_victim_must_be_in_reach_of_the_scattered_team():
+    rows = ["#########", "#    # G#", "#    #  #", "#########"]
+    with pytest.raises(gs.LayoutError, match=r"row 1, column 7.*walled off"):
+        gs.make("search_rescue", layout=rows, n_green=1)

@@ -22,7 +22,7 @@ SCOPE: gs.GridScope[WarehouseState] = gs.GridScope(
     layouts=settings.LAYOUTS,
     parse_layout=settings.without_blanks,
     layout_named=settings.layout_named,
-    settle_layout=settings.resized,
+    settle_layout=settings.settled,
     objects=[
         gs.ObjectType("rack", can_overlap=True, sprite=sprites.rack),
         gs.ObjectType("goal", can_overlap=True, sprite=sprites.goal),
@@ -35,6 +35,7 @@ SCOPE: gs.GridScope[WarehouseState] = gs.GridScope(
     options=settings.OPTIONS,
     n_agents=2,
     max_steps=500,
+    endless_if_none=True,
     actions=rules.ACTIONS,
     passable=rules.passable,
     collisions="longest_queue",

@@ -12,9 +12,9 @@ import numpy as np
 LONGEST_SIDE = 256
 REWARD_TYPES = ("individual", "global", "two_stage")
 _BLOCKS = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}
-_COLUMN_HEIGHT = 8
-_ID = re.compile(rf"({'|'.join(_BLOCKS)})-(\d{{1,9}})ag(-easy|-hard)?", re.ASCII)
-_COMMON = ("tiny-2ag", "tiny-4ag", "tiny-4ag-hard", "small-4ag", "medium-6ag", "large-8ag")
+_COLUMN_HEIGHT, _ROBOTS = 8, 2
+_ID = re.compile(rf"({'|'.join(_BLOCKS)})(?:-(\d{{1,9}})ag(-easy|-hard)?)?", re.ASCII)
+_COMMON = ("tiny", "tiny-2ag", "tiny-4ag", "tiny-4ag-hard", "small-4ag", "medium-6ag", "large-8ag")
 
 
 def _reward_type(value: Any) -> str:
@@ -36,7 +36,7 @@ OPTIONS = (
     _count(
         "request_queue_size",
         None,
-        "How many shelves are requested at a time. By default, one for each robot.",
+        "How many shelves are requested at a time. By default the id's, or one for each robot.",
         low=0,
     ),
     gs.Option("reward_type", "individual", "individual, global or two_stage.", parse=_reward_type),
@@ -75,17 +75,29 @@ def without_blanks(text: str, name: str) -> gs.Layout:
 
 
 def layout_named(name: str) -> gs.Layout | None:
-    """Return the warehouse for an id such as `small-4ag-hard`."""
+    """Return the warehouse for an id such as `small-4ag-hard`, or for a size alone."""
     if not (match := _ID.fullmatch(name)):
         return None
-    size, robots, level = match[1], int(match[2]), match[3]
+    size, robots, level = match[1], int(match[2] or _ROBOTS), match[3]
     defaults = {"n_agents": robots}
     if level:
         defaults["request_queue_size"] = robots * 2 if level == "-easy" else robots // 2
     return gs.Layout(name, _floor_plan(*_BLOCKS[size], _COLUMN_HEIGHT), defaults=defaults)
 
 
-def resized(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
+def settled(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
+    return _resized(_with_its_requests(layout, given), given)
+
+
+def _with_its_requests(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
+    """An id's number sets the requests too, and another `n_agents` leaves them, as in rware."""
+    match, robots = _ID.fullmatch(layout.name), given.get("n_agents")
+    if not (match and match[2]) or robots in (None, int(match[2])):
+        return layout
+    return replace(layout, defaults={"request_queue_size": int(match[2]), **layout.defaults})
+
+
+def _resized(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
     wanted = [option.resolve(given.get(option.name)) for option in _SHAPE]
     if not any(wanted):
         return layout

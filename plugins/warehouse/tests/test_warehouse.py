@@ -15,7 +15,10 @@ from gridscope_warehouse import build_state, describe_state
         ("small-5ag-hard", {}, (20, 10), 80, 2),
         ("medium-3ag-easy", {}, (20, 16), 144, 6),
         ("large-1ag-hard", {}, (29, 16), 224, 0),
-        ("small-2ag", {"column_height": 2, "n_agents": 3}, (8, 10), 20, 3),
+        ("small-2ag", {"column_height": 2, "n_agents": 3}, (8, 10), 20, 2),
+        ("tiny-2ag-easy", {"n_agents": 3}, (11, 10), 32, 4),
+        ("tiny-2ag", {"n_agents": 3, "request_queue_size": 5}, (11, 10), 32, 5),
+        ("small", {"n_agents": 3}, (20, 10), 80, 3),
     ],
 )
 def test_ids_and_options_set_the_map_and_the_requests(name, options, shape, shelves, requests):
@@ -29,6 +32,26 @@ def test_ids_and_options_set_the_map_and_the_requests(name, options, shape, shel
     )
     assert describe_state(env, build_state(env, **words)) == words
     assert gs.make(gs.Config.from_json(env.config.to_json())) == env
+
+
+@pytest.mark.parametrize(("id", "requests"), [("warehouse/tiny-2ag", 2), ("warehouse", 5)])
+def test_another_team_gets_the_same_requests_from_a_config_as_from_its_id(id, requests):
+    env = gs.make(gs.make(id).config, n_agents=5)
+    assert env == gs.make(id, n_agents=5)
+    assert len(describe_state(env, env.reset(0)[0])["requested"]) == requests
+
+
+def test_max_steps_none_is_no_time_limit():
+    limited = gs.make("warehouse")
+    endless = [
+        gs.make("warehouse", max_steps=None),
+        gs.make(limited.config, max_steps=None),
+        gs.parallel_env(limited, max_steps=None).functional,
+        gs.vector_env("warehouse", 2, max_steps=None).functional,
+    ]
+    for env in (limited, *endless):
+        info = env.step(build_state(env, time=10**9 if env is not limited else 499), [0, 0]).info
+        assert info["truncated"].all() == (env is limited)
 
 
 def test_a_map_s_indentation_and_letter_case_do_not_matter():

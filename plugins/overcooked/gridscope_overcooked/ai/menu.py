@@ -71,7 +71,7 @@ class Menu:
         if self.options["old_dynamics"] and sizes != {USUAL_SOUP_SIZE}:
             raise gs.ConfigError(
                 "With old_dynamics a pot cooks exactly three ingredients, so start_all_orders must "
-                "list one or more orders, each of three. Set it, or leave old_dynamics off."
+                "list one or more orders, each of three. Set it, or pass old_dynamics=False."
             )
         if asked not in (None, USUAL_SOUP_SIZE, len(self._mixes[-1])):
             warnings.warn(

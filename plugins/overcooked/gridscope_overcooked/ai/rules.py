@@ -152,7 +152,7 @@ class AiKitchen(SoupKitchen):
         mixes = all_mixes(len(INGREDIENTS), world.options["max_num_ingredients"])
         known: dict[Mapping[str, Any], Menu] = {}
         for layout, options in zip(world.config.layouts, world.layout_options, strict=True):
-            _check_map(layout)
+            _check_map(layout, needs_starts=options["start_state"] is None)
             if options not in known:
                 with naming(layout):
                     known[options] = Menu(options, mixes)
@@ -195,7 +195,7 @@ class AiKitchen(SoupKitchen):
         return self.backend.sum(state.agent_inv == self.plate) < self.backend.sum(busy)
 
 
-def _check_map(layout: gs.Layout) -> None:
+def _check_map(layout: gs.Layout, *, needs_starts: bool) -> None:
     """Refuse what Overcooked-AI refuses."""
     rows = layout.rows
     for row, text in enumerate(rows):
@@ -205,6 +205,7 @@ def _check_map(layout: gs.Layout) -> None:
                     f"{layout.locate(row, column)} is floor on the border. Close it with 'X'."
                 )
     present = set("".join(rows))
-    for chars, thing in (*_NEEDED.items(), ("1", "start for the first agent")):
+    starts = {"1": "start for the first agent"} if needs_starts else {}
+    for chars, thing in (_NEEDED | starts).items():
         if not present & set(chars):
             raise gs.LayoutError(f"{layout.name} has no {thing}. Add a {chars[0]!r}.")

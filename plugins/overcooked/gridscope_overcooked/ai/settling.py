@@ -36,7 +36,8 @@ def settle_layout(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
     with naming(layout):
         _drop_other_ways(keys, given)
         _follow_given_orders(keys, given)
-        _read_as_in_2019(keys, given, layout.name)
+        _read_as_in_2019(keys, given)
+        _count_players(keys, given, layout)
     # This marks the config as one in which 0 means 0. See `upgrade`.
     if zeros_in(keys | given):
         keys.setdefault("literal_zeros", True)
@@ -80,16 +81,11 @@ def _follow_given_orders(keys: Keys, given: Keys) -> None:
         keys["start_state"] = start
 
 
-def _read_as_in_2019(keys: Keys, given: Keys, name: str) -> None:
+def _read_as_in_2019(keys: Keys, given: Keys) -> None:
     """Under old dynamics, a layout without orders is one of the 2019 game: any full soup pays."""
+    if OLD_FILE_KEY in keys:
+        keys.setdefault("old_dynamics", True)
     settings = keys | given
-    if OLD_FILE_KEY in keys and "old_dynamics" not in settings:
-        warnings.warn(
-            f"{name} is in the format of the 2019 game, but will be played by today's rules, where "
-            "a pot waits to be started and start_order_list does nothing. Pass old_dynamics=True "
-            "for the rules of 2019, or old_dynamics=False to say that you want today's.",
-            stacklevel=2,
-        )
     order_list = keys.pop(OLD_FILE_KEY, None)
     has_orders = "start_all_orders" in given or keys.get("start_all_orders")
     if not settings.get("old_dynamics") or has_orders:
@@ -102,6 +98,15 @@ def _read_as_in_2019(keys: Keys, given: Keys, name: str) -> None:
     if isinstance(start := settings.get("start_state"), Mapping):
         order_list = start.get("order_list", order_list)
     keys.setdefault("start_order_list", order_list)
+
+
+def _count_players(keys: Keys, given: Keys, layout: gs.Layout) -> None:
+    """A map without start marks has as many cooks as its start state."""
+    start = (keys | given).get("start_state")
+    if isinstance(start, Mapping) and "1" not in "".join(layout.rows):
+        players = start.get("players")
+        if isinstance(players, list | tuple) and players:
+            keys.setdefault("n_agents", len(players))
 
 
 def upgrade(config: gs.Config) -> gs.Config:

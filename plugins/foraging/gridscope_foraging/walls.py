@@ -1,0 +1,160 @@
+"""On a map with walls: who can get beside a food, and by which way."""
+
+from typing import NamedTuple
+
+import gridscope as gs
+import numpy as np
+
+# A cell that parts the floor takes a search to judge, so a food tries only so many of them.
+_MOST_TRIES = 32
+_SIDES = ((-1, 0), (0, 1), (1, 0), (0, -1))
+
+
+def has_walls(config: gs.Config) -> bool:
+    return any("#" in row for layout in config.layouts for row in layout.rows)
+
+
+class _Draw(NamedTuple):
+    """`rooms` has the food standing on `cell`, and `untried` lacks the cells drawn so far."""
+
+    tries: gs.Array
+    cell: gs.Array
+    rooms: gs.Array
+    untried: gs.Array
+    is_settled: gs.Array
+
+
+class Walls:
+    """A *room* is a connected piece of floor. A map of rooms has one number for the cells of each,
+    and `n_cells` for every other cell.
+
+    Attributes:
+        rooms: `rooms(state)` gives that map for the state's layout, without food.
+        sides: for each layout and cell, how many of its four sides are floor.
+    """
+
+    def __init__(self, world: gs.GridWorld) -> None:
+        self._world, n_cells = world, world.n_cells
+        floor = world.layout_maps == world.ids["empty"]
+        padded = np.pad(floor, ((0, 0), (1, 1), (1, 1)))
+
+        def floor_at(down: int, across: int) -> np.ndarray:
+            rows, columns = slice(1 + down, down - 1 or None), slice(1 + across, across - 1 or None)
+            return padded[:, rows, columns].reshape(-1, n_cells)
+
+        self.sides = np.sum([floor_at(*side) for side in _SIDES], axis=0, dtype=np.int32)
+        corners = sum(
+            (floor_at(*a) & floor_at(*b) & floor_at(a[0] + b[0], a[1] + b[1])).astype(np.int32)
+            for a, b in zip(_SIDES, np.roll(_SIDES, 1, axis=0), strict=True)
+        )
+        self._sides = world.per_layout(self.sides)
+        # Foods never touch, so a way round a food's own corners is always open.
+        self._may_part = world.per_layout(self.sides - corners > 1)
+
+        rows, columns = np.divmod(np.arange(n_cells, dtype=np.int32), world.width)
+        around = [
+            (rows + down).clip(0, world.height - 1) * world.width
+            + (columns + across).clip(0, world.width - 1)
+            for down, across in _SIDES
+        ]
+        table = np.stack(around, axis=1)
+        self._around = world.backend.constant(table)
+        self.rooms = world.per_layout([_known_rooms(own.ravel(), table) for own in floor], np.int32)
+
+    def settle(
+        self,
+        state: gs.GridState,
+        levels: gs.Array,
+        weight: gs.Array,
+        first: gs.Array,
+        allowed: gs.Array,
+        rooms: gs.Array,
+        key: gs.Array,
+    ) -> tuple[gs.Array, gs.Array]:
+        """Return a cell where the team can lift a food, or `n_cells`, and the rooms with it there.
+
+        The cell is `first` if that will do, and else another of those `allowed`. Earlier foods
+        count as walls, so the team can always lift the last food first.
+        """
+        world, backend, xp = self._world, self._world.backend, self._world.xp
+        nowhere, cells, agents = world.n_cells, np.arange(world.n_cells), np.arange(world.n_agents)
+        starts = world.agent_cells(state)
+        is_ahead = (levels > levels[:, None]) | (
+            (levels == levels[:, None]) & (agents < agents[:, None])
+        )
+
+        def queue(own_rooms: gs.Array) -> gs.Array:
+            """Give each agent's place in its room, with the strongest first."""
+            return backend.sum(is_ahead & (own_rooms == own_rooms[:, None]), axis=1)
+
+        # A food that the options make too heavy for an open field needs only as much as there.
+        needed = xp.minimum(weight, backend.sum(levels * (backend.sum(is_ahead, axis=1) < 4)))
+        homes = backend.take(rooms, starts)
+        could_help = (rooms[:, None] == homes) & (queue(homes) < self._sides(state)[:, None])
+        is_hopeful = backend.sum(levels * could_help, axis=1) >= needed
+        # Whoever meets a food that anyone can lift can clear it away.
+        is_obstacle = weight > xp.min(levels)
+        may_part = self._may_part(state) & is_obstacle
+
+        def judged(tries: gs.Array, cell: gs.Array, untried: gs.Array) -> _Draw:
+            is_here = cells == cell
+            parts = backend.any(is_here & may_part & is_hopeful)
+            parted = self._rooms_of((rooms < nowhere) & ~is_here, parts)
+            after = xp.where(parts, parted, rooms)
+            own = backend.take(after, starts)
+            beside = backend.take(after, backend.take(self._around, xp.minimum(cell, nowhere - 1)))
+            places = backend.sum(own[:, None] == beside, axis=1)
+            can_lift = backend.sum(levels * (queue(own) < places)) >= needed
+            is_settled = (can_lift & backend.any(is_here & is_hopeful)) | (cell == nowhere)
+            after = xp.where(is_here & is_obstacle, nowhere, after)
+            return _Draw(tries + 1, cell, after, untried & ~is_here, is_settled)
+
+        def draw_again(last: _Draw) -> _Draw:
+            left = last.untried & (~may_part | (last.tries < _MOST_TRIES))
+            cell = world.random.choice(world.random.fold_in(key, last.tries), left)
+            return judged(last.tries, xp.where(backend.take(left, cell), cell, nowhere), left)
+
+        start = judged(xp.zeros((), np.int32), first, allowed & is_hopeful)
+        found = backend.while_loop(lambda draw: ~draw.is_settled, draw_again, start)
+        return found.cell, found.rooms
+
+    def _rooms_of(self, is_open: gs.Array, is_wanted: gs.Array) -> gs.Array:
+        """`_known_rooms` during an episode. Unless `is_wanted`, the search is skipped."""
+        backend, n_cells = self._world.backend, self._world.n_cells
+
+        def spread(carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
+            merged = _merged(backend, carry[0], self._around)
+            return merged, backend.any(merged != carry[0])
+
+        start = backend.xp.where(is_open, np.arange(n_cells, dtype=np.int32), n_cells)
+        return backend.while_loop(lambda carry: carry[1], spread, (start, is_wanted))[0]
+
+    def steps_to(self, state: gs.GridState, goals: gs.Array, far: int) -> gs.Array:
+        """For each column of the (cells, n) mask `goals`, give every cell's steps to a true one."""
+        world, backend, xp = self._world, self._world.backend, self._world.xp
+        is_open = (state.object_type_map == world.ids["empty"]).reshape(-1, 1)
+
+        def spread(carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
+            steps, _ = carry
+            nearest = xp.min(backend.take(steps, self._around), axis=1) + 1
+            shorter = xp.where(is_open, xp.minimum(steps, nearest), steps)
+            return shorter, backend.any(shorter != steps)
+
+        start = xp.where(goals, 0, far).astype(np.int32), backend.any(goals)
+        return backend.while_loop(lambda carry: carry[1], spread, start)[0]
+
+
+def _known_rooms(is_open: np.ndarray, around: np.ndarray) -> np.ndarray:
+    """Number each room by its first cell."""
+    rooms: gs.Array = np.where(is_open, np.arange(len(is_open)), len(is_open))
+    while ((merged := _merged(gs.backend_of(rooms), rooms, around)) != rooms).any():
+        rooms = merged
+    return np.asarray(rooms)
+
+
+def _merged(backend: gs.Backend, rooms: gs.Array, around: gs.Array) -> gs.Array:
+    """Give each open cell the lowest number beside it."""
+    xp, n_cells = backend.xp, len(rooms)
+    lowest = xp.minimum(rooms, xp.min(backend.take(rooms, around), axis=1))
+    # Asking that cell for its own number covers long ways in few rounds.
+    return xp.where(rooms < n_cells, backend.take(rooms, xp.minimum(lowest, n_cells - 1)), n_cells)
