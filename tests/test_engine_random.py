@@ -21,6 +21,18 @@ def bits_of(words):
     return np.unpackbits(np.ascontiguousarray(words).view(np.uint8).reshape(len(words), -1), axis=1)
 
 
+@pytest.mark.jax
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("number", [7, -1, 2**32 - 1, np.int32(7), np.array(7, np.int16)])
+def test_known_numbers_fold_in_as_traced_ones_do_and_give_no_warning(number):
+    import jax
+
+    random, key = gs.Random(gs.get_backend("jax")), np.array([2**32 - 1] * 2, np.uint32)
+    traced = jax.jit(random.fold_in)(key, np.asarray(number).astype(np.uint32))
+    assert random.fold_in(key, number).tolist() == traced.tolist()
+    assert RANDOM.fold_in(key, number).tolist() == traced.tolist()
+
+
 def assert_uniform(values, bins):
     """Chi-squared must be within five standard deviations of its mean, on either side."""
     counts = np.bincount(np.ravel(values).astype(int), minlength=bins)

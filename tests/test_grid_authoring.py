@@ -279,3 +279,53 @@ def test_a_collision_rule_that_sends_an_agent_off_the_map_is_reported():
 def test_a_state_from_other_rules_of_movement_is_refused(other):
     with pytest.raises(gs.StepError, match="another env"):
         grid(["+ "], **other).observe(after(grid(["+ "])))
+
+
+@pytest.mark.parametrize("width", [3, 30])
+def test_every_reader_finds_nothing_in_a_cell_that_is_off_the_map(every_backend, width):
+    """The last cell, and the first of the next layout, hold what a careless reader would find."""
+    gem = gs.ObjectType("gem", char="g", can_overlap=True, start_state=2, max_state=2)
+    leaf = gs.ObjectType("leaf", char="l", can_overlap=True, on_top=True)
+    rows = ["g+".ljust(width), "lg".rjust(width)]
+    last, moved = 2 * width - 1, ["gg+".ljust(width), " " * width]
+
+    def readings(world, state):
+        cells = state.time + np.array([last, last + 1, last + 9, -1, -2], np.int32)
+        weights = world.per_layout(np.arange(1, 4 * width + 1).reshape(2, -1))
+        found = [
+            world.at(world.where(state, "gem"), cells),
+            *world.object_at(state, cells),
+            world.can_enter(state, cells),
+            world.fixtures("gem").number(state, cells),
+            weights(state, cells),
+            world.neighbours(cells, gs.DIRECTIONS.index("left")),
+            *world.positions(cells).T,
+        ]
+        one_by_one = [world.can_enter(state, cell) for cell in (last, last + 1, *cells[2:])]
+        return world.xp.stack([*found, world.xp.stack(one_by_one)]).astype(np.int32)
+
+    @gs.hookimpl
+    def gridscope_feature_extractors(world):
+        yield gs.FeatureExtractor("readings", lambda state: readings(world, state), shared=True)
+
+    config = grid(rows, objects=[gem, leaf], layouts={"a": rows, "b": moved}).config
+    env = gs.make(
+        "small",
+        layouts=["a", "b"],
+        plugins=[*config.plugins, gridscope_feature_extractors],
+        features=["readings"],
+        backend=every_backend,
+    )
+    on_map, *off_map = env.observe(env.reset(0, layout_index=0)[0])[0].T.tolist()
+    assert on_map == [1, env.world.ids["gem"], 2, 1, 1, last + 1, last - 1, 1, width - 1, 1]
+    assert off_map == [[0, 0, 0, 0, 0, 0, last + 1, 2, 0, 0]] * 4
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize("table", [np.arange(4), [3, 2, 1, 0]])
+def test_a_plain_table_that_is_indexed_by_a_traced_value_is_told_its_cure(table):
+    def tick(world, state):
+        return state.replace(agent_inv=state.agent_inv * table[state.agent_dir[0]])
+
+    with pytest.raises(gs.PluginError, match=r"tick.*backend\.constant.*backend\.take"):
+        grid(["+ "], tick=tick, make={"backend": "jax"})

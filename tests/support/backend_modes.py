@@ -17,7 +17,7 @@ if importlib.util.find_spec("llvmlite"):
 REFUSED = "refused"
 
 
-def _run(mode, rule, arrays):
+def run(mode, rule, arrays):
     if mode == "numpy":
         return rule(gs.get_backend("numpy"), *arrays)
     if mode == "native":
@@ -47,7 +47,7 @@ def plain(tree):
 
 def outcome(mode, rule, *arrays):
     try:
-        return plain(_run(mode, rule, arrays))
+        return plain(run(mode, rule, arrays))
     except gs.GridscopeError:
         return REFUSED
 

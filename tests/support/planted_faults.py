@@ -58,9 +58,11 @@ class PythonIf(Sound):
 
 class InPlaceWrite(Sound):
     def act(self, world, state, actions):
-        level = state.level
+        # The engine refuses any plainer write by itself.
+        if (level := state.level.base) is None or not actions.any():
+            return state
         level += actions == 1
-        return state.replace(level=level)
+        return state
 
 
 class GlobalGenerator(Sound):
@@ -137,7 +139,7 @@ class WrongBoundWithPairs(WrongBound):
 class LateDivergence(Sound):
     def act(self, world, state, actions):
         # Far out of range, NumPy's 64 bits hold what JAX's 32 do not.
-        huge = world.xp.arange(1, 2) * (state.time >= LATE) * 2**30 * 4
+        huge = np.arange(1, 2) * (state.time >= LATE) * 2**30 * 4
         return super().act(world, state.replace(level=state.level + (huge > 0)), actions)
 
 

@@ -47,7 +47,7 @@ class Backend(ABC):
 
     Attributes:
         name: "numpy", "jax" or "native".
-        xp: the array namespace, `numpy` or `jax.numpy`.
+        xp: the functions of `numpy` or `jax.numpy`, made to agree.
     """
 
     name: str

@@ -17,15 +17,19 @@ from gridscope.arrays.jax_branches import branch, carrying_flag, if_taken, lower
 from gridscope.arrays.jax_internals import current_trace, is_tracing, outside_any_trace, varying
 from gridscope.arrays.jax_meshes import call_with_auto_axes
 from gridscope.arrays.jax_rare import apply_rarely
+from gridscope.arrays.namespace import Adjusted, adjust_jax_s
+from gridscope.arrays.read_only import watching
 from gridscope.arrays.runtime import Runtime, Word
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
+XP = Adjusted(jnp, adjust_jax_s, f"{__name__}:XP")
+
 
 class JaxRuntime(Runtime):
-    xp = jnp
+    xp = XP
 
     def take(self, table: Array, index: Any) -> Array:
         if not is_traced((table, index)) and is_tracing() and table.size:
@@ -168,7 +172,7 @@ class JaxRuntime(Runtime):
 
     def probe(self, fn: Callable[..., T], *arguments: object) -> T:
         with checks.flagging():
-            return jax.eval_shape(lambda *inputs: fn(*inputs), *arguments)
+            return jax.eval_shape(watching(fn), *arguments)
 
     def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:
         @functools.partial(jax.jit, static_argnums=1, inline=True)
@@ -207,6 +211,7 @@ class JaxRuntime(Runtime):
         return array
 
     def key_words(self, key: Array) -> tuple[Word, Word]:
+        key = jnp.asarray(key)  # NumPy's scalars would warn of each overflow.
         return key[0], key[1]
 
     def word(self, value: Any) -> Word:

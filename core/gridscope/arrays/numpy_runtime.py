@@ -10,6 +10,8 @@ import numpy as np
 from gridscope.arrays import checks
 from gridscope.arrays.checks import Message
 from gridscope.arrays.dtypes import NUMPY_TYPES
+from gridscope.arrays.numpy_xp import XP
+from gridscope.arrays.read_only import read_only, watching
 from gridscope.arrays.runtime import Runtime, Word
 from gridscope.arrays.tree import Array, ArrayLike, is_traced, tree_map
 from gridscope.errors import StepError
@@ -24,7 +26,7 @@ _ONE_COUNT = {bool, np.bool_, *ONE_INDEX}
 
 
 class NumpyRuntime(Runtime):
-    xp = np
+    xp = XP
 
     def take(self, table: Array, index: Any) -> Array:
         return table[index] if type(index) in ONE_INDEX else table.take(index, 0)
@@ -35,6 +37,7 @@ class NumpyRuntime(Runtime):
     # A step makes dozens of these calls, so the simplest are C functions.
     flat_index: Any = staticmethod(np.ndarray.dot)
     owned: Any = staticmethod(operator.methodcaller("copy"))
+    read_only: Any = staticmethod(read_only)
 
     def argmax(self, values: Any) -> Array:
         return values.argmax().astype(np.int32)
@@ -91,7 +94,7 @@ class NumpyRuntime(Runtime):
 
     def probe(self, fn: Callable[..., T], *arguments: object) -> T:
         with checks.flagging():
-            return fn(*arguments)
+            return watching(fn)(*arguments)
 
     def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:
         return fn

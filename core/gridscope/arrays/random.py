@@ -16,6 +16,7 @@ _GOLDEN_RATIO = 0x9E3779B9
 # Draws, splits and folds count from far apart, so that one key can never give two the same.
 _SPLIT_COUNTERS = 0x4000_0000
 _FOLD_COUNTERS = 0x8000_0000
+_KNOWN = (int, np.integer, np.ndarray)
 
 Shape = int | tuple[int, ...]
 
@@ -59,8 +60,12 @@ class Random:
 
     def fold_in(self, key: Array, number: ArrayLike) -> Array:
         """Return a new key for each 32-bit `number`, which may be traced."""
-        word = self._runtime.word(number)
-        offset = (word * self._stride + self._offset(_FOLD_COUNTERS)) & self._mask
+        if isinstance(number, _KNOWN) and not getattr(number, "ndim", 0):
+            # Python's integers, unlike NumPy's, give no warning of the overflow that is meant.
+            offset = self._offset(_FOLD_COUNTERS + int(number))
+        else:
+            word = self._runtime.word(number)
+            offset = (word * self._stride + self._offset(_FOLD_COUNTERS)) & self._mask
         return self._runtime.key(*self._block(key, offset))
 
     def bits(self, key: Array, shape: Shape = ()) -> Array:
@@ -93,7 +98,7 @@ class Random:
 
     def permutation(self, key: Array, count: int) -> Array:
         """Return 0 to `count - 1` in a uniformly random order."""
-        return self._xp.argsort(self.bits(key, count), stable=True).astype(np.int32)
+        return self._xp.argsort(self.bits(key, count)).astype(np.int32)
 
     def choice(self, key: Array, allowed: Array) -> Array:
         """Return the flat index of a uniformly drawn true entry, or 0 if there is none."""

@@ -128,6 +128,10 @@ class Runtime(ABC):
     def owned(self, array: Array) -> Array:
         """Return an array that the caller may write to without harming anything."""
 
+    def read_only(self, tree: T) -> T:
+        """Return a tree whose arrays a rule cannot write to. JAX's are so already."""
+        return tree
+
     # Random keys.
 
     @abstractmethod

@@ -20,7 +20,7 @@ def as_key(seed: object, backend: Backend) -> Array:
     words = _untyped(seed)
     if not is_traced(words):
         words = _checked_values(words, seed)
-    elif backend.xp is np:
+    elif backend.name != "jax":
         raise ConfigError("Only the JAX backend can be traced by JAX. Use backend='jax'.")
     if words.dtype.kind not in "iu" or words.shape not in ((), (2,)):
         raise ConfigError(

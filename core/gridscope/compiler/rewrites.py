@@ -66,7 +66,22 @@ def _polynomial(x: jax.Array, *coefficients: jax.Array, **_: Any) -> jax.Array:
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
+def _bessel_i0e(x: jax.Array, **_: Any) -> jax.Array:
+    """Integrate exp(|x| (cos t - 1)) by midpoints, up to where it has all but vanished."""
+    size = jnp.abs(x).astype(jnp.float32)
+    share = jnp.minimum(1, 3 * lax.rsqrt(size))
+    halves = share[..., None] * (jnp.arange(16) + 0.5) * (math.pi / 32)
+    return (share * jnp.exp(-2 * size[..., None] * jnp.sin(halves) ** 2).mean(-1)).astype(x.dtype)
+
+
+def _platform_index(platforms: Any, **_: Any) -> jax.Array:
+    """Choose the branch for a CPU, or else the default one, which is marked by None."""
+    own = [place for place, names in enumerate(platforms) if names and "cpu" in names]
+    return jnp.int32(own[0] if own else platforms.index(None))
+
+
 REWRITES: dict[str, Callable[..., Any]] = {
+    "bessel_i0e": _bessel_i0e,
     "cospi": lambda x, **_: jnp.cos(x % 2 * math.pi),
     "cumlogsumexp": _cumlogsumexp,
     "erf_inv": _erf_inv,
@@ -77,6 +92,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
         lax.iota(jnp.uint32, math.prod(shape)).reshape(shape),
     ),
     "one_minus_square": lambda x, **_: (1 - x) * (1 + x),
+    "platform_index": _platform_index,
     "polynomial": _polynomial,
     "random_bits": _random_bits,
     "random_fold_in": lambda keys, numbers, **_: jnp.vectorize(

@@ -146,10 +146,10 @@ class Env(Generic[StateT, WorldT]):
         pipeline = self._pipeline
 
         def pay(previous: State, state: State, actions: object) -> Array:
-            previous = pipeline.admit(previous)
+            previous = self._for_rules(previous)
             finished = previous.terminated | previous.truncated
             vetted, checked = vet(self.world, self.world.actions.coerce(actions), finished)
-            rewards, _ = pipeline.rewards(previous, pipeline.admit(state), vetted, finished)
+            rewards, _ = pipeline.rewards(previous, self._for_rules(state), vetted, finished)
             return pipeline.runtime.tie(rewards, checked)
 
         return pipeline.entry(pay)(prev_state, state, actions)
@@ -189,11 +189,14 @@ class Env(Generic[StateT, WorldT]):
         return self._pipeline.step(self._pipeline.admit(state), self.world.actions.coerce(actions))
 
     def _of_state(self, fn: Callable[[State], Array], state: StateT) -> Array:
-        return self._pipeline.entry(lambda given: fn(self._pipeline.admit(given)))(state)
+        return self._pipeline.entry(lambda given: fn(self._for_rules(given)))(state)
+
+    def _for_rules(self, state: State) -> Any:
+        return self._pipeline.runtime.read_only(self._pipeline.admit(state))
 
     def _run_phase(self, name: str, state: StateT, actions: ActionsLike) -> StateT:
         pipeline = self._pipeline
-        state = pipeline.admit(state)
+        state = self._for_rules(state)
         finished = state.terminated | state.truncated
         vetted, _ = vet(self.world, self.world.actions.coerce(actions), finished)
         if name == next(iter(pipeline.phases)):

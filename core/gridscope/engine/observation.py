@@ -51,7 +51,8 @@ class Feature:
         """Refuse numbers that the conversion to an integer dtype would wrap round."""
         if (ends := _values_that_fit(value.dtype, self.dtype)) is None:
             return value
-        if self.world.xp is np and value.dtype.kind == "f" and np.modf(value)[0].any():
+        is_known = self.world.backend.name != "jax"
+        if is_known and value.dtype.kind == "f" and np.modf(value)[0].any():
             warnings.warn(
                 f"Feature {self.extractor.name!r} gave fractions, which its dtype, {self.dtype}, "
                 "cuts off. Round them, or declare `dtype=np.float32`.",

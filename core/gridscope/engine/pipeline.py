@@ -16,7 +16,7 @@ from gridscope.engine.endings import flag_ends
 from gridscope.engine.global_state import GlobalState
 from gridscope.engine.observation import Observation
 from gridscope.engine.offers import Offer
-from gridscope.engine.probe import blaming
+from gridscope.engine.probe import blaming, naming_writers
 from gridscope.engine.results import Step, StepInfo, Transition
 from gridscope.engine.rewards import Rewards
 from gridscope.engine.state import State
@@ -58,6 +58,7 @@ class Pipeline:
         self._first_memory = _first_memory(world, [*parts.handlers, *parts.terms.values()])
         self._auto_reset = world.config.auto_reset
         self._places: Places = {}
+        self._named_rules = trials.named_rules(self.scope, *parts)
 
         with blaming(f"The start of scope {self.scope.name!r}"):
             self.example = self.runtime.probe(self.start, world.backend.constant([0, 0], "u4"))
@@ -74,7 +75,7 @@ class Pipeline:
 
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         """Wrap a function that runs this env's rules, and returns arrays to a caller."""
-        return self.runtime.entry(as_rules(fn, self._places))
+        return self.runtime.entry(as_rules(naming_writers(fn, self._named_rules), self._places))
 
     def start(self, key: Array, **choices: object) -> State:
         world = self.world
@@ -92,7 +93,7 @@ class Pipeline:
         state = self.strategy.start(world, blank, fresh, **choices)
         if not isinstance(state, State):
             raise PluginError(f"it returned {state!r:.60}, but must return the state.")
-        return tree_map(lambda leaf: _narrow_array(world, leaf), state)
+        return self.runtime.read_only(tree_map(lambda leaf: _narrow_array(world, leaf), state))
 
     def restart(self, state: State) -> State:
         """Start the episode that follows the one of `state`."""
@@ -101,17 +102,18 @@ class Pipeline:
     def transition(self, previous: State, actions: object) -> Transition:
         """Apply the rules and pay the rewards. Nothing is restarted or observed."""
         world, runtime = self.world, self.runtime
+        previous = runtime.read_only(previous)
         finished = previous.terminated | previous.truncated
         # The results depend on this zero, so that a compiler cannot drop the check of the actions.
         actions, checked = vet(world, actions, finished)
 
         def advance(state: State) -> State:
-            state = updated(state, events=self.no_events)
+            state = updated(state, events=self.no_events.copy(), memory=state.memory.copy())
             for rule in self._rules:
                 state = rule(state, actions)
             state = updated(state, time=runtime.tie(state.time + _ONE, checked))
             state = self.rewards.update_memory(previous, state, actions)
-            return flag_ends(world, previous, state, finished)
+            return runtime.read_only(flag_ends(world, previous, state, finished))
 
         if self._auto_reset:
             state = advance(previous)

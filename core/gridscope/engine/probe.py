@@ -1,13 +1,18 @@
 """Name the part at fault when one fails its trial, and say how to mend it."""
 
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, named_leaves
 from gridscope.errors import ConfigError, PluginError
+
+T = TypeVar("T")
+P = ParamSpec("P")
 
 _TRACER_ERRORS = (
     "ConcretizationTypeError",
@@ -19,8 +24,15 @@ _TRACER_CURE = (
     " A rule may not use Python's `if`, `and`, `or`, `int()` or NumPy on array values, since JAX "
     "traces it. Use `world.xp.where`, `&`, `|` and `world.backend.when`."
 )
+_TABLE_CURE = (
+    " Nor may it index a NumPy array or a list by one. Make such a table with "
+    "`world.backend.constant`, and read it with `world.backend.take`."
+)
 _WRITE_ERRORS = ("is read-only", "JAX arrays are immutable")
-_WRITE_CURE = " A rule may not write to an array. Use `world.backend.set`, which returns a copy."
+_WRITE_CURE = (
+    " A rule may not write to an array that it did not make, since states and tables share them. "
+    "Use `world.backend.set`, which returns a copy, and `x = x + 1` in place of `x += 1` or `out=`."
+)
 
 
 @contextmanager
@@ -42,9 +54,34 @@ def blaming(culprit: str) -> Iterator[None]:
 
 
 def _cure_for(error: Exception) -> str:
-    if any(kind.__name__ in _TRACER_ERRORS for kind in type(error).__mro__):
-        return _TRACER_CURE
+    if kinds := [kind.__name__ for kind in type(error).__mro__ if kind.__name__ in _TRACER_ERRORS]:
+        return _TRACER_CURE + (_TABLE_CURE if kinds[0].startswith("Tracer") else "")
     return _WRITE_CURE if any(words in str(error) for words in _WRITE_ERRORS) else ""
+
+
+def naming_writers(fn: Callable[P, T], rules: Sequence[tuple[str, object]]) -> Callable[P, T]:
+    """Return `fn`, which names the one of `rules` that makes a write that its trial did not."""
+
+    def run(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return fn(*arguments, **keywords)
+        except ValueError as error:
+            if not str(error).endswith(_WRITE_ERRORS[0]):
+                raise
+            calls = [(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)]
+            lines = {id(code): f"line {n} of {code.co_filename}" for code, n in calls}
+            found = {name: lines[id(_code(f))] for name, f in rules if id(_code(f)) in lines}
+            place = next(iter(found.values()), lines[id(calls[-1][0])])
+            raise PluginError(
+                f"{' or '.join(found) or 'A rule'} wrote in place, at {place}.{_WRITE_CURE}"
+            ) from error
+
+    return run
+
+
+def _code(fn: object) -> object:
+    fn = getattr(fn, "func", fn)
+    return getattr(fn if hasattr(fn, "__code__") else type(fn).__call__, "__code__", None)
 
 
 def returning_array(fn: Callable[..., Array]) -> Callable[..., Array]:

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
+from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import Actions, ActionSet
 from gridscope.engine.config import Config
@@ -82,7 +83,9 @@ class Strategy:
         return {}
 
     def start(self, world: Any, state: State, key: Array, **choices: object) -> State:
-        return self.scope.start(world, state, key, **choices) if self.scope.start else state
+        if not self.scope.start:
+            return state
+        return self.scope.start(world, runtime_of(world.backend).read_only(state), key, **choices)
 
     def phases(self, world: Any, handlers: Sequence[Handler]) -> dict[str, list[Phase]]:
         """Return the functions that each phase applies, in order."""

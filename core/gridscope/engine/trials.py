@@ -1,6 +1,7 @@
 """Try a scope's rules once while an env is built, so that a faulty one is named then."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gridscope.arrays.backend import runtime_of
 from gridscope.engine.endings import flag_ends
 from gridscope.engine.offers import Offer
 from gridscope.engine.probe import blaming, require_same_form, returning_array
+from gridscope.engine.scope import Scope
 from gridscope.engine.state import State
 from gridscope.engine.strategy import Phase, Strategy
 from gridscope.engine.world import World
@@ -45,6 +47,23 @@ def try_rules(strategy: Strategy, world: World, handlers: Sequence[Offer], examp
                 probe(handler.fn)
             else:
                 strategy.probe_contact(world, handler, example)
+
+
+def named_rules(
+    scope: Scope[Any, Any],
+    handlers: Sequence[Offer],
+    terms: Mapping[str, Offer],
+    features: Mapping[str, Offer],
+) -> list[tuple[str, object]]:
+    """Return each function of a scope and of its parts, with what to call it in an error."""
+    rules = [(f"The `{name}` of scope {scope.name!r}", fn) for name, fn in vars(scope).items()]
+    kinds = {"Handler": handlers, "Reward term": terms.values(), "Feature": features.values()}
+    for kind, offers in kinds.items():
+        for plugin, part in offers:
+            rules += [
+                (f"{kind} {part.name!r} of {plugin.package!r}", f) for f in vars(part).values()
+            ]
+    return [(name, fn) for name, fn in rules if callable(fn)]
 
 
 def unreachable_rules(strategy: Strategy, handlers: Sequence[Offer]) -> list[str]:

@@ -31,7 +31,7 @@ def vet(world: World, actions: A, finished: Array) -> tuple[A, ArrayLike]:
     def replaced() -> A:
         return tree_map(idle_if_barred, world.actions.idle(), actions)
 
-    return runtime.shortcut(lambda: barred, replaced, actions), zero
+    return runtime.read_only(runtime.shortcut(lambda: barred, replaced, actions)), zero
 
 
 def action_mask(world: World, state: State) -> Array:

@@ -42,7 +42,7 @@ class World:
     Attributes:
         scope: the scope's name.
         definition: the `Scope` itself.
-        xp: `numpy` or `jax.numpy`.
+        xp: the functions of `numpy` or `jax.numpy`, made to agree.
         backend: functional updates and control flow.
         random: draws that are the same on every backend.
         n_agents: the size of the team.
@@ -87,7 +87,9 @@ class World:
         """Return `builder(world)`, computed once. Use it for tables that several parts share."""
         if builder not in self._cache:
             with self._runtime.building():
-                self._cache[builder] = builder(self)
+                made = builder(self)
+            is_table = isinstance(made, np.ndarray | tuple)
+            self._cache[builder] = self._runtime.read_only(made) if is_table else made
         return self._cache[builder]
 
     def draw_key(self, state: S) -> tuple[S, Array]:

@@ -1,16 +1,19 @@
 """The cells of a map, whatever is in them."""
 
-from typing import Protocol
+import functools
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.numpy_runtime import ONE_INDEX
 from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.world import World
 from gridscope.errors import PluginError
 from gridscope.grid.state import OFFSETS, STAY, GridState
 
+_INT32, _UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
 # NumPy combines two arrays sooner than an array and a Python number.
 _HEADINGS = np.array(STAY + 1, np.int32)
 # Up to this many, a pass over the map for each is quicker than a running count.
@@ -38,6 +41,7 @@ class Geometry(World):
         columns = np.clip(columns + right, 0, self.width - 1)
         self._neighbours = self.backend.constant((rows * self.width + columns).ravel())
         self._strides = np.array([self.width, 1], np.int32)
+        self._past_the_end = np.array([self.height, 0], np.int32)
         self._sizes = self.per_layout(layout_sizes)
 
     def layout_size(self, state: GridState) -> Array:
@@ -49,16 +53,19 @@ class Geometry(World):
         return self._runtime.flat_index(state.agent_pos, self._strides)
 
     def positions(self, cells: ArrayLike) -> Array:
-        """Return (row, column) on a new last axis."""
-        return self.backend.take(self._positions, cells)
+        """Return (row, column) on a new last axis. Nowhere is (height, 0), just off the map."""
+        return read(self, self._positions, cells, self._past_the_end)
 
     def neighbours(self, cells: ArrayLike, directions: ArrayLike) -> Array:
-        """Return the next cell in each direction. At the grid's edge, it is the cell itself."""
-        return self.backend.take(self._neighbours, cells * _HEADINGS + directions)
+        """Return the next cell in each direction. At the grid's edge, it is the cell itself.
+
+        Nowhere is next to nowhere.
+        """
+        return read(self, self._neighbours, cells * _HEADINGS + directions, self.n_cells)
 
     def at(self, layer: Array, cells: ArrayLike) -> Array:
-        """Return the entries of a (height, width) array at `cells`."""
-        return self.backend.take(layer.ravel(), cells)
+        """Return the entries of a (height, width) array at `cells`, and zero for nowhere."""
+        return read(self, layer.ravel(), cells)
 
     def find(self, mask: Array, count: int) -> Array:
         """Return the first `count` cells of a mask in reading order, filled up with `n_cells`."""
@@ -103,21 +110,53 @@ class Geometry(World):
     def per_layout(self, values: object, dtype: DTypeLike | None = None) -> Lookup:
         """Turn one NumPy value for each layout into a lookup, `fn(state)` or `fn(state, index)`.
 
-        With `index`, it gives `values[state.layout_index][index]` without copying the rest.
+        With `index`, it gives `values[state.layout_index][index]` without copying the rest. Where
+        a layout has a value for each cell, that of nowhere is zero.
         """
         rows, backend = np.asarray(values), self.backend
+        is_of_cells = rows.shape[1:2] == (self.n_cells,)
+        take = functools.partial(read, self) if is_of_cells else backend.take
         if (rows == rows[:1]).all():
             one = backend.constant(rows[0], dtype)
-            return lambda state, index=None: one if index is None else backend.take(one, index)
+            return lambda state, index=None: one if index is None else take(one, index)
         table = backend.constant(rows, dtype)
+        places = np.arange(rows.shape[1] if rows.ndim > 1 else 0, dtype=np.int32)
 
         def look_up(state: GridState, index: ArrayLike | None = None) -> Array:
             if index is None:
                 return backend.take(table, state.layout_index)
             entries = table.reshape(-1, *table.shape[2:])
-            return backend.take(entries, state.layout_index * table.shape[1] + index)
+            # An index out of range must not reach the next layout's values.
+            place = or_nowhere(self, index, len(entries)) if is_of_cells else take(places, index)
+            return take(entries, state.layout_index * len(places) + place)
 
         return look_up
+
+
+def read(world: Geometry, table: Array, index: Any, nowhere: ArrayLike = 0) -> Array:
+    """Return the rows `table[index]`, with `nowhere` for an index that is negative or too large."""
+    if type(table) is np.ndarray:
+        if type(index) in ONE_INDEX and 0 <= index < len(table) and table.ndim == 1:
+            return table[index]
+        if type(index) is np.ndarray and index.dtype is _INT32:
+            try:
+                # Seen as unsigned, a negative index is too large.
+                return table.take(index.view(_UINT32), 0)
+            except IndexError:
+                pass
+    index = index if hasattr(index, "dtype") else world.xp.asarray(index)
+    if index.dtype.kind not in "iu":
+        return world.backend.take(table, index)
+    index = index.astype(_UINT32)
+    rows, inside = world.backend.take(table, index), index < len(table)
+    inside = inside.reshape(inside.shape + (1,) * (table.ndim - 1))
+    return world.xp.where(inside, rows, np.asarray(nowhere, rows.dtype))[()]
+
+
+def or_nowhere(world: Geometry, cells: Any, nowhere: int) -> Array:
+    """Return the cells as int32, with `nowhere` for each that is off the map."""
+    cells = world.xp.asarray(cells).astype(np.int32)
+    return world.xp.where(cells.astype(_UINT32) < world.n_cells, cells, nowhere)
 
 
 def draw_cells(world: Geometry, key: Array, masks: Array, count: int) -> tuple[Array, Array]:

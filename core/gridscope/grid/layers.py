@@ -1,7 +1,7 @@
 """The ground, and the layer of things on top of it: reading, writing and moving their contents."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -46,8 +46,10 @@ class Layers:
             return self.topmost(state, cells)[0]
         return self._take(state.object_type_map.ravel(), cells)
 
-    def topmost(self, state: GridState, cells: ArrayLike) -> tuple[Array, Array]:
-        take = self._backend.take
+    def topmost(
+        self, state: GridState, cells: ArrayLike, take: Callable[..., Array] | None = None
+    ) -> tuple[Array, Array]:
+        take = take or self._backend.take
         kinds = take(state.object_type_map.ravel(), cells)
         states = take(state.object_state_map.ravel(), cells)
         if not self.has_top:

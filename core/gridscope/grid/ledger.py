@@ -90,7 +90,7 @@ class Ledger:
         """Write the entries that a handler changed, over whatever else it changed."""
         world, state, cell = self._world, outcome.state, touch.cell
         changes: dict[str, Any] = {}
-        if world.xp is np and world.config.checks:
+        if world.backend.name != "jax" and world.config.checks:
             self._warn_of_unknown_values(given, outcome)
 
         def put(field: str, index: Array, old: Array, new: Array) -> None:

@@ -56,6 +56,7 @@ class Movement:
             return self._named.settle(here, wanted, fresh_key)
         assert callable(self._rule)
         world = self._world
+        here, wanted = runtime_of(world.backend).read_only((here, wanted))
         cells = world.xp.asarray(self._rule(world, state, here, wanted, fresh_key()), np.int32)
         message = (
             "The scope's `collisions` gave agent {index} the cell {cell}, which is off the map."
@@ -72,7 +73,7 @@ def probe_moves(world: GridWorld, example: GridState) -> None:
         return may_step_onto(world, state, world.agent_cells(state))
 
     def settled(state: GridState) -> Array:
-        here = world.agent_cells(state)
+        here = runtime_of(world.backend).read_only(world.agent_cells(state))
         assert callable(scope.collisions)
         return scope.collisions(world, state, here, here, state.rng_key)
 

@@ -90,7 +90,7 @@ class Spawner:
 
 def warn_if_walled_in(world: GridWorld, state: object) -> None:
     """On NumPy, where it costs little, report a scope's `start` that leaves an agent in a wall."""
-    if world.xp is not np or not isinstance(state, GridState) or world.definition.passable:
+    if world.backend.name == "jax" or not isinstance(state, GridState) or world.definition.passable:
         return
     if not (world.can_enter(state, world.agent_cells(state)) | ~world.on_map(state)).all():
         warnings.warn(

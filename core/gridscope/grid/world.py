@@ -1,5 +1,6 @@
 """What a plugin knows about a world in which agents walk."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -15,7 +16,7 @@ from gridscope.engine.world import Setup
 from gridscope.errors import PluginError
 from gridscope.grid.collisions import SHARING_CELLS
 from gridscope.grid.fixtures import Fixtures
-from gridscope.grid.geometry import Geometry
+from gridscope.grid.geometry import Geometry, read
 from gridscope.grid.layers import Layers
 from gridscope.grid.layout_choice import with_weights
 from gridscope.grid.maps import Maps, legend_of
@@ -38,7 +39,8 @@ class GridWorld(Geometry):
         legend: type names by layout character.
         height: the height of the largest layout. Smaller ones are padded with wall.
         width: its width.
-        n_cells: `height * width`. As a cell, it stands for nowhere.
+        n_cells: `height * width`. As a cell, it stands for nowhere, as does any other number
+            that is off the map.
         layout_maps: a NumPy array of the ground's type ids, (layouts, height, width).
         layout_options: the options as each layout has them.
         can_overlap: `can_overlap(object_type, object_state)` looks that property up, on arrays.
@@ -98,8 +100,8 @@ class GridWorld(Geometry):
         return self._layers.top(state)
 
     def object_at(self, state: GridState, cells: ArrayLike) -> tuple[Array, Array]:
-        """Return the type id and the state of the topmost thing in each cell."""
-        return self._layers.topmost(state, cells)
+        """Return the type id and the state of the topmost thing in each cell. Nowhere is empty."""
+        return self._layers.topmost(state, cells, functools.partial(read, self))
 
     def free(self, state: GridState) -> Array:
         """Return a (height, width) mask of the bare floor, with no thing and no agent on it."""
@@ -183,10 +185,12 @@ class GridWorld(Geometry):
         return self.backend.scatter(self.xp.zeros(shape, np.int32), self._or_nowhere(cells), given)
 
     def can_enter(self, state: GridState, cells: ArrayLike) -> Array:
-        """Tell whether what is in each cell can be stepped on, ignoring agents."""
+        """Tell whether what is in each cell can be stepped on, ignoring agents. Nowhere cannot."""
         if self.n_cells <= _LARGEST_JUDGED_WHOLE:
-            return self.at(self._is_open(state, lambda layer: layer), cells)
-        return self._is_open(state, lambda layer: self.at(layer, cells))
+            return self.at(self._is_open(state, lambda layer: layer) & ~state.wall_map, cells)
+        is_wall = read(self, state.wall_map.ravel(), cells, nowhere=True)
+        take = self.backend.take
+        return self._is_open(state, lambda layer: take(layer.ravel(), cells)) & ~is_wall
 
     def _is_open(self, state: GridState, part: Callable[[Array], Array]) -> Array:
         types = part(state.object_type_map)
@@ -194,7 +198,7 @@ class GridWorld(Geometry):
         passable = self.can_overlap(types, states)
         if self.has_top:
             passable = passable & self.can_overlap(*map(part, self.top_layer(state)))
-        return passable & ~part(state.wall_map)
+        return passable
 
     def can_move(self, state: GridState, directions: ArrayLike) -> Array:
         """Tell whether each agent could step in a direction, or its own, if no other were there.
@@ -283,7 +287,7 @@ class GridWorld(Geometry):
 
 def may_step_onto(world: GridWorld, state: GridState, cells: Array) -> Array:
     if own := world.definition.passable:
-        return own(world, state, cells)
+        return own(world, state, runtime_of(world.backend).read_only(cells))
     return world.can_enter(state, runtime_of(world.backend).non_negative(cells))
 
 

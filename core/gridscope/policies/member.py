@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from gridscope.arrays.read_only import read_only
 from gridscope.arrays.tree import Array, is_traced, tree_index, tree_map
 from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.policy import arguments_of
-from gridscope.engine.probe import blaming
+from gridscope.engine.probe import blaming, naming_writers
 from gridscope.engine.state import State
 from gridscope.errors import StepError
 from gridscope.policies.finding import Found, PolicyLike, find
@@ -29,12 +30,15 @@ class Member:
     def __init__(self, env: AnyEnv, found: Found) -> None:
         self._env, self._found = env, found
         self._arguments = arguments_of(found.policy)
+        self._fn = naming_writers(found.policy.fn, [(f"Policy {found.label!r}", found.policy.fn)])
         self.first_memory = as_memory(found.policy.memory)
         self.act = pipeline_of(env).entry(self._act)
 
     def _act(self, state: State, obs: Array, key: Array, memory: Memory) -> tuple[Array, Memory]:
         """Return its actions for every agent, and its next memory."""
         given = {"state": state, "key": key, **self._found.settings}
+        if "state" in self._arguments:
+            given["state"] = read_only(state)
         if "obs" in self._arguments:
             given["obs"] = own(obs)
         if "mask" in self._arguments:
@@ -43,7 +47,7 @@ class Member:
             given["memory"] = own(memory)
         # A policy that was only ever tried on NumPy fails here, and needs to be told why.
         with blaming(f"Policy {self._found.label!r}") if is_traced(key) else nullcontext():
-            result = self._found.policy.fn(**{name: given[name] for name in self._arguments})
+            result = self._fn(**{name: given[name] for name in self._arguments})
         try:
             return read_result(self._env.world, result, memory)
         except StepError as error:

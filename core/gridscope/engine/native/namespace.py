@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
+from gridscope.arrays import jax_runtime, numpy_xp
 from gridscope.arrays.jax_internals import is_tracing
 from gridscope.arrays.tree import is_traced, tree_map
 
@@ -75,9 +76,11 @@ class _Either:
 
 
 class Namespace(ModuleType):
-    """`jax.numpy` inside a trace, and `numpy` outside."""
+    """JAX's `xp` inside a trace, and NumPy's outside."""
 
-    def __init__(self, eager: ModuleType = np, traced: ModuleType = jnp) -> None:
+    def __init__(
+        self, eager: ModuleType = numpy_xp.XP, traced: ModuleType = jax_runtime.XP
+    ) -> None:
         super().__init__(traced.__name__)
         self._find = functools.partial(_member, eager, traced)
 

@@ -1,0 +1,281 @@
+"""NumPy's `xp`, whose functions give JAX's dtypes, ties and results at the edges.
+
+They also take the arguments, such as `size=`, without which JAX cannot compile them. A call that
+is given 64 bits keeps them, so that input which is far too large never turns into a valid number.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from gridscope.arrays.dtypes import narrowed, range_of
+from gridscope.arrays.namespace import Adjusted
+from gridscope.arrays.tree import with_children
+
+_WIDE = {np.dtype(code): narrowed(code) for code in ("i8", "u8", "f8")}
+_NUMPY_VALUES = (np.ndarray, np.generic)
+_WIDE_NAMES = {form for each in _WIDE for form in (each, each.type, each.name, each.str[1:])}
+_HALF, _BYTE = np.dtype(np.float16), np.dtype(np.int8)
+_AGREED = frozenset(map(np.dtype, ("?", "u1", "i2", "u2", "i4", "u4", "f4")))
+_UFUNC_METHODS = ("reduce", "accumulate", "outer", "reduceat")
+# Steps call these often. The first never widen an array, and the others are quicker as methods.
+_UNCHANGED = {"broadcast_to", "isfinite", "logical_and", "zeros_like"}
+_METHODS = {"all", "any", "argmax", "argmin", "cumsum", "max", "min", "sum"}
+# JAX works these out in floats, even for integers.
+_IN_FLOATS = {"convolve", "correlate", "frexp", "modf", "reciprocal", "trapezoid", "unwrap"}
+# NumPy gives int8 for these on booleans.
+_COUNTING = {"left_shift", "right_shift", "power", "square", "remainder", "floor_divide", "divmod"}
+
+
+def _adjust(name: str, member: Any) -> Any:
+    if name == "linalg":
+        return Adjusted(member, _adjust, f"{__name__}:XP.linalg")
+    if name == "where":
+        return _where
+    if name in _UNCHANGED or not callable(member) or isinstance(member, type):
+        return member
+    fn = _as_method(member) if name in _METHODS else _REPLACED.get(name, member)
+    if name in _IN_FLOATS:
+        fn = functools.partial(_call_as, np.float32, fn)
+    adjusted = functools.wraps(member, updated=())(_in_32_bits(fn, getattr(member, "__name__", "")))
+    if isinstance(member, np.ufunc):
+        methods = {each: _in_32_bits(getattr(member, each), each) for each in _UFUNC_METHODS}
+        vars(adjusted).update(methods, at=functools.partial(_at, member))
+    return adjusted
+
+
+def _at(ufunc: np.ufunc, array: Any, *arguments: Any, inplace: bool = True) -> Any:
+    array = array if inplace else np.array(array)
+    # NumPy's own `at` pays no heed to the flag.
+    if not array.flags.writeable:
+        raise ValueError("the array is read-only")
+    ufunc.at(array, *arguments)
+    return None if inplace else array
+
+
+def _in_32_bits(fn: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        result = fn(*arguments, **keywords)
+        dtype: Any = getattr(result, "dtype", None)
+        if dtype in _AGREED or "out" in keywords:
+            return result
+        given = (*arguments, *keywords.values()) if keywords else arguments
+        if dtype is None or dtype in _WIDE:
+            return _narrow(result) if _are_narrow(given) else result
+        if dtype is _HALF and isinstance(fn, np.ufunc) and not any(map(_is_half, given)):
+            return _call_as(np.float32, fn, *arguments, **keywords)
+        if dtype is _BYTE and name in _COUNTING and np.result_type(*arguments).kind == "b":
+            return result.astype(np.int32)
+        return result
+
+    return call
+
+
+def _narrow(result: Any) -> Any:
+    if narrow := _WIDE.get(getattr(result, "dtype", _BYTE)):
+        return result.astype(narrow)
+    is_several = isinstance(result, tuple | list)
+    return with_children(result, map(_narrow, result)) if is_several else result
+
+
+def _are_narrow(arguments: Iterable[Any]) -> bool:
+    """Tell whether a call was given nothing that is 64 bits wide, or needs to be."""
+    for argument in arguments:
+        if isinstance(argument, _NUMPY_VALUES):
+            is_narrow = argument.itemsize < 8
+        elif type(argument) is int:
+            is_narrow = -(2**31) <= argument < 2**31
+        elif isinstance(argument, list | tuple | range):
+            is_narrow = _are_narrow(argument)
+        elif isinstance(argument, str | type | np.dtype):
+            is_narrow = argument not in _WIDE_NAMES
+        else:
+            is_narrow = argument is None or isinstance(argument, bool | float)
+        if not is_narrow:
+            return False
+    return True
+
+
+def _as_method(fn: Callable[..., Any]) -> Callable[..., Any]:
+    method = getattr(np.ndarray, fn.__name__)
+    return lambda a, *more, **how: (method if type(a) is np.ndarray else fn)(a, *more, **how)
+
+
+def _is_half(argument: Any) -> bool:
+    return argument is np.float16 or getattr(argument, "dtype", argument) is _HALF
+
+
+def _call_as(dtype: Any, fn: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """Call `fn` with its arrays of booleans and integers converted."""
+
+    def converted(argument: Any) -> Any:
+        is_whole = getattr(getattr(argument, "dtype", None), "kind", "f") in "biu"
+        return argument.astype(dtype) if is_whole else argument
+
+    return fn(*map(converted, arguments), **keywords)
+
+
+# Sorting. NumPy's own order for ties depends on the processor.
+
+
+def _argsort(a: Any, axis: Any = -1, *_: Any, descending: bool = False, **how: Any) -> Any:
+    if not descending:
+        return np.argsort(a, axis, stable=True, order=how.get("order"))
+    backwards = np.flip(np.argsort(np.flip(a, axis), axis, stable=True), axis)
+    return np.size(a, axis) - 1 - backwards
+
+
+def _sort(a: Any, axis: Any = -1, *_: Any, descending: bool = False, **how: Any) -> Any:
+    rising = np.sort(a, axis, stable=True, order=how.get("order"))
+    return np.flip(rising, axis) if descending else rising
+
+
+def _argpartition(a: Any, kth: int, axis: int = -1) -> Any:
+    least, rest = _split_after(_argsort(a, axis), kth, axis)
+    return np.concatenate([least, np.sort(rest, axis)], axis)
+
+
+def _partition(a: Any, kth: int, axis: int = -1) -> Any:
+    least, rest = _split_after(_sort(a, axis), kth, axis)
+    return np.concatenate([least, np.flip(rest, axis)], axis)
+
+
+def _split_after(ordered: Any, kth: Any, axis: int) -> Any:
+    places = np.arange(np.size(ordered, axis))
+    return np.split(ordered, [places[np.asarray(kth)].max() + 1], axis or 0)
+
+
+def _searchsorted(*arguments: Any, method: object = None, **keywords: Any) -> Any:
+    return np.searchsorted(*arguments, **keywords)
+
+
+# Indices out of range, and division by zero.
+
+
+def _take(
+    a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = None, **how: Any
+) -> Any:
+    if mode not in (None, "fill"):
+        return np.take(a, indices, axis, out, mode)
+    try:
+        return np.take(a, indices, axis, out)
+    except IndexError:
+        length = np.size(a, axis)
+        outside = _is_outside(indices, length)
+        later_axes = 0 if axis is None else np.ndim(a) - 1 - axis % np.ndim(a)
+        taken = np.take(a, np.where(outside, 0, indices), axis)
+        return _filled(taken, outside[(..., *[None] * later_axes)], how.get("fill_value"))
+
+
+def _take_along_axis(
+    arr: Any, indices: Any, axis: Any = -1, mode: Any = None, fill_value: Any = None
+) -> Any:
+    try:
+        return np.take_along_axis(arr, indices, axis)
+    except IndexError:
+        length = np.size(arr, axis)
+        taken = np.take_along_axis(arr, np.clip(indices, -length, length - 1), axis)
+        return taken if mode == "clip" else _filled(taken, _is_outside(indices, length), fill_value)
+
+
+def _is_outside(indices: Any, length: int) -> Any:
+    return (np.asarray(indices) < -length) | (np.asarray(indices) >= length)
+
+
+def _filled(taken: Any, outside: Any, value: Any) -> Any:
+    low, high = range_of(taken.dtype)
+    usual = {"f": np.nan, "i": low}.get(taken.dtype.kind, high)
+    return np.where(outside, taken.dtype.type(usual if value is None else value), taken)
+
+
+def _floor_divide(x: Any, y: Any, **keywords: Any) -> Any:
+    quotient = np.floor_divide(x, y, **keywords)
+    if quotient.dtype.kind == "f" or np.all(y):
+        return quotient
+    # XLA's quotient has every bit set, and JAX then rounds a signed one down.
+    is_rounded = np.not_equal(x, 0) & (quotient.dtype.kind == "i")
+    return np.where(np.equal(y, 0), ~quotient - is_rounded, quotient)
+
+
+# Results of a fixed size.
+
+
+def _resized(array: Any, size: int | None, fill: Any, axis: int = 0) -> Any:
+    if size is None:
+        return array
+    rows = np.moveaxis(array, axis, 0)[:size]
+    rest = np.broadcast_to(np.asarray(fill, rows.dtype), (size - len(rows), *rows.shape[1:]))
+    return np.moveaxis(np.concatenate([rows, rest]), 0, axis)
+
+
+def _nonzero(a: Any, *, size: int | None = None, fill_value: Any = None) -> Any:
+    fills = np.broadcast_to(0 if fill_value is None else fill_value, np.ndim(a))
+    return tuple(
+        _resized(each, size, fill) for each, fill in zip(np.nonzero(a), fills, strict=True)
+    )
+
+
+def _where(condition: Any, x: Any = None, y: Any = None, **how: Any) -> Any:
+    if x is None:
+        return _narrow(_nonzero(condition, **how))
+    # A step calls this more than all the others together, so it narrows its own result.
+    chosen = np.where(condition, x, y)
+    return chosen if chosen.itemsize < 8 or not _are_narrow((x, y)) else _narrow(chosen)
+
+
+def _unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
+    equal_nan: bool = True,
+    sorted: bool = True,
+) -> Any:
+    values, index, inverse, counts = np.unique(ar, True, True, True, axis, equal_nan=equal_nan)
+    if size is not None:
+        fill = values.take(0, axis) if fill_value is None else fill_value
+        values = _resized(values, size, fill, axis or 0)
+        index, counts = _resized(index, size, index[0]), _resized(counts, size, 0)
+    asked = (index,) * return_index + (inverse,) * return_inverse + (counts,) * return_counts
+    return (values, *asked) if asked else values
+
+
+def _bincount(x: Any, weights: Any = None, minlength: int = 0, *, length: int | None = None) -> Any:
+    counts = np.bincount(np.clip(np.asarray(x, np.int64), 0, length), weights, minlength)
+    counts = counts if weights is None else counts.astype(np.asarray(weights).dtype)
+    return _resized(counts, length, 0)
+
+
+def _repeat(a: Any, repeats: Any, axis: Any = None, *, total_repeat_length: Any = None) -> Any:
+    repeated = np.repeat(a, repeats, axis)
+    if total_repeat_length is None or not np.size(a):
+        return repeated
+    return _resized(repeated, total_repeat_length, np.take(a, -1, axis), axis or 0)
+
+
+_REPLACED: dict[str, Callable[..., Any]] = {
+    "argpartition": _argpartition,
+    "argsort": _argsort,
+    "argwhere": lambda a, **how: np.stack(_nonzero(a, **how), axis=-1),
+    "bincount": _bincount,
+    "divmod": lambda x, y: (XP.floor_divide(x, y), XP.remainder(x, y)),
+    "flatnonzero": lambda a, **how: _nonzero(np.ravel(a), **how)[0],
+    "floor_divide": _floor_divide,
+    "nonzero": _nonzero,
+    "partition": _partition,
+    "repeat": _repeat,
+    "searchsorted": _searchsorted,
+    "sort": _sort,
+    "take": _take,
+    "take_along_axis": _take_along_axis,
+    "unique": _unique,
+    "unique_values": _unique,
+}
+
+XP = Adjusted(np, _adjust, f"{__name__}:XP")
