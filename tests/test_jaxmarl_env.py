@@ -119,3 +119,25 @@ def test_bad_actions_are_refused(actions, message):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(gs.ConfigError, match=message):
         gs.jaxmarl_env("tally", plugins=[toy_scopes], **settings)
+
+
+def viewed_as(view):
+    class Plugin:
+        @gs.hookimpl
+        def gridscope_scopes(self):
+            yield gs.GridScope("namesake", layouts={"one": ["+ "]}, jaxmarl=view)
+
+    return gs.jaxmarl_env("namesake", plugins=[Plugin(), toy_scopes])
+
+
+def test_a_scope_can_leave_its_name_to_another():
+    assert viewed_as(gs.JaxMarlView(instead="tally")).functional.config.scope == "tally"
+    with pytest.raises(gs.PluginError, match="the JaxMarlView itself"):
+        viewed_as(lambda world: gs.JaxMarlView(instead="tally"))
+
+
+def test_a_scopes_warning_is_shown_once(monkeypatch, recwarn):
+    monkeypatch.setattr("gridscope.adapters.jaxmarl_env._warned", set())
+    for _ in range(2):
+        viewed_as(lambda world: gs.JaxMarlView(warning="It differs."))
+    assert [(str(each.message), each.filename) for each in recwarn] == [("It differs.", __file__)]

@@ -67,12 +67,16 @@ def test_jaxmarls_interface_takes_structured_actions():
 
 
 @pytest.mark.jax
-def test_jaxmarls_name_for_another_game_warns_once(monkeypatch, recwarn):
-    monkeypatch.setattr("gridscope.adapters.jaxmarl_env._warned", set())
-    gs.jaxmarl_env("overcooked"), gs.jaxmarl_env("overcooked", max_steps=9)
-    (warning,) = recwarn
-    assert "overcooked_v1" in str(warning.message)
-    assert warning.filename == __file__
+@pytest.mark.filterwarnings("error")
+def test_jaxmarls_name_means_its_game_and_the_other_stays_reachable():
+    def scope(id, **settings):
+        return gs.jaxmarl_env(id, **settings).functional.config.scope
+
+    assert scope("overcooked", layout="coord_ring", random_reset=True) == "overcooked_v1"
+    assert scope("overcooked/cramped_room") == "overcooked_v1"
+    assert scope(gs.make("overcooked")) == scope("gridscope-overcooked:overcooked") == "overcooked"
+    with pytest.raises(gs.ConfigError, match=r"means 'overcooked_v1' here.*gs\.make\('overcooked'"):
+        scope("overcooked", features=["cogrid"])
 
 
 @pytest.mark.jax

@@ -12,7 +12,9 @@ from gridscope.adapters.joint_action import JointAction
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.seeds import as_key
 from gridscope.arrays.tree import Array, tree_index, tree_map
+from gridscope.engine.catalog import Catalog
 from gridscope.engine.env import AnyEnv
+from gridscope.engine.jaxmarl_view import JaxMarlView
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.grid.world import GridWorld
 from gridscope.policies import Team
@@ -35,7 +37,7 @@ def jaxmarl_env(
     """Make an env that scripts and wrappers written for JaxMARL can use. It needs only JAX.
 
     Args:
-        id: what `gs.make` takes, or an env.
+        id: what `gs.make` takes, or an env. A name that JaxMARL also has means JaxMARL's game.
         shaped_reward: the reward term that `info["shaped_reward"]` reports, before its weight. A
             term that the env does not pay is added with weight 0. With None, or by default if
             the env has no term called "shaping", the info is empty.
@@ -53,7 +55,16 @@ def jaxmarl_env(
     if not isinstance(shaped_reward, str | None):
         raise ConfigError(f"shaped_reward is a term's name or None, not {shaped_reward!r:.80}.")
     fixed = {"backend": "jax", "auto_reset": True}
-    env, settings = env_and_settings(id, make_arguments | fixed, partners=partners)
+    meant = _as_jaxmarl_means(id, make_arguments.get("plugins", ()))
+    try:
+        env, settings = env_and_settings(meant, make_arguments | fixed, partners=partners)
+    except ConfigError as error:
+        if meant is not id:
+            error.args = (
+                f"{error} As in JaxMARL, {id!r} means {meant!r} here. For gridscope's scope of "
+                f"that name, pass gs.make({id!r}, ...) as the id.",
+            )
+        raise
     if shaped_reward == _USUAL_SHAPING and shaped_reward not in env.config.rewards:
         shaped_reward = None
     if shaped_reward is not None and shaped_reward not in env.config.rewards:
@@ -66,6 +77,16 @@ def jaxmarl_env(
         _warned.add(warning)
         warnings.warn(warning, stacklevel=2)
     return JaxMarlEnv(env, shaped_reward, team)
+
+
+def _as_jaxmarl_means(id: EnvLike, plugins: object) -> EnvLike:
+    """Only a bare name can be JaxMARL's. An env, a config or "package:scope" leaves no doubt."""
+    if not isinstance(id, str):
+        return id
+    name, slash, layout = id.partition("/")
+    given = plugins if isinstance(plugins, list | tuple) else [plugins]
+    view = None if ":" in name else Catalog(name, given, {}).scope.jaxmarl
+    return view.instead + slash + layout if isinstance(view, JaxMarlView) and view.instead else id
 
 
 class JaxMarlEnv:

@@ -24,6 +24,11 @@ class Steps:
         self.view = env.definition.jaxmarl(env.world) if env.definition.jaxmarl else JaxMarlView()
         if not isinstance(self.view, JaxMarlView):
             raise PluginError(f"`jaxmarl` of scope {env.config.scope!r} must give a JaxMarlView.")
+        if self.view.instead and self.view is not env.definition.jaxmarl:
+            raise PluginError(
+                f"`jaxmarl` of scope {env.config.scope!r} has `instead`, so it must be the "
+                "JaxMarlView itself and not a function."
+            )
         self._env, self._shaping = env, shaping
         self._game = Game(env, team)
         self.seats = self._game.seats

@@ -27,10 +27,6 @@ _LAYOUTS = [
     ),
 ]
 _LARGEST_CELL_STATE = 2**15 - 1
-_NOT_JAXMARLS = (
-    "The scope 'overcooked' is CoGrid's game, whose rules, actions and observation differ from "
-    "those of JaxMARL's 'overcooked'. For JaxMARL's game, use 'overcooked_v1'."
-)
 
 
 def _supply(item: str, char: str) -> gs.ObjectType:
@@ -91,6 +87,6 @@ _SCOPE = gs.GridScope(
     max_steps=1000,
     rewards=_default_rewards,
     events=["order_expired"],
-    jaxmarl=lambda world: gs.JaxMarlView(warning=_NOT_JAXMARLS),
+    jaxmarl=gs.JaxMarlView(instead="overcooked_v1"),
 )
 GAME = Game(_SCOPE, ClassicKitchen, features, decals)
