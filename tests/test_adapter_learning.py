@@ -213,6 +213,26 @@ def test_pettingzoo_refuses_unknown_options_but_for_its_own_probe(recwarn):
         pz.reset(options={"map": 1})
 
 
+@pytest.mark.parametrize("mode", ["same_step", "next_step", "disabled"])
+def test_gymnasiums_statistics_count_every_step_of_every_episode(mode):
+    envs = gs.vector_env("race", 2, plugins=[adapter_toys], n_agents=1, autoreset_mode=mode)
+    envs, found, wanted = wrappers.RecordEpisodeStatistics(envs), [], []
+    starts, speeds = envs.reset(seed=0)[0][:, 0], np.array([1, 2])
+    for _ in range(20):
+        obs, _, terminated, _, info = envs.step(speeds)
+        for index in np.flatnonzero(terminated):
+            steps = -(-(4 - starts[index]) // speeds[index])
+            wanted.append((steps * speeds[index], steps, True))
+            episode = info["episode"]
+            found.append((episode["r"][index], episode["l"][index], info["_episode"][index]))
+        if mode == "disabled" and terminated.any():
+            obs = envs.reset(options={"reset_mask": terminated})[0]
+        is_new = envs.unwrapped.functional_state.time == 0
+        starts[is_new] = obs[is_new, 0]
+    assert len(found) > 8
+    assert found == wanted
+
+
 def test_a_saved_batch_resumes_on_any_backend(every_backend, tmp_path):
     envs = gs.vector_env(RACE, SIZE, agents_as_envs=True, autoreset_mode="next_step")
     play(envs, steps=4)

@@ -1,5 +1,8 @@
 """Registered ids and specs, through Gymnasium's own `make` and `make_vec`."""
 
+import dataclasses
+import functools
+
 import gridscope as gs
 import gymnasium
 import numpy as np
@@ -64,3 +67,70 @@ def test_make_vec_takes_several_agents_and_a_time_limit():
     envs = gymnasium.make_vec(ID, 3, agents_as_envs=True, max_episode_steps=9)
     assert (envs.num_envs, envs.functional.config.max_steps) == (6, 9)
     assert gymnasium.make_vec(EnvSpec.from_json(envs.spec.to_json())).num_envs == 6
+
+
+def length(envs):
+    """Return how long an idle episode lasts, in one env or in a batch."""
+    envs.reset(seed=0)
+    idle = np.zeros(envs.action_space.shape, int)[()]
+    found = next(n for n in range(1, 30) if np.any(envs.step(idle)[3]))
+    envs.close()
+    return found
+
+
+ROUTES = {
+    "make": gymnasium.make,
+    **{
+        mode: functools.partial(gymnasium.make_vec, num_envs=1, vectorization_mode=mode)
+        for mode in ("vector_entry_point", "sync", "async")
+    },
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("limit", [2, 9])
+@pytest.mark.parametrize("make", ROUTES.values(), ids=ROUTES)
+def test_gymnasiums_limit_is_the_limit_in_every_route(make, limit):
+    for envs in (
+        make(ID, **ALONE, max_episode_steps=limit),
+        make(dataclasses.replace(gymnasium.make(ID, **ALONE).spec, max_episode_steps=limit)),
+    ):
+        again = make(EnvSpec.from_json(envs.spec.to_json()))
+        assert envs.spec.max_episode_steps == again.spec.max_episode_steps == limit
+        assert length(envs) == length(again) == limit
+
+
+def test_the_rules_know_gymnasiums_limit():
+    env = gymnasium.make(ID, **ALONE, max_episode_steps=2, render_mode="ansi").unwrapped
+    assert env.functional == gs.make("search_rescue", **ALONE | {"max_steps": 2})
+    assert (env.spec.max_episode_steps, env.render_mode) == (2, "ansi")
+
+
+@pytest.mark.parametrize("route", ["make", "vector_entry_point", "sync"])
+def test_a_limit_of_minus_one_is_none(route):
+    envs = ROUTES[route](ID, **ALONE, max_episode_steps=-1)
+    assert envs.spec.max_episode_steps == 2**31 - 1
+    with pytest.raises(StopIteration):
+        length(envs)
+
+
+def test_max_steps_overrides_a_specs_limit_or_is_refused():
+    spec = gs.gymnasium_env("search_rescue", **ALONE).spec
+    for route in ("vector_entry_point", "sync"):
+        envs = ROUTES[route](spec, max_steps=7)
+        assert envs.spec.max_episode_steps == length(envs) == 7
+    with pytest.raises(gs.ConfigError, match="Pass max_episode_steps=7"):
+        gymnasium.make(spec, max_steps=7)
+    assert spec.max_episode_steps == 3
+
+
+@pytest.mark.parametrize("route", ["make", "sync"])
+@pytest.mark.parametrize("wrap", [lambda env: env, gymnasium.wrappers.FlattenObservation])
+def test_a_users_registration_sets_the_limit(wrap, route, monkeypatch):
+    def entry_point(max_steps):
+        return wrap(gs.gymnasium_env("search_rescue", **ALONE | {"max_steps": max_steps}))
+
+    spec = EnvSpec("mine-v0", entry_point, kwargs={"max_steps": 3}, max_episode_steps=8)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    envs = ROUTES[route](spec.id)
+    assert envs.spec.max_episode_steps == length(envs) == 8

@@ -4,6 +4,7 @@
 `gs.gymnasium_env`, and those of `gymnasium.make_vec` go to `gs.vector_env`.
 """
 
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ import gymnasium
 
 from gridscope.adapters.building import RENDER_MODES
 from gridscope.adapters.gymnasium_env import ENTRY_POINTS, GymnasiumEnv, gymnasium_env, gymnasium_id
+from gridscope.adapters.gymnasium_limits import LIMIT, as_max_steps, is_in_gymnasium, limit_keywords
 from gridscope.adapters.vector import VectorEnv, vector_env
 from gridscope.engine.catalog import offered_scopes
 from gridscope.engine.config import Config
@@ -29,9 +31,18 @@ def make_vec(
     config: str | Config | Mapping[str, Any], max_episode_steps: int | None = None, **arguments: Any
 ) -> VectorEnv:
     """The entry point of `gymnasium.make_vec`, whose own vector envs restart in the next step."""
-    defaults = {"autoreset_mode": "next_step"}
-    limit = {} if max_episode_steps is None else {"max_steps": max_episode_steps}
-    return vector_env(config, **defaults | limit | arguments)  # type: ignore[arg-type]
+    arguments = {"autoreset_mode": "next_step"} | arguments
+    envs = vector_env(config, **arguments)  # type: ignore[arg-type]
+    if max_episode_steps is None:
+        return envs
+    call, limit = sys._getframe(1), as_max_steps(max_episode_steps)  # noqa: SLF001
+    own = limit_keywords(envs.functional, arguments)
+    # Gymnasium also passes a spec's limit by this name. The caller's `max_steps` overrides that.
+    given = call.f_locals["kwargs"] if is_in_gymnasium(call, "make_vec") else {}
+    if limit == envs.functional.config.max_steps or (LIMIT not in given and given.keys() & own):
+        return envs
+    others = {name: value for name, value in arguments.items() if name not in own}
+    return vector_env(config, **others, max_steps=limit)  # type: ignore[arg-type]
 
 
 vars(make)["metadata"] = {"render_modes": list(RENDER_MODES)}

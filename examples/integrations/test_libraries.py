@@ -2,6 +2,7 @@
 
 import pickle
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gridscope as gs
@@ -10,6 +11,7 @@ import pytest
 import supersuit
 import torch
 import torchrl_rollout
+from gymnasium.wrappers import DtypeObservation
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_checker import check_env
@@ -67,6 +69,50 @@ def test_one_seed_trains_one_policy():
 
     assert torch.equal(weights(0), weights(0))
     assert not torch.equal(weights(0), weights(1))
+
+
+def as_floats():
+    env = gs.gymnasium_env(KITCHEN, max_steps=10, partners={"agent_1": "random"})
+    return DtypeObservation(env, np.float32)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gs.sb3_env(KITCHEN, max_steps=10),
+        lambda: gs.sb3_env("overcooked", max_steps=10, backend="native", copy=False),
+        lambda: DummyVecEnv([as_floats]),
+    ],
+)
+def test_normalised_observations_are_stored_whole(make):
+    model = PPO("MlpPolicy", VecNormalize(make()), n_steps=16, batch_size=16, n_epochs=1).learn(16)
+    stored = model.rollout_buffer.observations
+    assert (stored != np.round(stored)).any()
+
+
+@pytest.mark.parametrize(("features", "dtype"), [(None, np.float32), (["pixels"], np.uint8)])
+def test_only_an_image_stays_bytes(features, dtype):
+    envs = gs.sb3_env(KITCHEN, max_steps=1, features=features)
+    first = envs.reset()
+    obs, _, _, infos = envs.step(np.zeros(2, int))
+    shown = [first, obs, infos[0]["terminal_observation"], *envs.env_method("observations")]
+    spaces = [envs.observation_space, *envs.get_attr("observation_space")]
+    assert {each.dtype for each in shown + spaces} == {np.dtype(dtype)}
+    assert (obs == envs.vector.observations()).all()
+
+
+def test_each_thread_steps_with_its_own_actions():
+    envs, twin = (gs.sb3_env(KITCHEN) for _ in range(2))
+    for each in (envs, twin):
+        each.seed(0), each.reset()
+    mine, theirs = np.array([0, 1]), np.array([2, 3])
+    with ThreadPoolExecutor(1) as pool:
+        envs.step_async(mine)
+        pool.submit(envs.step_async, theirs).result()
+        np.testing.assert_equal(envs.step_wait(), twin.step(mine))
+        np.testing.assert_equal(pool.submit(envs.step_wait).result(), twin.step(theirs))
+    with pytest.raises(gs.StepError, match="step_async"):
+        envs.step_wait()
 
 
 def test_off_policy_learning_and_scoring_work():

@@ -1,8 +1,8 @@
 """An env with one agent as a Gymnasium `Env`."""
 
-import dataclasses
 import os
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from gridscope.adapters.building import RENDER_MODES, EnvLike, Partners, own_settings
 from gridscope.adapters.choices import read_options
+from gridscope.adapters.gymnasium_limits import is_in_gymnasium, limit_of_make, stating_limit
 from gridscope.adapters.pettingzoo_env import ParallelEnv, parallel_env
 from gridscope.arrays.tree import Array
 from gridscope.engine.env import AnyEnv
@@ -77,7 +78,11 @@ class GymnasiumEnv(gymnasium.Env[Array, Any]):
     """
 
     def __init__(self, parallel: ParallelEnv, settings: Mapping[str, object]) -> None:
-        self._parallel = parallel
+        self._weights: ArrayLike | None = None
+        self._adopt(parallel, settings)
+
+    def _adopt(self, parallel: ParallelEnv, settings: Mapping[str, Any]) -> None:
+        self._parallel, self._settings = parallel, settings
         (self._agent,) = parallel.possible_agents
         self.functional = env = parallel.functional
         self.observation_space = parallel.observation_space(self._agent)
@@ -100,8 +105,17 @@ class GymnasiumEnv(gymnasium.Env[Array, Any]):
 
     @spec.setter
     def spec(self, spec: EnvSpec | None) -> None:
-        limit = self.functional.config.max_steps
-        self._spec = spec and dataclasses.replace(spec, max_episode_steps=limit)
+        call = sys._getframe(1)  # noqa: SLF001
+        if spec and is_in_gymnasium(call, "make"):
+            self._set_limit(limit_of_make(call, spec, self.functional))
+        self._spec = spec and stating_limit(spec, self.functional)
+
+    def _set_limit(self, limit: int) -> None:
+        if limit != self.functional.config.max_steps:
+            changes = {"max_steps": limit, "render_mode": self.render_mode, **self._settings}
+            self._adopt(parallel_env(self.functional, **changes), self._settings)
+            if self._weights is not None:
+                self.set_layout_weights(self._weights)
 
     @property
     def np_random(self) -> np.random.Generator:
@@ -156,6 +170,7 @@ class GymnasiumEnv(gymnasium.Env[Array, Any]):
     def set_layout_weights(self, weights: ArrayLike) -> None:
         """Change how often each layout is drawn, from the next episode on."""
         self._parallel.set_layout_weights(weights)
+        self._weights = weights
 
     def render(self) -> Any:
         """Draw the present state, as `render_mode` says."""

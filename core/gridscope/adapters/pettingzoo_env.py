@@ -3,6 +3,7 @@
 import copy as copying
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import gymnasium
@@ -16,6 +17,7 @@ from gridscope.adapters.game import Game
 from gridscope.adapters.joint_action import JointAction
 from gridscope.adapters.seeding import keys_from, read_seed
 from gridscope.adapters.stateful import Stateful
+from gridscope.adapters.turns import exclusive
 from gridscope.arrays.tree import Array, tree_stack
 from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.results import Step
@@ -107,6 +109,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         """Return the space of an agent's actions."""
         return self.action_spaces[self._known(agent)]
 
+    @exclusive
     def reset(
         self, seed: int | Array | None = None, options: Mapping[str, object] | None = None
     ) -> tuple[dict[str, Array], Infos]:
@@ -127,38 +130,53 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         self, actions: Mapping[str, object]
     ) -> tuple[dict[str, Array], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         """Apply one action for each of `agents`. If this raises, nothing has changed."""
-        if not self.agents:
-            self._require_start("step")
-            if isinstance(actions, Mapping) and not actions:
-                return {}, {}, {}, {}, {}
-            raise StepError("The episode is over, and `agents` is empty. Call `reset`.")
-        results, _ = self._runner.step(self._joint_action(actions, self.agents))
-        obs = results[0].copy() if self._copy else results[0]
-        (paid,), (ended,), (cut,) = results[-3].tolist(), results[-2].tolist(), results[-1].tolist()
-        observations, rewards, terminations, truncations, remaining = {}, {}, {}, {}, []
-        for name in self.agents:
-            row = self._rows[name]
-            observations[name], rewards[name] = obs[0, row, ...], paid[row]
-            terminations[name], truncations[name] = ended[row], cut[row]
-            if not (ended[row] or cut[row]):
-                remaining.append(name)
-        infos = self._infos(results)
-        self._state, self.agents = None, remaining
-        if self.render_mode == "human":
-            self.render()
-        return observations, rewards, terminations, truncations, infos
+        turns, me = self._turns, get_ident()
+        if turns.owner != me:
+            return turns.take(ParallelEnv.step, self, actions)
+        turns.stepping = me
+        try:
+            if not self.agents:
+                self._require_start("step")
+                if isinstance(actions, Mapping) and not actions:
+                    return {}, {}, {}, {}, {}
+                raise StepError("The episode is over, and `agents` is empty. Call `reset`.")
+            results, _ = self._runner.step(self._joint_action(actions, self.agents))
+            self._state = None
+            obs = results[0].copy() if self._copy else results[0]
+            (paid,), (ended,), (cut,) = (
+                results[-3].tolist(),
+                results[-2].tolist(),
+                results[-1].tolist(),
+            )
+            observations, rewards, terminations, truncations, remaining = {}, {}, {}, {}, []
+            for name in self.agents:
+                row = self._rows[name]
+                observations[name], rewards[name] = obs[0, row, ...], paid[row]
+                terminations[name], truncations[name] = ended[row], cut[row]
+                if not (ended[row] or cut[row]):
+                    remaining.append(name)
+            infos = self._infos(results)
+            self.agents = remaining
+            if self.render_mode == "human":
+                self.render()
+            return observations, rewards, terminations, truncations, infos
+        finally:
+            turns.stepping = None
 
+    @exclusive
     def observations(self) -> dict[str, Array]:
         """Return what each of `agents` sees now, as after loading a checkpoint."""
         self._require_start("observations")
         return self._by_agent(self._runner.read(Game.view)[0])
 
+    @exclusive
     def action_masks(self) -> dict[str, Array]:
         """Return `functional.action_mask` for each of `possible_agents`."""
         self._require_start("action_masks")
         return dict(zip(self._rows, self._runner.read(Game.action_mask)[0], strict=True))
 
     @property
+    @exclusive
     def functional_state(self) -> Any:
         """The state of `functional`, or None before a reset. Assign one to go on from it."""
         if self._state is None and self._has_started:
@@ -166,6 +184,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         return self._state
 
     @functional_state.setter
+    @exclusive
     def functional_state(self, state: State) -> None:
         state = pipeline_of(self.functional).admit(state)
         self._resume(tree_stack([state]))
@@ -173,6 +192,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         self._state = None
         self.agents = [name for name, row in self._rows.items() if not finished[row]]
 
+    @exclusive
     def state(self) -> Array:
         """Return `functional.global_state`: one float32 vector, for a centralised critic."""
         self._require_start("state")
@@ -202,7 +222,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
 
     def close(self) -> None:
         """Close the window, if there is one."""
-        self._close_viewer()
+        self._close()
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_state": None}

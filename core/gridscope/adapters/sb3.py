@@ -23,6 +23,8 @@ def sb3_env(
 ) -> "Sb3VecEnv":
     """Make a Stable-Baselines3 `VecEnv` in which each agent of each world is one env.
 
+    Observations are float32, except for images, which stay bytes.
+
     Args:
         id: what `gs.make` takes, or an env.
         num_envs: how many worlds it steps. The result has `num_envs * n_agents` envs.

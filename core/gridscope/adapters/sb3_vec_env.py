@@ -1,20 +1,26 @@
 """A vector env as a Stable-Baselines3 `VecEnv`."""
 
+import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
+from gridscope.adapters.turns import exclusive
 from gridscope.adapters.vector import Info, VectorEnv
 from gridscope.arrays.tree import Array
 from gridscope.engine.state import State
-from gridscope.errors import ConfigError
+from gridscope.errors import ConfigError, StepError
 
 # These methods of the vector env give a row for each env.
 _BY_ENV = ("action_masks", "global_state", "observations", "render")
+_COLOUR_CHANNELS = (1, 3, 4)
+# The library's convolutional network takes nothing smaller.
+_LEAST_SIDE = 36
 
 
 class Sb3VecEnv(VecEnv):
@@ -27,11 +33,15 @@ class Sb3VecEnv(VecEnv):
 
     def __init__(self, vector: VectorEnv, must_copy: bool) -> None:
         self.vector, self.functional, self._must_copy = vector, vector.functional, must_copy
-        self._actions: Array | None = None
-        spaces = vector.single_observation_space, vector.single_action_space
-        super().__init__(vector.num_envs, *spaces)
+        self._turns = vector._turns  # noqa: SLF001
+        # By thread, since wrappers take a step in two calls.
+        self._actions: dict[int, Array] = {}
+        observed = _learnable(cast(Box, vector.single_observation_space))
+        self._dtype = observed.dtype
+        super().__init__(vector.num_envs, observed, vector.single_action_space)
         self.metadata["render_fps"] = vector.metadata["render_fps"]
 
+    @exclusive
     def reset(self) -> Array:
         """Start every env, with what `seed` and `set_options` were last given."""
         options = self._options if any(self._options) else None
@@ -39,17 +49,23 @@ class Sb3VecEnv(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = self._by_env(info)
-        return obs
+        return obs.astype(self._dtype, copy=False)
 
     def step_async(self, actions: Array) -> None:
         """Hold the actions for `step_wait`."""
-        self._actions = actions
+        self._actions[threading.get_ident()] = actions
 
+    @exclusive
     def step_wait(self) -> tuple[Array, Array, Array, list[Info]]:
         """Step every env, and restart those that end."""
-        obs, rewards, terminated, truncated, info = self.vector.step(self._actions)
+        if not self._actions:
+            raise StepError("`step_wait` has no actions to take. Call `step_async` first.")
+        me = threading.get_ident()
+        actions = self._actions.pop(me if me in self._actions else min(self._actions))
+        obs, rewards, terminated, truncated, info = self.vector.step(actions)
+        obs = obs.astype(self._dtype, copy=self._must_copy)
         if self._must_copy:
-            obs, rewards = obs.copy(), rewards.copy()
+            rewards = rewards.copy()
         dones = terminated | truncated
         last, final = info.pop("final_obs", None), info.pop("final_info", None)
         cut_short = {"TimeLimit.truncated": truncated & ~terminated}
@@ -59,7 +75,8 @@ class Sb3VecEnv(VecEnv):
             ended, begun = self._by_env(final | cut_short), self._by_env(info | unpaid)
             for index in np.flatnonzero(dones):
                 self.reset_infos[index] = begun[index]
-                infos[index] = ended[index] | {"terminal_observation": last[index]}
+                seen = last[index].astype(self._dtype, copy=False)
+                infos[index] = ended[index] | {"terminal_observation": seen}
         return obs, rewards, dones, infos
 
     def set_layout_weights(self, weights: ArrayLike) -> None:
@@ -91,7 +108,7 @@ class Sb3VecEnv(VecEnv):
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """Return an attribute of the vector env, once for each env asked for."""
         is_space = attr_name in ("observation_space", "action_space")
-        value = getattr(self.vector, f"single_{attr_name}" if is_space else attr_name)
+        value = getattr(self if is_space else self.vector, attr_name)
         return [value for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
@@ -106,6 +123,8 @@ class Sb3VecEnv(VecEnv):
         if method_name not in _BY_ENV:
             self._require_all(method_name, indices)
         result = getattr(self.vector, method_name)(*arguments, **named)
+        if method_name == "observations":
+            result = result.astype(self._dtype, copy=False)
         has_rows = method_name in _BY_ENV and result is not None
         return [result[index] if has_rows else result for index in self._get_indices(indices)]
 
@@ -129,3 +148,19 @@ class Sb3VecEnv(VecEnv):
                 for own, value in zip(infos, rows, strict=True):
                     own[key] = value
         return infos
+
+
+def _learnable(space: Box) -> Box:
+    """The library stores normalised observations in the space's dtype, unless they are images."""
+    if _is_image(space):
+        return space
+    return Box(space.low.astype(np.float32), space.high.astype(np.float32), dtype=np.float32)
+
+
+def _is_image(space: Box) -> bool:
+    """Bytes in three axes are not enough: the library would divide planes of counts by 255."""
+    shape, is_bytes = space.shape, (space.low == 0).all() and (space.high == 255).all()
+    if space.dtype != np.uint8 or not is_bytes or len(shape) != 3:
+        return False
+    has_colours_first = shape[0] in _COLOUR_CHANNELS and min(shape[1:]) >= _LEAST_SIDE
+    return shape[-1] in _COLOUR_CHANNELS or has_colours_first

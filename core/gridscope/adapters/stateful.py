@@ -13,6 +13,7 @@ from gridscope.adapters.game import Carry, Game
 from gridscope.adapters.numpy_runner import NumpyRunner
 from gridscope.adapters.runner import Runner
 from gridscope.adapters.seeding import Seeded
+from gridscope.adapters.turns import Turns, exclusive
 from gridscope.arrays.tree import Array, named_leaves, tree_map, tree_stack
 from gridscope.engine.env import pipeline_of
 from gridscope.engine.state import State
@@ -25,13 +26,14 @@ _WEIGHTS = "layout_weights"
 
 
 class Stateful(Seeded):
-    """Holds a batch of episodes, and starts, shows and pickles them."""
+    """Holds a batch of episodes, and starts, shows and pickles them, for one thread at a time."""
 
     functional_state: Any
 
     def __init__(
         self, game: Game, size: int | None, stepping: Stepping, render_mode: str | None
     ) -> None:
+        self._turns = Turns()
         self.render_mode = render_mode
         self._game, self._runner_arguments = game, (game, size, stepping)
         self._runner = _make_runner(game, size, stepping)
@@ -45,6 +47,7 @@ class Stateful(Seeded):
         self._kept_choices: dict[str, object] = {}
         self._viewer: Viewer | None = None
 
+    @exclusive
     def set_layout_weights(self, weights: ArrayLike) -> None:
         """Change how often each layout is drawn, from each env's next episode on.
 
@@ -62,6 +65,7 @@ class Stateful(Seeded):
             self._load(Carry(tree_map(np.array, state), memory))
         self._kept_choices[_WEIGHTS] = np.array(weights, np.float32)
 
+    @exclusive
     def render(self) -> Any:
         """Draw the present state, as `render_mode` says."""
         if self.render_mode is None:
@@ -80,6 +84,7 @@ class Stateful(Seeded):
         return None
 
     @property
+    @exclusive
     def resume_settings(self) -> dict[str, object]:
         """What `gs.save` stores beside the state, so that a checkpoint can make this env again."""
         settings, team = self._settings(), self._game.team
@@ -88,6 +93,7 @@ class Stateful(Seeded):
             settings["partner_memory"] = dict(named_leaves(self._carries().memory))
         return settings
 
+    @exclusive
     def resume(self, state: State, partner_memory: Mapping[str, Array] | None = None) -> None:
         """Assign `functional_state`, and give partners the memory in `resume_settings`."""
         if not isinstance(partner_memory, Mapping | None):
@@ -101,6 +107,7 @@ class Stateful(Seeded):
                 leaf[...] = partner_memory[name]
             self._load(Carry(states, memory))
 
+    @exclusive
     def __getstate__(self) -> dict[str, object]:
         carries = self._carries() if self._has_started else None
         return vars(self) | {"_runner": carries, "_viewer": None}
@@ -116,7 +123,8 @@ class Stateful(Seeded):
     def _frames(self, frames: list[object]) -> object:
         return frames[0]
 
-    def _close_viewer(self) -> None:
+    @exclusive
+    def _close(self) -> None:
         if self._viewer is not None:
             self._viewer.close()
             self._viewer = None

@@ -3,18 +3,23 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from threading import get_ident
 from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from gridscope.adapters import building
 from gridscope.adapters.building import EnvLike, Partners, Stepping
 from gridscope.adapters.game import Game
+from gridscope.adapters.gymnasium_limits import stating_limit
+from gridscope.adapters.gymnasium_statistics import mend_statistics_for
 from gridscope.adapters.runner import Restarted
 from gridscope.adapters.stateful import Stateful
+from gridscope.adapters.turns import exclusive
 from gridscope.adapters.vector_actions import VectorActions
 from gridscope.adapters.vector_resets import ResetReader
 from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map
@@ -92,6 +97,8 @@ def vector_env(
 class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     """Made by `gs.vector_env`. Unless `copy=False`, its results are the caller's to change."""
 
+    _spec: EnvSpec | None = None
+
     def __init__(self, game: Game, size: int, stepping: Stepping, render_mode: str | None) -> None:
         super().__init__(game, size, stepping, render_mode)
         env, n_learners = game.env, len(game.seats.names)
@@ -122,6 +129,15 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         game = self._game
         return building.env_from(game.env, auto_reset=game.mode == AutoresetMode.SAME_STEP)
 
+    @property
+    def spec(self) -> EnvSpec | None:
+        """How `gymnasium.make_vec` made this env, if it did. It states the env's time limit."""
+        return self._spec
+
+    @spec.setter
+    def spec(self, spec: EnvSpec | None) -> None:
+        self._spec = spec and stating_limit(spec, self._game.env)
+
     # A batched Box holds its bounds for every env, which a large batch may never need.
     @functools.cached_property
     def observation_space(self) -> gymnasium.Space[Array]:  # type: ignore[override]
@@ -133,6 +149,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         """The space of the whole batch's actions."""
         return batch_space(self.single_action_space, self.num_envs)
 
+    @exclusive
     def reset(
         self,
         *,
@@ -159,33 +176,43 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     def step(self, actions: Any) -> tuple[Array, Array, Array, Array, Info]:
         """Step every env. If this raises, nothing has changed."""
         # With one native env, this method is most of a step's time, so it makes few calls.
-        if not self._has_started:
-            self._require_start("step")
-        results, restarted = self._runner.step(self._read_actions(actions))
-        final = self._show_restarts(results, restarted) if restarted else None
-        if results is self._buffers:
-            shown, info = self._views, self._info_of_views.copy()
-        else:
-            shown = [*map(self._shaped, results)] if self._is_flat else results
-            info = self._info(shown, self._everyone)
-            if not self._copies:
-                self._buffers, self._views, self._info_of_views = results, shown, info.copy()
-        if final:
-            info |= final
-        if self.render_mode == "human":
-            self.render()
-        return shown[0], shown[-3], shown[-2], shown[-1], info
+        turns, me = self._turns, get_ident()
+        if turns.owner != me:
+            return turns.take(VectorEnv.step, self, actions)
+        turns.stepping = me
+        try:
+            if not self._has_started:
+                self._require_start("step")
+            results, restarted = self._runner.step(self._read_actions(actions))
+            final = self._show_restarts(results, restarted) if restarted else None
+            if results is self._buffers:
+                shown, info = self._views, self._info_of_views.copy()
+            else:
+                shown = [*map(self._shaped, results)] if self._is_flat else results
+                info = self._info(shown, self._everyone)
+                if not self._copies:
+                    self._buffers, self._views, self._info_of_views = results, shown, info.copy()
+            if final:
+                info |= final
+            if self.render_mode == "human":
+                self.render()
+            return shown[0], shown[-3], shown[-2], shown[-1], info
+        finally:
+            turns.stepping = None
 
+    @exclusive
     def observations(self) -> Array:
         """Return what every env shows now, as after loading a checkpoint."""
         self._require_start("observations")
         return self._shaped(self._runner.read(Game.view)[0])
 
+    @exclusive
     def action_masks(self) -> Array:
         """Return `functional.action_mask` of every env, shaped like the observations."""
         self._require_start("action_masks")
         return self._shaped(self._runner.read(Game.action_mask))
 
+    @exclusive
     def global_state(self) -> Array:
         """Return `functional.global_state` with a row for each env, for a centralised critic."""
         self._require_start("global_state")
@@ -202,6 +229,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         return batch_space(self.single_global_state_space, self.num_envs)
 
     @property
+    @exclusive
     def functional_state(self) -> Any:
         """A copy of the worlds' states as one batch, or None before a reset.
 
@@ -210,6 +238,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         return self._carries().state if self._has_started else None
 
     @functional_state.setter
+    @exclusive
     def functional_state(self, states: State) -> None:
         size = self._runner.size
         if not isinstance(states, State):
@@ -226,7 +255,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
 
     def close_extras(self, **arguments: object) -> None:
         """Close the window, if there is one."""
-        self._close_viewer()
+        self._close()
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_buffers": None, "_views": (), "_info_of_views": {}}
@@ -275,6 +304,9 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         for result, fresh in zip(results, restarted.view, strict=False):
             result[rows] = fresh
         return final
+
+
+mend_statistics_for(VectorEnv)
 
 
 def _autoreset_mode(mode: object) -> AutoresetMode:
