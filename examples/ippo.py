@@ -53,14 +53,11 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
 def run(arguments: argparse.Namespace) -> None:
     given = {field.name: getattr(arguments, field.name) for field in NUMBERS}
     given = {name: value for name, value in given.items() if value is not None}
-    if arguments.resume:
-        if given or arguments.env or arguments.set:
-            print("The env and the settings come from the checkpoint, not from the command.")
-        train(None, arguments.out, resume=True, minutes=arguments.minutes)
-    else:
+    env = None
+    if not arguments.resume or arguments.env or arguments.set:
         options = ({} if arguments.env else DEFAULT_OPTIONS) | dict(arguments.set)
         env = gs.make(arguments.env or DEFAULT_ENV, **options | {"backend": "numpy"})
-        train(env, arguments.out, minutes=arguments.minutes, **given)
+    train(env, arguments.out, resume=arguments.resume, minutes=arguments.minutes, **given)
 
 
 def main(words: list[str]) -> None:

@@ -1,5 +1,6 @@
 """`gridscope play`, from a pipe, in a pseudo-terminal and in a window that nobody sees."""
 
+import functools
 import os
 import select
 import signal
@@ -120,9 +121,9 @@ def test_a_mistyped_action_is_explained_and_takes_no_step(scope, line, words):
     assert out.endswith("Stopped after 1 step.\n")
 
 
-@pytest.mark.parametrize("ending", ["q", "interrupt"])
+@pytest.mark.parametrize("ending", ["q", "SIGINT", "SIGTERM", "SIGHUP", "gone"])
 @pytest.mark.usefixtures("ctrl_c")
-def test_a_terminal_takes_keys_at_once_and_is_restored(site, ending):
+def test_a_terminal_takes_keys_at_once_and_is_restored(site, ending, tmp_path):
     termios = pytest.importorskip("termios")
     ours, theirs = os.openpty()
     before, seen = termios.tcgetattr(theirs), bytearray()
@@ -132,9 +133,13 @@ def test_a_terminal_takes_keys_at_once_and_is_restored(site, ending):
             assert select.select([ours], [], [], 120)[0], seen.decode()
             seen.extend(os.read(ours, 4096))
 
-    command = [sys.executable, "-m", "gridscope", "play", "yard"]
+    command = [sys.executable, "-m", "gridscope", "play", "yard", "--record", tmp_path / "game"]
+    (tmp_path / "game").write_text("older")
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
-    with subprocess.Popen(command, env=environment(site, TERM="xterm"), **streams) as process:
+    # Under nohup, the child would inherit an order to ignore the signal.
+    hear = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    variables = environment(site, TERM="xterm")
+    with subprocess.Popen(command, env=variables, preexec_fn=hear, **streams) as process:
         try:
             wait_for("q quits")
             assert not termios.tcgetattr(theirs)[3] & (termios.ECHO | termios.ICANON)
@@ -142,13 +147,19 @@ def test_a_terminal_takes_keys_at_once_and_is_restored(site, ending):
             wait_for("agent 0 at (1, 2)")
             os.write(ours, RIGHT.encode())
             wait_for("agent 1 at (3, 2)")
-            if ending == "q":
-                os.write(ours, b"q")
+            if ending == "gone":
+                os.dup2(theirs, ours)  # It closes our end.
+                process.wait(120)
             else:
-                process.send_signal(signal.SIGINT)
-            wait_for("\x1b[?25h\x1b[?1049l")
-            assert (process.wait(120) == 0) == (ending == "q")
-            assert termios.tcgetattr(theirs) == before
+                if ending == "q":
+                    os.write(ours, b"q")
+                else:
+                    process.send_signal(getattr(signal, ending))
+                wait_for("\x1b[?25h\x1b[?1049l")
+                codes = {"q": 0, "SIGINT": 130, "SIGTERM": -15, "SIGHUP": -1}
+                assert process.wait(120) == codes[ending]
+                assert termios.tcgetattr(theirs) == before
+            assert gs.load_recording(tmp_path / "game").lengths.tolist() == [2]
         finally:
             process.kill()
             os.close(ours)
@@ -173,6 +184,17 @@ def test_a_window_takes_keys_until_it_is_closed(monkeypatch):
     screen = last_screen("yard", "--window", keys="")
     assert "agent 0 at (1, 2), facing right, holding ball\nagent 1 at (3, 2)" in screen
     assert len(set(pictures)) == 5
+
+
+def test_a_window_does_not_swallow_sigterm():
+    pytest.importorskip("pygame")
+    program = (
+        "import numpy, signal; from gridscope.viewing.window import Window;"
+        "Window('', numpy.zeros((8, 8, 3), numpy.uint8)); signal.raise_signal(signal.SIGTERM)"
+    )
+    variables = os.environ | {"SDL_VIDEODRIVER": "dummy"}
+    variables.pop("SDL_NO_SIGNAL_HANDLERS", None)
+    assert subprocess.run([sys.executable, "-c", program], env=variables).returncode == -15
 
 
 def test_a_window_without_its_extra_is_explained(monkeypatch):

@@ -3,6 +3,9 @@
 import dataclasses
 import io
 import json
+import signal
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -88,6 +91,25 @@ def test_a_run_that_is_cut_short_is_kept_but_replaces_nothing(path, failure):
         assert str(path.with_name(used)) in record(path.with_name(asked))
         assert load(path.with_name(used)).lengths.tolist() == [3]
     assert path.read_bytes() == before
+
+
+def test_signals_that_end_the_process_wait_until_the_recording_is_saved(tmp_path):
+    program = """
+import os, signal, sys
+import gridscope as gs, toy_scopes
+steps, fsync = iter(range(9)), os.fsync
+os.fsync = lambda file: (signal.raise_signal(signal.SIGTERM), fsync(file))
+def policy(obs, key):
+    if next(steps) == 3:
+        signal.raise_signal(signal.SIGTERM)
+    return [0, 0]
+gs.evaluate(gs.make("yard", plugins=[toy_scopes]), policy, episodes=1, record=sys.argv[1])
+"""
+    command, path = [sys.executable, "-c", program], tmp_path / "game"
+    support = Path(toy_scopes.__file__).parent
+    ended = subprocess.run([*command, path], cwd=support, capture_output=True, text=True)
+    assert (ended.returncode, str(path) in ended.stderr) == (-signal.SIGTERM, True)
+    assert load(path).lengths.tolist() == [3]
 
 
 def test_a_bool_is_no_episodes_number(path):

@@ -20,6 +20,7 @@ from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardT
 from gridscope.engine.policy import Policy
 from gridscope.engine.results import Step
 from gridscope.engine.scope import Scope
+from gridscope.engine.signals import interruptible
 from gridscope.engine.state import State
 from gridscope.engine.world import World
 from gridscope.errors import (
@@ -120,6 +121,7 @@ __all__ = [
     "get_backend",
     "gymnasium_env",
     "hookimpl",
+    "interruptible",
     "jaxmarl_env",
     "legible",
     "load",

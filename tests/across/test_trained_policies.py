@@ -126,6 +126,31 @@ def test_a_policy_of_several_layouts_plays_each_of_them():
         gs.TrainedPolicy(kitchen(f"overcooked_ai/{layouts[0]}"), policy.network).check(both)
 
 
+def trained_on(env):
+    network = gs.TrainedPolicy.load(FIXTURE).network
+    n_actions = len(env.action_names)
+    last = {"output": np.zeros((24, n_actions)), "output_bias": np.zeros(n_actions)}
+    weights = network.weights | gs.tree_map(np.float32, last)
+    return gs.TrainedPolicy(env, network.replace(entry=0 * network.entry, weights=weights))
+
+
+def test_a_training_layout_that_is_observed_otherwise_alone_is_refused():
+    layouts = ["coordination_ring", "asymmetric_advantages"]
+    policy = trained_on(gs.make("overcooked", layouts=layouts))
+    alone = gs.make("overcooked/coordination_ring")
+    with pytest.raises(gs.ConfigError, match="'coordination_ring' is observed otherwise"):
+        policy.check(alone)
+    policy.check(alone, transfer=True)
+    policy.check(gs.make("overcooked", layouts=layouts, layout_weights=[1, 0]))
+    policy.check(gs.make("overcooked", layouts=layouts[::-1], max_steps=3))
+
+
+def test_padding_does_not_matter_to_a_policy_that_sees_only_a_window(every_backend, tmp_path):
+    trained_on(gs.make("search_rescue", layouts=["random", "m3minimap"])).save(tmp_path)
+    env = gs.make("search_rescue/random", max_steps=2, backend=every_backend)
+    assert gs.evaluate(env, tmp_path, episodes=1).lengths == [2]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

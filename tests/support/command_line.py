@@ -67,7 +67,8 @@ def gridscope(*arguments, stdin=""):
 
 
 def environment(folder, **variables):
-    paths = os.pathsep.join([str(folder), str(Path(__file__).parent)])
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
+    paths = os.pathsep.join([str(folder), str(Path(__file__).parent), *inherited])
     ours = ("XLA_FLAGS", "JAX_NUM_CPU_DEVICES", "FORCE_COLOR", "EQX_ON_ERROR")
     kept = {name: value for name, value in os.environ.items() if name not in ours}
     return {**kept, "PYTHONPATH": paths, "JAX_PLATFORMS": "cpu", **variables}

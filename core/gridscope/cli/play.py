@@ -18,6 +18,7 @@ from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of, mak
 from gridscope.cli.terminal import Terminal
 from gridscope.cli.typed import parse_actions, typing_help
 from gridscope.engine.env import AnyEnv
+from gridscope.engine.signals import interruptible
 from gridscope.errors import ConfigError, StepError
 from gridscope.policies import Team
 from gridscope.recordings.file import recording_to
@@ -78,17 +79,23 @@ def play(
     game, terminal = Game(team, seats, seed), Terminal()
     labels = dict.fromkeys(seats, "human") | dict(zip(team.seats, team.labels, strict=True))
     players_of = [labels.get(agent, "idle") for agent in range(env.n_agents)]
-    with recording_to(record, env, players_of, seed) as tape, ExitStack() as cleanup:
+    with (
+        recording_to(record, env, players_of, seed, ends_by_interrupt=True) as tape,
+        interruptible() as hold,
+        ExitStack() as cleanup,
+    ):
         if tape is not None:
             cleanup.callback(lambda: tape.extend(game.episodes()))
         picture = Window(id_of(env), env.render(game.state)) if window else None
         if picture:
             cleanup.callback(picture.close)
         screens = _Screens(game, terminal, picture)
+        if keymap is not None:
+            cleanup.enter_context(terminal.taking_keys())
+        cleanup.callback(hold)
         if keymap is None:
             _play_typed(game, screens)
         else:
-            cleanup.enter_context(terminal.taking_keys())
             _play_keys(game, screens, keymap, fps)
     if keymap is not None:
         say(game.text())

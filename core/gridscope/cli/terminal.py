@@ -7,7 +7,7 @@ import select
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from gridscope.viewing.plain import plain
 
@@ -25,7 +25,7 @@ class Terminal:
     """Standard input and output. Either may be a pipe or a file.
 
     Attributes:
-        has_ended: whether the input is used up.
+        has_ended: whether the input is used up, or the terminal has gone.
     """
 
     def __init__(self) -> None:
@@ -40,18 +40,18 @@ class Terminal:
         self._in_place = sys.stdin.isatty() and sys.stdout.isatty()
         with _unbuffered_input():
             try:
-                print(_OWN_SCREEN * self._in_place, end="", flush=True)
+                self._write(_OWN_SCREEN * self._in_place)
                 yield
             finally:
-                print(_OLD_SCREEN * self._in_place, end="", flush=True)
+                self._write(_OLD_SCREEN * self._in_place)
                 self._in_place = False
 
     def draw(self, text: str) -> None:
         if self._in_place:
             lines = plain(text).replace("\n", f"{_CLEAR_LINE}\n")
-            print(_HOME, lines, _CLEAR_BELOW, sep="", end="", flush=True)
+            self._write(_HOME + lines + _CLEAR_BELOW)
         else:
-            print(plain(text), end="\n\n", flush=True)
+            self._write(f"{plain(text)}\n\n")
 
     def keys(self, timeout: float) -> list[str]:
         """Return the names of the keys pressed, waiting up to `timeout` seconds for one."""
@@ -71,6 +71,12 @@ class Terminal:
             lines, self._unfinished_line = [*lines, self._unfinished_line], ""
         return lines
 
+    def _write(self, text: str) -> None:
+        try:
+            print(text, end="", flush=True)
+        except OSError:
+            self.has_ended = True
+
     def _read(self, timeout: float, *, by_line: bool) -> str:
         if self.has_ended:
             time.sleep(timeout)
@@ -82,8 +88,10 @@ class Terminal:
                 return ""
             data = os.read(sys.stdin.fileno(), 1 << 16)
         except (OSError, ValueError):
-            # This input cannot be polled.
-            data = sys.stdin.readline().encode()
+            # This input cannot be polled, or has gone.
+            data = b""
+            with suppress(OSError):
+                data = sys.stdin.readline().encode()
         self.has_ended = not data
         return self._decoder.decode(data)
 
@@ -107,7 +115,8 @@ def _unbuffered_input() -> Iterator[None]:
         tty.setcbreak(sys.stdin, termios.TCSANOW)
         yield
     finally:
-        termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
+        with suppress(termios.error):  # The terminal has gone.
+            termios.tcsetattr(sys.stdin, termios.TCSAFLUSH, before)
 
 
 def _read_windows_keys(timeout: float) -> str:

@@ -44,6 +44,7 @@ class Scope(Generic[StateT, WorldT]):
         endless_if_none: whether `max_steps=None` means no time limit, and not the default one.
         features: the default features' names, or a function of the options that returns them.
         rewards: the default `{term: weight}`, or such a function.
+        cooperative: whether all agents work for one goal. A trainer may then share their shaping.
         handlers: the names of the handlers that always apply, or such a function. By default,
             all that the scope's own package offers.
         phases: the order of a step's first part. Any may be left out.
@@ -79,6 +80,7 @@ class Scope(Generic[StateT, WorldT]):
     rewards: Mapping[str, float] | Callable[[Options], Mapping[str, float]] = field(
         default_factory=dict
     )
+    cooperative: bool = False
     handlers: Sequence[str] | Callable[[Options], Sequence[str]] | None = None
     phases: Sequence[str] = PHASES
     events: Sequence[str] = ()
@@ -102,6 +104,7 @@ class Scope(Generic[StateT, WorldT]):
         check_fields(self, Sequence | Callable, "names or a function", "features")
         check_fields(self, Mapping | Callable, "weights by name or a function", "rewards")
         check_fields(self, bool, "True or False", "endless_if_none")
+        check_fields(self, bool, "True or False", "cooperative")
         check_fields(self, Mapping, "a dict of names", "aliases")
         object.__setattr__(self, "options", as_options(self.options, self.name))
         for name in ("phases", "events"):

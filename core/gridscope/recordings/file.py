@@ -18,6 +18,7 @@ from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.files import atomic_write
 from gridscope.engine.room import require_writable
+from gridscope.engine.signals import interruptible
 from gridscope.errors import CheckpointError
 
 FORMAT, FORMAT_VERSION = "gridscope recording", 1
@@ -56,11 +57,17 @@ class Header(NamedTuple):
 
 @contextlib.contextmanager
 def recording_to(
-    path: str | os.PathLike[str] | None, env: AnyEnv, policies: Sequence[str], seed: object
+    path: str | os.PathLike[str] | None,
+    env: AnyEnv,
+    policies: Sequence[str],
+    seed: object,
+    *,
+    ends_by_interrupt: bool = False,
 ) -> Iterator[list[Episodes] | None]:
     """Yield a list for what is played, and save it however the block ends.
 
     If the block raises, an earlier file stays, and a note on the error says where the play went.
+    With `ends_by_interrupt`, Ctrl-C and its like are ordinary ways to finish, as in a game.
     """
     if path is None:
         yield None
@@ -76,19 +83,23 @@ def recording_to(
         int(seed) if isinstance(seed, int | np.integer) else None,
     )
     tape: list[Episodes] = []
-    try:
-        yield tape
-    except BaseException as error:
+    with interruptible() as hold:
+        try:
+            yield tape
+            hold()
+        except BaseException as error:
+            hold()
+            is_whole = ends_by_interrupt and isinstance(error, KeyboardInterrupt)
+            if tape:
+                place = target if is_whole else _unused_name(target)
+                try:
+                    _write(place, header, tape)
+                    error.add_note(f"What was played until then is in {place}.")
+                except CheckpointError as failure:
+                    error.add_note(f"What was played until then is lost. {failure}")
+            raise
         if tape:
-            spare = _unused_name(target)
-            try:
-                _write(spare, header, tape)
-                error.add_note(f"What was played until then is in {spare}.")
-            except CheckpointError as failure:
-                error.add_note(f"What was played until then is lost. {failure}")
-        raise
-    if tape:
-        _write(target, header, tape)
+            _write(target, header, tape)
 
 
 def _unused_name(path: Path) -> Path:

@@ -69,6 +69,8 @@ def _start_pygame() -> Any:
     has_server = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     no_display = ConfigError("No window can be opened, since there is no display.")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    # SDL would take SIGTERM for a click on the close button, and the program would run on.
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     try:
         import pygame
         from pygame import Window  # noqa: F401 (pygame-ce has it, and pygame does not)

@@ -25,6 +25,7 @@ SCOPE = gs.GridScope(
     max_steps=1000,
     features=["local_view"],
     rewards={"rescue": 1.0},
+    cooperative=True,
     start=rules.start,
     tick=rules.count_down,
     terminated=rules.all_rescued,

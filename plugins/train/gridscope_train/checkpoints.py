@@ -1,6 +1,7 @@
 """One seed's run between two updates, and its checkpoint."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +12,14 @@ import numpy as np
 
 from gridscope_train.curves import Point
 from gridscope_train.learner import Learner
+from gridscope_train.partners import Copy, copy_of
 from gridscope_train.playing import Envs, Task
 from gridscope_train.settings import AnyEnv, Settings
 
 CHECKPOINT = "checkpoint"
-# Version 0 is that of examples/ippo.py in gridscope 0.1, which wrote no number.
-RUN_VERSION = 1
+# Version 0 is that of examples/ippo.py in gridscope 0.1, which wrote no number. Before version 2,
+# every term of weight 0 was shaping, and a run had no copy of its partner.
+RUN_VERSION = 2
 _LAYERS = ("first", "second", "output")
 
 
@@ -30,23 +33,40 @@ class Run(NamedTuple):
     cpu_seconds: float = 0
 
 
-def save(path: Path, task: Task, run: Run, seeds: Sequence[int]) -> None:
-    notes = {"run_version": RUN_VERSION, "seeds": seeds}
+class Plan(NamedTuple):
+    """What the command that began a run asked for."""
+
+    env: AnyEnv
+    settings: Settings
+    seeds: list[int]
+    partner: Copy | None
+
+
+def save(path: Path, task: Task, run: Run, plan: Plan) -> None:
+    notes = {"run_version": RUN_VERSION, "seeds": plan.seeds}
     notes |= {"settings": vars(task.settings) | {"seed": run.seed}, "curve": run.curve}
     notes |= {name: getattr(run, name) for name in ("updates_done", "seconds", "cpu_seconds")}
     envs = run.envs._asdict() | {"partner_memory": jax.tree.leaves(run.envs.partner_memory)}
     del envs["state"]
-    extra = {"learner": run.learner, "envs": envs}
+    extra = {"learner": run.learner, "envs": envs, "partner": plan.partner}
     gs.save(path, task.env, run.envs.state, hyperparameters=notes, extra=extra)
 
 
-def plan_in(path: Path, plugins: Sequence[object]) -> tuple[AnyEnv, Settings, list[int]]:
-    """Return the env, the settings and the seeds of the command that wrote a checkpoint."""
+def plan_in(path: Path, plugins: Sequence[object]) -> Plan:
     with _opened(path, plugins) as saved:
-        notes = saved.hyperparameters
+        env, notes = saved.env, saved.hyperparameters
+        unpaid = ",".join(name for name, weight in env.config.rewards.items() if weight == 0)
         # Version 0 shared no shaping.
-        settings = Settings(**{"shaping_share": 0.0, **notes["settings"]})
-        return saved.env, settings, notes.get("seeds", [settings.seed])
+        settings = Settings(**{"shaping_share": 0.0, "shaping": unpaid, **notes["settings"]})
+        if notes.get("run_version", 0) >= 2:
+            partner = saved.extra["partner"] and Copy(**saved.extra["partner"])
+        elif partner := copy_of(env, settings.partner):
+            warnings.warn(
+                f"gridscope 0.2 kept no copy of this run's partner. It goes on with the one now at "
+                f"{settings.partner}, and keeps that.",
+                stacklevel=1,
+            )
+        return Plan(env, settings, notes.get("seeds", [settings.seed]), partner)
 
 
 def load(path: Path, task: Task) -> Run:

@@ -11,7 +11,7 @@ import typer
 from gridscope_train import runs
 from gridscope_train.settings import Settings, flag
 
-_METAVARS = {"partner": "POLICY", "critic": "KIND"}
+_METAVARS = {"partner": "POLICY", "critic": "KIND", "shaping": "TERMS"}
 
 
 def train(

@@ -2,9 +2,10 @@
 
 import functools
 import math
+import sys
 import time
-from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO, cast
 
 import gridscope as gs
 import jax
@@ -14,8 +15,8 @@ from jax.sharding import Mesh, NamedSharding
 from rich.console import Console
 from rich.progress import Progress
 
-from gridscope_train import checkpoints, curves, inputs, learner, playing, ppo
-from gridscope_train.checkpoints import CHECKPOINT, Run
+from gridscope_train import checkpoints, curves, inputs, learner, playing, ppo, report
+from gridscope_train.checkpoints import CHECKPOINT, Plan, Run
 from gridscope_train.learner import Learner
 from gridscope_train.playing import Envs, Log, Task
 from gridscope_train.settings import AnyEnv, Settings
@@ -31,8 +32,9 @@ _begin = jax.jit(playing.begin, static_argnames="task")
 class Trainer:
     """Trains seeds one after another. They share one survey and the compiled code."""
 
-    def __init__(self, env: AnyEnv, settings: Settings, seeds: Sequence[int]) -> None:
-        self.task, self._seeds = _task(env, settings), seeds
+    def __init__(self, plan: Plan, partner: str) -> None:
+        self.task, self._plan = _task(plan.env, plan.settings, partner), plan
+        settings = plan.settings
         most = min(jax.device_count(), settings.n_envs // _FEWEST_ENVS_PER_DEVICE)
         most = max(1, min(most, settings.n_sequences // settings.minibatches))
         n_devices = max(n for n in range(1, most + 1) if settings.n_envs % n == 0)
@@ -41,7 +43,8 @@ class Trainer:
     def train(self, seed: int, folder: Path, began: tuple[float, float], deadline: float) -> Run:
         """Start or go on. However this ends, the folder holds the last whole update."""
         settings = self.task.settings
-        with Progress(console=Console(stderr=True)) as bar:
+        console = Console(file=cast(TextIO, report.Screen(sys.stderr)))
+        with Progress(console=console) as bar, gs.interruptible() as hold:
             line = bar.add_task(f"seed {seed}: compiling", total=settings.n_updates)
             first = run = self._opened(seed, folder / CHECKPOINT)
             saved_at = time.monotonic()
@@ -56,6 +59,7 @@ class Trainer:
                         self._save(run, folder)
                         saved_at = time.monotonic()
             finally:
+                hold()
                 if run.updates_done:
                     self._save(run, folder)
         return run
@@ -126,7 +130,7 @@ class Trainer:
         )
 
     def _save(self, run: Run, folder: Path) -> None:
-        checkpoints.save(folder / CHECKPOINT, self.task, run, self._seeds)
+        checkpoints.save(folder / CHECKPOINT, self.task, run, self._plan)
         settings = vars(self.task.settings) | {"seed": run.seed}
         notes = {
             "settings": settings,
@@ -151,7 +155,7 @@ def _key(seed: int, update: int) -> gs.Array:
     return random.fold_in(np.array([0, seed], np.uint32), update % 2**32)
 
 
-def _task(env: AnyEnv, settings: Settings) -> Task:
+def _task(env: AnyEnv, settings: Settings, partner: str) -> Task:
     if not isinstance(env.action_space, Discrete):
         raise gs.ConfigError(
             f"The trainer needs Discrete actions, but those of {env.config.scope!r} are "
@@ -159,17 +163,17 @@ def _task(env: AnyEnv, settings: Settings) -> Task:
         )
     if not env.config.rewards:
         raise gs.ConfigError(f"{env!r} has no reward terms to learn from. Give it `rewards`.")
-    env, partner = gs.make(env.config, backend="jax", auto_reset=True), None
-    if settings.partner:
+    env, team = gs.make(env.config, backend="jax", auto_reset=True), None
+    if partner:
         if env.n_agents == 1 or settings.seat >= env.n_agents:
             raise gs.ConfigError(
                 f"{env!r} has no room for a learner in seat {settings.seat} and a partner. Seats "
                 "count from 0."
             )
         others = (seat for seat in range(env.n_agents) if seat != settings.seat)
-        partner = gs.Team(env, dict.fromkeys(others, settings.partner))
+        team = gs.Team(env, dict.fromkeys(others, partner))
     # The seed reaches compiled code only through keys, so all seeds share that code.
-    task = Task(env, settings.changed({"seed": 0}), partner)
+    task = Task(env, settings.changed({"seed": 0}), team)
     _check_size(task, 0)
     return task
 

@@ -1,42 +1,85 @@
 """What to train, from what was asked for and what the run's folder already holds."""
 
+import contextlib
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
+import filelock
 import gridscope as gs
 
-from gridscope_train.checkpoints import CHECKPOINT, plan_in
-from gridscope_train.settings import AnyEnv, Settings, flag
+from gridscope_train.checkpoints import CHECKPOINT, Plan, plan_in
+from gridscope_train.partners import copy_of
+from gridscope_train.settings import USUAL_SHAPING, AnyEnv, Settings, flag
 
-
-class Plan(NamedTuple):
-    env: AnyEnv
-    settings: Settings
-    seeds: list[int]  # All those of the command that began the run.
-    folders: dict[int, Path]  # Those to train now.
+Folders = dict[int, Path]  # Those of the seeds to train now.
 
 
 def checkpoints_in(out: Path) -> list[Path]:
     return [*out.glob(CHECKPOINT), *sorted(out.glob(f"seed_*/{CHECKPOINT}"))]
 
 
-def new(env: AnyEnv | None, out: Path, n_seeds: int | None, given: dict[str, object]) -> Plan:
-    if env is None:
-        raise gs.ConfigError("Name an env to train on, such as search_rescue, or add --resume.")
+@contextlib.contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder. The system lets go of the lock if the process is killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise gs.ConfigError(
+            f"Another run is training in {folder}. Wait for it to end, or choose another --out."
+        ) from None
+    except NotImplementedError:
+        warnings.warn(f"{folder} cannot be locked, so start no other run there.", stacklevel=1)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def require_unused(out: Path) -> None:
     if found := [*checkpoints_in(out), *out.glob("policy.npz")]:
         raise gs.ConfigError(f"{found[0]} exists. Add --resume, or choose another --out.")
-    settings = Settings().changed(given)
+
+
+def require_own(folder: Path, plan: Plan, seed: int) -> None:
+    """Refuse a seed's folder that another command has trained in."""
+    if not (folder / CHECKPOINT).exists():
+        return
+    saved = plan_in(folder / CHECKPOINT, plan.env.config.plugins)
+    expected = plan.settings.changed({"seed": seed, "steps": saved.settings.steps})
+    if (saved.settings, saved.seeds) != (expected, plan.seeds):
+        raise gs.ConfigError(f"{folder} holds another run. Move it away, and add --resume.")
+
+
+def new(
+    env: AnyEnv | None, out: Path, n_seeds: int | None, given: dict[str, object]
+) -> tuple[Plan, Folders]:
+    if env is None:
+        raise gs.ConfigError("Name an env to train on, such as search_rescue, or add --resume.")
+    require_unused(out)
+    # Rivals who were paid for each other's progress would learn to help each other.
+    settings = Settings(shaping_share=float(env.definition.cooperative)).changed(given)
+    for name in settings.shaping_terms:
+        if name != USUAL_SHAPING and env.config.rewards.get(name) != 0:
+            raise gs.ConfigError(
+                f"--shaping names {name!r:.80}, but the env's rewards are "
+                f"{dict(env.config.rewards)}. Give that term a weight of 0 in `rewards`."
+            )
     last = settings.changed({"seed": settings.seed + (n_seeds or 1) - 1})
     seeds = list(range(settings.seed, last.seed + 1))
-    return Plan(env, settings, seeds, _folders(out, seeds))
+    return Plan(env, settings, seeds, copy_of(env, settings.partner)), _folders(out, seeds)
 
 
-def resumed(env: AnyEnv | None, out: Path, n_seeds: int | None, given: dict[str, object]) -> Plan:
+def resumed(
+    env: AnyEnv | None, out: Path, n_seeds: int | None, given: dict[str, object]
+) -> tuple[Plan, Folders]:
     if not (found := checkpoints_in(out)):
         raise gs.CheckpointError(
             f"{out} has no {CHECKPOINT} to resume. Check --out, or start anew."
         )
-    saved_env, settings, seeds = plan_in(found[0], env.config.plugins if env else ())
+    saved_env, settings, seeds, partner = plan_in(found[0], env.config.plugins if env else ())
     # One of several seeds may be resumed alone, by its own folder.
     folders = _folders(out, [settings.seed] if found[0].parent == out else seeds)
     settings = settings.changed({"seed": min(folders)})
@@ -53,8 +96,8 @@ def resumed(env: AnyEnv | None, out: Path, n_seeds: int | None, given: dict[str,
             f"The run in {out} is of {saved_env!r}, and the env given differs in its layout "
             "or settings. Leave the env out to resume, or start another run."
         )
-    return Plan(saved_env, wanted, seeds, folders)
+    return Plan(saved_env, wanted, seeds, partner), folders
 
 
-def _folders(out: Path, seeds: list[int]) -> dict[int, Path]:
+def _folders(out: Path, seeds: list[int]) -> Folders:
     return {seed: out / f"seed_{seed}" if len(seeds) > 1 else out for seed in seeds}

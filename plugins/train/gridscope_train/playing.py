@@ -191,8 +191,9 @@ def _watched(task: Task, seen: dict[str, Array], n_steps: int, key: Array) -> di
 
 
 def _shaping(task: Task, terms: dict[str, Array]) -> Array:
-    """Sum the reward terms of weight 0."""
-    unpaid = [terms[name] for name, weight in task.env.config.rewards.items() if weight == 0]
+    """Sum the shaping terms. One that has a weight is in the reward already."""
+    weights, named = task.env.config.rewards, task.settings.shaping_terms
+    unpaid = [terms[name] for name in weights if name in named and weights[name] == 0]
     own = sum(unpaid, jnp.zeros((1, task.env.n_agents), np.float32))
     return own + task.settings.shaping_share * (own.sum(axis=1, keepdims=True) - own)
 

@@ -1,10 +1,12 @@
 """What a run leaves for people: scores, pictures and a few lines of text."""
 
+import contextlib
 import json
 import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any, TextIO
 
 import gridscope as gs
 
@@ -15,6 +17,24 @@ from gridscope_train.settings import AnyEnv
 
 EPISODES, EVALUATION_SEED = 256, 1
 LONGEST_GIF = 400
+
+
+class Screen:
+    """A stream that drops what it cannot show, so that a run outlives its terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.write(text)
+
+    def flush(self) -> None:
+        with contextlib.suppress(OSError):
+            self._stream.flush()
 
 
 def write(task: Task, run: Run, folder: Path) -> float:
@@ -31,7 +51,7 @@ def write(task: Task, run: Run, folder: Path) -> float:
     }
     _write_scores(folder, scores | cost)
     for name, score in scores.items():
-        print(f"{name}: return {score['mean_return']:.2f} in {score['mean_length']:.0f} steps")
+        _say(f"{name}: return {score['mean_return']:.2f} in {score['mean_length']:.0f} steps")
     curves.draw(folder / "curve.png", [folder], scores["random"]["mean_return"])
 
     # One episode takes less time on NumPy than compiling it would.
@@ -41,8 +61,8 @@ def write(task: Task, run: Run, folder: Path) -> float:
     try:
         gs.save_gif(folder / "episode.gif", env, shown.episode())
     except gs.GridscopeError as error:
-        print(f"There is no episode.gif: {error}", file=sys.stderr)
-    print(f"Wrote the policy, its checkpoint, scores and pictures in {folder}")
+        _say(f"There is no episode.gif: {error}", sys.stderr)
+    _say(f"Wrote the policy, its checkpoint, scores and pictures in {folder}")
     return scores["trained"]["mean_return"]
 
 
@@ -54,13 +74,17 @@ def compare(returns: Mapping[Path, float], out: Path) -> None:
     scores |= {"best": best.name, "seeds": {folder.name: mean for folder, mean in returns.items()}}
     _write_scores(out, scores)
     curves.draw(out / "curve.png", list(returns), scores["random"]["mean_return"])
-    print(f"The best of {len(returns)} so far is {best.name}. {out} holds a copy of its policy.")
+    _say(f"The best of {len(returns)} so far is {best.name}. {out} holds a copy of its policy.")
 
 
 def stopped(out: Path, is_saved: bool) -> None:
     cure = f"Go on with: gridscope train --resume --out {shlex.quote(str(out))}"
     text = f"Stopped and saved. {cure}" if is_saved else "Stopped before the first update."
-    print(text, file=sys.stderr)
+    _say(text, sys.stderr)
+
+
+def _say(text: str, stream: TextIO | None = None) -> None:
+    print(text, file=Screen(stream or sys.stdout))
 
 
 def _write_scores(folder: Path, scores: Mapping[str, object]) -> None:
@@ -68,9 +92,9 @@ def _write_scores(folder: Path, scores: Mapping[str, object]) -> None:
         file.write(json.dumps(scores, indent=2).encode())
 
 
-def _team(task: Task, learner: str | Path) -> list[str | Path]:
-    own = range(task.env.n_agents)[task.seats]
-    return [learner if seat in own else task.settings.partner for seat in range(task.env.n_agents)]
+def _team(task: Task, learner: str | Path) -> list[Any]:
+    partners = task.partner.sources if task.partner else {}
+    return [partners.get(seat, learner) for seat in range(task.env.n_agents)]
 
 
 def _score(task: Task, env: AnyEnv, learner: str | Path) -> dict[str, float]:

@@ -24,7 +24,7 @@ def train(
     minutes: float | None = None,
     **settings: Any,
 ) -> dict[Path, float]:
-    """Train with PPO, as `gridscope train` does. Ctrl-C saves before it raises.
+    """Train with PPO, as `gridscope train` does. Ctrl-C, SIGTERM and SIGHUP save first.
 
     Args:
         env: from `gs.make`, on any backend. To resume it may be None, unless it had `plugins=`.
@@ -45,31 +45,42 @@ def train(
     )
     _use_all_cores()
     # These import JAX, which the command's help and other commands should not wait for.
-    from gridscope_train import plans, report
+    from gridscope_train import partners, plans, report
     from gridscope_train.loop import Trainer
 
     scores: dict[Path, float] = {}
-    try:
-        plan = (plans.resumed if resume else plans.new)(env, out, seeds, settings)
-        trainer = Trainer(plan.env, plan.settings, plan.seeds)
-        for seed, folder in plan.folders.items():
-            folder.mkdir(parents=True, exist_ok=True)
-            run = trainer.train(seed, folder, began, deadline)
-            scores[folder] = report.write(trainer.task, run, folder)
-            if folder != out:
-                report.compare(scores, out)
-            if run.updates_done < plan.settings.n_updates:
-                report.stopped(out, is_saved=True)
-                break
-            began = time.monotonic(), time.process_time()
-    except KeyboardInterrupt:
-        report.stopped(out, is_saved=bool(plans.checkpoints_in(out)))
-        raise
-    except OSError as error:
-        raise gs.CheckpointError(
-            f"{error.filename or out} cannot be used: {error.strerror or error}. --out must be a "
-            "folder that is writable and has room."
-        ) from error
+    with gs.interruptible(), contextlib.ExitStack() as held:
+        try:
+            if is_claimed := resume and plans.checkpoints_in(out):
+                held.enter_context(plans.claimed(out))
+            plan, folders = (plans.resumed if resume else plans.new)(env, out, seeds, settings)
+            partner = held.enter_context(partners.playable(plan.settings.partner, plan.partner))
+            trainer = Trainer(plan, partner)
+            # Only now, so that a command that is refused leaves no folder.
+            if not is_claimed:
+                held.enter_context(plans.claimed(out))
+                plans.require_unused(out)
+            for seed, folder in folders.items():
+                with contextlib.ExitStack() as own:
+                    if folder != out:
+                        own.enter_context(plans.claimed(folder))
+                        plans.require_own(folder, plan, seed)
+                    run = trainer.train(seed, folder, began, deadline)
+                    scores[folder] = report.write(trainer.task, run, folder)
+                if folder != out:
+                    report.compare(scores, out)
+                if run.updates_done < plan.settings.n_updates:
+                    report.stopped(out, is_saved=True)
+                    break
+                began = time.monotonic(), time.process_time()
+        except KeyboardInterrupt:
+            report.stopped(out, is_saved=bool(plans.checkpoints_in(out)))
+            raise
+        except OSError as error:
+            raise gs.CheckpointError(
+                f"{error.filename or out} cannot be used: {error.strerror or error}. --out must be "
+                "a folder that is writable and has room."
+            ) from error
     return scores
 
 

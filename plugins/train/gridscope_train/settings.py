@@ -10,6 +10,7 @@ import gridscope as gs
 
 AnyEnv = gs.Env[Any, Any]
 
+USUAL_SHAPING = "shaping"
 CRITICS = ("independent", "centralised")
 _KIND_NAMES = {int: "a whole number", float: "a number", bool: "True or False", str: "text"}
 _ACCEPTED = {int: numbers.Integral, float: numbers.Real, bool: bool, str: str}
@@ -40,10 +41,14 @@ class Settings:
     clip: float = _setting(0.2, "How far an action's probability may move in one update.", 0, 1000)
     value_weight: float = _setting(0.5, "The weight of the value loss.", 0, 1000)
     entropy_weight: float = _setting(0.08, "At the start. It falls to 0.", 0, 1000)
+    shaping: str = _setting(USUAL_SHAPING, "The terms of weight 0 to learn from, with commas.")
     shaping_fraction: float = _setting(
         0.7, "The part of the run over which shaping falls to 0.", 0, 1000
     )
-    shaping_share: float = _setting(1.0, "The part of an agent's shaping that the others get too.")
+    shaping_share: float = _setting(
+        1.0,
+        "The others' part of an agent's shaping. 0 unless the scope is cooperative.",
+    )
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -57,6 +62,10 @@ class Settings:
         if self.minibatches > self.n_sequences:
             limit = "--n-envs, with --recurrent" if self.recurrent else "--n-envs times --horizon"
             raise gs.ConfigError(f"--minibatches must not be more than {limit}.")
+
+    @property
+    def shaping_terms(self) -> list[str]:
+        return [name.strip() for name in self.shaping.split(",") if name.strip()]
 
     @property
     def steps_per_update(self) -> int:

@@ -29,7 +29,7 @@ def played(networks, **settings):
     state = gs.make(env.config, backend="numpy").reset(0)[0].replace(total=[3, 0])
     memory = np.zeros((1, 2, networks["actor"].memory_size), np.float32)
     envs = playing.Envs(gs.tree_map(lambda x: x[None], state), np.float32([0]), memory, None)
-    task = playing.Task(env, Settings(**settings), None)
+    task = playing.Task(env, Settings(**{"shaping": "added"} | settings), None)
     collect = jax.jit(lambda envs: playing.collect(task, networks, envs, 2, np.uint32([0, 0]), 6))
     return jax.device_get(collect(envs)[1])
 
@@ -60,6 +60,12 @@ def test_a_finished_agent_does_not_count_in_the_loss(batch):
     advantages = np.arange(12.0).reshape(6, 1, 2)
     assert loss(np.where(batch.active, advantages, 1000)) == loss(advantages)
     assert loss(np.where(batch.active, advantages + 1, advantages)) != loss(advantages)
+
+
+def test_a_term_of_weight_0_is_not_learnt_from_unless_it_is_named(batch):
+    unnamed = played({"actor": reading(0, [0, 0, 10], [-99, 0, 0])}, shaping=Settings().shaping)
+    assert batch.rewards.any()
+    assert not unnamed.rewards.any()
 
 
 def test_the_entropy_bonus_favours_the_less_certain_policy(batch):

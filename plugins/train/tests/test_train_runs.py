@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -109,11 +110,117 @@ def test_a_run_is_never_overwritten_or_resumed_as_another(solved, options, argum
         train(riddle(**options), solved[0], **arguments)
 
 
+@pytest.mark.parametrize(
+    ("id", "given", "share"),
+    [
+        *((id, {}, 1) for id in ("overcooked_ai", "overcooked_v1", "overcooked_v2")),
+        ("foraging", {}, 0),
+        ("foraging", {"shaping_share": 0.5}, 0.5),
+    ],
+)
+def test_shaping_is_shared_only_in_a_cooperative_scope(id, given, share, tmp_path):
+    from gridscope_train import plans
+
+    assert plans.new(gs.make(id), tmp_path, None, given)[0].settings.shaping_share == share
+
+
+def test_a_run_of_version_0_2_keeps_its_shaping_and_adopts_its_partner(tmp_path, monkeypatch):
+    """That version wrote the fixture, in foraging with a `penalty` of weight 0."""
+    from gridscope_train import plans
+
+    shutil.copytree(Path(__file__).with_name("run_0_2"), tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(UserWarning, match="the one now at mate.npz"):
+        plan, _ = plans.resumed(None, tmp_path, None, {})
+    assert (plan.settings.shaping, plan.settings.shaping_share) == ("penalty", 1)
+    assert plan.partner.file.tobytes() == Path("mate.npz").read_bytes()
+
+
+def test_a_folder_in_use_is_refused_until_its_process_is_killed(solved, unscored):
+    program = (
+        "import filelock, sys; lock = filelock.FileLock(sys.argv[1]); lock.acquire();"
+        "print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program, solved[0] / ".lock"], **pipes) as other:
+        other.stdout.readline()
+        with pytest.raises(gs.ConfigError, match="Another run is training"):
+            train(riddle(), solved[0], resume=True)
+        other.kill()
+    assert solved[0] in train(riddle(), solved[0], resume=True)
+
+
+def test_a_run_holds_its_folder_from_before_its_first_save(tmp_path, monkeypatch):
+    def start_another(*_):
+        monkeypatch.undo()
+        train(riddle(), tmp_path, steps=1)
+
+    monkeypatch.setattr("gridscope_train.loop.Trainer.train", start_another)
+    with pytest.raises(gs.ConfigError, match="Another run is training"):
+        train(riddle(), tmp_path)
+
+
+def test_a_seeds_folder_that_holds_another_run_is_refused(solved, tmp_path):
+    from gridscope_train import plans
+
+    plan, _ = plans.new(riddle(), tmp_path, 2, RIDDLE)
+    with pytest.raises(gs.ConfigError, match="holds another run"):
+        plans.require_own(solved[0], plan, 0)
+
+
+def test_only_a_trained_partner_is_copied(solved, tmp_path, monkeypatch):
+    from gridscope_train.partners import copy_of
+
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(solved[0], "sage")
+    assert copy_of(riddle(), "sage") is None
+    copy = copy_of(riddle(), "./sage:deterministic=true")
+    assert copy.file.tobytes() == Path("sage/policy.npz").read_bytes()
+    assert copy.options == ":deterministic=true"
+
+
+@pytest.mark.slow
+def test_a_resumed_run_has_the_partner_that_it_began_with(solved, tmp_path, unscored):
+    mate = shutil.copy(solved[0] / "policy.npz", tmp_path / "mate.npz")
+    settings = {"steps": 80, "n_envs": 2, "horizon": 20, "width": 4, "minibatches": 1}
+    settings |= {"partner": f"{mate}:deterministic=true"}
+    train(riddle(), tmp_path / "whole", **settings)
+    train(riddle(), tmp_path / "broken", minutes=0, **settings)
+    mate.write_text("something else")
+    train(riddle(), tmp_path / "broken", resume=True)
+    assert_same(saved(tmp_path / "broken"), saved(tmp_path / "whole"))
+
+
+@pytest.mark.slow
+def test_sigterm_saves_a_run_whose_terminal_has_gone(tmp_path):
+    program = """
+import os, signal, sys
+import gridscope as gs, riddle_scope
+from gridscope_train import ppo, train
+ours, theirs = os.openpty()
+os.dup2(theirs, 1), os.dup2(theirs, 2), os.close(ours)
+calls, update = iter(range(99)), ppo.update
+def signalled(*arguments):
+    if next(calls) == 3:
+        signal.raise_signal(signal.SIGTERM)
+    return update(*arguments)
+ppo.update = signalled
+env, small = gs.make("riddle", plugins=[riddle_scope]), dict(n_envs=2, horizon=5, width=4)
+train(env, sys.argv[1] + "/whole", steps=10, **small)
+train(env, sys.argv[1] + "/cut", **small)
+"""
+    support = Path(toy_scopes.__file__).parent
+    ended = subprocess.run([sys.executable, "-c", program, tmp_path], cwd=support)
+    assert ended.returncode == -signal.SIGTERM
+    assert (tmp_path / "whole" / "curve.png").exists()
+    assert gs.TrainedPolicy.load(tmp_path / "cut").notes["steps"] == 20
+
+
 def test_the_compiled_update_holds_no_callback(solved):
     import jax
     from gridscope_train import Settings, checkpoints, loop, ppo
 
-    task = loop.Trainer(riddle(), Settings(**RIDDLE), [0]).task
+    task = loop.Trainer(checkpoints.Plan(riddle(), Settings(**RIDDLE), [0], None), "").task
     run = checkpoints.load(solved[0] / "checkpoint", task)
     mesh = jax.sharding.Mesh(jax.devices()[:1], (ppo.AXIS,))
     traced = ppo.update.trace(task, mesh, run.learner, run.envs, np.float32(0), np.uint32([0, 0]))
@@ -141,6 +248,7 @@ def test_a_failed_check_in_the_rules_is_raised_with_its_message(tmp_path):
         ("search_rescue --minutes -1", "--minutes must be"),
         ("search_rescue --critic central", "Did you mean 'centralised'"),
         ("search_rescue --recurrent --n-envs 4", "--minibatches must not be more"),
+        ("search_rescue --shaping rescue", "Give that term a weight of 0"),
         ("search_rescue --seat 1", "--seat needs --partner"),
         ("search_rescue --partner idle --seat 2", "no room for a learner in seat 2"),
         ("search_rescue --partner nobody", "nobody"),

@@ -34,6 +34,7 @@ SHARED_SETTINGS: dict[str, Any] = {
     "n_agents": 2,
     "max_steps": 400,
     "rewards": {"delivery": 1, "shaping": 0},
+    "cooperative": True,
     "phases": ["interact", "move", "tick"],
     "collisions": "everyone_stays",
     "standard_handlers": ["dispense", "counter"],

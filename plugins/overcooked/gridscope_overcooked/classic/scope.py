@@ -86,6 +86,7 @@ _SCOPE = gs.GridScope(
     n_agents=2,
     max_steps=1000,
     rewards=_default_rewards,
+    cooperative=True,
     events=["order_expired"],
     jaxmarl=gs.JaxMarlView(instead="overcooked_v1"),
 )

@@ -130,6 +130,7 @@ _SCOPE = gs.GridScope(
     max_steps=400,
     features=["channels"],
     rewards={"delivery": 1, "shaping": 0},
+    cooperative=True,
     phases=["move", "interact", "tick"],
     collisions="involved_stay",
     standard_handlers=["dispense", "counter"],
