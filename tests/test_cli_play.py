@@ -1,6 +1,5 @@
 """`gridscope play`, from a pipe, in a pseudo-terminal and in a window that nobody sees."""
 
-import functools
 import os
 import select
 import signal
@@ -123,7 +122,7 @@ def test_a_mistyped_action_is_explained_and_takes_no_step(scope, line, words):
 
 @pytest.mark.parametrize("ending", ["q", "SIGINT", "SIGTERM", "SIGHUP", "gone"])
 @pytest.mark.usefixtures("ctrl_c")
-def test_a_terminal_takes_keys_at_once_and_is_restored(site, ending, tmp_path):
+def test_a_terminal_takes_keys_at_once_and_is_restored(site, ending, tmp_path, request):
     termios = pytest.importorskip("termios")
     ours, theirs = os.openpty()
     before, seen = termios.tcgetattr(theirs), bytearray()
@@ -137,9 +136,10 @@ def test_a_terminal_takes_keys_at_once_and_is_restored(site, ending, tmp_path):
     (tmp_path / "game").write_text("older")
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
     # Under nohup, the child would inherit an order to ignore the signal.
-    hear = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    usual = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, usual))
     variables = environment(site, TERM="xterm")
-    with subprocess.Popen(command, env=variables, preexec_fn=hear, **streams) as process:
+    with subprocess.Popen(command, env=variables, **streams) as process:
         try:
             wait_for("q quits")
             assert not termios.tcgetattr(theirs)[3] & (termios.ECHO | termios.ICANON)

@@ -103,8 +103,7 @@ class Scope(Generic[StateT, WorldT]):
         check_fields(self, Real | str, "a number", "rules_version", "n_agents", "max_steps")
         check_fields(self, Sequence | Callable, "names or a function", "features")
         check_fields(self, Mapping | Callable, "weights by name or a function", "rewards")
-        check_fields(self, bool, "True or False", "endless_if_none")
-        check_fields(self, bool, "True or False", "cooperative")
+        check_fields(self, bool, "True or False", "endless_if_none", "cooperative")
         check_fields(self, Mapping, "a dict of names", "aliases")
         object.__setattr__(self, "options", as_options(self.options, self.name))
         for name in ("phases", "events"):

@@ -32,7 +32,8 @@ def interruptible() -> Iterator[Callable[[], None]]:
     saving, after which a signal only waits. A signal that the program ignores or handles itself is
     left alone, as are all signals outside the main thread.
     """
-    handler, usual, notes = _Handler(), {}, []
+    handler, usual = _Handler(), {}
+    notes: list[str] = []
     try:
         for number in _ENDINGS if threading.current_thread() is threading.main_thread() else ():
             before = signal.getsignal(number)
