@@ -6,6 +6,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 from backend_modes import MODES, run
+from small_grids import after, grid
 
 _draws = np.random.default_rng(0)
 ARRAYS = {
@@ -63,12 +64,16 @@ CALLS = {
         xp.flatnonzero(mask, size=20, fill_value=25)
         xp.unique(ties, True, True, True, size=9), xp.unique(ties, size=9, fill_value=-9)
         xp.unique_values(other, size=4), xp.unique(square // 9, axis=1, size=6)
+        xp.setdiff1d(other, ties, size=40), xp.union1d(ties, ties + 1, size=9)
+        xp.intersect1d(other, ties, size=9), xp.setxor1d(ties, ties + 1, size=4, fill_value=7)
+        xp.compress(mask[0], square, axis=1, size=4), xp.extract(mask, square, size=20)
         xp.bincount(ties, length=3), xp.bincount(ties, halves, length=9)
         xp.repeat(square, xp.abs(ties[:5]), 1, total_repeat_length=17)
     """,
     "shapes": """
         xp.diagonal(square), xp.diagonal(square, 1), xp.diag(square), xp.diag(ties)
         xp.trace(square), xp.tril(square), xp.kron(square, square), xp.corrcoef(square)
+        xp.fill_diagonal(square, 3, inplace=False), xp.put(ties, other, 9, inplace=False)
         xp.i0(halves * 4), xp.roll(square, ties[0], 1), xp.rot90(square), xp.isin(ties, other)
         [xp.pad(square, 2, mode) for mode in ("edge", "wrap", "reflect", "maximum")]
     """,
@@ -109,6 +114,16 @@ def test_a_table_that_a_hook_computes_for_machine_code_is_the_same():
 
     order = BACKEND.xp.argsort(ARRAYS["ties"])
     assert (order.dtype, order.tolist()) == ("i4", ARRAYS["ties"].argsort(stable=True).tolist())
+
+
+def test_an_array_s_own_argsort_is_refused_where_it_meets_ties():
+    def sorting(sort):
+        return grid(["+ +"], tick=lambda world, state: state.replace(agent_dir=sort(state)))
+
+    with pytest.raises(gs.PluginError, match=r"tick.*line \d+ of .*test_xp.py.*world.xp.argsort"):
+        sorting(lambda state: state.agent_inv.argsort())
+    for sort in (lambda s: s.agent_inv.argsort(stable=True), lambda s: s.agent_pos[:, 1].argsort()):
+        assert after(sorting(sort), "noop noop").agent_dir.tolist() == [0, 1]
 
 
 def test_numpy_keeps_64_bits_where_it_is_given_them():

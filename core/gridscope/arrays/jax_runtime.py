@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -25,7 +26,7 @@ from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 T = TypeVar("T")
 P = ParamSpec("P")
 
-XP = Adjusted(jnp, adjust_jax_s, f"{__name__}:XP")
+XP: ModuleType = Adjusted(jnp, adjust_jax_s, f"{__name__}:XP")
 
 
 class JaxRuntime(Runtime):

@@ -13,6 +13,7 @@ from gridscope.arrays.dtypes import NUMPY_TYPES
 from gridscope.arrays.numpy_xp import XP
 from gridscope.arrays.read_only import read_only, watching
 from gridscope.arrays.runtime import Runtime, Word
+from gridscope.arrays.ties import refusing_unstable_ties
 from gridscope.arrays.tree import Array, ArrayLike, is_traced, tree_map
 from gridscope.errors import StepError
 
@@ -93,7 +94,8 @@ class NumpyRuntime(Runtime):
         return contextlib.nullcontext()
 
     def probe(self, fn: Callable[..., T], *arguments: object) -> T:
-        with checks.flagging():
+        # Branches, which take no arguments, are tried in the middle of steps.
+        with checks.flagging(), refusing_unstable_ties() if arguments else contextlib.nullcontext():
             return watching(fn)(*arguments)
 
     def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:

@@ -42,16 +42,16 @@ def _adjust(name: str, member: Any) -> Any:
     adjusted = functools.wraps(member, updated=())(_in_32_bits(fn, getattr(member, "__name__", "")))
     if isinstance(member, np.ufunc):
         methods = {each: _in_32_bits(getattr(member, each), each) for each in _UFUNC_METHODS}
-        vars(adjusted).update(methods, at=functools.partial(_at, member))
+        vars(adjusted).update(methods, at=functools.partial(_write, member.at))
     return adjusted
 
 
-def _at(ufunc: np.ufunc, array: Any, *arguments: Any, inplace: bool = True) -> Any:
+def _write(fn: Any, array: Any, *arguments: Any, inplace: bool = True, **keywords: Any) -> Any:
     array = array if inplace else np.array(array)
     # NumPy's own `at` pays no heed to the flag.
     if not array.flags.writeable:
         raise ValueError("the array is read-only")
-    ufunc.at(array, *arguments)
+    fn(array, *arguments, **keywords)
     return None if inplace else array
 
 
@@ -210,6 +210,15 @@ def _resized(array: Any, size: int | None, fill: Any, axis: int = 0) -> Any:
     return np.moveaxis(np.concatenate([rows, rest]), 0, axis)
 
 
+def _sized(
+    fn: Any, *arguments: Any, size: int | None = None, fill_value: Any = None, **keywords: Any
+) -> Any:
+    result = fn(*arguments, **keywords)
+    if size is not None and fill_value is None:
+        fill_value = result[0] if fn in _SETS and result.size else 0
+    return _resized(result, size, fill_value, keywords.get("axis") or 0)
+
+
 def _nonzero(a: Any, *, size: int | None = None, fill_value: Any = None) -> Any:
     fills = np.broadcast_to(0 if fill_value is None else fill_value, np.ndim(a))
     return tuple(
@@ -259,7 +268,12 @@ def _repeat(a: Any, repeats: Any, axis: Any = None, *, total_repeat_length: Any 
     return _resized(repeated, total_repeat_length, np.take(a, -1, axis), axis or 0)
 
 
+_SETS = (np.intersect1d, np.setxor1d, np.union1d)
+_PICKERS = (np.compress, np.extract, np.setdiff1d)
+_WRITERS = (np.fill_diagonal, np.place, np.put, np.put_along_axis)
 _REPLACED: dict[str, Callable[..., Any]] = {
+    **{fn.__name__: functools.partial(_sized, fn) for fn in (*_SETS, *_PICKERS)},
+    **{fn.__name__: functools.partial(_write, fn) for fn in _WRITERS},
     "argpartition": _argpartition,
     "argsort": _argsort,
     "argwhere": lambda a, **how: np.stack(_nonzero(a, **how), axis=-1),
@@ -278,4 +292,4 @@ _REPLACED: dict[str, Callable[..., Any]] = {
     "unique_values": _unique,
 }
 
-XP = Adjusted(np, _adjust, f"{__name__}:XP")
+XP: Any = Adjusted(np, _adjust, f"{__name__}:XP")

@@ -41,7 +41,8 @@ def _guard(fields: dict[Any, Any]) -> dict[Any, Any]:
     for name, value in fields.items():
         if type(value) is _ARRAY:
             if value.flags.writeable:
-                fields[name] = view = value.view()
+                view: Any = value.view()
+                fields[name] = view
                 view.setflags(False)
         elif type(value) not in _PLAIN:
             fields[name] = read_only(value)

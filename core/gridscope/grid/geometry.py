@@ -35,13 +35,16 @@ class Geometry(World):
         self.height, self.width = layout_sizes.max(axis=0).tolist()
         self.n_cells = self.height * self.width
         rows, columns = np.divmod(np.arange(self.n_cells)[:, None], self.width)
-        self._positions = self.backend.constant(np.concatenate([rows, columns], axis=1))
+        # Each table ends with the row for nowhere.
+        positions = np.concatenate([rows, columns], axis=1)
+        self._positions = self.backend.constant(np.vstack([positions, [self.height, 0]]))
         down, right = np.array([*OFFSETS, (0, 0)]).T
         rows = np.clip(rows + down, 0, self.height - 1)
         columns = np.clip(columns + right, 0, self.width - 1)
-        self._neighbours = self.backend.constant((rows * self.width + columns).ravel())
+        self._neighbours = self.backend.constant(
+            np.append(rows * self.width + columns, self.n_cells)
+        )
         self._strides = np.array([self.width, 1], np.int32)
-        self._past_the_end = np.array([self.height, 0], np.int32)
         self._sizes = self.per_layout(layout_sizes)
 
     def layout_size(self, state: GridState) -> Array:
@@ -54,14 +57,14 @@ class Geometry(World):
 
     def positions(self, cells: ArrayLike) -> Array:
         """Return (row, column) on a new last axis. Nowhere is (height, 0), just off the map."""
-        return read(self, self._positions, cells, self._past_the_end)
+        return read(self, self._positions, cells, None)
 
     def neighbours(self, cells: ArrayLike, directions: ArrayLike) -> Array:
         """Return the next cell in each direction. At the grid's edge, it is the cell itself.
 
         Nowhere is next to nowhere.
         """
-        return read(self, self._neighbours, cells * _HEADINGS + directions, self.n_cells)
+        return read(self, self._neighbours, cells * _HEADINGS + directions, None)
 
     def at(self, layer: Array, cells: ArrayLike) -> Array:
         """Return the entries of a (height, width) array at `cells`, and zero for nowhere."""
@@ -133,8 +136,11 @@ class Geometry(World):
         return look_up
 
 
-def read(world: Geometry, table: Array, index: Any, nowhere: ArrayLike = 0) -> Array:
-    """Return the rows `table[index]`, with `nowhere` for an index that is negative or too large."""
+def read(world: Geometry, table: Array, index: Any, nowhere: int | None = 0) -> Array:
+    """Return the rows `table[index]`, with `nowhere` for an index that is negative or too large.
+
+    With None, such an index reads the last row, which costs compiled code nothing.
+    """
     if type(table) is np.ndarray:
         if type(index) in ONE_INDEX and 0 <= index < len(table) and table.ndim == 1:
             return table[index]
@@ -148,8 +154,10 @@ def read(world: Geometry, table: Array, index: Any, nowhere: ArrayLike = 0) -> A
     if index.dtype.kind not in "iu":
         return world.backend.take(table, index)
     index = index.astype(_UINT32)
-    rows, inside = world.backend.take(table, index), index < len(table)
-    inside = inside.reshape(inside.shape + (1,) * (table.ndim - 1))
+    rows = world.backend.take(table, index)
+    if nowhere is None:
+        return rows
+    inside = (index < len(table)).reshape(index.shape + (1,) * (table.ndim - 1))
     return world.xp.where(inside, rows, np.asarray(nowhere, rows.dtype))[()]
 
 
