@@ -19,9 +19,12 @@ _WATCHED_VALUES = 2_000_000
 Networks = dict[str, gs.PolicyNetwork]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """The fixed part of a run. Seeds share it, and so share the compiled code."""
+    """The fixed part of a run. Seeds share it, and so share the compiled code.
+
+    Two runs never do, since envs with equal configs have other rules if a plugin has changed.
+    """
 
     env: AnyEnv
     settings: Settings

@@ -192,6 +192,20 @@ def test_a_resumed_run_has_the_partner_that_it_began_with(solved, tmp_path, unsc
 
 
 @pytest.mark.slow
+def test_each_run_of_a_sweep_learns_from_its_plugin_as_it_then_is(tmp_path, unscored):
+    @gs.hookimpl
+    def gridscope_reward_terms(world):
+        paid = np.full(world.n_agents, amount, np.float32)
+        yield gs.RewardTerm("wage", lambda before, state, actions: paid)
+
+    plugins = [toy_scopes, gridscope_reward_terms]
+    for amount in (1, 5):
+        env = gs.make("tally", plugins=plugins, rewards={"wage": 1}, max_steps=1)
+        train(env, tmp_path / str(amount), steps=8, n_envs=2, horizon=4, width=4)
+        assert column(tmp_path / str(amount), "mean_return") == [amount]
+
+
+@pytest.mark.slow
 def test_sigterm_saves_a_run_whose_terminal_has_gone(tmp_path):
     program = """
 import os, signal, sys
