@@ -1,5 +1,6 @@
 """The native backend gives what NumPy gives, fails as NumPy fails, and is safe on any input."""
 
+import gc
 import inspect
 import pickle
 import re
@@ -243,6 +244,7 @@ def test_a_failed_step_changes_no_member_and_names_the_first(threads, bad):
 
 
 def test_helper_threads_end_with_their_batch():
+    gc.collect()  # An earlier test's batch may linger in a traceback, with its threads.
     before = threading.active_count()
     batch, _ = batch_of(market(), 7, 3)
     batch.step()
