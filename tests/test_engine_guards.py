@@ -97,12 +97,12 @@ def test_replace_refuses_a_value_that_the_field_cannot_hold(value, backend):
     assert state.replace(level=[-128, 127]).level.tolist() == [-128, 127]
 
 
-def test_a_rule_that_overflows_a_field_warns_and_goes_on_as_compiled_code_does():
+def test_a_rule_that_overflows_a_field_raises():
     env = meter(
         handlers=[gs.InteractionHandler("add", lambda s, a: s.replace(level=s.level + 9 * a))]
     )
-    with pytest.warns(gs.PluginWarning, match="cannot hold 129"):
-        assert env.step(env.reset(0)[0], [1, 1]).state.level.tolist() == [12, -127]
+    with pytest.raises(gs.StepError, match="level is int8, which cannot hold 129"):
+        env.step(env.reset(0)[0], [1, 1])
 
 
 def test_branches_keep_their_common_dtype_at_every_step_of_an_env():

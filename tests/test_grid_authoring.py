@@ -253,17 +253,6 @@ def test_a_handler_for_a_contact_that_cannot_happen_is_reported(settings):
         grid(["+ #"], handlers=[gs.InteractionHandler("idle", lambda s, c: c, **settings)])
 
 
-def test_a_type_or_a_state_that_a_cell_cannot_have_is_reported():
-    def changing(**changes):
-        change = gs.InteractionHandler("change", lambda s, c: c.replace(**changes), on="battery")
-        return after(grid(["+b"], objects=[BATTERY], handlers=[change]), "pickup_drop")
-
-    with pytest.warns(gs.PluginWarning, match="'battery' a state outside 0 to its max_state, 5"):
-        changing(object_state=300)
-    with pytest.warns(gs.PluginWarning, match="type id 99"):
-        changing(object_type=99)
-
-
 def test_a_start_that_walls_an_agent_in_is_reported():
     with pytest.warns(gs.PluginWarning, match="left an agent on a cell"):
         grid(["+ "], start=lambda world, state, key: world.put(state, 0, "wall"))

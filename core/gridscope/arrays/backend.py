@@ -15,8 +15,11 @@ from numpy.typing import DTypeLike
 from gridscope.arrays import forms
 from gridscope.arrays.checks import is_trial
 from gridscope.arrays.dtypes import NUMPY_TYPES, narrowed, range_of
+from gridscope.arrays.indices import flat_indices, is_mask
+from gridscope.arrays.narrowing import as_compiled, cannot_hold, fitted, surely_fits
+from gridscope.arrays.running import Checker, current_checker
 from gridscope.arrays.runtime import Runtime
-from gridscope.arrays.tree import Array, ArrayLike, is_traced
+from gridscope.arrays.tree import Array, ArrayLike, is_traced, named_leaves, tree_map
 from gridscope.errors import ConfigError, PluginError, suggest
 
 T = TypeVar("T")
@@ -37,7 +40,8 @@ class Backend(ABC):
     **Indices.** A negative index counts from the end. One that is still out of range reads the
     nearest entry, and writes nothing. Entries that are written to one place must be equal.
 
-    **Written values** are converted to the array's dtype, as `astype` converts them.
+    **Written values** are converted to the array's dtype, as `astype` converts them. In the
+    rules of an env with checks, a number that an integer dtype cannot hold is an error.
 
     **Branches and loops** return the narrowest dtype, of at most 32 bits, that holds all their
     possible results, broadcast to one shape. A Python number takes the dtype of the arrays in
@@ -176,6 +180,48 @@ class Backend(ABC):
             return value
         return self._runtime.while_loop(going, _then(body, convert) if convert else body, value)
 
+    def _written(self, array: Array, index: Any, value: Any, *, is_flat: bool = False) -> Any:
+        """Return `value`, tied to a check that the entries that `set` or `scatter` stores fit."""
+        dtype, checker = array.dtype, current_checker()
+        if not checker or getattr(value, "dtype", None) is dtype or dtype.kind not in "iu":
+            return value
+        if self.name != "jax" and surely_fits(value, dtype):
+            return value
+
+        def stored(failed: Any) -> Array:
+            places = flat_indices(self.xp, index) if is_flat else index
+            if not is_mask(places) and (is_flat or isinstance(places, int) or _is_one(places)):
+                size = array.size if is_flat else len(array)
+                places = self.xp.asarray(places).astype(np.int32)
+                return failed & (places >= -size) & (places < size)
+            write = self.scatter if is_flat else self.set
+            return failed & self.any(write(self.xp.zeros(array.shape, bool), index, failed))
+
+        if not np.can_cast(getattr(value, "dtype", dtype), dtype):
+            # XLA would compute it once for the check, and again for the write.
+            value = self.materialize(value)
+        given = as_compiled(value, dtype)
+        if isinstance(given, list | tuple):
+            given = (self.xp if is_traced(given) else np).asarray(given)
+        describe = _misfit(checker, "scatter" if is_flat else "set", array)
+        return fitted(checker.check, value, given, dtype, describe, stored)
+
+    def _selected(self, condition: Any, chosen: T, otherwise: T) -> T:
+        """Return `chosen`, tied to a check that, if taken, it fits the dtypes of `otherwise`."""
+        if not (checker := current_checker()):
+            return chosen
+
+        def taken(failed: Any) -> Array:
+            return self.xp.logical_and(failed, condition)
+
+        def checked(old: Any, new: Any) -> object:
+            if new is old or not hasattr(old, "dtype") or kind_of(new) not in "iu":
+                return new
+            given, describe = as_compiled(new, old.dtype), _misfit(checker, "select", old)
+            return fitted(checker.check, new, given, old.dtype, describe, taken)
+
+        return tree_map(checked, otherwise, chosen)
+
     def _converter(
         self,
         what: str,
@@ -204,6 +250,23 @@ class Backend(ABC):
                 return convert, value
             place, value = place and (place, "widened"), widened
         raise PluginError(f"Each turn of `{what}` makes its value larger. Keep its shapes fixed.")
+
+
+def _is_one(index: object) -> bool:
+    return getattr(index, "shape", None) == ()
+
+
+def _misfit(checker: Checker, method: str, array: Array) -> Callable[[object], str]:
+    """An array has no name of its own, so an error gives those of the fields that have its form."""
+    form = array.shape, array.dtype
+
+    def describe(value: object) -> str:
+        leaves = named_leaves(checker.example)
+        names = [name for name, leaf in leaves if (leaf.shape, leaf.dtype) == form]
+        like = f"of the form of {' or '.join(names[:4])}" if names else f"of shape {form[0]}"
+        return cannot_hold(f"The array given to `backend.{method}`, {like},", form[1], value)
+
+    return describe
 
 
 def _itself(value: T) -> T:

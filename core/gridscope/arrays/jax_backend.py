@@ -16,6 +16,7 @@ from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.indices import flat_indices, index_parts, is_mask
 from gridscope.arrays.jax_batching import select
 from gridscope.arrays.jax_runtime import JaxRuntime
+from gridscope.arrays.running import Scatter, noted
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ class JaxBackend(Backend):
         return self._runtime.take(table, index)
 
     def set(self, array: Array, index: object, value: ArrayLike) -> Array:
+        value = self._written(array, index, value)
         array, value = jnp.asarray(array), _array(value).astype(array.dtype)
         parts = list(index_parts(jnp, index, array.shape))
         first, axis = parts[0] if len(parts) == 1 else _NO_PART
@@ -63,9 +65,13 @@ class JaxBackend(Backend):
         return array.at[places].set(value, mode="drop")
 
     def scatter(self, array: Array, index: ArrayLike, values: ArrayLike) -> Array:
+        values = self._written(array, index, values, is_flat=True)
         index, values = flat_indices(jnp, index), _array(values).astype(array.dtype)
         if is_mask(index) or not array.size:
             return self.set(array.ravel(), index, values).reshape(array.shape)
+        return noted(Scatter(array, index, values, self._scattered(array, index, values)))
+
+    def _scattered(self, array: Array, index: Array, values: Array) -> Array:
         index = _from_start(index, array.size)
         if index.size * array.size <= _LARGEST_MASKED_SCATTER:
             places = np.arange(array.size, dtype=np.int32).reshape(array.shape)
@@ -100,7 +106,7 @@ class JaxBackend(Backend):
         return jax_fusion.join(pieces, narrowed(dtype), count)
 
     def select(self, condition: ArrayLike, chosen: T, otherwise: T) -> T:
-        return select(condition, chosen, otherwise)
+        return select(condition, self._selected(condition, chosen, otherwise), otherwise)
 
     def materialize(self, value: T) -> T:
         return jax_fusion.materialize(value)

@@ -13,9 +13,15 @@ from jax import lax
 
 from gridscope.arrays import checks, jax_branches, jax_checks
 from gridscope.arrays.checks import Message
-from gridscope.arrays.jax_batching import select
+from gridscope.arrays.jax_batching import batch_max, select
 from gridscope.arrays.jax_branches import branch, carrying_flag, if_taken, lowered_flag, merged
-from gridscope.arrays.jax_internals import current_trace, is_tracing, outside_any_trace, varying
+from gridscope.arrays.jax_internals import (
+    current_trace,
+    is_tracing,
+    manual_axes,
+    outside_any_trace,
+    varying,
+)
 from gridscope.arrays.jax_meshes import call_with_auto_axes
 from gridscope.arrays.jax_rare import apply_rarely
 from gridscope.arrays.namespace import Adjusted, adjust_jax_s
@@ -159,6 +165,19 @@ class JaxRuntime(Runtime):
         elif np.any(np.asarray(failed)):
             checks.fail(checks.describe_failure(failed, message, details))
         return value
+
+    def check_if(self, is_doubtful: ArrayLike, check: Callable[[Any], Any], zero: Array) -> Array:
+        # To ask the whole batch, a GPU would wait for the host, and devices for each other.
+        is_split = jax.device_count() > 1 and not manual_axes()
+        if jax.default_backend() != "cpu" or is_split or not is_traced(is_doubtful):
+            return check(zero)
+        if not is_traced(anywhere := batch_max(is_doubtful)):
+            return check(zero) if anywhere else zero
+        checked, passed = carrying_flag(check), (zero, lowered_flag())
+        result, failed = lax.cond(anywhere, lambda: varying(checked(zero)), lambda: varying(passed))
+        jax_branches.report(failed)
+        # Only raising needs its result to be used.
+        return result if failed is None else zero
 
     def tie(self, array: Array, zero: Any) -> Array:
         return array + zero.astype(array.dtype) if is_traced(zero) else array

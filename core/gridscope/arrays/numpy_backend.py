@@ -42,6 +42,7 @@ class NumpyBackend(Backend):
         return table.take(np.where(index < 0, index + len(table), index), 0, mode="clip")
 
     def set(self, array: Array, index: Any, value: ArrayLike) -> Array:
+        value = self._written(array, index, value)
         result: Any = array.copy()
         try:
             result[index] = value
@@ -50,6 +51,7 @@ class NumpyBackend(Backend):
         return result
 
     def scatter(self, array: Array, index: Any, values: ArrayLike) -> Array:
+        values = self._written(array, index, values, is_flat=True)
         result: Any = array.copy()
         try:
             # `put` is the quicker, but it neither broadcasts nor takes a mask.
@@ -94,7 +96,7 @@ class NumpyBackend(Backend):
             picked = np.where(condition, conform(new, old), old)
             return picked.astype(narrowed(picked.dtype), copy=False)
 
-        return tree_map(pick, otherwise, chosen)
+        return tree_map(pick, otherwise, self._selected(condition, chosen, otherwise))
 
     # Where the branches are known to agree, as they nearly always are, nothing is left to check.
 

@@ -78,6 +78,10 @@ class Runtime(ABC):
     ) -> T:
         """Implement `World.check`."""
 
+    def check_if(self, is_doubtful: ArrayLike, check: Callable[[Any], Any], zero: Array) -> Array:
+        """Return `check(zero)`, a costly check that can fail only if the scalar `is_doubtful`."""
+        return self.when(is_doubtful, check, zero)
+
     @abstractmethod
     def tie(self, array: Array, zero: ArrayLike) -> Array:
         """Return `array`, made to depend on the zero that a check returned."""

@@ -2,15 +2,15 @@
 
 import dataclasses
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
 from gridscope.arrays import pytrees
-from gridscope.arrays.running import known_places
-from gridscope.errors import PluginWarning, StepError, suggest
+from gridscope.arrays.narrowing import Check, as_compiled, cannot_hold, fitted, surely_fits
+from gridscope.arrays.running import current_checker, known_places
+from gridscope.errors import StepError, suggest
 
 if TYPE_CHECKING:
     import jax
@@ -63,9 +63,7 @@ class Record:
                 raise StepError(
                     f"{type(self).__name__} has no field {name!r}. {suggest(name, fields)}"
                 )
-            if (converted := conform(value, fields[name])) is not value:
-                _check_fit(name, value, converted)
-            fields[name] = converted
+            fields[name] = with_dtype_of(name, value, fields[name])
         return assemble(type(self), fields)
 
 
@@ -108,30 +106,36 @@ def conform(value: Any, like: Any) -> Any:
     return value.astype(dtype) if fits else value
 
 
-def _check_fit(name: str, given: Any, converted: Any) -> None:
-    """Report known integers that a narrower dtype has wrapped round."""
-    dtype, in_rules = getattr(converted, "dtype", None), known_places() is not None
-    if dtype is None:
-        if type(given) is dict and not in_rules:
-            for key, value in given.items():
-                _check_fit(f"{name}.{key}", value, converted[key])
-        return
-    # Rules may rely on 32-bit arithmetic, which NumPy does in 64 bits and this conversion wraps.
-    if getattr(dtype, "kind", "") not in ("i", "u") or (in_rules and dtype.itemsize >= 4):
-        return
-    if not isinstance(converted, np.ndarray | np.generic) and is_traced(converted):
-        return
-    if not isinstance(getattr(given, "dtype", dtype), np.dtype):
-        return
-    values = np.asarray(given)
-    if values.tolist() == converted.tolist():
-        return
-    text = f"{name} is {dtype}, which cannot hold {values[values != converted].flat[0]}"
-    if not in_rules:
-        raise StepError(
-            f"{text}. Give it values from {np.iinfo(dtype).min} to {np.iinfo(dtype).max}."
-        )
-    warnings.warn(f"{text}, so it wraps round. Give it a wider dtype.", PluginWarning, stacklevel=3)
+def with_dtype_of(name: str, value: Any, like: Any) -> Any:
+    """Like `conform`, but refuse an integer that does not fit the field `name`."""
+    converted = conform(value, like)
+    return value if converted is value else _checked(name, value, converted)
+
+
+def _checked(name: str, given: Any, converted: Any) -> Any:
+    """Return `converted`, unless `conform` has wrapped an integer round to make it."""
+    if given is converted:
+        return converted
+    if (dtype := getattr(converted, "dtype", None)) is None:
+        if type(given) is dict:
+            return {k: _checked(f"{name}.{k}", v, converted[k]) for k, v in given.items()}
+        if isinstance(given, tuple) and isinstance(converted, tuple):
+            names = (f"{name}.{part}" for part in children(given) or ())
+            return with_children(converted, map(_checked, names, given, converted))
+        return converted
+    if surely_fits(given, dtype) or not isinstance(getattr(given, "dtype", dtype), np.dtype):
+        return converted
+    check: Check = _refuse_known
+    if checker := current_checker():
+        check, given = checker.check, as_compiled(given, dtype)
+    elif known_places() is not None or is_traced(given):
+        return converted
+    given = _as_array(given) if isinstance(given, list | tuple) else given
+    return fitted(check, converted, given, dtype, lambda value: cannot_hold(name, dtype, value))
+
+
+def _refuse_known(result: object, failed: object, message: Callable[[object], str]) -> None:
+    raise StepError(message({}))
 
 
 def _as_array(value: object) -> Array:

@@ -1,23 +1,24 @@
 """Join the chosen features into one observation, and derive its space."""
 
-import functools
 import math
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.dtypes import DType, narrowed, range_of
+from gridscope.arrays.narrowing import as_compiled, fitted
+from gridscope.arrays.running import checked_by
 from gridscope.arrays.tree import Array
 from gridscope.engine.limits import MAX_OBSERVATION_VALUES
 from gridscope.engine.offers import Offer
 from gridscope.engine.parts import FeatureExtractor
 from gridscope.engine.probe import blaming, returning_array
 from gridscope.engine.state import State
-from gridscope.engine.world import World
+from gridscope.engine.world import World, is_checking
 from gridscope.errors import ConfigError, PluginError, PluginWarning
 
 if TYPE_CHECKING:
@@ -45,41 +46,37 @@ class Feature:
                 f"Feature {self.extractor.name!r} gave dtype {self.dtype} when the env was built, "
                 f"and now gives {value.dtype}. Keep to one dtype, or declare it with `dtype=`."
             )
-        return self._checked(value).astype(self.dtype)
+        if value.dtype.kind == "f" and self.dtype.kind in "iu" and self.world.backend.name != "jax":
+            self._warn_of_fractions(value)
+        return self.converted(value, self.dtype)
 
-    def _checked(self, value: Array) -> Array:
-        """Refuse numbers that the conversion to an integer dtype would wrap round."""
-        if (ends := _values_that_fit(value.dtype, self.dtype)) is None:
-            return value
-        is_known = self.world.backend.name != "jax"
-        if is_known and value.dtype.kind == "f" and np.modf(value)[0].any():
+    def converted(self, value: Array, dtype: DType) -> Array:
+        """Return `value` as `dtype`, refusing numbers that would wrap round."""
+
+        def describe(misfit: object) -> str:
+            return (
+                f"Feature {self.extractor.name!r} gave {misfit}, which {dtype} cannot hold. "
+                "Declare a wider `dtype=`, or clip the values."
+            )
+
+        if is_checking(self.world):
+            value = fitted(self.world.check, value, as_compiled(value, dtype), dtype, describe)
+        return value.astype(dtype)
+
+    def _warn_of_fractions(self, value: Array) -> None:
+        if np.modf(value)[0].any():
             warnings.warn(
                 f"Feature {self.extractor.name!r} gave fractions, which its dtype, {self.dtype}, "
                 "cuts off. Round them, or declare `dtype=np.float32`.",
                 PluginWarning,
                 stacklevel=2,
             )
-        return self.world.check(
-            value,
-            (value < ends[0]) | (value > ends[1]),
-            f"Feature {self.extractor.name!r} gave {{value}}, which its dtype, {self.dtype}, "
-            "cannot hold. Declare a wider `dtype=`, or clip the values.",
-            value=value,
-        )
-
-
-@functools.cache
-def _values_that_fit(given: DType, wanted: DType) -> "Array | None":
-    """Return the least and greatest value of `given` that `wanted` holds, or None if all fit."""
-    given = narrowed(given)
-    if wanted.kind not in "iu" or np.can_cast(given, wanted):
-        return None
-    (least, most), (low, high) = range_of(given), range_of(wanted)
-    return np.array([max(least, low), min(most, high)]).astype(given)
 
 
 class Observation:
-    def __init__(self, world: World, chosen: Mapping[str, Offer], example: State) -> None:
+    def __init__(
+        self, world: World, chosen: Mapping[str, Offer], example: State, standard_plugin: object
+    ) -> None:
         self._world, self._owned = world, runtime_of(world.backend).owned
         self._features = []
         self.slices: dict[str, slice] = {}
@@ -87,6 +84,10 @@ class Observation:
         for name, (plugin, extractor) in chosen.items():
             with blaming(f"Feature {name!r} of {plugin.package!r}"):
                 feature = measure(world, extractor, example)
+            if plugin.source is standard_plugin:
+                # These size their arrays by the world's own limits, which the rules are held to.
+                unchecked = replace(extractor, fn=checked_by(extractor.fn, None))
+                feature = replace(feature, extractor=unchecked)
             self._features.append(feature)
             self.slices[name] = slice(size, size := size + math.prod(feature.shape))
         if len(self._features) == 1:
@@ -94,10 +95,13 @@ class Observation:
         else:
             has_floats = any(feature.dtype.kind == "f" for feature in self._features)
             self._dtype = np.dtype(np.float32 if has_floats else np.int32)
+        self._unsigned = [n for n, each in enumerate(self._features) if each.dtype == np.uint32]
 
     def __call__(self, state: State) -> Array:
         world, values = self._world, [feature.compute(state) for feature in self._features]
         if len(values) > 1:
+            for number in self._unsigned:
+                values[number] = self._features[number].converted(values[number], self._dtype)
             return world.backend.join(values, self._dtype, world.n_agents)
         if self._features[0].extractor.shared:
             return world.for_each_agent(values[0].ravel()).reshape(-1, *values[0].shape[1:])

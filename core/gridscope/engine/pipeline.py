@@ -8,8 +8,9 @@ import numpy as np
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.dtypes import narrowed
-from gridscope.arrays.running import Places, as_rules
-from gridscope.arrays.tree import Array, tree_map, updated
+from gridscope.arrays.narrowing import cannot_hold, fitted
+from gridscope.arrays.running import Checker, Places, as_rules, checked_by
+from gridscope.arrays.tree import Array, children, tree_map, updated, with_children
 from gridscope.engine import trials
 from gridscope.engine.admission import Admission, world_id
 from gridscope.engine.endings import flag_ends
@@ -22,7 +23,7 @@ from gridscope.engine.rewards import Rewards
 from gridscope.engine.state import State
 from gridscope.engine.strategy import Strategy
 from gridscope.engine.vetting import action_mask, vet
-from gridscope.engine.world import World, agent_zeros
+from gridscope.engine.world import World, agent_zeros, is_checking
 from gridscope.errors import PluginError
 
 T = TypeVar("T")
@@ -62,11 +63,12 @@ class Pipeline:
 
         with blaming(f"The start of scope {self.scope.name!r}"):
             self.example = self.runtime.probe(self.start, world.backend.constant([0, 0], "u4"))
+        self._checker = Checker(world.check, self.example) if is_checking(world) else None
         trials.try_rules(strategy, world, parts.handlers, self.example)
         self.unreachable = trials.unreachable_rules(strategy, parts.handlers)
         self.admit = Admission(strategy, world, self.example)
         self.rewards = Rewards(world, parts.terms, self.example)
-        self.observe = Observation(world, parts.features, self.example)
+        self.observe = Observation(world, parts.features, self.example, strategy.standard_plugin)
         self._observe_twice = self.runtime.traced_once(self.observe)
 
         rules = strategy.phases(world, handlers)
@@ -75,7 +77,8 @@ class Pipeline:
 
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         """Wrap a function that runs this env's rules, and returns arrays to a caller."""
-        return self.runtime.entry(as_rules(naming_writers(fn, self._named_rules), self._places))
+        fn = checked_by(naming_writers(fn, self._named_rules), self._checker)
+        return self.runtime.entry(as_rules(fn, self._places))
 
     def start(self, key: Array, **choices: object) -> State:
         world = self.world
@@ -93,7 +96,7 @@ class Pipeline:
         state = self.strategy.start(world, blank, fresh, **choices)
         if not isinstance(state, State):
             raise PluginError(f"it returned {state!r:.60}, but must return the state.")
-        return self.runtime.read_only(tree_map(lambda leaf: _narrow_array(world, leaf), state))
+        return self.runtime.read_only(_narrowed(world, "", state))
 
     def restart(self, state: State) -> State:
         """Start the episode that follows the one of `state`."""
@@ -158,9 +161,18 @@ class Pipeline:
         return self.runtime.owned(final)
 
 
-def _narrow_array(world: World, leaf: Array) -> Array:
-    leaf = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
-    return world.xp.asarray(leaf, dtype=narrowed(leaf.dtype))
+def _narrowed(world: World, name: str, node: Any) -> Any:
+    """Return a first state, or a part of one, in this backend's arrays of at most 32 bits."""
+    if (parts := children(node)) is not None:
+        prefix = f"{name}." if name else ""
+        return with_children(node, [_narrowed(world, f"{prefix}{k}", v) for k, v in parts.items()])
+    if node is None:
+        return None
+    leaf = node if hasattr(node, "dtype") else np.asarray(node)
+    if (dtype := narrowed(leaf.dtype)) != leaf.dtype:
+        describe = functools.partial(cannot_hold, name, dtype)
+        leaf = fitted(world.check, leaf.astype(dtype), leaf, dtype, describe)
+    return world.xp.asarray(leaf, dtype=dtype)
 
 
 def _first_memory(world: World, offers: Sequence[Offer]) -> dict[str, object]:

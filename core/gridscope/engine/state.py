@@ -3,9 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
+import numpy as np
 from jaxtyping import Bool, Int, UInt32
 
-from gridscope.arrays.tree import Array, ArrayLike, Record, static
+from gridscope.arrays.tree import Array, ArrayLike, Record, static, with_dtype_of
 from gridscope.errors import PluginError, suggest
 
 
@@ -44,7 +45,15 @@ class State(Record):
 
 def with_counts(events: dict[str, Array], counts: Mapping[str, ArrayLike]) -> dict[str, Array]:
     _require_declared(counts, events, "event", "Name it in `events=`.")
-    return {**events, **{name: events[name] + count for name, count in counts.items()}}
+    return {**events, **{name: events[name] + _as_count(name, n) for name, n in counts.items()}}
+
+
+def _as_count(name: str, count: Any) -> ArrayLike:
+    """Refuse what int32 cannot hold here, since adding it to the event would hide that."""
+    dtype = getattr(count, "dtype", None)
+    if dtype == np.uint32 or (type(count) is int and not -(2**31) <= count < 2**31):
+        return with_dtype_of(f"events.{name}", count, np.int32(0))
+    return count
 
 
 def with_values(memory: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:

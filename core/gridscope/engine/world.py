@@ -118,6 +118,11 @@ class World:
         return self._runtime.raise_if(value, failed, message, details)
 
 
+def is_checking(world: World) -> bool:
+    """Tell whether `world.check` does anything."""
+    return world._checking  # noqa: SLF001
+
+
 def agent_zeros(world: World) -> Array:
     """Return one int32 zero for each agent. It is always the same array, so `is` can tell it."""
     return world.cached(_zeros)

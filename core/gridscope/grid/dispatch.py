@@ -10,14 +10,16 @@ import numpy as np
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.parts import InteractionHandler
+from gridscope.engine.world import is_checking
 from gridscope.errors import PluginError, suggest
 from gridscope.grid import reach, turns
 from gridscope.grid.contact import Contact
+from gridscope.grid.handlers import moves_only
 from gridscope.grid.ledger import Ledger, Outcome
 from gridscope.grid.reach import Touch, Touches
 from gridscope.grid.state import GridState
 from gridscope.grid.steering import Steering
-from gridscope.grid.world import GridWorld, layers_of
+from gridscope.grid.world import GridWorld, contents_of, layers_of
 
 ENTER, ALWAYS, AGENT = "enter", "always", "agent"
 _NOBODY: Any = np.int32(0)
@@ -62,6 +64,7 @@ class Dispatch:
         self._chains, table = self._compile_chains()
         self._table = world.backend.constant(table.ravel())
         self._row_length = np.array(len(world.objects), np.int32)
+        self._guarded_play = contents_of(world).guarded(self._play, "A handler")
         self._has_handlers = world.backend.constant(table.any(axis=(1, 2)))
 
     def _compile_chains(self) -> tuple[list[tuple[InteractionHandler, ...]], Array]:
@@ -99,7 +102,7 @@ class Dispatch:
     def __call__(self, state: GridState, actions: Array) -> GridState:
         acting = self._acting(state, actions)
         return turns.if_any(
-            self._runtime, acting, lambda: self._play(state, actions, acting), state
+            self._runtime, acting, lambda: self._guarded_play(state, actions, acting), state
         )
 
     def _acting(self, state: GridState, actions: Array) -> Array:
@@ -192,7 +195,10 @@ class Dispatch:
 
     def _run(self, number: Array, given: Outcome, contact: Contact, touch: Touch) -> GridState:
         def run(handler: InteractionHandler, given: Outcome) -> Outcome:
-            return self._ledger.outcome(given, handler.fn(given.state, contact))
+            outcome = self._ledger.outcome(given, handler.fn(given.state, contact))
+            if not is_checking(self._world) or moves_only(handler):
+                return outcome
+            return self._ledger.judged(given, outcome)
 
         runs = [functools.partial(run, handler) for handler in self._handlers]
         outcome = self._runtime.switch(number, [lambda unchanged: unchanged, *runs], given)

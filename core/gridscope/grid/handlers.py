@@ -30,6 +30,11 @@ def standard_handlers(world: GridWorld) -> Iterator[InteractionHandler]:
         yield _door(world)
 
 
+def moves_only(handler: InteractionHandler) -> bool:
+    """Tell whether it is one of these, which write only values that the world has already."""
+    return getattr(handler.fn, "__module__", None) == __name__
+
+
 class _ItemStates:
     """The states of items in hands and on counters, where the maps hold only their types.
 
@@ -58,9 +63,11 @@ class _ItemStates:
 
     def release(self, contact: Contact) -> Contact:
         """Give the cell the state of the held item, or its first if it was never lifted."""
-        if self.memory is None:
-            return contact
         take, where = self._world.backend.take, self._world.xp.where
+        if self.memory is None:
+            # The floor may still have the state of something that was removed from it.
+            left = where(contact.held == EMPTY, contact.object_state, 0)
+            return contact.replace(object_state=left)
         state = take(self._start_states, contact.held)
         if self._are_kept(contact):
             kind, kept = divmod(take(contact.memory[_PICK_UP], contact.agent), MAX_CELL_STATE + 1)

@@ -6,16 +6,27 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
-from gridscope.arrays.tree import Array, ArrayLike, updated
+from gridscope.arrays.tree import Array, ArrayLike, conform, updated
 from gridscope.grid.geometry import Geometry
 from gridscope.grid.objects import EMPTY, ObjectType
-from gridscope.grid.state import DIRECTIONS, TOP_STATES, TOP_TYPES, GridState, S
+from gridscope.grid.state import (
+    CHECKED,
+    DIRECTIONS,
+    TOP_STATES,
+    TOP_TYPES,
+    GridState,
+    S,
+    note_writes,
+    with_walls,
+)
 
 _SIDES = np.arange(len(DIRECTIONS), dtype=np.int32)[:, None]
 
 
 def with_entry(world: Geometry, array: Array, index: ArrayLike, value: ArrayLike) -> Array:
-    """Write one entry at a flat index. One past the end writes nothing."""
+    """Write one entry, known to fit, at a flat index. One past the end writes nothing."""
+    if world.backend.name == "jax":
+        value = conform(value, array)
     return world.backend.set(array.ravel(), index, value).reshape(array.shape)
 
 
@@ -86,12 +97,13 @@ class Layers:
         """Write into one layer, where the (height, width) mask is true."""
         old = self.top(state) if on_top else (state.object_type_map, state.object_state_map)
         kinds, states = (
-            self._xp.where(mask, new, layer).astype(np.int16)
+            self._xp.where(mask, new, layer).astype(layer.dtype)
             for new, layer in zip((kinds, states), old, strict=True)
         )
+        note_writes(CHECKED)
         if on_top:
             return self.with_top(state, kinds, states)
-        return state.replace(object_type_map=kinds, object_state_map=states)
+        return with_walls(state, updated(state, object_type_map=kinds, object_state_map=states))
 
     def clear(self, state: S, mask: Array) -> S:
         """Remove the topmost thing from each cell of the mask."""

@@ -1,6 +1,6 @@
 """Between a state and a contact: read one cell's entries, and write the changed ones back."""
 
-import warnings
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,15 +9,15 @@ import numpy as np
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, assemble, updated
 from gridscope.engine.parts import InteractionHandler
-from gridscope.errors import PluginError, PluginWarning
+from gridscope.errors import PluginError
 from gridscope.grid.contact import Contact
 from gridscope.grid.layers import with_entry
-from gridscope.grid.objects import highest_state
 from gridscope.grid.reach import Touch
-from gridscope.grid.state import GridState, with_walls
-from gridscope.grid.world import GridWorld, layers_of
+from gridscope.grid.state import CHECKED, GridState, note_changes, note_writes, with_walls
+from gridscope.grid.world import GridWorld, contents_of, layers_of
 
 _ZERO: Any = np.int32(0)
+_BOOLS: tuple[Any, Any] = (np.False_, np.True_)
 
 
 class Outcome(NamedTuple):
@@ -29,12 +29,14 @@ class Outcome(NamedTuple):
     object_state: Array
     layers: dict[str, Array]
     events: dict[str, Array]
+    is_faulty: Array = _BOOLS[False]
 
 
 class Ledger:
     def __init__(self, world: GridWorld, handlers: Sequence[InteractionHandler]) -> None:
         self._world, self._runtime = world, runtime_of(world.backend)
         self._topmost = layers_of(world).topmost
+        self._contents = contents_of(world)
         self._events = sorted({name for handler in handlers for name in handler.events})
         self._layers = sorted({name for handler in handlers for name in handler.layers})
         self._writes = sorted({name for handler in handlers for name in handler.writes})
@@ -74,9 +76,11 @@ class Ledger:
     def outcome(self, given: Outcome, result: Contact | GridState) -> Outcome:
         """Undo `contact` for what a handler returned, which may also be a state."""
         if not isinstance(result, Contact):
+            note_changes(given.state, result)
             return given._replace(state=result)
         whole = {name: result.fields[name] for name in self._writes}
         state = updated(given.state, **{"memory": result.memory, **whole})
+        note_changes(given.state, state)
         return Outcome(
             with_walls(given.state, state),
             result.held,
@@ -86,12 +90,29 @@ class Ledger:
             result.events,
         )
 
+    def judged(self, given: Outcome, outcome: Outcome) -> Outcome:
+        """Mark an outcome with a type or a state that cannot be. Known values cost no code."""
+        faults, contents = [], self._contents
+        held, kind, kind_state = outcome.held, outcome.object_type, outcome.object_state
+        # An id that only moves between the hand and the cell is one of this world's.
+        is_moved = held is given.held or held is given.object_type
+        if not is_moved and (is_off := contents.is_unknown(held)) is not False:
+            faults.append(is_off & (held != given.held))
+        is_settled = kind_state is given.object_state and (
+            kind is given.object_type or (kind is given.held and not contents.has_states)
+        )
+        if not is_settled and (is_off := contents.is_impossible(kind, kind_state)) is not False:
+            differs = (kind != given.object_type) | (kind_state != given.object_state)
+            faults.append(is_off & differs)
+        return outcome._replace(is_faulty=faults[0] | faults[-1]) if faults else outcome
+
     def write(self, given: Outcome, outcome: Outcome, touch: Touch) -> GridState:
         """Write the entries that a handler changed, over whatever else it changed."""
+        if outcome.is_faulty is not _BOOLS[False]:
+            outcome = self._checked(given, outcome, touch.cell)
+        note_writes(CHECKED, *self._layers)
         world, state, cell = self._world, outcome.state, touch.cell
         changes: dict[str, Any] = {}
-        if world.backend.name != "jax" and world.config.checks:
-            self._warn_of_unknown_values(given, outcome)
 
         def put(field: str, index: Array, old: Array, new: Array) -> None:
             if new is old:
@@ -119,25 +140,25 @@ class Ledger:
             changes["events"] = state.events | totals
         return updated(state, **changes)
 
-    def _warn_of_unknown_values(self, given: Outcome, outcome: Outcome) -> None:
-        """Report a type or a state that the cell cannot have. Only NumPy can do so cheaply."""
-        objects = self._world.objects
-        kind, kind_state = int(outcome.object_type), int(outcome.object_state)
-        if unknown := [n for n in (int(outcome.held), kind) if not 0 <= n < len(objects)]:
-            problem = (
-                f"the type id {unknown[0]}, but this world's ids are 0 to {len(objects) - 1}. "
-                "Look ids up in `world.ids`."
-            )
-        elif outcome.object_state is given.object_state or not kind:
-            return
-        elif not 0 <= kind_state <= (highest := highest_state(objects[kind], len(objects))):
-            problem = (
-                f"{objects[kind].name!r} a state outside 0 to its max_state, {highest}, so "
-                "observations may show it wrongly. Raise `max_state`."
-            )
-        else:
-            return
-        warnings.warn(f"A handler gave {problem}", PluginWarning, stacklevel=2)
+    def _checked(self, given: Outcome, outcome: Outcome, cell: Array) -> Outcome:
+        entries = {
+            name: getattr(outcome, name)
+            for name in ("held", "object_type", "object_state")
+            if getattr(outcome, name) is not getattr(given, name)
+        }
+        entries = self._world.check(
+            entries,
+            outcome.is_faulty,
+            functools.partial(self._contents.describe, "A handler", "object_type", "object_state"),
+            held=outcome.held,
+            kind=outcome.object_type,
+            state=outcome.object_state,
+            cell=cell,
+        )
+        # Where the check only sets a flag, NumPy must not go on to look the values up.
+        if self._world.backend.name != "jax" and outcome.is_faulty:
+            return given
+        return outcome._replace(**entries)
 
     def _with_topmost(self, given: Outcome, outcome: Outcome, cell: Array) -> GridState:
         kind, kind_state = outcome.object_type, outcome.object_state

@@ -1,11 +1,14 @@
 """The state of a world in which agents walk."""
 
+import operator
+from contextvars import ContextVar
 from typing import Self, TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Int
 
 from gridscope.arrays.backend import backend_of
+from gridscope.arrays.running import current_checker
 from gridscope.arrays.tree import Array, static, updated
 from gridscope.engine.state import State
 from gridscope.errors import StepError
@@ -18,6 +21,13 @@ STAY = len(DIRECTIONS)
 # What only some scopes need is kept in `state.memory`, so that the others do not carry it.
 TOP_TYPES, TOP_STATES, AWAY, LAYOUT_WEIGHTS = "top_types", "top_states", "away", "layout_weights"
 _COGRID_WALL = 6
+
+_BOUNDED = ("object_type_map", "object_state_map", "agent_inv", "agent_dir", "agent_pos")
+_NOTED = {*_BOUNDED, "memory"}
+_bounded_of = operator.attrgetter(*_BOUNDED)
+# The arrays that the running rule has replaced, and `CHECKED` if it used a writer that checks.
+noted_writes: ContextVar[set[str] | None] = ContextVar("noted_writes", default=None)
+CHECKED = "checked"
 
 
 class GridState(State):
@@ -49,11 +59,16 @@ class GridState(State):
     def extending(cls, state: State, **fields: object) -> Self:
         """Return `state` as this subclass, given the fields that the subclass adds."""
         extended = super().extending(state, **fields)
-        return with_walls(state, extended) if isinstance(state, GridState) else extended
+        if not isinstance(state, GridState):
+            return extended
+        note_changes(state, extended)
+        return with_walls(state, extended)
 
     def replace(self, **changes: object) -> Self:
         """Return a copy with some fields changed. Known positions and facings are checked."""
         state = super().replace(**changes)
+        if not _NOTED.isdisjoint(changes):
+            note_changes(self, state)
         if "agent_pos" in changes:
             _require_below("agent_pos", state.agent_pos, (self.height, self.width))
         if "agent_dir" in changes:
@@ -62,6 +77,29 @@ class GridState(State):
 
 
 S = TypeVar("S", bound=GridState)
+
+
+def bounded_arrays(state: GridState) -> dict[str, Array]:
+    """Return the arrays whose values the world limits, by name."""
+    arrays = dict(zip(_BOUNDED, _bounded_of(state), strict=True))
+    if TOP_TYPES in (memory := state.memory):
+        arrays |= {name: memory[name] for name in (TOP_TYPES, TOP_STATES) if name in memory}
+    return arrays
+
+
+def note_writes(*names: str) -> None:
+    if (noted := noted_writes.get()) is not None:
+        noted.update(names)
+
+
+def note_changes(old: GridState, new: GridState) -> None:
+    if (noted := noted_writes.get()) is None:
+        return
+    before, after = vars(old), vars(new)
+    noted.update([name for name in _BOUNDED if after[name] is not before[name]])
+    if new.memory is not old.memory:
+        tops = TOP_TYPES, TOP_STATES
+        noted.update([name for name in tops if new.memory.get(name) is not old.memory.get(name)])
 
 
 def with_walls(old: GridState, new: S) -> S:
@@ -85,6 +123,7 @@ def _require_below(name: str, values: Array, limit: int | tuple[int, int]) -> No
     if values.shape[values.ndim - np.ndim(limit) :] == np.shape(limit):
         outside = (values < 0) | (values >= limit)
         if outside.any():
-            raise StepError(
-                f"{name} has {values[outside][0]}, but must be at least 0 and below {limit}."
-            )
+            text = f"{name} has {values[outside][0]}, but must be at least 0 and below {limit}."
+            if not (checker := current_checker()):
+                raise StepError(text)
+            checker.check((), True, text)

@@ -1,5 +1,6 @@
 """The engine's side of a `GridScope`."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -35,7 +36,7 @@ from gridscope.grid.spawn import Spawner, warn_if_walled_in
 from gridscope.grid.state import LAYOUT_WEIGHTS, GridState
 from gridscope.grid.steering import CARDINAL, ROTATION, WALKING, Steering
 from gridscope.grid.text import draw_text
-from gridscope.grid.world import GridWorld
+from gridscope.grid.world import GridWorld, contents_of
 
 _ACTION_SETS = {each.name: each for each in (CARDINAL, ROTATION)}
 _ACTION_SET = Option(
@@ -145,7 +146,8 @@ class GridStrategy(Strategy):
         map_key, own_key = world.random.split(key)
         chosen = {name: choices.pop(name, None) for name in _spawn_choices(world)}
         state = world.cached(Spawner)(state, map_key, **chosen)
-        started = super().start(world, state, own_key, **choices)
+        start = contents_of(world).guarded(functools.partial(super().start, world), "The start")
+        started = start(state, own_key, **choices)
         if started is not state and "move" in self.scope.phases:
             warn_if_walled_in(world, started)
         return started
@@ -168,6 +170,8 @@ class GridStrategy(Strategy):
             )
 
         phases = super().phases(world, handlers)
+        for name, culprit in (("tick", "The tick"), ("interact", "A handler")):
+            phases[name] = [contents_of(world).guarded(rule, culprit) for rule in phases[name]]
         phases["move"] = [*contacts["bumped"], movement.Movement(world, steering), *contacts[ENTER]]
         phases["interact"][:0] = contacts["others"]
         if world.agents_leave and self.scope.phases:

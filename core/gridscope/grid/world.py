@@ -12,9 +12,10 @@ from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.declarations import as_names
 from gridscope.engine.frozen import FrozenMap
 from gridscope.engine.limits import MAX_SIDE
-from gridscope.engine.world import Setup
+from gridscope.engine.world import Setup, is_checking
 from gridscope.errors import PluginError
 from gridscope.grid.collisions import SHARING_CELLS
+from gridscope.grid.contents import Contents
 from gridscope.grid.fixtures import Fixtures
 from gridscope.grid.geometry import Geometry, read
 from gridscope.grid.layers import Layers
@@ -77,6 +78,7 @@ class GridWorld(Geometry):
         self.see_through = PropertyTable(self.backend, self.objects, "see_through")
         self._states_bar = any(callable(kind.can_overlap) for kind in self.objects)
         self._layers = Layers(self, self.objects)
+        self._contents = Contents(self, self.objects)
         self.preset, self.has_facing = scope.preset, scope.facing
         self.has_top, self.agents_leave = self._layers.has_top, scope.agents_leave
         self.agents_share_cells = callable(scope.collisions) or scope.collisions in SHARING_CELLS
@@ -124,10 +126,13 @@ class GridWorld(Geometry):
             return self._layers.clear(state, mask)
         if object_state is not None and not (kind.max_state or kind.can_place_on):
             raise PluginError(f"To put {name!r} with a state, give its type a `max_state`.")
-        states = kind.start_state if object_state is None else object_state
-        return self._layers.fill(
-            state, mask, self.ids[name], self._as_map(where, states), on_top=kind.on_top
-        )
+        number, states = self.ids[name], kind.start_state if object_state is None else object_state
+        if is_checking(self) and object_state is not None:
+            given = states if np.isscalar(states) else self._as_map(where, states)
+            states = self._contents.checked_states(number, given, mask)
+        else:
+            states = self._as_map(where, states)
+        return self._layers.fill(state, mask, number, states, on_top=kind.on_top)
 
     def move_objects(self, state: S, where: ArrayLike, directions: ArrayLike) -> S:
         """Return the state after the topmost thing in some cells has taken one step.
@@ -293,6 +298,10 @@ def may_step_onto(world: GridWorld, state: GridState, cells: Array) -> Array:
 
 def layers_of(world: GridWorld) -> Layers:
     return world._layers  # noqa: SLF001
+
+
+def contents_of(world: GridWorld) -> Contents:
+    return world._contents  # noqa: SLF001
 
 
 def maps_of(world: GridWorld) -> Maps:

@@ -20,6 +20,7 @@ from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.jax_backend import JaxBackend
 from gridscope.arrays.jax_internals import is_tracing
 from gridscope.arrays.jax_runtime import JaxRuntime
+from gridscope.arrays.running import Scatter, noted
 from gridscope.arrays.runtime import Word
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 from gridscope.compiler import graph
@@ -88,6 +89,9 @@ class TracingRuntime(JaxRuntime):
             fail_if(_any(failed))
         return value
 
+    def check_if(self, is_doubtful: ArrayLike, check: Callable[[Any], Any], zero: Array) -> Array:
+        return self.when(is_doubtful, check, zero)
+
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
         with super().building(), tracing_with(BACKEND), np.errstate(over="ignore"):
@@ -139,14 +143,16 @@ class TracingBackend(JaxBackend):
             np.ndim(array) == 1 and getattr(index, "shape", None) == np.shape(value) == ()
         )
         if is_one_entry and kind_of(index) in "iu":
-            return self.scatter(array, index, value)
+            value = self._written(array, index, value)
+            return self.scatter(array, index, _as_dtype(value, array.dtype))
         return super().set(array, index, value)
 
     def scatter(self, array: Array, index: Any, values: ArrayLike) -> Array:
         if array.size <= SMALL or getattr(index, "dtype", None) != np.int32:
             return super().scatter(array, index, values)
-        values = (jnp if is_traced(values) else np).asarray(values).astype(array.dtype)
-        return jnp.ravel(array).at[index].set(values, mode="drop").reshape(array.shape)
+        values = _as_dtype(self._written(array, index, values, is_flat=True), array.dtype)
+        result = jnp.ravel(array).at[index].set(values, mode="drop").reshape(array.shape)
+        return noted(Scatter(array, index, values, result))
 
     def _largest_masked_copy(self) -> int:
         return 64
@@ -171,6 +177,10 @@ class TracingBackend(JaxBackend):
 
     def materialize(self, value: T) -> T:
         return value
+
+
+def _as_dtype(values: ArrayLike, dtype: DTypeLike) -> Array:
+    return (jnp if is_traced(values) else np).asarray(values).astype(dtype)
 
 
 def _any(values: Any) -> Any:
