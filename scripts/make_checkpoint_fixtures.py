@@ -11,7 +11,7 @@ from typing import Any
 import gridscope as gs
 import numpy as np
 from gridscope.arrays.tree import named_leaves
-from gridscope.checkpoint.container import FORMAT_VERSION
+from gridscope.files.checkpoint.records import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent.parent / "tests" / "across" / "checkpoints"
 SETTINGS: dict[str, dict[str, Any]] = {

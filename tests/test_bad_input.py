@@ -161,7 +161,7 @@ def test_without_checks_an_action_past_32_bits_does_not_wrap():
 
 
 def test_the_jax_backend_without_jax(monkeypatch):
-    monkeypatch.setitem(sys.modules, "gridscope.arrays.jax_backend", None)
+    monkeypatch.setitem(sys.modules, "gridscope.backends.jax.operations", None)
     with pytest.raises(gs.ConfigError, match="pip install jax equinox"):
         gs.arrays.backend._load_backend.__wrapped__("jax")
 

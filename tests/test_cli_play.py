@@ -10,9 +10,9 @@ import gridscope as gs
 import pytest
 from command_line import TOYS, environment, gridscope, only_installed, write_packages
 from gridscope.cli import play as play_module
-from gridscope.cli.keymap import Keymap
+from gridscope.cli.controls import Keymap
 from gridscope.cli.terminal import Terminal
-from gridscope.viewing.window import Window
+from gridscope.viewing.viewer import Window
 
 UP, DOWN, RIGHT, LEFT = "\x1b[A", "\x1b[B", "\x1b[C", "\x1bOD"
 
@@ -189,7 +189,7 @@ def test_a_window_takes_keys_until_it_is_closed(monkeypatch):
 def test_a_window_does_not_swallow_sigterm():
     pytest.importorskip("pygame")
     program = (
-        "import numpy, signal; from gridscope.viewing.window import Window;"
+        "import numpy, signal; from gridscope.viewing.viewer import Window;"
         "Window('', numpy.zeros((8, 8, 3), numpy.uint8)); signal.raise_signal(signal.SIGTERM)"
     )
     variables = os.environ | {"SDL_VIDEODRIVER": "dummy"}

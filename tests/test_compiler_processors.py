@@ -18,8 +18,8 @@ def refuse():
     raise RuntimeError("failed to get host cpu features.")
 
 llvm.get_host_cpu_features = refuse
-from gridscope.compiler import machine
-from gridscope.compiler.function import Function
+from gridscope.backends.native.compiler import machine
+from gridscope.backends.native.compiler.function import CompiledFunction
 
 def convert(halves, floats):
     return halves.astype("f4"), floats.astype("f2"), halves * halves[::-1], halves.round()
@@ -30,7 +30,7 @@ ties = halves.astype("f4").view("u4") + 2**12
 subnormal_ties = (np.arange(2048, dtype="f4") * 2**-25).view("u4")
 floats = np.concatenate([ties, subnormal_ties, np.arange(0, 2**32, 2**20 + 1, dtype="u4")])
 floats = np.stack([floats - 1, floats, floats + 1]).view("f4")
-compiled = Function(convert)
+compiled = CompiledFunction(convert)
 for found, right in zip(compiled(halves, floats), convert(halves, floats)):
     np.testing.assert_array_equal(found, right, strict=True)
 assert "vcvtph2ps" not in machine.assembly(compiled.kernel(halves, floats).text)

@@ -11,9 +11,9 @@ jax = pytest.importorskip("jax")
 pytest.importorskip("llvmlite")
 
 import jax.numpy as jnp  # noqa: E402
-from gridscope.compiler import graph  # noqa: E402
-from gridscope.compiler.function import Function  # noqa: E402
-from gridscope.compiler.rules import RULES  # noqa: E402
+from gridscope.backends.native.compiler import graph  # noqa: E402
+from gridscope.backends.native.compiler.function import CompiledFunction  # noqa: E402
+from gridscope.backends.native.compiler.rules import RULES  # noqa: E402
 from jax import lax  # noqa: E402
 
 pytestmark = pytest.mark.native
@@ -317,7 +317,7 @@ CASES = [
 def assert_agrees_with_jax(fn, arguments):
     untouched = [argument.copy() for argument in arguments]
     compiled = jax.jit(fn).lower(*arguments).compile({"xla_backend_optimization_level": 0})
-    expected, found = jax.tree.leaves(compiled(*arguments)), Function(fn)(*arguments)
+    expected, found = jax.tree.leaves(compiled(*arguments)), CompiledFunction(fn)(*arguments)
     for number, pair in enumerate(zip(jax.tree.leaves(found), expected, strict=True)):
         own, other = map(np.asarray, pair)
         if own.dtype.kind == "f":

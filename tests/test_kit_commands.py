@@ -15,7 +15,7 @@ import planted_faults
 import pytest
 from gridscope import testing
 from gridscope.cli.commands import app
-from gridscope.engine import registry
+from gridscope.engine.plugins import registry
 from typer.testing import CliRunner
 
 ON_NUMPY = ["--only=determinism", "--only=spaces", "--only=pickling"]

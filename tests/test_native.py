@@ -18,8 +18,8 @@ jax = pytest.importorskip("jax")
 pytest.importorskip("llvmlite")
 
 from gridscope.arrays.tree import named_leaves, tree_index, tree_map, tree_stack  # noqa: E402
-from gridscope.compiler.code import Code, Index  # noqa: E402
-from gridscope.compiler.function import CheckFailed, Function  # noqa: E402
+from gridscope.backends.native.compiler.code import Code, Index  # noqa: E402
+from gridscope.backends.native.compiler.function import CheckFailed, CompiledFunction  # noqa: E402
 from gridscope.engine.env import pipeline_of  # noqa: E402
 from gridscope.engine.native.batch import Batch  # noqa: E402
 
@@ -286,7 +286,7 @@ def test_a_hash_of_many_rounds_is_one_loop():
             words = (words ^ (words >> 13)) * np.uint32(0x85EBCA6B)
         return words
 
-    words, fn = np.arange(64, dtype=np.uint32), Function(mix)
+    words, fn = np.arange(64, dtype=np.uint32), CompiledFunction(mix)
     assert_same(fn(words), mix(words))
     assert len(re.findall(r"^loop\d+:", fn.kernel(words).text, re.MULTILINE)) == 1
 
@@ -297,7 +297,7 @@ def test_large_arrays_stay_off_the_stack():
             grid = jax.numpy.pad(grid, 1)[2:, 2:] + 1
         return grid
 
-    grid, fn, found = np.zeros((256, 256), np.int32), Function(spread), []
+    grid, fn, found = np.zeros((256, 256), np.int32), CompiledFunction(spread), []
     fn(grid)
     usual = threading.stack_size(128 * 1024)
     try:

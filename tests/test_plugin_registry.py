@@ -9,7 +9,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 import toy_scopes
-from gridscope.engine import registry
+from gridscope.engine.plugins import registry
 
 
 def point(package, plugin, value="plugin"):

@@ -13,7 +13,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 import toy_scopes
-from gridscope.recordings import file as recording_file
+from gridscope.files import recording as recording_file
 from running import assert_same
 
 # Written by version 0.2.0. Never write them again: later versions must still read them.

@@ -10,10 +10,9 @@ import gridscope as gs
 import numpy as np
 import pytest
 import toy_scopes
-from gridscope.grid.caption import fit
-from gridscope.viewing.palette import Palette
-from gridscope.viewing.plain import plain
-from gridscope.viewing.viewer import Viewer
+from gridscope.grid.draw.lettering import fit
+from gridscope.viewing.gif import Palette
+from gridscope.viewing.viewer import Viewer, plain
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageSequence

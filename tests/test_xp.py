@@ -110,7 +110,7 @@ def test_ties_keep_their_order_and_totals_do_not_wrap_round(backend):
 @pytest.mark.native
 @pytest.mark.skipif("native" not in MODES, reason="needs llvmlite")
 def test_a_table_that_a_hook_computes_for_machine_code_is_the_same():
-    from gridscope.engine.native.tracing import BACKEND
+    from gridscope.backends.native.operations import BACKEND
 
     order = BACKEND.xp.argsort(ARRAYS["ties"])
     assert (order.dtype, order.tolist()) == ("i4", ARRAYS["ties"].argsort(stable=True).tolist())

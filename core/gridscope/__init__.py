@@ -1,26 +1,22 @@
 """gridscope: multi-agent grid worlds whose rules are written once and run on NumPy and JAX."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from gridscope.arrays.backend import Backend, backend_of, get_backend
 from gridscope.arrays.random import Random
-from gridscope.arrays.running import rule
+from gridscope.arrays.rules import rule
 from gridscope.arrays.tree import Array, ArrayLike, Record, static, tree_map
 from gridscope.engine.actions import ActionFault, Actions, ActionSet
 from gridscope.engine.build import make
-from gridscope.engine.config import Config
+from gridscope.engine.config import Config, Layout
+from gridscope.engine.config.options import Option
 from gridscope.engine.env import Env
-from gridscope.engine.files import atomic_write, read_text
-from gridscope.engine.jaxmarl_view import JaxMarlView
-from gridscope.engine.layout import Layout
-from gridscope.engine.lettering import legible
-from gridscope.engine.options import Option
-from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
-from gridscope.engine.policy import Policy
+from gridscope.engine.files import atomic_write, interruptible, read_text
+from gridscope.engine.parts import FeatureExtractor, InteractionHandler, Policy, RewardTerm
 from gridscope.engine.results import Step
-from gridscope.engine.scope import Scope
-from gridscope.engine.signals import interruptible
+from gridscope.engine.scope import JaxMarlView, Scope
 from gridscope.engine.state import State
 from gridscope.engine.world import World
 from gridscope.errors import (
@@ -33,16 +29,16 @@ from gridscope.errors import (
     StepError,
     suggest,
 )
-from gridscope.grid import strategy as _  # noqa: F401  It registers itself for grid scopes.
-from gridscope.grid.cell_image import CellImage
-from gridscope.grid.contact import Contact
-from gridscope.grid.decal import Decal
-from gridscope.grid.fixtures import Fixtures
+from gridscope.grid.contact.record import Contact
+from gridscope.grid.descriptions import arrange, describe
+from gridscope.grid.draw.lettering import legible
+from gridscope.grid.draw.pen import AGENT_COLORS, Pen
+from gridscope.grid.draw.sprites import Decal
+from gridscope.grid.map.cells import Fixtures
 from gridscope.grid.objects import ObjectType
-from gridscope.grid.pen import AGENT_COLORS, Pen
+from gridscope.grid.observe.features import CellImage
 from gridscope.grid.scope import GridScope
 from gridscope.grid.state import DIRECTIONS, STAY, GridState
-from gridscope.grid.words import arrange, describe
 from gridscope.grid.world import GridWorld
 from gridscope.hookspecs import hookimpl
 
@@ -52,11 +48,11 @@ if TYPE_CHECKING:
     from gridscope.adapters.pettingzoo_env import parallel_env
     from gridscope.adapters.sb3 import sb3_env
     from gridscope.adapters.vector import vector_env
-    from gridscope.checkpoint import Checkpoint, load, save
-    from gridscope.grid.view import View
+    from gridscope.files.checkpoint import Checkpoint, load, save
+    from gridscope.files.policy import PolicyNetwork, TrainedPolicy
+    from gridscope.files.replay import Recording, load_recording
+    from gridscope.grid.observe.view import View
     from gridscope.policies import Team
-    from gridscope.policies.trained import PolicyNetwork, TrainedPolicy
-    from gridscope.recordings import Recording, load_recording
     from gridscope.rollouts import CrossPlay, Evaluation, Rollout, cross_play, evaluate, rollout
     from gridscope.viewing.gif import save_gif
 
@@ -142,28 +138,34 @@ __all__ = [
 
 # These load on first use, so that `import gridscope` stays light.
 _EDGES = {
-    "Checkpoint": "checkpoint",
+    "Checkpoint": "files.checkpoint",
     "CrossPlay": "rollouts",
     "Evaluation": "rollouts",
-    "PolicyNetwork": "policies.trained",
-    "Recording": "recordings",
+    "PolicyNetwork": "files.policy",
+    "Recording": "files.replay",
     "Rollout": "rollouts",
     "Team": "policies",
-    "TrainedPolicy": "policies.trained",
-    "View": "grid.view",
+    "TrainedPolicy": "files.policy",
+    "View": "grid.observe.view",
     "cross_play": "rollouts",
     "evaluate": "rollouts",
-    "load_recording": "recordings",
+    "load_recording": "files.replay",
     "sb3_env": "adapters.sb3",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",
-    "load": "checkpoint",
+    "load": "files.checkpoint",
     "parallel_env": "adapters.pettingzoo_env",
     "rollout": "rollouts",
-    "save": "checkpoint",
+    "save": "files.checkpoint",
     "save_gif": "viewing.gif",
     "vector_env": "adapters.vector",
 }
+
+# The modules that a pickled env or config of an earlier release names, and where they are now.
+_PICKLED_FROM = {"engine.frozen": "engine.config.frozen", "engine.layout": "engine.config"}
+sys.modules.update(
+    {f"gridscope.{old}": sys.modules[f"gridscope.{new}"] for old, new in _PICKLED_FROM.items()}
+)
 
 
 def _load_edge(name: str) -> Any:

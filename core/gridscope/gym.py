@@ -14,9 +14,9 @@ from gridscope.adapters.building import RENDER_MODES
 from gridscope.adapters.gymnasium_env import ENTRY_POINTS, GymnasiumEnv, gymnasium_env, gymnasium_id
 from gridscope.adapters.gymnasium_limits import LIMIT, as_max_steps, is_in_gymnasium, limit_keywords
 from gridscope.adapters.vector import VectorEnv, vector_env
-from gridscope.engine.catalog import offered_scopes
 from gridscope.engine.config import Config
-from gridscope.engine.registry import all_plugins
+from gridscope.engine.plugins.catalog import offered_scopes
+from gridscope.engine.plugins.registry import all_plugins
 
 __all__: list[str] = []
 

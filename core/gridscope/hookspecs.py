@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from gridscope.engine.layout import Layout
-    from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
-    from gridscope.engine.policy import Policy
+    from gridscope.engine.config import Layout
+    from gridscope.engine.parts import FeatureExtractor, InteractionHandler, Policy, RewardTerm
     from gridscope.engine.scope import Scope
     from gridscope.engine.world import World
 

@@ -21,10 +21,12 @@ def run(mode, rule, arrays):
     if mode == "numpy":
         return rule(gs.get_backend("numpy"), *arrays)
     if mode == "native":
-        from gridscope.compiler.function import Function
-        from gridscope.engine.native.tracing import BACKEND
+        from gridscope.backends.native.compiler.function import CompiledFunction
+        from gridscope.backends.native.operations import BACKEND
 
-        return Function(runtime_of(BACKEND).entry(functools.partial(rule, BACKEND)))(*arrays)
+        return CompiledFunction(runtime_of(BACKEND).entry(functools.partial(rule, BACKEND)))(
+            *arrays
+        )
     import jax
 
     fn = functools.partial(rule, gs.get_backend("jax"))

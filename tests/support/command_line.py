@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from gridscope.cli import main
-from gridscope.engine.registry import installed
+from gridscope.engine.plugins.registry import installed
 
 TOYS = {"toys": "toy_scopes", "extras": "toy_extras"}
 

@@ -153,7 +153,7 @@ class LeaksAcrossTheBatch(Sound):
     def act(self, world, state, actions):
         if world.backend.name == "numpy":
             return state.replace(level=state.level + actions.max())
-        from gridscope.arrays.jax_batching import batch_max
+        from gridscope.backends.jax.failures import batch_max
 
         return state.replace(level=state.level + batch_max(actions))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from gridscope.arrays.seeds import as_key
+from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array
 from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.results import Step

@@ -10,11 +10,11 @@ import numpy as np
 from gridscope.adapters.building import EnvLike, Partners, env_and_settings, env_from, read_partners
 from gridscope.adapters.joint_action import JointAction
 from gridscope.arrays.backend import backend_of
-from gridscope.arrays.seeds import as_key
+from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array, tree_index, tree_map
-from gridscope.engine.catalog import Catalog
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.jaxmarl_view import JaxMarlView
+from gridscope.engine.plugins.catalog import Catalog
+from gridscope.engine.scope import JaxMarlView
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.grid.world import GridWorld
 from gridscope.policies import Team

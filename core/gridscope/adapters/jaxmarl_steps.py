@@ -9,7 +9,7 @@ from gridscope.adapters.jax_calls import compiled
 from gridscope.adapters.jaxmarl_states import carried, shown
 from gridscope.arrays.tree import Array
 from gridscope.engine.env import AnyEnv, pipeline_of
-from gridscope.engine.jaxmarl_view import JaxMarlView
+from gridscope.engine.scope import JaxMarlView
 from gridscope.errors import PluginError
 from gridscope.policies import Team
 

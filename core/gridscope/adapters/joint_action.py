@@ -8,7 +8,7 @@ import numpy as np
 
 from gridscope.adapters.seats import Seats
 from gridscope.arrays.tree import Array, children, with_children
-from gridscope.engine.integers import read_array, read_integers
+from gridscope.engine.actions import read_array, read_integers
 from gridscope.errors import StepError, suggest
 
 # Python's own operations read these exactly, so they skip the general reader.

@@ -13,9 +13,9 @@ from gridscope.adapters.game import Carry, Game
 from gridscope.adapters.runner import CompiledRunner, Restarted
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.compiler.function import CheckFailed
+from gridscope.backends.native.compiler.function import CheckFailed
+from gridscope.engine.actions import read_integers
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.integers import read_integers
 from gridscope.engine.native.batch import Batch
 from gridscope.engine.native.env import NativeEnv
 

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium.utils import seeding
 
 from gridscope.arrays.backend import get_backend
-from gridscope.arrays.seeds import as_key
+from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array
 from gridscope.errors import ConfigError
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from gridscope.adapters.game import Game
 from gridscope.arrays.tree import Array
-from gridscope.engine.integers import INT32, read_array, read_integers
+from gridscope.engine.actions import INT32, read_array, read_integers
 from gridscope.errors import StepError
 
 _READY_TYPES = (np.dtype(np.int64), INT32)

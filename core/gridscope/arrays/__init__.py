@@ -1,1 +1,1 @@
-"""Arrays, random numbers and frozen records. No other layer asks which backend it is on."""
+"""Trees of arrays, dtypes, random numbers, and what every backend must do with them."""

@@ -7,17 +7,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gridscope.arrays import forms
+from gridscope.arrays import branch_forms
 from gridscope.arrays.checks import is_trial
-from gridscope.arrays.dtypes import NUMPY_TYPES, narrowed, range_of
-from gridscope.arrays.indices import flat_indices, is_mask
-from gridscope.arrays.narrowing import as_compiled, cannot_hold, fitted, surely_fits
-from gridscope.arrays.running import Checker, current_checker
+from gridscope.arrays.dtypes import (
+    NUMPY_TYPES,
+    as_compiled,
+    cannot_hold,
+    fitted,
+    narrowed,
+    range_of,
+    surely_fits,
+)
+from gridscope.arrays.rules import Checker, current_checker
 from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import Array, ArrayLike, is_traced, named_leaves, tree_map
 from gridscope.errors import ConfigError, PluginError, suggest
@@ -26,9 +33,9 @@ T = TypeVar("T")
 
 # Each backend's class, and the packages that it needs. The extra of its name installs them.
 _BACKENDS = {
-    "numpy": ("numpy_backend:NumpyBackend", ()),
-    "jax": ("jax_backend:JaxBackend", ("jax", "equinox")),
-    "native": ("numpy_backend:NativeBackend", ("jax", "equinox", "llvmlite")),
+    "numpy": ("numpy.operations:NumpyBackend", ()),
+    "jax": ("jax.operations:JaxBackend", ("jax", "equinox")),
+    "native": ("numpy.operations:NativeBackend", ("jax", "equinox", "llvmlite")),
 }
 _MOST_WIDENINGS = 8
 _tracing: ContextVar["Backend | None"] = ContextVar("tracing", default=None)
@@ -229,24 +236,24 @@ class Backend(ABC):
         *arguments: object,
         or_else: Sequence[T] = (),
     ) -> Callable[[T], T] | None:
-        place = forms.place_of(*branches)
-        if forms.is_agreed(place):
+        place = branch_forms.place_of(*branches)
+        if branch_forms.is_agreed(place):
             return None
         cases = [functools.partial(_itself, value) for value in or_else]
         cases += [functools.partial(branch, *arguments) for branch in branches]
-        return forms.converter(self._runtime, what, place, cases)
+        return branch_forms.converter(self._runtime, what, place, cases)
 
     def _carried(
         self, what: str, body: Callable[..., T], value: T, *leading: object
     ) -> tuple[Callable[[T], T] | None, T]:
         """Widen a loop's value until a turn keeps its form. Return the converter and the value."""
-        place = forms.place_of(body)
-        if forms.is_agreed(place):
+        place = branch_forms.place_of(body)
+        if branch_forms.is_agreed(place):
             return None, value
         for _ in range(_MOST_WIDENINGS):
             cases = functools.partial(_itself, value), functools.partial(body, *leading, value)
-            convert = forms.converter(self._runtime, what, place, cases)
-            if convert is None or forms.is_same(widened := convert(value), value):
+            convert = branch_forms.converter(self._runtime, what, place, cases)
+            if convert is None or branch_forms.is_same(widened := convert(value), value):
                 return convert, value
             place, value = place and (place, "widened"), widened
         raise PluginError(f"Each turn of `{what}` makes its value larger. Keep its shapes fixed.")
@@ -340,7 +347,7 @@ def _load_backend(name: str) -> Backend:
     try:
         for package in packages:
             __import__(package)
-        backend_class = pkgutil.resolve_name(f"gridscope.arrays.{location}")
+        backend_class = pkgutil.resolve_name(f"gridscope.backends.{location}")
     except ImportError as error:
         raise ConfigError(
             f"The {name.replace('jax', 'JAX')} backend needs {', '.join(packages)}, which "
@@ -370,3 +377,49 @@ def tracing_with(backend: Backend) -> Iterator[None]:
         yield
     finally:
         _tracing.reset(token)
+
+
+def index_parts(
+    xp: ModuleType, index: object, shape: tuple[int, ...]
+) -> Iterator[tuple[Any, int | None]]:
+    """Yield each part of `index`, with the axis that it indexes if it holds integers."""
+    parts = [_as_part(xp, part) for part in (index if isinstance(index, tuple) else (index,))]
+    spare = len(shape) - sum(map(_axes_taken, parts))
+    if spare < 0:
+        raise PluginError(f"The index {index!r:.80} has too many axes for the shape {shape}.")
+    axis = 0
+    for part in parts:
+        if is_mask(part) and part.shape != shape[axis : axis + part.ndim]:
+            raise PluginError(f"A mask of shape {part.shape} does not fit the shape {shape}.")
+        yield part, axis if hasattr(part, "dtype") and not is_mask(part) else None
+        axis += spare if part is ... else _axes_taken(part)
+
+
+def flat_indices(xp: ModuleType, index: object) -> Array:
+    array = _as_part(xp, index)
+    if not hasattr(array, "dtype"):
+        raise PluginError(f"`scatter` takes integer indices, not {index!r:.80}. Use `set`.")
+    return array
+
+
+def is_mask(part: object) -> bool:
+    return getattr(part, "dtype", None) == np.bool_
+
+
+def _as_part(xp: ModuleType, part: Any) -> Any:
+    if part is None or part is ... or isinstance(part, slice):
+        return part
+    if isinstance(part, int):
+        return np.asarray(part)
+    array = part if hasattr(part, "dtype") else xp.asarray(part)
+    if array.dtype.kind not in "biu" and array.size:
+        raise PluginError(
+            f"An index has dtype {array.dtype}, but must hold integers. Convert it with `astype`."
+        )
+    return array if array.dtype.kind in "biu" else array.astype(np.int32)
+
+
+def _axes_taken(part: Any) -> int:
+    if part is None or part is ...:
+        return 0
+    return part.ndim if is_mask(part) else 1

@@ -14,7 +14,7 @@ import numpy as np
 
 from gridscope.arrays.checks import is_trial
 from gridscope.arrays.dtypes import DType, narrowed, range_of
-from gridscope.arrays.running import known_places
+from gridscope.arrays.rules import known_places
 from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import named_leaves, tree_map
 from gridscope.errors import PluginError

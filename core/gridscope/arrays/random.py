@@ -1,16 +1,20 @@
-"""One splittable, counter-based generator that draws the same bits on every backend.
+"""One splittable, counter-based generator, and the keys that users' seeds stand for.
 
 A key is two uint32. Each block is three rounds of MurmurHash3's 32-bit finaliser (Austin
 Appleby, public domain) over the key and a counter, which for one counter permutes the keys.
 """
 
 import math
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from gridscope.arrays.backend import Backend, runtime_of
 from gridscope.arrays.runtime import Word
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
+from gridscope.errors import ConfigError
 
 _GOLDEN_RATIO = 0x9E3779B9
 # Draws, splits and folds count from far apart, so that one key can never give two the same.
@@ -19,6 +23,10 @@ _FOLD_COUNTERS = 0x8000_0000
 _KNOWN = (int, np.integer, np.ndarray)
 
 Shape = int | tuple[int, ...]
+
+Seed: TypeAlias = ArrayLike | Sequence[int]
+
+SEED_FORMS = "A seed is an integer in [0, 2**32), a pair of uint32, or a threefry JAX key."
 
 
 class Random:
@@ -106,3 +114,44 @@ class Random:
             return self._xp.zeros((), np.int32)
         scores = (self.bits(key, allowed.size) >> 1).astype(np.int32)
         return self._runtime.argmax(self._xp.where(allowed.ravel(), scores, -1))
+
+
+def as_key(seed: object, backend: Backend) -> Array:
+    """Return the two uint32 of a seed, refusing anything that would be silently changed."""
+    words = _untyped(seed)
+    if not is_traced(words):
+        words = _checked_values(words, seed)
+    elif backend.name != "jax":
+        raise ConfigError("Only the JAX backend can be traced by JAX. Use backend='jax'.")
+    if words.dtype.kind not in "iu" or words.shape not in ((), (2,)):
+        raise ConfigError(
+            f"The seed has dtype {words.dtype} and shape {words.shape}. {SEED_FORMS} "
+            "For a batch of seeds, use jax.vmap(env.reset)."
+        )
+    words = backend.xp.asarray(words.astype(np.uint32))
+    return words if words.shape else words * np.array([0, 1], np.uint32)
+
+
+def _untyped(seed: object) -> Any:
+    jax = sys.modules.get("jax")
+    if jax is None or not isinstance(seed, jax.Array):
+        return seed
+    if not jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key):
+        return seed
+    if "threefry" not in str(jax.random.key_impl(seed)):
+        raise ConfigError(f"The seed is a {jax.random.key_impl(seed)} key. {SEED_FORMS}")
+    return jax.random.key_data(seed)
+
+
+def _checked_values(words: object, seed: object) -> Array:
+    try:
+        values = np.asarray(words)
+    except (ValueError, TypeError):
+        values = np.asarray(None)
+    has_bool = isinstance(words, list | tuple) and any(type(word) is bool for word in words)
+    if values.dtype.kind not in "iu" or has_bool or np.any(values < 0) or np.any(values >= 2**32):
+        # Python refuses to print a very long integer.
+        is_vast = isinstance(seed, int) and seed.bit_length() > 256
+        shown = "So large a number" if is_vast else f"{seed!r:.80}"
+        raise ConfigError(f"{shown} is not a seed. {SEED_FORMS}")
+    return values

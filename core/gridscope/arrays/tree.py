@@ -1,16 +1,34 @@
 """Arrays, frozen records of them, and the one walk over such trees, which needs no JAX."""
 
 import dataclasses
+import itertools
+import json
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
+from wrapt import when_imported
 
-from gridscope.arrays import pytrees
-from gridscope.arrays.narrowing import Check, as_compiled, cannot_hold, fitted, surely_fits
-from gridscope.arrays.running import current_checker, known_places
+from gridscope.arrays.dtypes import Check, as_compiled, cannot_hold, fitted, surely_fits
+from gridscope.arrays.rules import current_checker, known_places
 from gridscope.errors import StepError, suggest
+
+C = TypeVar("C", bound=type)
+T = TypeVar("T")
+
+# An exported program names each class by its module. Ours keep the one that they were released in.
+_EXPORTED_FROM = {
+    "Contact": "grid.contact",
+    "GridState": "grid.state",
+    "PolicyNetwork": "policies.trained.network",
+    "Rollout": "rollouts.result",
+    "State": "engine.state",
+    "Step": "engine.results",
+}
+_uses: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
 if TYPE_CHECKING:
     import jax
@@ -22,10 +40,43 @@ else:
     # Naming JAX's class would import JAX, so only type checkers see it.
     Array = ArrayLike = Any
 
-T = TypeVar("T")
-
 _new, _set = object.__new__, object.__setattr__
 _ACCEPTED_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}
+
+
+def register_record(cls: type, arrays: Sequence[str], statics: Sequence[str]) -> None:
+    @when_imported("jax")
+    def _(jax: ModuleType) -> None:
+        jax.tree_util.register_dataclass(cls, list(arrays), list(statics))
+        jax.export.register_pytree_node_serialization(
+            cls,
+            serialized_name=_export_name(cls),
+            serialize_auxdata=lambda values: json.dumps(values).encode(),
+            deserialize_auxdata=lambda data: _as_tuples(json.loads(data)),
+        )
+
+
+def exportable(cls: C) -> C:
+    """Let `jax.export` serialise a function that takes or returns this named tuple."""
+
+    @when_imported("jax")
+    def _(jax: ModuleType) -> None:
+        jax.export.register_namedtuple_serialization(cls, serialized_name=_export_name(cls))
+
+    return cls
+
+
+def _export_name(cls: type) -> str:
+    module = cls.__module__
+    if module.startswith("gridscope.") and cls.__qualname__ in _EXPORTED_FROM:
+        module = f"gridscope.{_EXPORTED_FROM[cls.__qualname__]}"
+    name = f"{module}.{cls.__qualname__}"
+    # A notebook may define a class again, and JAX takes each name once.
+    return name + "'" * next(_uses[name])
+
+
+def _as_tuples(value: object) -> object:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list) else value
 
 
 def static(**field_arguments: Any) -> Any:
@@ -45,7 +96,7 @@ class Record:
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
         cls.__static_fields__ = tuple(f.name for f in fields if f.metadata.get("static"))
         cls.__array_fields__ = tuple(f.name for f in fields if not f.metadata.get("static"))
-        pytrees.register_record(cls, cls.__array_fields__, cls.__static_fields__)
+        register_record(cls, cls.__array_fields__, cls.__static_fields__)
 
     def __setstate__(self, fields: dict[str, object]) -> None:
         self.__dict__.update(fields)

@@ -8,13 +8,13 @@ from typing import Annotated
 import typer
 
 from gridscope.cli import workloads
-from gridscope.cli.output import count, say, table
 from gridscope.cli.playing import devices_for, threads_for
 from gridscope.cli.settings import LayoutFile, Seed, Settings, id_of, make_env
-from gridscope.engine.catalog import offered_scopes
+from gridscope.cli.terminal import count, say, table
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.registry import all_plugins
-from gridscope.engine.room import bytes_of, host_memory
+from gridscope.engine.limits import bytes_of, host_memory
+from gridscope.engine.plugins.catalog import offered_scopes
+from gridscope.engine.plugins.registry import all_plugins
 from gridscope.errors import ConfigError, PluginError
 from gridscope.rollouts.actors import twin
 from gridscope.rollouts.cores import usable_cores, use_all_cores

@@ -11,7 +11,6 @@ import numpy as np
 import typer
 
 from gridscope import rollouts
-from gridscope.cli.output import count, say, table
 from gridscope.cli.playing import (
     Policies,
     RecordFile,
@@ -20,8 +19,9 @@ from gridscope.cli.playing import (
     threads_for,
 )
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
+from gridscope.cli.terminal import count, say, table
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.room import require_writable
+from gridscope.engine.limits import require_writable
 from gridscope.errors import ConfigError, GridscopeError, PluginError, PluginWarning
 from gridscope.rollouts.actors import twin
 from gridscope.rollouts.progress import Meter

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from gridscope.arrays.seeds import as_key
+from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array, tree_map
+from gridscope.files.recording import Episodes
 from gridscope.policies import Team
-from gridscope.recordings.file import Episodes
 
 # Each episode's key is folded from the seed with its number, and the partners' with this.
 _PARTNERS = 2**31
 
 
-class Game:
+class PlaySession:
     """The first episode starts from the seed itself, and each later one from a key made of it.
 
     Attributes:

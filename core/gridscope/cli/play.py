@@ -1,28 +1,28 @@
-"""`gridscope play`."""
+"""`gridscope play` and `gridscope replay`."""
 
 import itertools
 import time
 from collections import deque
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
-from gridscope.cli.game import Game
-from gridscope.cli.keymap import Keymap
-from gridscope.cli.legend import legend_of
-from gridscope.cli.output import count, say
-from gridscope.cli.playing import RecordFile
-from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of, make_env
-from gridscope.cli.terminal import Terminal
-from gridscope.cli.typed import parse_actions, typing_help
+from gridscope.cli.controls import Keymap, parse_actions, typing_help
+from gridscope.cli.game import PlaySession, amounts
+from gridscope.cli.playing import BackendName, RecordFile, require_gif_apart
+from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, env_keywords, id_of, make_env
+from gridscope.cli.show import legend_of
+from gridscope.cli.terminal import Terminal, count, say, table
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.signals import interruptible
+from gridscope.engine.files import interruptible
 from gridscope.errors import ConfigError, StepError
+from gridscope.files.recording import read, recording_to
+from gridscope.files.replay import load_recording
 from gridscope.policies import Team
-from gridscope.recordings.file import recording_to
-from gridscope.viewing.window import Window
+from gridscope.viewing.viewer import Window
 
 _POLL_SECONDS = 0.02
 _QUIT, _RESTART = ("q", "escape", "quit"), ("r", "restart")
@@ -76,7 +76,7 @@ def play(
     n_seats = env.n_agents if keymap is None and not partners else players
     seats = tuple((seat + player) % env.n_agents for player in range(n_seats))
     team = _team_beside(env, seats, partners or [])
-    game, terminal = Game(team, seats, seed), Terminal()
+    game, terminal = PlaySession(team, seats, seed), Terminal()
     labels = dict.fromkeys(seats, "human") | dict(zip(team.seats, team.labels, strict=True))
     players_of = [labels.get(agent, "idle") for agent in range(env.n_agents)]
     with (
@@ -119,7 +119,7 @@ def _team_beside(env: AnyEnv, seats: tuple[int, ...], policies: list[str]) -> Te
 class _Screens:
     """The terminal, and perhaps a window. Both show the game, and both take keys."""
 
-    def __init__(self, game: Game, terminal: Terminal, window: Window | None) -> None:
+    def __init__(self, game: PlaySession, terminal: Terminal, window: Window | None) -> None:
         self._game, self.terminal, self._window = game, terminal, window
 
     def is_open(self) -> bool:
@@ -135,7 +135,7 @@ class _Screens:
             self._window.show(game.env.render(game.state), f"{id_of(game.env)}: {game.score()}")
 
 
-def _play_keys(game: Game, screens: _Screens, keymap: Keymap, fps: int) -> None:
+def _play_keys(game: PlaySession, screens: _Screens, keymap: Keymap, fps: int) -> None:
     legend = legend_of(game.env, only_in_layouts=True)
     footer = f"{legend}\n\n{keymap.help(game.seats)}\nr restarts, q quits".lstrip("\n")
     queues: list[deque[int]] = [deque(maxlen=_QUEUED_PRESSES) for _ in range(keymap.n_players)]
@@ -168,7 +168,7 @@ def _play_keys(game: Game, screens: _Screens, keymap: Keymap, fps: int) -> None:
             screens.draw(footer)
 
 
-def _play_typed(game: Game, screens: _Screens) -> None:
+def _play_typed(game: PlaySession, screens: _Screens) -> None:
     footer = f"{typing_help(game.env, game.seats)}\n? repeats this, r restarts, q quits"
     screens.draw(footer)
     while screens.is_open() and not set(screens.window_keys()) & set(_QUIT):
@@ -185,3 +185,40 @@ def _play_typed(game: Game, screens: _Screens) -> None:
                 say(error, "red")
             else:
                 screens.draw(footer if command == "?" else "")
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="What --record saved.")],
+    gif: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the episode as a GIF.")
+    ] = None,
+    episode: Annotated[
+        int, typer.Option(metavar="N", help="Which episode, counting from 0. The last is -1.")
+    ] = 0,
+    fps: Annotated[
+        float, typer.Option(min=0.01, max=50, metavar="N", help="The GIF's frames a second.")
+    ] = 6,
+    backend: BackendName = "numpy",
+    settings: Settings = None,
+) -> None:
+    """Play a recorded episode again, check it, and show how it ended."""
+    if gif is not None:
+        require_gif_apart(gif, file)
+    scope = str(read(file)[0].config.get("scope")) if settings else None
+    recording = load_recording(file, backend=backend, **env_keywords(None, settings, scope))
+    env, lengths, states = recording.env, recording.lengths, recording.states(episode)
+    played = f"{count(len(lengths), 'episode')}, {count(int(lengths.sum()), 'step')}"
+    say(f"{id_of(env)}: {played}, played by {', '.join(recording.policies)}")
+    say(f"\n{env.render(states[-1], 'ansi')}\n")
+    is_over = (states[-1].terminated | states[-1].truncated).all()
+    rows = [
+        ("episode", episode % len(lengths)),
+        ("length", f"{lengths[episode]:,}{'' if is_over else ', stopped before its end'}"),
+        ("return", amounts(recording.returns[episode])),
+    ]
+    table(rows, indent=0)
+    if gif is not None:
+        from gridscope.viewing.gif import save_gif
+
+        save_gif(gif, env, states, fps=fps)
+        say(f"\nSaved {gif}")

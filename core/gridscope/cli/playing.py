@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gridscope.cli.output import count
 from gridscope.cli.settings import make_env
+from gridscope.cli.terminal import count
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.files import located
-from gridscope.engine.room import require_writable
+from gridscope.engine.limits import require_writable
 from gridscope.errors import ConfigError
 from gridscope.rollouts.choosing import MAX_THREADS
 from gridscope.rollouts.cores import usable_cores, use_all_cores

@@ -7,9 +7,7 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from gridscope.arrays.seeds import as_key
-from gridscope.cli.legend import legend_of
-from gridscope.cli.output import count, say, table
+from gridscope.arrays.random import as_key
 from gridscope.cli.playing import (
     BackendName,
     Policies,
@@ -21,10 +19,12 @@ from gridscope.cli.playing import (
     threads_for,
 )
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
+from gridscope.cli.show import legend_of
+from gridscope.cli.terminal import count, say, table
 from gridscope.cli.workloads import rehearse
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.limits import MAX_STEPS
-from gridscope.recordings.file import Episodes, recording_to
+from gridscope.files.recording import Episodes, recording_to
 from gridscope.rollouts import Rollout, rollout
 from gridscope.rollouts.actors import actor_for, twin
 from gridscope.rollouts.choosing import MAX_ENVS, runner_for

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 import typer
 
 from gridscope.engine.build import make
-from gridscope.engine.catalog import Catalog
+from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.options import Option
+from gridscope.engine.plugins.catalog import Catalog
 from gridscope.errors import ConfigError
 
 EnvId = Annotated[

@@ -1,28 +1,82 @@
-"""`gridscope show`."""
+"""`gridscope list` and `gridscope show`."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gridscope.cli.legend import legend_of
-from gridscope.cli.listing import layout_names
-from gridscope.cli.output import count, say, table
+import numpy as np
+
 from gridscope.cli.settings import EnvId, LayoutFile, Settings, env_keywords, id_of
+from gridscope.cli.terminal import count, say, table
 from gridscope.engine.build import choose_handlers, make, setup_for
-from gridscope.engine.catalog import Catalog
+from gridscope.engine.config.frozen import thaw
+from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.frozen import thaw
-from gridscope.engine.offers import Offer, Offers
-from gridscope.engine.options import Option
 from gridscope.engine.parts import InteractionHandler
-from gridscope.engine.strategy import strategy_of
+from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, offered_scopes
+from gridscope.engine.plugins.registry import all_plugins, installed
+from gridscope.engine.scope import strategy_of
 from gridscope.engine.world import World
-from gridscope.errors import ConfigError, PluginError
-from gridscope.grid.tables import ObjectIds
+from gridscope.errors import ConfigError, GridscopeError, PluginError
+from gridscope.grid.map.tables import ObjectIds
+from gridscope.grid.world import GridWorld
 from gridscope.policies.finding import offered_policies
 from gridscope.policies.standard import standard_policies
 
+_WIDTH = 74
+
 _LONGEST_VALUE = 30
+
+
+def legend_of(env: AnyEnv, *, only_in_layouts: bool = False) -> str:
+    world = env.world
+    if not isinstance(world, GridWorld):
+        return ""
+    present = {world.objects[type_id].name for type_id in np.unique(world.layout_maps)}
+    lines = [""]
+    for char, name in world.legend.items():
+        if name != "empty" and (name in present or not only_in_layouts):
+            if len(lines[-1]) + len(name) > _WIDTH:
+                lines.append("")
+            lines[-1] += f"{char} {name}   "
+    return "\n".join(map(str.rstrip, lines))
+
+
+def list_scopes() -> None:
+    """List the installed scopes, their packages and their layouts."""
+    plugins = all_plugins(())
+    offers = sorted(offered_scopes(plugins, {}).everything(), key=lambda offer: offer.part.name)
+    times_offered = Counter(scope.name for _, scope in offers)
+    for plugin, scope in offers:
+        full_name = f"{plugin.package}:{scope.name}"
+        say(scope.name if times_offered[scope.name] == 1 else full_name, "bold")
+        rows = [("package", plugin.package), ("about", scope.help), _layouts_row(full_name)]
+        table(row for row in rows if row[1])
+        say()
+    if extensions := {p.package for p in plugins} - {offer.plugin.package for offer in offers}:
+        say(f"Other plugin packages: {', '.join(sorted(extensions))}")
+    if n_failures := len(installed().failures):
+        say(f"Plugins that failed to load: {n_failures}. The warnings above say why.", "yellow")
+    if offers:
+        say("`gridscope show SCOPE` tells more, and `gridscope run SCOPE/LAYOUT` runs one.")
+    else:
+        say("No scope is installed. Install a plugin's package, or start one with `gridscope new`.")
+
+
+def _layouts_row(scope: str) -> tuple[str, str]:
+    try:
+        return "layouts", ", ".join(layout_names(Catalog(scope, (), {})))
+    except GridscopeError as error:
+        return "error", str(error)
+
+
+def layout_names(catalog: Catalog) -> list[str]:
+    """Other packages' layouts are written `package:name`, which always chooses them."""
+    return [
+        layout.name if plugin.package == catalog.package else f"{plugin.package}:{layout.name}"
+        for plugin, layout in catalog.layouts.everything()
+    ]
 
 
 def show(id: EnvId, layout: LayoutFile = None, settings: Settings = None) -> None:

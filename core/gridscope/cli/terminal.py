@@ -1,4 +1,7 @@
-"""Read the keyboard without waiting for Enter, and redraw the screen in place."""
+"""What the commands print, and the keyboard and screen of those that play in a terminal.
+
+Text is shown as it is, never read as markup or escapes.
+"""
 
 import codecs
 import os
@@ -6,10 +9,17 @@ import re
 import select
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from gridscope.viewing.plain import plain
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from gridscope.viewing.viewer import plain
+
+_WIDTH_OF_FILES = 100
 
 _OWN_SCREEN, _OLD_SCREEN = "\x1b[?1049h\x1b[?25l", "\x1b[?25h\x1b[?1049l"
 _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
@@ -19,6 +29,49 @@ _ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left"}
 _WINDOWS_ARROWS = {"H": "\x1b[A", "P": "\x1b[B", "M": "\x1b[C", "K": "\x1b[D"}
 _NAMES = {" ": "space", "\n": "enter", "\r": "enter", "\x1b": "escape", "\x04": "escape"}
 _SEQUENCE_SECONDS = 0.05
+
+
+def _console(*, error: bool = False) -> Console:
+    console = Console(stderr=error, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_OF_FILES
+    return console
+
+
+def say(text: object = "", style: str = "", *, error: bool = False) -> None:
+    """Print `text` without rewrapping it, so that pictures and paths stay whole."""
+    _console(error=error).print(Text(plain(text), style), soft_wrap=True)
+
+
+def table(
+    rows: Iterable[Sequence[object]],
+    *,
+    heading: str = "",
+    indent: int = 2,
+    align_right: bool = False,
+) -> None:
+    """Print aligned columns, wrapping the widest. Empty columns are left out."""
+    cells = [[plain(cell) for cell in row] for row in rows]
+    columns = [column for column in zip(*cells, strict=True) if any(column)]
+    if not columns:
+        return
+    if heading:
+        say(f"\n{heading}", "bold")
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="cyan" if columns[1:] else "", overflow="fold")
+    for _ in columns[1:]:
+        grid.add_column(justify="right" if align_right else "left", overflow="fold")
+    for row in zip(*columns, strict=True):
+        grid.add_row(*map(Text, row))
+    console = _console()
+    for line in console.render_lines(Padding.indent(grid, indent), pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text, soft_wrap=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 class Terminal:

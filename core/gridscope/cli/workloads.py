@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridscope.arrays.seeds import as_key
+from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array
 from gridscope.engine.env import AnyEnv
 from gridscope.rollouts.actors import actor_for, twin

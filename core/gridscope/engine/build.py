@@ -8,15 +8,13 @@ from pathlib import Path
 from types import EllipsisType
 
 from gridscope.arrays.backend import Backend, get_backend, runtime_of
-from gridscope.arrays.running import as_rules
-from gridscope.engine.catalog import Catalog
+from gridscope.arrays.rules import as_rules
 from gridscope.engine.config import Config
-from gridscope.engine.declarations import as_names
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
 from gridscope.engine.limits import MAX_STEPS
-from gridscope.engine.offers import Offer, Offers
-from gridscope.engine.other_scopes import naming_other_scopes
+from gridscope.engine.parts import as_names
 from gridscope.engine.pipeline import Parts, Pipeline
+from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, naming_other_scopes
 from gridscope.engine.resolve import LayoutName, arguments_of, omitted_options, resolve
 from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, PluginWarning

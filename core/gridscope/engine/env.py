@@ -11,16 +11,15 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, overload
 
 import numpy as np
 
-from gridscope.arrays.seeds import Seed, as_key
+from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import Array, is_traced, tree_map
 from gridscope.engine.actions import ActionsLike
-from gridscope.engine.admission import title_of
 from gridscope.engine.config import Config
+from gridscope.engine.inputs import check_actions, title_of
 from gridscope.engine.pipeline import Pipeline
 from gridscope.engine.results import Step
 from gridscope.engine.scope import Scope
 from gridscope.engine.state import State
-from gridscope.engine.vetting import vet
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.typevars import StateT, WorldT
 
@@ -148,7 +147,9 @@ class Env(Generic[StateT, WorldT]):
         def pay(previous: State, state: State, actions: object) -> Array:
             previous = self._for_rules(previous)
             finished = previous.terminated | previous.truncated
-            vetted, checked = vet(self.world, self.world.actions.coerce(actions), finished)
+            vetted, checked = check_actions(
+                self.world, self.world.actions.coerce(actions), finished
+            )
             rewards, _ = pipeline.rewards(previous, self._for_rules(state), vetted, finished)
             return pipeline.runtime.tie(rewards, checked)
 
@@ -198,7 +199,7 @@ class Env(Generic[StateT, WorldT]):
         pipeline = self._pipeline
         state = self._for_rules(state)
         finished = state.terminated | state.truncated
-        vetted, _ = vet(self.world, self.world.actions.coerce(actions), finished)
+        vetted, _ = check_actions(self.world, self.world.actions.coerce(actions), finished)
         if name == next(iter(pipeline.phases)):
             state = state.replace(events=pipeline.no_events)
         for rule in pipeline.phases[name]:

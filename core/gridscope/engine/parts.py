@@ -1,23 +1,56 @@
-"""The named parts that plugins offer."""
+"""The named parts that plugins offer: features, reward terms, handlers and policies.
+
+A declaration is checked as soon as it is made, so that the error points at its line.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Generic
 
 from gridscope.arrays.tree import Array, ArrayLike
-from gridscope.engine.declarations import as_names, check_fields, check_name
-from gridscope.errors import PluginError
+from gridscope.engine.config.options import Option
+from gridscope.errors import PluginError, suggest
 from gridscope.typevars import StateT
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike as Numbers
     from numpy.typing import DTypeLike
 
-    from gridscope.grid.contact import Contact
+    from gridscope.grid.contact.record import Contact
     from gridscope.grid.objects import ObjectType
+
+INPUTS = ("obs", "state", "mask", "key", "memory")
+
+
+def check_name(name: object, owner: object) -> None:
+    if not isinstance(name, str) or not name or any(c in name for c in ":/,= "):
+        raise PluginError(
+            f"{name!r:.80} cannot be the name of a {type(owner).__name__}. The name comes first, "
+            "and is text without spaces or any of `:/,=`."
+        )
+
+
+def as_names(names: str | Sequence[str]) -> tuple[str, ...]:
+    is_many = isinstance(names, Iterable) and not isinstance(names, str)
+    listed: tuple[Any, ...] = tuple(names) if is_many else (names,)
+    if not all(isinstance(name, str) for name in listed):
+        raise PluginError(f"Expected a name or a list of names, not {names!r:.80}.")
+    return listed
+
+
+def check_fields(owner: object, kind: Any, words: str, *fields: str) -> None:
+    """Raise unless each of the fields is None or an instance of `kind`, which `words` describe."""
+    for name in fields:
+        value = getattr(owner, name)
+        if value is not None and not isinstance(value, kind):
+            raise PluginError(
+                f"`{name}` of {type(owner).__name__} {getattr(owner, 'name', '')!r} must be "
+                f"{words}, not {value!r:.80}."
+            )
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,3 +161,64 @@ class InteractionHandler(Part, Generic[StateT]):
                 f"Handler {self.name!r} needs `on`, the object types that it acts on. Without it "
                 "a handler is fn(state, actions), with no action, reach, when, writes or layers."
             )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Policy(Part):
+    """A named way to play. Offer it in `gridscope_policies`, or pass it where a policy is taken.
+
+    Its function returns an action for every agent of one env. In a mixed team only the actions of
+    its own seats are used. It is array code, as a rule is, so that it runs on every backend. Like
+    a hook, it names only the arguments that it needs:
+
+    - `obs`: every agent's observation.
+    - `state`: the env's state, for a scripted policy.
+    - `mask`: what `env.action_mask` gives.
+    - `key`: a fresh key for `world.random`.
+    - `memory`: what it returned last time. It then returns `(actions, memory)`.
+    - the name of each of its options.
+
+    Args:
+        memory: its arrays as each episode starts, alone or in tuples, dicts or records.
+        options: its settings, which users give after its name: `"greedy:noise=0.2"`.
+    """
+
+    memory: object = None
+    options: Sequence[Option] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.options, list | tuple) or not all(
+            isinstance(option, Option) and option.name not in INPUTS for option in self.options
+        ):
+            raise PluginError(
+                f"The options of policy {self.name!r} must be a list of gs.Option, with names "
+                f"other than {', '.join(INPUTS)}."
+            )
+        if ("memory" in arguments_of(self)) != (self.memory is not None):
+            raise PluginError(
+                f"Policy {self.name!r} must have both `memory=` and an argument called `memory`, "
+                "or neither."
+            )
+
+
+def arguments_of(policy: Policy) -> tuple[str, ...]:
+    """Return the names of the arguments that the policy's function is to be given."""
+    offered = [*INPUTS, *(option.name for option in policy.options)]
+    try:
+        parameters = inspect.signature(policy.fn).parameters.values()
+    except ValueError as error:
+        raise PluginError(
+            f"Policy {policy.name!r} needs a function with named arguments."
+        ) from error
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    for parameter in named:
+        if parameter.name not in offered and parameter.default is parameter.empty:
+            raise PluginError(
+                f"The function of policy {policy.name!r} takes {parameter.name!r}, which is not "
+                f"on offer. {suggest(parameter.name, offered)}"
+            )
+    names = [parameter.name for parameter in named if parameter.name in offered]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        names += [option.name for option in policy.options if option.name not in names]
+    return tuple(names)

@@ -7,22 +7,18 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
-from gridscope.arrays.dtypes import narrowed
-from gridscope.arrays.narrowing import cannot_hold, fitted
-from gridscope.arrays.running import Checker, Places, as_rules, checked_by
+from gridscope.arrays.dtypes import cannot_hold, fitted, narrowed
+from gridscope.arrays.rules import Checker, Places, as_rules, checked_by
 from gridscope.arrays.tree import Array, children, tree_map, updated, with_children
-from gridscope.engine import trials
-from gridscope.engine.admission import Admission, world_id
-from gridscope.engine.endings import flag_ends
-from gridscope.engine.global_state import GlobalState
-from gridscope.engine.observation import Observation
-from gridscope.engine.offers import Offer
-from gridscope.engine.probe import blaming, naming_writers
-from gridscope.engine.results import Step, StepInfo, Transition
+from gridscope.engine import validation
+from gridscope.engine.inputs import Admission, action_mask, check_actions, world_id
+from gridscope.engine.observation import GlobalState, Observation
+from gridscope.engine.plugins.catalog import Offer
+from gridscope.engine.results import Step, StepInfo, Transition, flag_ends
 from gridscope.engine.rewards import Rewards
+from gridscope.engine.scope import Strategy
 from gridscope.engine.state import State
-from gridscope.engine.strategy import Strategy
-from gridscope.engine.vetting import action_mask, vet
+from gridscope.engine.validation import blaming, naming_writers
 from gridscope.engine.world import World, agent_zeros, is_checking
 from gridscope.errors import PluginError
 
@@ -59,13 +55,13 @@ class Pipeline:
         self._first_memory = _first_memory(world, [*parts.handlers, *parts.terms.values()])
         self._auto_reset = world.config.auto_reset
         self._places: Places = {}
-        self._named_rules = trials.named_rules(self.scope, *parts)
+        self._named_rules = validation.named_rules(self.scope, *parts)
 
         with blaming(f"The start of scope {self.scope.name!r}"):
             self.example = self.runtime.probe(self.start, world.backend.constant([0, 0], "u4"))
         self._checker = Checker(world.check, self.example) if is_checking(world) else None
-        trials.try_rules(strategy, world, parts.handlers, self.example)
-        self.unreachable = trials.unreachable_rules(strategy, parts.handlers)
+        validation.try_rules(strategy, world, parts.handlers, self.example)
+        self.unreachable = validation.unreachable_rules(strategy, parts.handlers)
         self.admit = Admission(strategy, world, self.example)
         self.rewards = Rewards(world, parts.terms, self.example)
         self.observe = Observation(world, parts.features, self.example, strategy.standard_plugin)
@@ -108,7 +104,7 @@ class Pipeline:
         previous = runtime.read_only(previous)
         finished = previous.terminated | previous.truncated
         # The results depend on this zero, so that a compiler cannot drop the check of the actions.
-        actions, checked = vet(world, actions, finished)
+        actions, checked = check_actions(world, actions, finished)
 
         def advance(state: State) -> State:
             state = updated(state, events=self.no_events.copy(), memory=state.memory.copy())

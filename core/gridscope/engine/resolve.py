@@ -9,13 +9,11 @@ from typing import Any, TypeAlias
 
 from gridscope.arrays.backend import get_backend
 from gridscope.engine import limits
-from gridscope.engine.catalog import Catalog
-from gridscope.engine.config import Config
-from gridscope.engine.frozen import FrozenMap
-from gridscope.engine.layout import Layout
-from gridscope.engine.options import Option
-from gridscope.engine.scope import Scope
-from gridscope.engine.strategy import Strategy
+from gridscope.engine.config import Config, Layout
+from gridscope.engine.config.frozen import FrozenMap
+from gridscope.engine.config.options import Option
+from gridscope.engine.plugins.catalog import Catalog
+from gridscope.engine.scope import Scope, Strategy
 from gridscope.errors import ConfigError, LayoutError, suggest
 
 Arguments: TypeAlias = Mapping[str, Any]

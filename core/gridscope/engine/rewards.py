@@ -10,10 +10,10 @@ import numpy as np
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
-from gridscope.engine.offers import Offer
 from gridscope.engine.parts import RewardTerm
-from gridscope.engine.probe import blaming, require_same_form, returning_array
+from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.state import State
+from gridscope.engine.validation import blaming, require_same_form, returning_array
 from gridscope.engine.world import World, agent_zeros
 from gridscope.errors import PluginError, suggest
 

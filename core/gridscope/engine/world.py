@@ -14,7 +14,7 @@ from gridscope.arrays.random import Random
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import Actions, ActionSet, DiscreteActions
 from gridscope.engine.config import Config, checks_are_on
-from gridscope.engine.frozen import FrozenMap
+from gridscope.engine.config.frozen import FrozenMap
 from gridscope.engine.state import State
 
 if TYPE_CHECKING:

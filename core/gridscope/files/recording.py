@@ -16,9 +16,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.files import atomic_write
-from gridscope.engine.room import require_writable
-from gridscope.engine.signals import interruptible
+from gridscope.engine.files import atomic_write, interruptible
+from gridscope.engine.limits import require_writable
 from gridscope.errors import CheckpointError
 
 FORMAT, FORMAT_VERSION = "gridscope recording", 1

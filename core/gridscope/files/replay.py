@@ -10,11 +10,11 @@ import numpy as np
 from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.limits import bytes_of, host_memory, in_gib
 from gridscope.engine.results import Step
-from gridscope.engine.room import bytes_of, host_memory, in_gib
 from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError, StepError
-from gridscope.recordings.file import Episodes, Header, episodes_in, read
+from gridscope.files.recording import Episodes, Header, episodes_in, read
 
 T = TypeVar("T")
 

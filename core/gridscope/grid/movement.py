@@ -1,18 +1,110 @@
-"""The move phase: turn, aim at a cell, and settle collisions."""
+"""Where agents are: placed at the start, moved in each step, and off the map for a while."""
+
+import warnings
 
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, updated
-from gridscope.engine.probe import blaming, returning_array
+from gridscope.engine.scope import Phase
+from gridscope.engine.state import State
+from gridscope.engine.validation import blaming, returning_array
 from gridscope.engine.world import agent_zeros
-from gridscope.errors import PluginError
-from gridscope.grid.collisions import DRAWING_LOTS, Collisions
-from gridscope.grid.state import GridState
-from gridscope.grid.steering import Steering
-from gridscope.grid.world import GridWorld, may_step_onto
+from gridscope.errors import PluginError, PluginWarning
+from gridscope.grid.map import layouts
+from gridscope.grid.map.cells import draw_cells
+from gridscope.grid.map.tables import UNMARKED
+from gridscope.grid.state import AWAY, DIRECTIONS, LAYOUT_WEIGHTS, TOP_STATES, TOP_TYPES, GridState
+from gridscope.grid.steering import DRAWING_LOTS, Collisions, Steering
+from gridscope.grid.world import GridWorld, layers_of, maps_of, may_step_onto
 
 EVENTS = ("moved", "collided")
+
+
+class Spawner:
+    def __init__(self, world: GridWorld) -> None:
+        self._world, maps, constant = world, maps_of(world), world.backend.constant
+        self._types, self._spawns = constant(maps.types), constant(maps.spawns)
+        self._tops = constant(maps.tops) if world.has_top else None
+        self._starts = None if (maps.spawns != UNMARKED).all() else constant(maps.starts)
+        self._is_wall = constant(np.arange(len(world.objects)) == world.ids["wall"])
+        self._start_states = constant([kind.start_state for kind in world.objects], np.int16)
+        self._facing = world.definition.start_facing if world.has_facing else "down"
+        self._weights = None
+        if layouts.is_weighted(world):
+            self._weights = layouts.read_weights(world, world.options[LAYOUT_WEIGHTS])
+
+    def __call__(
+        self, blank: State, key: Array, layout_index: object = None, layout_weights: object = None
+    ) -> GridState:
+        world, take = self._world, self._world.backend.take
+        layout_key, cell_key, facing_key = world.random.split(key, 3)
+        weights = self._weights
+        if layout_weights is not None:
+            weights = layouts.read_weights(world, layout_weights)
+        if layout_index is None:
+            index = layouts.draw_layout(world, layout_key, weights)
+        else:
+            index = layouts.read_layout_index(world, layout_index)
+        which = index if len(world.layout_maps) > 1 else 0
+        types, cells = take(self._types, which), take(self._spawns, which)
+        if self._starts is not None:
+            cells = self._with_unmarked_placed(cell_key, take(self._starts, which), cells)
+        facings: Array
+        if self._facing:
+            facings = np.full(world.n_agents, DIRECTIONS.index(self._facing), np.int32)
+        else:
+            facings = world.random.randint(facing_key, 0, len(DIRECTIONS), world.n_agents)
+        return GridState.extending(
+            blank,
+            memory=self._memory(blank, which, weights),
+            agent_pos=world.positions(cells),
+            agent_dir=facings,
+            agent_inv=agent_zeros(world),
+            wall_map=take(self._is_wall, types),
+            object_type_map=types,
+            object_state_map=take(self._start_states, types),
+            layout_index=index,
+            height=world.height,
+            width=world.width,
+            action_set=world.actions.action_set.name,
+            _wall_id=world.ids["wall"],
+        )
+
+    def _memory(self, blank: State, which: Array | int, weights: Array | None) -> dict[str, Array]:
+        world, own = self._world, {}
+        if self._tops is not None:
+            own[TOP_TYPES] = world.backend.take(self._tops, which)
+        if layers_of(world).has_top_states:
+            own[TOP_STATES] = world.backend.take(self._start_states, own[TOP_TYPES])
+        if world.agents_leave:
+            own[AWAY] = agent_zeros(world)
+        if weights is not None:
+            own[LAYOUT_WEIGHTS] = weights
+        for name in own.keys() & blank.memory.keys():
+            raise PluginError(f"the grid keeps its own memory under {name!r}. Rename that part.")
+        return dict(sorted((blank.memory | own).items())) if own else blank.memory
+
+    def _with_unmarked_placed(self, key: Array, starts: Array, marked: Array) -> Array:
+        world, xp = self._world, self._world.xp
+        is_marked = marked != UNMARKED
+        free = world.backend.scatter(starts, xp.where(is_marked, marked, world.n_cells), False)
+        own_mark = xp.arange(world.n_cells) == marked[:, None]
+        masks = xp.where(is_marked[:, None], own_mark, free.ravel())
+        return draw_cells(world, key, masks, world.n_agents)[0]
+
+
+def warn_if_walled_in(world: GridWorld, state: object) -> None:
+    """On NumPy, where it costs little, report a scope's `start` that leaves an agent in a wall."""
+    if world.backend.name == "jax" or not isinstance(state, GridState) or world.definition.passable:
+        return
+    if not (world.can_enter(state, world.agent_cells(state)) | ~world.on_map(state)).all():
+        warnings.warn(
+            f"The start of scope {world.scope!r} left an agent on a cell that it cannot stand on. "
+            "Place things on `world.free(state)`, and agents on cells that can be entered.",
+            PluginWarning,
+            stacklevel=2,
+        )
 
 
 class Movement:
@@ -65,7 +157,7 @@ class Movement:
         return world.check(cells, outside, message, cell=cells)
 
 
-def probe_moves(world: GridWorld, example: GridState) -> None:
+def try_moves(world: GridWorld, example: GridState) -> None:
     """Try the scope's own rules of movement, and raise if a result has the wrong form."""
     scope, probe = world.definition, runtime_of(world.backend).probe
 
@@ -89,3 +181,65 @@ def probe_moves(world: GridWorld, example: GridState) -> None:
                         f"it returned {result.dtype} of shape {result.shape}, but must return "
                         f"one {what} for each agent."
                     )
+
+
+# Agents that are off the map: they stay idle, count their steps, and come back.
+#
+# `memory["away"]` is 0 on the map, -1 for good, and otherwise 1 more than the steps yet to miss.
+
+
+class Absence:
+    def __init__(self, world: GridWorld) -> None:
+        self._world, maps = world, maps_of(world)
+        homes = maps.starts.reshape(len(maps.starts), -1).copy()
+        for home, marks in zip(homes, maps.spawns, strict=True):
+            if (marks != UNMARKED).all():
+                home[:] = np.isin(np.arange(world.n_cells), marks)
+        self._homes = world.per_layout(homes)
+
+    def idling(self, rule: Phase) -> Phase:
+        """Make a rule see the idle action for every absent agent."""
+        world, idle = self._world, self._world.actions.idle()
+        return lambda state, actions: rule(
+            state, world.xp.where(world.on_map(state), actions, idle)
+        )
+
+    def count_down(self, state: GridState, actions: Array) -> GridState:
+        return state.remember(**{AWAY: state.memory[AWAY] - (state.memory[AWAY] > 1)})
+
+    def bring_back(self, state: GridState, actions: Array) -> GridState:
+        """Put each agent that is due on a random cell. One that finds no room waits a step."""
+        world, backend, runtime = self._world, self._world.backend, runtime_of(self._world.backend)
+        state, key = world.draw_key(state)
+        cells = np.arange(world.n_cells, dtype=np.int32)
+
+        def place_all(state: GridState) -> GridState:
+            homes = self.homes(state) & world.can_enter(state, cells)
+
+            def place(agent: Array, state: GridState) -> GridState:
+                allowed = backend.take(homes, agent) & ~world.occupied(state).ravel()
+                cell = world.random.choice(world.random.fold_in(key, agent), allowed)
+                is_due = (state.memory[AWAY] == 1) & (np.arange(world.n_agents) == agent)
+                returns = is_due & backend.take(allowed, cell)
+                pos = world.xp.where(returns[:, None], world.positions(cell), state.agent_pos)
+                return state.replace(agent_pos=pos).remember(
+                    **{AWAY: state.memory[AWAY] * ~returns}
+                )
+
+            return runtime.fori_loop(world.n_agents, place, state)
+
+        return runtime.when(backend.any(state.memory[AWAY] == 1), place_all, state, rare=True)
+
+    def homes(self, state: GridState) -> Array:
+        """Return the cells where each agent may come back, (agents, cells)."""
+        world, own = self._world, self._world.definition.respawn
+        if not own:
+            return world.xp.broadcast_to(self._homes(state), (world.n_agents, world.n_cells))
+        masks, shape = own(world, state), (world.height, world.width)
+        if np.shape(masks) not in (shape, (world.n_agents, *shape)):
+            raise PluginError(
+                f"it returned shape {np.shape(masks)}, but must return a mask of shape {shape}, "
+                "or one for each agent."
+            )
+        masks = world.xp.asarray(masks, bool).reshape(-1, world.n_cells)
+        return world.xp.broadcast_to(masks, (world.n_agents, world.n_cells))

@@ -8,10 +8,10 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from gridscope.errors import PluginError
-from gridscope.grid import sprites
+from gridscope.grid.draw import sprites
 
 if TYPE_CHECKING:
-    from gridscope.grid.pen import Pen
+    from gridscope.grid.draw.pen import Pen
 
 Property: TypeAlias = bool | Callable[[int], bool]
 

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 from gridscope.engine.parts import FeatureExtractor, InteractionHandler
-from gridscope.grid.features import standard_features
-from gridscope.grid.handlers import standard_handlers
-from gridscope.grid.local_view import label_features
-from gridscope.grid.pixels import pixel_features
+from gridscope.grid.contact.handlers import standard_handlers
+from gridscope.grid.observe.features import label_features, standard_features
+from gridscope.grid.observe.pixels import pixel_features
 from gridscope.grid.world import GridWorld
 from gridscope.hookspecs import hookimpl
 

@@ -1,6 +1,6 @@
 """The preset "cogrid": CoGrid's object types under its ids, its features, and its doors."""
 
-from gridscope.grid import sprites
+from gridscope.grid.draw import sprites
 from gridscope.grid.objects import BARE_FLOOR, WALL_TYPE, ObjectType
 
 DOOR_LOCKED, DOOR_CLOSED, DOOR_OPEN = 0, 1, 2

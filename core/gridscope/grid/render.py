@@ -1,29 +1,147 @@
-"""A picture of a grid world, from its object types' sprites."""
+"""Show a grid world: what goes on each tile, the whole picture, and the same in characters.
+
+Pictures and pixel observations are made of the same drawings.
+"""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridscope.errors import PluginError
-from gridscope.grid import sprites
-from gridscope.grid.artist import OVERSAMPLING, Artist
-from gridscope.grid.caption import write_caption
-from gridscope.grid.decal import Decal
+from gridscope.arrays.tree import Array, is_traced
+from gridscope.errors import PluginError, suggest
+from gridscope.grid.draw import sprites
+from gridscope.grid.draw.lettering import write_caption
+from gridscope.grid.draw.pen import AGENT_COLORS, INK, Pen
+from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.objects import EMPTY
-from gridscope.grid.pen import AGENT_COLORS, INK, Pen
-from gridscope.grid.state import OFFSETS, GridState
+from gridscope.grid.presets import DOOR_CLOSED, DOOR_OPEN
+from gridscope.grid.state import DIRECTIONS, OFFSETS, GridState
 from gridscope.grid.world import GridWorld
 
 if TYPE_CHECKING:
     from PIL import Image
 
+# Pillow draws hard edges, so tiles are drawn at least this many times too large, then reduced.
+OVERSAMPLING = 3
+_FACINGS = len(DIRECTIONS)
+
 _LARGEST_TILE, _SMALLEST_TILE, _LONGEST_SIDE = 64, 8, 1024
 _LEAST_WIDTH, _ONE_LINE, _TWO_LINES = 128, 24, 42
 _KEPT_TILES = 512
+
+_ARROWS = ">v<^"
+_DOORS = {DOOR_CLOSED: "-", DOOR_OPEN: "/"}
+_MOST_PLACES = 8
+
+
+class Artist:
+    """Draws a world's objects and agents.
+
+    Attributes:
+        decals: all that lies over the map, in order: agents, what they hold, the scope's own.
+    """
+
+    def __init__(self, world: GridWorld) -> None:
+        self._world = world
+        self._first_looks = 1 + _FACINGS * np.arange(world.n_agents, dtype=np.int32)
+        self.decals = [
+            self.for_each_agent(world.definition.agent_sprite or Pen.agent),
+            Decal(
+                self._held_item,
+                1 + _FACINGS * len(world.objects),
+                lambda state: 1 + _FACINGS * state.agent_inv + state.agent_dir,
+                world.occupied_cells,
+            ),
+            *_own_decals(world),
+        ]
+
+    def pen(self, image: Image.Image) -> Pen:
+        return Pen(image, self._object)
+
+    def ground(self, pen: Pen, type_id: int, cell_state: int) -> None:
+        sprites.floor(pen)
+        self.thing(pen, type_id, cell_state)
+
+    def thing(self, pen: Pen, type_id: int, cell_state: int) -> None:
+        """Draw an object, with the item that lies on it."""
+        kind = self._world.objects[type_id]
+        pen.object(kind.name, cell_state)
+        if kind.can_place_on and cell_state != EMPTY:
+            self._item(pen.within((0.08, 0.05, 0.92, 0.89)), cell_state)
+
+    def for_each_agent(self, sprite: Callable[[Pen, int, int], None]) -> Decal:
+        """Return a decal that draws `sprite(pen, agent, direction)` on each agent's cell."""
+        return Decal(
+            lambda pen, look: sprite(pen, *divmod(look - 1, _FACINGS)),
+            1 + _FACINGS * self._world.n_agents,
+            lambda state: self._first_looks + state.agent_dir,
+            self._world.occupied_cells,
+        )
+
+    def placed(self, decal: Decal, state: GridState) -> tuple[Array | None, Array]:
+        """Return a decal's cells, or None for all, and its flat looks. Raise if they are faulty."""
+        world = self._world
+        shape: tuple[int, ...] = world.height, world.width
+        looks, cells = decal.looks(state), None
+        if decal.cells:
+            cells = decal.cells(state)
+            shape = (int(np.size(cells)),)
+            _require_below(decal, "cells", cells, shape, world.n_cells + 1)
+        _require_below(decal, "looks", looks, shape, decal.count)
+        return cells, looks.ravel().astype(np.int32)
+
+    def _held_item(self, pen: Pen, look: int) -> None:
+        held, direction = divmod(look - 1, _FACINGS)
+        if held != EMPTY:
+            self._item(sprites.hands(pen, direction), held)
+
+    def _item(self, pen: Pen, type_id: int) -> None:
+        kind = self._world.objects[type_id]
+        pen.object(kind.name, kind.start_state)
+
+    def _object(self, pen: Pen, name: str, cell_state: int) -> None:
+        ids = self._world.ids
+        if not isinstance(name, str) or name not in ids:
+            raise PluginError(f"A sprite draws the unknown object {name!r}. {suggest(name, ids)}")
+        kind = self._world.objects[ids[name]]
+        if kind.sprite:
+            kind.sprite(pen, cell_state)
+            return
+        if kind.on_top:
+            # Leave a rim, so that the ground beneath it shows.
+            pen = pen.within((0.16, 0.16, 0.84, 0.84))
+        overlap = kind.can_overlap(cell_state) if callable(kind.can_overlap) else kind.can_overlap
+        sprites.plain(pen, kind.color, name, walkable=overlap, portable=bool(kind.can_pick_up))
+        if kind.max_state and not kind.can_place_on:
+            sprites.gauge(pen, cell_state / kind.max_state)
+
+
+def _require_below(
+    decal: Decal, name: str, values: Array, shape: tuple[int, ...], limit: int
+) -> None:
+    kind = getattr(getattr(values, "dtype", None), "kind", "?")
+    if kind not in "biu" or values.shape != shape:
+        problem = f"must be an array of integers of shape {shape}, not {values!r:.80}"
+    elif not is_traced(values) and (((known := np.asarray(values)) < 0) | (known >= limit)).any():
+        problem = f"must be from 0 to {limit - 1}, but are {known!s:.80}"
+    else:
+        return
+    sprite = getattr(decal.sprite, "__name__", decal.sprite)
+    raise PluginError(f"The {name} of the decal that draws {sprite!r} {problem}.")
+
+
+def _own_decals(world: GridWorld) -> list[Decal]:
+    given = world.definition.decals(world) if world.definition.decals else ()
+    decals = list(given) if isinstance(given, Iterable) else [given]
+    for decal in decals:
+        if not isinstance(decal, Decal):
+            raise PluginError(f"The scope's `decals` must give gs.Decal, but gave {decal!r:.80}.")
+    return decals
 
 
 def draw_picture(world: GridWorld, state: GridState) -> Image.Image:
@@ -131,3 +249,52 @@ class _Painter:
         self._artist.ground(self._artist.pen(tile), type_id, cell_state)
         self._artist.thing(self._artist.pen(tile), top_id, top_state)
         return tile
+
+
+def draw_text(world: GridWorld, state: GridState) -> str:
+    """Show each cell as two characters: its type, then what lies on it. Words follow."""
+    known = {name: char for char, name in reversed(list(world.legend.items()))}
+    known |= {
+        k.name: k.char for k in world.objects if k.char and world.legend.get(k.char) == k.name
+    }
+    chars = [known.get(kind.name, kind.name[0].lower()) for kind in world.objects]
+
+    def cell_text(type_id: int, cell_state: int, top_id: int) -> str:
+        kind = world.objects[type_id]
+        if lying := top_id or cell_state * kind.can_place_on:
+            return chars[type_id] + chars[lying] if type_id != EMPTY else chars[lying] + " "
+        is_door = world.preset and kind.name == "door"
+        return chars[type_id] + (_DOORS.get(cell_state, " ") if is_door else " ")
+
+    layers = state.object_type_map, state.object_state_map, world.top_layer(state)[0]
+    rows = zip(*(layer.tolist() for layer in layers), strict=True)
+    cells = [list(map(cell_text, *row)) for row in rows]
+    notes = [f"step {state.time}"]
+    for agent, is_there in enumerate(world.on_map(state).tolist()):
+        row, column = state.agent_pos[agent].tolist()
+        facing, held = int(state.agent_dir[agent]), int(state.agent_inv[agent])
+        facts = [f"at ({row}, {column})" if is_there else "off the map"]
+        if is_there:
+            cells[row][column] = (_ARROWS[facing] if world.has_facing else "@") + str(agent % 10)
+            facts += [f"facing {DIRECTIONS[facing]}"] * world.has_facing
+        facts += [f"holding {world.objects[held].name}"] if held else []
+        facts += ["finished"] if state.terminated[agent] else []
+        notes.append(f"agent {agent} {', '.join(facts)}")
+    notes += _unlisted_objects(world, state)
+    if caption := world.definition.caption:
+        lines = caption(world, state)
+        notes += [lines] if isinstance(lines, str) else map(str, lines)
+    return "\n".join([*("".join(row).rstrip() for row in cells), *notes])
+
+
+def _unlisted_objects(world: GridWorld, state: GridState) -> Iterator[str]:
+    """Name the objects that have no character of their own, since initials are ambiguous."""
+    holds_an_item = np.array([kind.can_place_on for kind in world.objects])[state.object_type_map]
+    items = np.where(holds_an_item, state.object_state_map, EMPTY)
+    layers = np.stack([state.object_type_map, items, world.top_layer(state)[0]])
+    for type_id in np.unique(layers).tolist():
+        name = world.objects[type_id].name
+        if type_id != EMPTY and name not in world.legend.values():
+            cells = np.argwhere((layers == type_id).any(axis=0)).tolist()
+            places = ", ".join(f"({row}, {column})" for row, column in cells[:_MOST_PLACES])
+            yield f"{name} at {places}{', ...' * (len(cells) > _MOST_PLACES)}"

@@ -1,10 +1,50 @@
-"""A scope in which agents walk on a map."""
+"""A scope in which agents walk on a map, and how it becomes a world, a start and phases."""
 
-from dataclasses import dataclass
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
-from gridscope.grid.settings import GridSettings
-from gridscope.grid.world import GridWorld
+from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.tree import Array
+from gridscope.engine.actions import ActionSet
+from gridscope.engine.config import Config, Layout
+from gridscope.engine.config.options import Option
+from gridscope.engine.parts import InteractionHandler, as_names
+from gridscope.engine.scope import Bounds, Phase, Strategy, strategy_of
+from gridscope.engine.state import State
+from gridscope.engine.validation import blaming
+from gridscope.engine.world import Setup, World
+from gridscope.errors import ConfigError, GridscopeError
+from gridscope.grid import movement, plugin
+from gridscope.grid.contact.dispatch import ENTER, Dispatch, Occasion, occasion_of, try_handler
+from gridscope.grid.contact.handlers import usable_standard_handlers
+from gridscope.grid.invariants import grid_bounds
+from gridscope.grid.map import layouts
+from gridscope.grid.map.layouts import read_layout
+from gridscope.grid.map.tables import ObjectIds, legend_of, spawn_cells, unknown_characters
+from gridscope.grid.movement import Absence, Spawner, warn_if_walled_in
+from gridscope.grid.objects import ObjectType
+from gridscope.grid.observe.features import VIEW_OPTIONS
+from gridscope.grid.render import draw_picture, draw_text
+from gridscope.grid.settings import GridSettings, LayoutSource
+from gridscope.grid.state import LAYOUT_WEIGHTS, GridState
+from gridscope.grid.steering import CARDINAL, ROTATION, WALKING, Steering
+from gridscope.grid.world import GridWorld, contents_of
 from gridscope.typevars import StateT
+
+_MOST_STAND_INS = 256
+
+_ACTION_SETS = {each.name: each for each in (CARDINAL, ROTATION)}
+_ACTION_SET = Option(
+    "action_set", "cardinal", "Step in four directions, or turn and walk.", choices=[*_ACTION_SETS]
+)
+_STANDARD_OPTIONS = (
+    Option("resample_layout", True, "With several layouts, draw anew at each automatic reset."),
+    layouts.WEIGHTS,
+    *VIEW_OPTIONS,
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -53,3 +93,201 @@ class GridScope(GridSettings[StateT, GridWorld]):
             where `pen_at(row, column)` gives a cell's pen.
         caption: `caption(world, state)` gives lines to show under the picture.
     """
+
+
+# Build a world that has the object types that its handlers add.
+#
+# Handlers are offered for a world, yet their hooks and the layouts may already name the types that
+# they add. A world is always complete and strict, so the hooks are asked about one in which a plain
+# stand-in is declared for each such name or character. Then the real types replace the stand-ins.
+
+
+def build_world(
+    scope: GridSettings[Any, Any],
+    setup: Setup,
+    choose: Callable[[GridWorld], list[InteractionHandler]],
+) -> GridWorld:
+    config, marks = setup.config, scope.spawn_marks
+    if not config.layouts:
+        raise ConfigError(f"Scope {scope.name!r} has no default layout. Pass `layout=`.")
+    own = list(scope.objects(config) if callable(scope.objects) else scope.objects)
+
+    def ids_with(added: Sequence[ObjectType]) -> ObjectIds:
+        return ObjectIds(scope.preset, own, [*scope.extra_objects, *added])
+
+    unknown = unknown_characters(
+        config.layouts, legend_of(ids_with(()), scope.legend, marks), marks
+    )
+    stand_ins = [ObjectType(f"<{char}>", char=char) for char in unknown]
+    while True:
+        ids = ids_with(stand_ins)
+        try:
+            world = GridWorld(setup, ids)
+            added = [kind for handler in choose(world) for kind in handler.objects]
+            break
+        except GridscopeError:
+            missed = [name for name in ids.missed if name and isinstance(name, str)]
+            if not missed or len(stand_ins) > _MOST_STAND_INS:
+                # An unknown character is the likelier cause, unless the caller's handler adds it.
+                if stand_ins and not config.handlers:
+                    GridWorld(setup, ids_with(()))
+                raise
+            stand_ins += map(ObjectType, missed)
+    return GridWorld(setup, ids_with(added)) if added or stand_ins else world
+
+
+def _overridden(standard: Option, own: Option | None) -> Option:
+    """A scope's option that gives only a default and help keeps the standard one's checks.
+
+    The options that configs omit are younger than some scopes, whose own of that name win wholly.
+    """
+    if own is None:
+        return standard
+    if standard.omit_default or own != Option(own.name, own.default, own.help):
+        return own
+    return replace(standard, default=own.default, help=own.help or standard.help)
+
+
+def _steering(world: GridWorld) -> Steering:
+    moves = world.definition.moves
+    return Steering(world, moves, has_facing=world.has_facing, has_preset=bool(world.preset))
+
+
+class GridStrategy(Strategy):
+    scope: GridScope[Any]
+
+    standard_plugin: ClassVar[object] = plugin
+    yielding_names = ("pixels", "local_pixels", "map", "on_map")
+
+    def options(self) -> dict[str, Option]:
+        has_choice = self.scope.facing and not self.scope.actions
+        standard = (*([_ACTION_SET] if has_choice else []), *_STANDARD_OPTIONS)
+        own = super().options()
+        return own | {each.name: _overridden(each, own.get(each.name)) for each in standard}
+
+    def named_layouts(self) -> list[Layout]:
+        if isinstance(self.scope.layouts, Mapping):
+            return [self._named_layout(name, source) for name, source in self.scope.layouts.items()]
+        return list(self.scope.layouts)
+
+    def _named_layout(self, name: str, source: LayoutSource) -> Layout:
+        if isinstance(source, os.PathLike):
+            return replace(self.read_layout(source), name=name)
+        return Layout(name, source)
+
+    def read_layout(self, source: object) -> Layout:
+        scope = self.scope
+        return read_layout(
+            source, f" {scope.spawn_marks}", scope.parse_layout, scope.convert_layout
+        )
+
+    def layout_named(self, name: str) -> Layout | None:
+        return self.scope.layout_named(name) if self.scope.layout_named else None
+
+    def settle_layout(self, layout: Layout, given: Mapping[str, object]) -> Layout:
+        settled = self.scope.settle_layout(layout, given) if self.scope.settle_layout else layout
+        return layout if settled is layout else self.read_layout(settled)
+
+    def agents_in(self, layout: Layout) -> int:
+        return len(spawn_cells(layout, self.scope.spawn_marks)) or self.scope.n_agents
+
+    def actions(self, config: Config) -> ActionSet:
+        if self.scope.actions or not self.scope.facing:
+            return self.scope.actions or WALKING
+        return _ACTION_SETS[config.options["action_set"]]
+
+    def world(self, setup: Setup, choose: Callable[[World], list[InteractionHandler]]) -> World:
+        return build_world(self.scope, setup, choose)
+
+    def identity(self, world: GridWorld) -> object:
+        types = [
+            (kind.name, int(kind.max_state), bool(kind.on_top), bool(kind.can_place_on))
+            for kind in world.objects
+        ]
+        scope, rule = self.scope, self.scope.collisions
+        moving = None if callable(rule) else rule, dict(scope.moves), scope.facing
+        return types, dict(world.legend), world.actions.names, moving
+
+    def standard_handlers(self, world: GridWorld) -> Sequence[str]:
+        wanted = as_names(self.scope.standard_handlers)
+        return [name for name in usable_standard_handlers(world) if name in wanted]
+
+    def events(self) -> Sequence[str]:
+        return (*self.scope.events, *movement.EVENTS)
+
+    def state_bounds(self, world: GridWorld) -> Bounds:
+        return {**super().state_bounds(world), **grid_bounds(world)}
+
+    def reset_choices(self, world: GridWorld) -> tuple[str, ...]:
+        return (*_spawn_choices(world), *super().reset_choices(world))
+
+    def kept_choices(self, world: GridWorld, state: GridState) -> dict[str, object]:
+        kept: dict[str, object] = {}
+        if len(world.layout_maps) > 1 and not world.options["resample_layout"]:
+            kept["layout_index"] = state.layout_index
+        if layouts.is_weighted(world):
+            kept[LAYOUT_WEIGHTS] = layouts.Checked(state.memory[LAYOUT_WEIGHTS])
+        return kept
+
+    def start(self, world: GridWorld, state: State, key: Array, **choices: object) -> State:
+        map_key, own_key = world.random.split(key)
+        chosen = {name: choices.pop(name, None) for name in _spawn_choices(world)}
+        state = world.cached(Spawner)(state, map_key, **chosen)
+        start = contents_of(world).guarded(functools.partial(super().start, world), "The start")
+        started = start(state, own_key, **choices)
+        if started is not state and "move" in self.scope.phases:
+            warn_if_walled_in(world, started)
+        return started
+
+    def phase_of(self, handler: InteractionHandler) -> str:
+        return "move" if handler.action == ENTER or handler.reach == "bumped" else "interact"
+
+    def phases(
+        self, world: GridWorld, handlers: Sequence[InteractionHandler]
+    ) -> dict[str, list[Phase]]:
+        steering = world.cached(_steering)
+        groups: dict[Occasion, list[InteractionHandler]] = {}
+        for handler in handlers:
+            if handler.on:
+                groups.setdefault(occasion_of(world, handler), []).append(handler)
+        contacts: dict[object, list[Phase]] = {"bumped": [], ENTER: [], "others": []}
+        for occasion, group in groups.items():
+            contacts.get(occasion.reach, contacts["others"]).append(
+                Dispatch(world, group, steering)
+            )
+
+        phases = super().phases(world, handlers)
+        for name, culprit in (("tick", "The tick"), ("interact", "A handler")):
+            phases[name] = [contents_of(world).guarded(rule, culprit) for rule in phases[name]]
+        phases["move"] = [*contacts["bumped"], movement.Movement(world, steering), *contacts[ENTER]]
+        phases["interact"][:0] = contacts["others"]
+        if world.agents_leave and self.scope.phases:
+            absence = world.cached(Absence)
+            phases["interact"] = [absence.idling(rule) for rule in phases["interact"]]
+            phases["move"] = [absence.idling(rule) for rule in phases["move"]]
+            phases[self.scope.phases[0]].insert(0, absence.count_down)
+            phases[self.scope.phases[-1]].append(absence.bring_back)
+        return phases
+
+    def try_rules(self, world: GridWorld, example: GridState) -> None:
+        world.cached(_steering)
+        movement.try_moves(world, example)
+        if self.scope.respawn:
+            with blaming(f"The `respawn` of scope {self.scope.name!r}"):
+                runtime_of(world.backend).probe(world.cached(Absence).homes, example)
+
+    def try_contact(self, world: GridWorld, handler: InteractionHandler, state: GridState) -> None:
+        try_handler(world, handler, world.cached(_steering), state)
+
+    def draw(self, world: GridWorld, state: GridState) -> object:
+        return (self.scope.draw or draw_picture)(world, state)
+
+    def text(self, world: GridWorld, state: GridState) -> str:
+        return (self.scope.text or draw_text)(world, state)
+
+
+def _spawn_choices(world: GridWorld) -> tuple[str, ...]:
+    return ("layout_index", LAYOUT_WEIGHTS) if layouts.is_weighted(world) else ("layout_index",)
+
+
+strategy_of.register(GridScope, GridStrategy)

@@ -7,18 +7,16 @@ from typing import Any, TypeAlias
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
-from gridscope.engine.config import Config
-from gridscope.engine.declarations import as_names, check_fields
-from gridscope.engine.layout import Layout
+from gridscope.engine.config import Config, Layout
+from gridscope.engine.parts import as_names, check_fields
 from gridscope.engine.scope import Options, Scope
 from gridscope.errors import PluginError, suggest
-from gridscope.grid import cogrid
-from gridscope.grid.collisions import RULES
-from gridscope.grid.decal import Decal
+from gridscope.grid import presets
+from gridscope.grid.draw.pen import Pen
+from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.objects import ObjectType
-from gridscope.grid.pen import Pen
 from gridscope.grid.state import DIRECTIONS
-from gridscope.grid.steering import MOVES
+from gridscope.grid.steering import MOVES, RULES
 from gridscope.typevars import StateT, WorldT
 
 LayoutSource: TypeAlias = str | Sequence[str] | os.PathLike[str]
@@ -35,7 +33,7 @@ class GridSettings(Scope[StateT, WorldT]):
     objects: Sequence[ObjectType] | Callable[[Config], Sequence[ObjectType]] = ()
     extra_objects: Sequence[ObjectType] = ()
     legend: Mapping[str, str] | None = None
-    features: Sequence[str] | Callable[[Options], Sequence[str]] = cogrid.FEATURES
+    features: Sequence[str] | Callable[[Options], Sequence[str]] = presets.FEATURES
     standard_handlers: Sequence[str] = STANDARD_HANDLERS
 
     actions: ActionSet | None = None
@@ -77,7 +75,7 @@ class GridSettings(Scope[StateT, WorldT]):
             raise self._fault("`respawn`, so it needs `agents_leave=True` too.")
         if self.start_facing and not self.facing:
             raise self._fault("both `start_facing` and `facing=False`. Give only one.")
-        if self.features is cogrid.FEATURES and not self.preset:
+        if self.features is presets.FEATURES and not self.preset:
             facing = ("agent_dir",) if self.facing else ()
             object.__setattr__(self, "features", ("agent_pos", *facing, "map"))
 

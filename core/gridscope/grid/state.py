@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from gridscope.arrays.backend import backend_of
-from gridscope.arrays.running import current_checker
+from gridscope.arrays.rules import current_checker
 from gridscope.arrays.tree import Array, static, updated
 from gridscope.engine.state import State
 from gridscope.errors import StepError

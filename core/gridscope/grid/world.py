@@ -9,22 +9,19 @@ import numpy as np
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import DiscreteActions
-from gridscope.engine.declarations import as_names
-from gridscope.engine.frozen import FrozenMap
+from gridscope.engine.config.frozen import FrozenMap
 from gridscope.engine.limits import MAX_SIDE
+from gridscope.engine.parts import as_names
 from gridscope.engine.world import Setup, is_checking
 from gridscope.errors import PluginError
-from gridscope.grid.collisions import SHARING_CELLS
-from gridscope.grid.contents import Contents
-from gridscope.grid.fixtures import Fixtures
-from gridscope.grid.geometry import Geometry, read
-from gridscope.grid.layers import Layers
-from gridscope.grid.layout_choice import with_weights
-from gridscope.grid.maps import Maps, legend_of
+from gridscope.grid.map.cells import Fixtures, Geometry, Layers, read
+from gridscope.grid.map.contents import Contents
+from gridscope.grid.map.layouts import with_weights
+from gridscope.grid.map.tables import Maps, ObjectIds, PropertyTable, legend_of
 from gridscope.grid.objects import EMPTY
 from gridscope.grid.settings import GridSettings
 from gridscope.grid.state import AWAY, OFFSETS, GridState, S
-from gridscope.grid.tables import ObjectIds, PropertyTable
+from gridscope.grid.steering import SHARING_CELLS
 
 FOR_GOOD = -1
 # Up to this many cells, judging them all is quicker than looking a few up in each layer.

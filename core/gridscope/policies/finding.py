@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from gridscope.arrays.tree import Array
-from gridscope.engine.catalog import Catalog
 from gridscope.engine.env import AnyEnv, Env
-from gridscope.engine.offers import Offers
-from gridscope.engine.policy import Policy
+from gridscope.engine.parts import Policy
+from gridscope.engine.plugins.catalog import Catalog, Offers
 from gridscope.errors import ConfigError, suggest
 from gridscope.policies.standard import standard_policies
 
@@ -148,7 +147,7 @@ def _trained(env: AnyEnv, label: str, name: str, given: Mapping[str, str]) -> Fo
 @functools.lru_cache(_KEPT)
 def _load(env: AnyEnv, path: Path, given: tuple[tuple[str, str], ...], stamp: object) -> Policy:
     """`stamp` changes when training writes there again, and the policy is then read anew."""
-    from gridscope.policies.trained import load_policy
+    from gridscope.files.policy import load_policy
 
     return load_policy(path, env, {name: _value_of(text) for name, text in given})
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from gridscope.arrays.read_only import read_only
 from gridscope.arrays.tree import Array, is_traced, tree_index, tree_map
+from gridscope.backends.guards import read_only
 from gridscope.engine.env import AnyEnv, pipeline_of
-from gridscope.engine.policy import arguments_of
-from gridscope.engine.probe import blaming, naming_writers
+from gridscope.engine.parts import arguments_of
 from gridscope.engine.state import State
+from gridscope.engine.validation import blaming, naming_writers
 from gridscope.errors import StepError
 from gridscope.policies.finding import Found, PolicyLike, find
 from gridscope.policies.memory import Memory, as_memory, own, read_result
@@ -63,7 +63,7 @@ class _CompiledMember:
         self.first_memory = self._uncompiled.first_memory
 
     def act(self, state: State, obs: Array, key: Array, memory: Memory) -> tuple[Array, Memory]:
-        from gridscope.compiler.function import CheckFailed
+        from gridscope.backends.native.compiler.function import CheckFailed
 
         batch = tree_map(lambda leaf: np.asarray(leaf)[None], (state, obs, key, memory))
         try:

@@ -5,7 +5,7 @@ import numpy as np
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.policy import Policy
+from gridscope.engine.parts import Policy
 
 
 def standard_policies(env: AnyEnv) -> dict[str, Policy]:

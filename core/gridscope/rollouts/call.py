@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridscope.arrays.seeds import Seed, as_key
+from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import is_traced, named_leaves
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.limits import MAX_STEPS

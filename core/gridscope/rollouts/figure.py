@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from gridscope.engine.files import atomic_write
-from gridscope.engine.lettering import legible
 from gridscope.errors import ConfigError
+from gridscope.grid.draw.lettering import legible
 
 _CELL, _MARGIN, _LINE = 104, 16, 34
 _LONGEST_LABEL, _USUAL_SIZE = 40, 17

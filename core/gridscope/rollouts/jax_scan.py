@@ -15,8 +15,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as Spec
 
-from gridscope.arrays.jax_internals import is_tracing
 from gridscope.arrays.tree import Array, is_traced
+from gridscope.backends.jax.internals import is_tracing
 from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.errors import ConfigError
 from gridscope.rollouts.actors import Actor, Function

@@ -10,10 +10,10 @@ import numpy as np
 from jax import lax
 
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.compiler.function import CheckFailed
+from gridscope.backends.native.compiler.function import CheckFailed
 from gridscope.engine.env import AnyEnv
+from gridscope.engine.limits import bytes_of
 from gridscope.engine.native.env import NativeEnv
-from gridscope.engine.room import bytes_of
 from gridscope.rollouts.actors import Actor, Pairing
 from gridscope.rollouts.numpy_loop import NumpyLoop
 from gridscope.rollouts.player import Carry, Plan, advance, begin

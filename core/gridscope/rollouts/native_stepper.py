@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_index, tree_map
-from gridscope.compiler.function import CheckFailed
+from gridscope.backends.native.compiler.function import CheckFailed
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.native.batch import Advance, Batch
 from gridscope.engine.native.env import NativeEnv

@@ -10,7 +10,7 @@ from typing import NoReturn, TypeVar
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.engine.room import host_memory
+from gridscope.engine.limits import host_memory
 from gridscope.errors import StepError
 from gridscope.rollouts.actors import Actor
 from gridscope.rollouts.player import Carry, Plan, Player, as_carries, as_players

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.seeds import Seed, as_key
+from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import tree_map
 from gridscope.engine.env import AnyEnv
 from gridscope.errors import ConfigError
+from gridscope.files.recording import Episodes, recording_to
 from gridscope.policies.finding import PolicyLike, require_env
 from gridscope.policies.team import Seating, Team
-from gridscope.recordings.file import Episodes, recording_to
 from gridscope.rollouts.actors import Actor, Pairing, actor_for, twin
 from gridscope.rollouts.choosing import Devices, runner_for, whole_number
 from gridscope.rollouts.player import Plan

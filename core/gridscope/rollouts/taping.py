@@ -8,7 +8,7 @@ import numpy as np
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Random
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.recordings.file import Episodes
+from gridscope.files.recording import Episodes
 from gridscope.rollouts.player import keys_of
 from gridscope.rollouts.runner import Runner
 

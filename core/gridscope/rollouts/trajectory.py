@@ -7,7 +7,7 @@ import numpy as np
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.env import AnyEnv, pipeline_of
-from gridscope.engine.room import bytes_of, in_gib
+from gridscope.engine.limits import bytes_of, in_gib
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, suggest
 

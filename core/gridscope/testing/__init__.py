@@ -1,9 +1,9 @@
 """Verify any scope: ready-made checks, and Hypothesis strategies for laws of your own."""
 
 from gridscope.testing.checks import CHECKS
+from gridscope.testing.episodes import action_sequences, layouts, seeds
 from gridscope.testing.report import CheckError, Failure, Result
 from gridscope.testing.runner import check, replay, run_checks
-from gridscope.testing.strategies import action_sequences, layouts, seeds
 
 __all__ = [
     "CHECKS",

@@ -5,33 +5,192 @@ after each step, so whoever runs it knows the step at which it raised.
 """
 
 import contextlib
+import dataclasses
 import io
 import pickle
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+
 import gridscope
+from gridscope.arrays.checks import is_trial
+from gridscope.arrays.rules import as_rules
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
+from gridscope.engine.env import AnyEnv, Env, pipeline_of
+from gridscope.engine.pipeline import Pipeline
+from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
 from gridscope.grid.invariants import broken_invariants
+from gridscope.grid.scope import GridScope
 from gridscope.grid.world import GridWorld
-from gridscope.testing.bounds import spaces
-from gridscope.testing.compare import Mismatch, require_equal, require_same_form
-from gridscope.testing.coverage import rules, unfired
-from gridscope.testing.drawing import rendering
-from gridscope.testing.episodes import Episode, Frame, actions_of, copied, frames
-from gridscope.testing.generators import fingerprints
+from gridscope.testing.episodes import Episode, Frame, actions_of, copied, frames, key_of
 from gridscope.testing.parity import backends, jit, native, vmap
-from gridscope.testing.subject import Functions, Subject
+from gridscope.testing.report import Mismatch, entry, first_index, require_equal, require_same_form
+from gridscope.testing.subject import Functions, Subject, fingerprints, seeded_globals
 
 T = TypeVar("T")
 
+_FEATURE_CURE = "Correct the feature's `low` and `high`."
+_FIELD_CURE = "Correct the scope's `state_bounds`, or an object type's `max_state`."
+
+_SPREAD_STEPS = 30
+
 _PETTINGZOO_CYCLES = 100
+
+
+def spaces(subject: Subject, episode: Episode) -> Iterator[None]:
+    """Observations and the global state lie inside their spaces, and no action mask is empty."""
+    env = subject.numpy
+    space = env.observation_space
+    features = {f"feature {name!r}": part for name, part in env.feature_slices.items()}
+    declared = np.broadcast_to(space.low, (env.n_agents, *space.shape))
+    yield
+    for frame in frames(env, episode, env):
+        observed = {"obs": frame["obs"], "info.final_obs": frame.get("info", {}).get("final_obs")}
+        for name, obs in observed.items():
+            if obs is not None:
+                sides = ("as observed", "by the observation space")
+                require_same_form({name: obs}, {name: declared}, sides)
+                outside = ~((space.low <= obs) & (obs <= space.high))
+                _require_none(outside, name, obs, space, features, _FEATURE_CURE)
+        _require_global_state_inside(env, frame["state"])
+        _require_a_choice(env, frame["state"])
+        yield
+
+
+def _require_global_state_inside(env: AnyEnv, state: State) -> None:
+    values, space = np.asarray(env.global_state(state)), env.global_state_space
+    outside = (values < space.low) | (values > space.high)
+    if env.definition.global_state:
+        parts, cure = {"feature": slice(0, len(values))}, _FEATURE_CURE
+    else:
+        slices = pipeline_of(env).global_state.slices
+        parts, cure = {f"field {name!r}": part for name, part in slices.items()}, _FIELD_CURE
+    _require_none(outside, "global_state", values, space, parts, cure)
+
+
+def _require_none(
+    outside: NDArray[np.bool_],
+    name: str,
+    values: NDArray[np.number],
+    space: Box,
+    parts: Mapping[str, slice],
+    cure: str,
+) -> None:
+    """Raise for the first value that is outside. `values` may begin with an agent axis."""
+    if not outside.any():
+        return
+    index = first_index(outside)
+    place = int(np.argmax(outside)) % space.low.size
+    part = next(title for title, span in parts.items() if span.start <= place < span.stop)
+    value, low, high = values[index].item(), space.low.item(place), space.high.item(place)
+    raise Mismatch(
+        entry(name, index),
+        {"observed": value, "bound": low if value < low else high},
+        f"{entry(name, index)} is {value}, but its {part} declares {low} to {high}. {cure}",
+    )
+
+
+def _require_a_choice(env: AnyEnv, state: State) -> None:
+    if env.definition.action_mask is None:
+        return
+    stuck = ~np.any(env.action_mask(state), axis=1) & ~(state.terminated | state.truncated)
+    if stuck.any():
+        raise Mismatch(
+            entry("action_mask", first_index(stuck)),
+            {},
+            f"the action mask of agent {np.argmax(stuck)} allows no action, so a policy that "
+            "honours it has nothing to choose. Always allow the idle action.",
+        )
+
+
+def rules(subject: Subject, episode: Episode) -> Iterator[None]:
+    """Every rule can run."""
+    if problems := pipeline_of(subject.numpy).unreachable:
+        raise Mismatch("phases", {}, " ".join(problems))
+    yield
+
+
+def unfired(plays: Iterable[tuple[Subject, Episode]]) -> str:
+    """Name the plugins' handlers and events that fired in none of the episodes."""
+    declared: set[str] = set()
+    fired: set[str] = set()
+    for subject, episode in plays:
+        env = _watched(subject.numpy, declared, fired)
+        pipeline = pipeline_of(env)
+        step = pipeline.entry(pipeline.step)
+        # What goes wrong here is for the other checks to report.
+        with contextlib.suppress(Exception), seeded_globals():
+            state, _ = env.reset(key_of(episode.seed))
+            for actions in actions_of(episode, env):
+                state, *_, info = step(state, env.world.actions.coerce(actions), events=True)
+                fired.update(f"event {n!r}" for n, counts in info["events"].items() if counts.any())
+    missing = sorted(declared - fired, key=lambda rule: (rule.startswith("event"), rule))
+    return f"never fired in random play: {', '.join(missing)}" if missing else ""
+
+
+def _watched(env: AnyEnv, declared: set[str], fired: set[str]) -> AnyEnv:
+    """Return a twin of `env` whose handlers add their names to `fired`."""
+    pipeline = pipeline_of(env)
+
+    def watch(offer: Offer) -> Offer:
+        plugin, handler = offer
+        if plugin.source is pipeline.strategy.standard_plugin:
+            return offer
+        title = f"handler {handler.name!r}"
+        declared.update([title, *(f"event {name!r}" for name in handler.events)])
+
+        def fn(state: object, second: object) -> object:
+            if not is_trial():
+                fired.add(title)
+            return handler.fn(state, second)
+
+        return Offer(plugin, dataclasses.replace(handler, fn=fn))
+
+    declared.update(f"event {name!r}" for name in env.definition.events)
+    parts = pipeline.parts._replace(handlers=[watch(offer) for offer in pipeline.parts.handlers])
+    with seeded_globals():
+        return Env(as_rules(Pipeline, {})(pipeline.strategy, pipeline.world, parts))
+
+
+def rendering(subject: Subject, episode: Episode) -> Iterator[None]:
+    """States can be drawn, as text and as pictures of one size, and drawing changes nothing."""
+    env, size = subject.numpy, None
+    has_pictures = isinstance(env.definition, GridScope) or env.definition.draw
+    # Drawing is slow, so beside the steps that bring a new event only some are drawn.
+    length, seen = len(episode.actions), set[frozenset[str]]()
+    chosen = {*range(length, 0, -max(1, length // _SPREAD_STEPS)), length - 1, 0, 1}
+    yield
+    for step, frame in enumerate(frames(env, episode, env)):
+        events = frozenset(name for name, counts in frame["state"].events.items() if counts.any())
+        if step in chosen or events not in seen:
+            seen.add(events)
+            state = copied(frame["state"])
+            if not isinstance(text := env.render(state, "ansi"), str):
+                raise Mismatch("text", {}, f"the scope's `text` gave {text!r:.80}, not a string.")
+            if has_pictures:
+                size = _require_size(np.shape(env.render(state)), size)
+            require_equal({"state": frame["state"]}, {"state": state}, ("before drawing", "after"))
+        yield
+
+
+def _require_size(shape: tuple[int, ...], first: tuple[int, ...] | None) -> tuple[int, ...]:
+    if shape[2:] != (3,) or shape != (first or shape):
+        raise Mismatch(
+            "picture",
+            {"at first": first or shape, "now": shape},
+            f"the picture has shape {shape}{f', and had {first}' if first else ''}. The scope's "
+            "`draw` must always return one size, as (height, width, 3).",
+        )
+    return shape
 
 
 def determinism(subject: Subject, episode: Episode) -> Iterator[None]:

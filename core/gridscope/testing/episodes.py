@@ -1,22 +1,41 @@
-"""Choose episodes to check, and play them."""
+"""What the checks play: episodes, generated layouts, and Hypothesis strategies for both.
+
+The checks do not need Hypothesis, so it is imported on first use.
+"""
+
+from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.engine.actions import ActionsLike
-from gridscope.engine.env import AnyEnv
-from gridscope.testing.generators import seeded_globals
-from gridscope.testing.subject import Functions
+from gridscope.engine.actions import ActionsLike, DiscreteActions
+from gridscope.engine.config.options import Option
+from gridscope.engine.env import AnyEnv, Env
+from gridscope.engine.limits import MAX_AGENTS, MAX_SIDE
+from gridscope.errors import ConfigError
+from gridscope.grid.scope import GridScope
+from gridscope.grid.world import GridWorld
+from gridscope.testing.subject import Functions, Subject, seeded_globals
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import DrawFn, SearchStrategy
 
 T = TypeVar("T")
+
 # The results of a reset or a step, by name.
 Frame: TypeAlias = dict[str, Any]
 
 _TRIES_TO_GO_ON = 5
+
+# Picks one of the options, the first being the simplest: at random, or as Hypothesis directs.
+Pick: TypeAlias = Callable[[Sequence[Any]], Any]
+
+FLOOR = " "
 
 
 class Episode(NamedTuple):
@@ -78,3 +97,144 @@ def random_episode(env: AnyEnv, seed: int, limit: int, *, lasting: bool) -> Epis
                 chosen.append(chosen[-1])
                 break
     return Episode(seed, tuple(chosen))
+
+
+class MapMaker:
+    """Draws layouts for the scope of `subject`, whose id has no layout."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        catalog, config = subject.configure()
+        if not isinstance(catalog.scope, GridScope):
+            raise ConfigError(f"Scope {config.scope!r} has no layouts to generate.")
+        self.marks, self.n_agents = catalog.scope.spawn_marks, config.n_agents
+        if not config.layouts:
+            subject = subject.changed(layout=[self._marks_for(self.n_agents)])
+        world = subject.numpy.world
+        assert isinstance(world, GridWorld)
+        rows = world.config.layouts[0].rows
+        self._objects = [char for char in world.legend if char != FLOOR and char not in self.marks]
+        self._usual = [char for char in self._objects if char in "".join(rows)]
+        edges = Counter(char for char in rows[0] + rows[-1] if char in self._objects)
+        self._border = [char for char, _ in edges.most_common(1)] or self._objects[:1]
+
+    def _marks_for(self, n_agents: int) -> str:
+        # A scope without marks places its agents itself, and needs only room for them.
+        if len(self.marks) <= 1:
+            return (self.marks or FLOOR) * n_agents
+        if n_agents > len(self.marks):
+            raise ConfigError(f"The scope can mark {len(self.marks)} starts, not {n_agents}.")
+        return self.marks[:n_agents]
+
+    def draw(self, pick: Pick, n_agents: int, max_side: int, *, complete: bool) -> list[str] | None:
+        """Return rows with a start for each agent, or None if the scope refuses what was drawn.
+
+        A `complete` map has every kind of object that the default layout has.
+        """
+        rows = self._rows(pick, n_agents, max_side, complete, ["", *self._border])
+        if self._accepts(rows):
+            return rows
+        # A scope that refuses maps mostly asks for its usual objects, inside a border.
+        rows = self._rows(pick, n_agents, max_side, True, self._border or [""])
+        return rows if self._accepts(rows) else None
+
+    def _rows(
+        self, pick: Pick, n_agents: int, max_side: int, complete: bool, borders: Sequence[str]
+    ) -> list[str]:
+        needed = [*self._marks_for(n_agents), *(self._usual if complete else ())]
+        if n_agents > max_side**2:
+            raise ConfigError(f"{n_agents} agents do not fit on {max_side}x{max_side} cells.")
+        needed = needed[: max_side**2]
+        # Twice the room leaves a complete map some floor to walk on.
+        room = min(len(needed) * (2 if complete else 1), max_side**2)
+        sides = range(1, max_side + 1)
+        height, width = pick([(h, w) for h in sides for w in sides if h * w >= room])
+        fillers = [FLOOR] * max(1, len(self._objects) * pick([4, 1])) + self._objects
+        cells, free = [FLOOR] * (height * width), list(range(height * width))
+        for char in needed:
+            cells[free.pop(pick(range(len(free))))] = char
+        for place in free:
+            cells[place] = pick(fillers)
+        rows = ["".join(cells[row * width : (row + 1) * width]) for row in range(height)]
+        if border := pick(borders):
+            edge = border * (width + 2)
+            rows = [edge, *(border + row + border for row in rows), edge]
+        return rows
+
+    def _accepts(self, rows: Sequence[str]) -> bool:
+        """Tell whether the scope takes the layout. One that crashes it is worth testing."""
+        return not isinstance(self._subject.changed(layout=list(rows)).build_error(), ConfigError)
+
+
+def seeds() -> SearchStrategy[int]:
+    """Generate every integer that `env.reset` takes."""
+    return _strategies().integers(0, 2**32 - 1)
+
+
+def layouts(
+    scope: str,
+    *,
+    n_agents: int | SearchStrategy[int] | None = None,
+    max_side: int = 6,
+    **make_arguments: object,
+) -> SearchStrategy[list[str]]:
+    """Generate lists of rows that `gs.make(scope, layout=rows, **make_arguments)` accepts.
+
+    They use the scope's whole legend and mark a start for each agent. Some have a border and
+    some have open edges. They shrink towards a small, bare floor.
+
+    Args:
+        n_agents: a number, or a strategy for it. By default, that of the default layout.
+        max_side: the most rows and columns inside the border.
+    """
+    st = _strategies()
+    if not isinstance(scope, str) or "/" in scope or {"layout", "layouts"} & make_arguments.keys():
+        raise ConfigError(f"`layouts` takes a scope's name and no layout, but got {scope!r:.80}.")
+    maker = MapMaker(Subject(scope, make_arguments))
+    counts = n_agents
+    if not isinstance(counts, st.SearchStrategy):
+        count = Option("n_agents", None, kind=int, low=1, high=MAX_AGENTS).resolve(n_agents)
+        counts = st.just(count or maker.n_agents)
+    max_side = Option("max_side", 1, low=1, high=MAX_SIDE).resolve(max_side)
+
+    def rows(draw: DrawFn) -> list[str] | None:
+        def pick(options: Sequence[T]) -> T:
+            return options[draw(st.integers(0, len(options) - 1))]
+
+        return maker.draw(pick, draw(counts), max_side, complete=draw(st.booleans()))
+
+    return st.composite(rows)().filter(bool)
+
+
+def action_sequences(
+    env: AnyEnv, *, min_size: int = 1, max_size: int | None = 50
+) -> SearchStrategy[list[Any]]:
+    """Generate lists of valid arguments for `env.step`, as NumPy arrays, for any action space.
+
+    They shrink towards few steps in which the agents do nothing.
+    """
+    st = _strategies()
+    if not isinstance(env, Env):
+        raise ConfigError(f"`action_sequences` takes an env from gs.make, not {env!r:.80}.")
+    min_size = Option("min_size", 0, low=0).resolve(min_size)
+    if max_size is not None:
+        max_size = Option("max_size", 0, low=min_size).resolve(max_size)
+    form = env.world.actions
+    if isinstance(form, DiscreteActions):
+        idle = form.index(form.action_set.idle)
+        one = st.sampled_from(sorted(range(len(form.names)), key=lambda number: number != idle))
+        joint = st.tuples(*[one] * env.n_agents).map(lambda each: np.array(each, np.int32))
+    else:
+        joint = seeds().map(lambda n: copied(env.sample_actions(n)) if n else idle_actions(env))
+    return st.lists(joint, min_size=min_size, max_size=max_size)
+
+
+def _strategies() -> Any:
+    try:
+        from hypothesis import strategies
+    except ImportError as error:
+        raise ConfigError(
+            "The strategies need Hypothesis. Install gridscope with its `testing` extra, or "
+            "`pip install hypothesis`."
+        ) from error
+    return strategies

@@ -7,8 +7,8 @@ import numpy as np
 
 from gridscope.arrays.tree import tree_index, tree_stack
 from gridscope.errors import PluginError
-from gridscope.testing.compare import TOLERANCE, require_equal
 from gridscope.testing.episodes import Episode, Frame, actions_of, copied, frames, key_of
+from gridscope.testing.report import TOLERANCE, require_equal
 from gridscope.testing.subject import Functions, Subject
 
 _EAGER_STEPS = 12
@@ -34,7 +34,7 @@ def native(subject: Subject, episode: Episode) -> Iterator[None]:
 
 
 def _is_the_compilers_refusal(error: BaseException | None) -> bool:
-    from gridscope.compiler.kernel import require_supported
+    from gridscope.backends.native.compiler.kernel import require_supported
 
     while error:
         codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]

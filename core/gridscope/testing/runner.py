@@ -7,16 +7,14 @@ import random
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from gridscope.engine.options import Option
+from gridscope.engine.config.options import Option
 from gridscope.errors import ConfigError, suggest
 from gridscope.grid.scope import GridScope
 from gridscope.testing.checks import BY_NAME, Check
-from gridscope.testing.episodes import Episode, idle_actions, random_episode
-from gridscope.testing.faults import Fault, Shrinker, attempt
-from gridscope.testing.maps import MapMaker
+from gridscope.testing.episodes import Episode, MapMaker, idle_actions, random_episode
+from gridscope.testing.faults import Fault, Shrinker, actions_like, attempt, replay_line
 from gridscope.testing.parity import NotApplicable
 from gridscope.testing.report import CheckError, Failure, Result
-from gridscope.testing.source import actions_like, replay_line
 from gridscope.testing.subject import Subject, Target, subject_of
 
 _LONGEST_EPISODE, _LONGEST_REPLAY = 20_000, 10_000_000
@@ -53,7 +51,9 @@ def run_checks(
         seed: chooses the episodes and the generated layouts.
         make_arguments: passed to `gs.make`, such as `plugins=`, `layout=` or a scope's options.
     """
-    return Plan(subject_of(id, make_arguments), episodes, generated_layouts, seed).results(only)
+    return CheckPlan(subject_of(id, make_arguments), episodes, generated_layouts, seed).results(
+        only
+    )
 
 
 def check(id: Target, **arguments: Any) -> list[Result]:
@@ -117,7 +117,7 @@ class Case:
         ]
 
 
-class Plan:
+class CheckPlan:
     """The layouts and episodes that one run of the checks covers."""
 
     def __init__(self, subject: Subject, episodes: int, generated_layouts: int, seed: int) -> None:

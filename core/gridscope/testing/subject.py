@@ -1,28 +1,127 @@
-"""The env under test, on each backend."""
+"""The env under test on each backend, from a package or from a plugin in one Python file."""
 
 import contextlib
 import functools
+import importlib.util
 import operator
 import os
-from collections.abc import Callable, Mapping
+import random
+import re
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from types import MappingProxyType
+from types import MappingProxyType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
 
 from gridscope.arrays.tree import Array, tree_stack
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.build import configure, make
-from gridscope.engine.catalog import Catalog
 from gridscope.engine.config import Config
 from gridscope.engine.env import AnyEnv, Env
+from gridscope.engine.plugins.catalog import Catalog
+from gridscope.engine.plugins.registry import register
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
-from gridscope.errors import ConfigError
-from gridscope.testing.files import plugin_file
-from gridscope.testing.generators import seeded_globals
+from gridscope.errors import ConfigError, PluginError
+
+_LIBRARIES = ("gridscope", "jax", "jaxlib", "equinox", "numpy", "pluggy", "gymnasium", "PIL")
+
+_TARGET = re.compile(r"(?P<path>.+\.py)(:(?P<id>.+))?", re.IGNORECASE)
 
 Target: TypeAlias = str | os.PathLike[str] | Config | AnyEnv
 Readings: TypeAlias = Mapping[str, Callable[[State], Array]]
+
+
+def origin(error: BaseException | None) -> str:
+    """Point at the innermost line outside the libraries, which is where the plugin went wrong."""
+    place = ""
+    while error is not None:
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            file = Path(frame.f_code.co_filename)
+            standard = "site-packages" not in file.parts and file.is_relative_to(
+                sysconfig.get_path("stdlib")
+            )
+            if package not in _LIBRARIES and not standard and not file.name.startswith("<frozen"):
+                place = f" (raised at {file}:{line}, in {frame.f_code.co_name})"
+        error = error.__cause__
+    return place
+
+
+class PluginFile(NamedTuple):
+    """A loaded file, and the ids to check with it."""
+
+    path: Path
+    module: ModuleType
+    ids: list[str]
+
+
+def plugin_file(target: object) -> PluginFile | None:
+    """Load `FILE.py` or `FILE.py:ID`. Return None for any other kind of id."""
+    text = os.fspath(target) if isinstance(target, os.PathLike) else target
+    if not isinstance(text, str) or not (match := _TARGET.fullmatch(text)):
+        return None
+    path = Path(os.path.abspath(os.path.expanduser(match["path"])))
+    module = _load(path)
+    plugin = register(module, path.name)
+    try:
+        ids = [match["id"]] if match["id"] else [s.name for s in plugin.call("gridscope_scopes")]
+    except Exception as error:
+        raise _failed(path, "failed while offering its scopes", error) from error
+    if not ids:
+        raise ConfigError(
+            f"{path.name} offers no scope. If it extends another, name what to check after a "
+            f"colon, as in {path.name}:SCOPE/LAYOUT."
+        )
+    return PluginFile(path, module, ids)
+
+
+def _load(path: Path) -> ModuleType:
+    if not os.path.isfile(path):
+        raise ConfigError(f"There is no file {path}. Check the path.")
+    # The suffix stays in the name, so that a file such as random.py displaces no other module.
+    spec = importlib.util.spec_from_file_location(re.sub(r"\W", "_", path.name), path)
+    if spec is None:
+        raise ConfigError(f"{path.name} is not a Python file. Its name must end in .py.")
+    # States pickle by their class's module, and the file may import those beside it.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))
+    try:
+        # Cached bytecode would miss an edit made within the same second.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise _failed(path, "cannot be imported", error) from error
+    finally:
+        sys.path.remove(str(path.parent))
+    return module
+
+
+def _failed(path: Path, what: str, error: BaseException) -> PluginError:
+    return PluginError(f"{path.name} {what}. {type(error).__name__}: {error}{origin(error)}")
+
+
+@contextlib.contextmanager
+def seeded_globals() -> Iterator[None]:
+    """Seed the global generators for a while, so that a rule that uses them fails repeatably."""
+    numpy_state, python_state = np.random.get_state(), random.getstate()
+    np.random.seed(0)
+    random.seed(0)
+    try:
+        yield
+    finally:
+        np.random.set_state(numpy_state)
+        random.setstate(python_state)
+
+
+def fingerprints() -> dict[str, str]:
+    """Return a short digest of each global generator's state, by its module's name."""
+    numpy_state: Any = np.random.get_state()
+    states = {"numpy.random": (*numpy_state[1], numpy_state[2]), "random": random.getstate()[1]}
+    return {name: f"{hash(state) % 2**32:#010x}" for name, state in states.items()}
 
 
 class Functions(NamedTuple):

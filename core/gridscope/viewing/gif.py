@@ -1,29 +1,74 @@
-"""`gs.save_gif`: turn a rollout into an animation."""
+"""`gs.save_gif`: turn a rollout into an animation.
+
+All frames share one palette, so that colours do not flicker and stills compress.
+"""
 
 import base64
 import io
 import itertools
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from PIL import Image
 
 from gridscope.arrays.tree import tree_index, tree_map
+from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv, Env
 from gridscope.engine.files import atomic_write
-from gridscope.engine.options import Option
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, PluginError
 from gridscope.rollouts import Rollout
-from gridscope.viewing.palette import Palette
+
+# A GIF has 256 colours, and one is left free to mean "as in the last frame".
+_SIZE = 255
 
 # A GIF counts time in hundredths of a second, and viewers slow down anything under two.
 _FPS = Option("fps", 1.0, low=0.01, high=50)
 _INDEX = Option("index", 0, low=0)
 _MAX_PIXELS = 2**31
 _LAST_FRAME_MS, _LONGEST_FRAME_MS = 1000, 10 * (2**16 - 1)
+
+
+class Palette:
+    def __init__(self, pictures: Iterable[np.ndarray]) -> None:
+        areas: Counter[int] = Counter()
+        for picture in pictures:
+            codes, counts = np.unique(_packed(picture), return_counts=True)
+            areas.update(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
+        codes = np.array(list(areas))
+        colors = np.stack([codes >> 16, codes >> 8 & 255, codes & 255], axis=1)
+        self._colors, nearest = _choose(colors, np.array(list(areas.values())))
+        self._entries = np.zeros(1 << 24, np.uint8)
+        self._entries[codes] = nearest
+
+    def apply(self, picture: np.ndarray) -> Image.Image:
+        image = Image.fromarray(self._entries[_packed(picture)])
+        image.putpalette(self._colors.astype(np.uint8).tobytes())
+        return image
+
+
+def _packed(picture: np.ndarray) -> np.ndarray:
+    red, green, blue = np.moveaxis(picture.astype(np.int32), -1, 0)
+    return red << 16 | green << 8 | blue
+
+
+def _choose(colors: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keep taking the colour that is worst served, so flat colours stay exact, even rare ones."""
+    weights = np.sqrt(areas)
+    errors = np.full(len(colors), 3 * 256**2)
+    nearest = np.zeros(len(colors), np.uint8)
+    chosen: list[np.ndarray] = []
+    while len(chosen) < _SIZE and errors.any():
+        color = colors[np.argmax(errors * weights)]
+        distances = np.square(colors - color).sum(axis=1)
+        nearest[distances < errors] = len(chosen)
+        errors = np.minimum(errors, distances)
+        chosen.append(color)
+    return np.array(chosen), nearest
 
 
 class InlineGif:

@@ -13,7 +13,7 @@ import numpy as np
 from gridscope_train.curves import Point
 from gridscope_train.learner import Learner
 from gridscope_train.partners import Copy, copy_of
-from gridscope_train.playing import Envs, Task
+from gridscope_train.playing import Envs, TrainingTask
 from gridscope_train.settings import AnyEnv, Settings
 
 CHECKPOINT = "checkpoint"
@@ -33,7 +33,7 @@ class Run(NamedTuple):
     cpu_seconds: float = 0
 
 
-class Plan(NamedTuple):
+class TrainingPlan(NamedTuple):
     """What the command that began a run asked for."""
 
     env: AnyEnv
@@ -42,7 +42,7 @@ class Plan(NamedTuple):
     partner: Copy | None
 
 
-def save(path: Path, task: Task, run: Run, plan: Plan) -> None:
+def save(path: Path, task: TrainingTask, run: Run, plan: TrainingPlan) -> None:
     notes = {"run_version": RUN_VERSION, "seeds": plan.seeds}
     notes |= {"settings": vars(task.settings) | {"seed": run.seed}, "curve": run.curve}
     notes |= {name: getattr(run, name) for name in ("updates_done", "seconds", "cpu_seconds")}
@@ -52,7 +52,7 @@ def save(path: Path, task: Task, run: Run, plan: Plan) -> None:
     gs.save(path, task.env, run.envs.state, hyperparameters=notes, extra=extra)
 
 
-def plan_in(path: Path, plugins: Sequence[object]) -> Plan:
+def plan_in(path: Path, plugins: Sequence[object]) -> TrainingPlan:
     with _opened(path, plugins) as saved:
         env, notes = saved.env, saved.hyperparameters
         unpaid = ",".join(name for name, weight in env.config.rewards.items() if weight == 0)
@@ -66,10 +66,10 @@ def plan_in(path: Path, plugins: Sequence[object]) -> Plan:
                 f"{settings.partner}, and keeps that.",
                 stacklevel=1,
             )
-        return Plan(env, settings, notes.get("seeds", [settings.seed]), partner)
+        return TrainingPlan(env, settings, notes.get("seeds", [settings.seed]), partner)
 
 
-def load(path: Path, task: Task) -> Run:
+def load(path: Path, task: TrainingTask) -> Run:
     """A learner from version 0 comes without `usual`, which only a survey can give."""
     with _opened(path, task.env.config.plugins) as saved:
         notes, extra = saved.hyperparameters, saved.extra

@@ -16,9 +16,9 @@ from rich.console import Console
 from rich.progress import Progress
 
 from gridscope_train import checkpoints, curves, inputs, learner, playing, ppo, report
-from gridscope_train.checkpoints import CHECKPOINT, Plan, Run
+from gridscope_train.checkpoints import CHECKPOINT, Run, TrainingPlan
 from gridscope_train.learner import Learner
-from gridscope_train.playing import Envs, Log, Task
+from gridscope_train.playing import Envs, Log, TrainingTask
 from gridscope_train.settings import AnyEnv, Settings
 
 SECONDS_BETWEEN_SAVES = 20
@@ -32,7 +32,7 @@ _begin = jax.jit(playing.begin, static_argnames="task")
 class Trainer:
     """Trains seeds one after another. They share one survey and the compiled code."""
 
-    def __init__(self, plan: Plan, partner: str) -> None:
+    def __init__(self, plan: TrainingPlan, partner: str) -> None:
         self.task, self._plan = _task(plan.env, plan.settings, partner), plan
         settings = plan.settings
         most = min(jax.device_count(), settings.n_envs // _FEWEST_ENVS_PER_DEVICE)
@@ -145,7 +145,7 @@ class Trainer:
 
 
 @functools.partial(jax.jit, static_argnames="task")
-def _survey(task: Task, networks: playing.Networks, envs: Envs) -> Log:
+def _survey(task: TrainingTask, networks: playing.Networks, envs: Envs) -> Log:
     n_steps = min(task.env.config.max_steps, _LONGEST_SURVEY)
     return playing.collect(task, networks, envs, 0.0, _key(0, 1), n_steps)[-1]
 
@@ -155,7 +155,7 @@ def _key(seed: int, update: int) -> gs.Array:
     return random.fold_in(np.array([0, seed], np.uint32), update % 2**32)
 
 
-def _task(env: AnyEnv, settings: Settings, partner: str) -> Task:
+def _task(env: AnyEnv, settings: Settings, partner: str) -> TrainingTask:
     if not isinstance(env.action_space, Discrete):
         raise gs.ConfigError(
             f"The trainer needs Discrete actions, but those of {env.config.scope!r} are "
@@ -173,12 +173,12 @@ def _task(env: AnyEnv, settings: Settings, partner: str) -> Task:
         others = (seat for seat in range(env.n_agents) if seat != settings.seat)
         team = gs.Team(env, dict.fromkeys(others, partner))
     # The seed reaches compiled code only through keys, so all seeds share that code.
-    task = Task(env, settings.changed({"seed": 0}), team)
+    task = TrainingTask(env, settings.changed({"seed": 0}), team)
     _check_size(task, 0)
     return task
 
 
-def _check_size(task: Task, n_inputs: int) -> None:
+def _check_size(task: TrainingTask, n_inputs: int) -> None:
     settings, n_entries = task.settings, math.prod(task.env.observation_space.shape)
     learnt_from = settings.steps_per_update * max(n_inputs, settings.width)
     observed = max(settings.n_envs, settings.horizon, _LONGEST_SURVEY) * n_entries

@@ -8,7 +8,7 @@ from pathlib import Path
 import filelock
 import gridscope as gs
 
-from gridscope_train.checkpoints import CHECKPOINT, Plan, plan_in
+from gridscope_train.checkpoints import CHECKPOINT, TrainingPlan, plan_in
 from gridscope_train.partners import copy_of
 from gridscope_train.settings import USUAL_SHAPING, AnyEnv, Settings, flag
 
@@ -43,7 +43,7 @@ def require_unused(out: Path) -> None:
         raise gs.ConfigError(f"{found[0]} exists. Add --resume, or choose another --out.")
 
 
-def require_own(folder: Path, plan: Plan, seed: int) -> None:
+def require_own(folder: Path, plan: TrainingPlan, seed: int) -> None:
     """Refuse a seed's folder that another command has trained in."""
     if not (folder / CHECKPOINT).exists():
         return
@@ -55,7 +55,7 @@ def require_own(folder: Path, plan: Plan, seed: int) -> None:
 
 def new(
     env: AnyEnv | None, out: Path, n_seeds: int | None, given: dict[str, object]
-) -> tuple[Plan, Folders]:
+) -> tuple[TrainingPlan, Folders]:
     if env is None:
         raise gs.ConfigError("Name an env to train on, such as search_rescue, or add --resume.")
     require_unused(out)
@@ -69,12 +69,12 @@ def new(
             )
     last = settings.changed({"seed": settings.seed + (n_seeds or 1) - 1})
     seeds = list(range(settings.seed, last.seed + 1))
-    return Plan(env, settings, seeds, copy_of(env, settings.partner)), _folders(out, seeds)
+    return TrainingPlan(env, settings, seeds, copy_of(env, settings.partner)), _folders(out, seeds)
 
 
 def resumed(
     env: AnyEnv | None, out: Path, n_seeds: int | None, given: dict[str, object]
-) -> tuple[Plan, Folders]:
+) -> tuple[TrainingPlan, Folders]:
     if not (found := checkpoints_in(out)):
         raise gs.CheckpointError(
             f"{out} has no {CHECKPOINT} to resume. Check --out, or start anew."
@@ -96,7 +96,7 @@ def resumed(
             f"The run in {out} is of {saved_env!r}, and the env given differs in its layout "
             "or settings. Leave the env out to resume, or start another run."
         )
-    return Plan(saved_env, wanted, seeds, partner), folders
+    return TrainingPlan(saved_env, wanted, seeds, partner), folders
 
 
 def _folders(out: Path, seeds: list[int]) -> Folders:

@@ -20,7 +20,7 @@ Networks = dict[str, gs.PolicyNetwork]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Task:
+class TrainingTask:
     """The fixed part of a run. Seeds share it, and so share the compiled code.
 
     Two runs never do, since envs with equal configs have other rules if a plugin has changed.
@@ -46,7 +46,7 @@ class Envs(NamedTuple):
     partner_memory: Any
 
 
-class Batch(NamedTuple):
+class Experience(NamedTuple):
     """Every array starts with the axes (time, envs, the learner's seats)."""
 
     inputs: dict[str, Array]
@@ -70,7 +70,7 @@ class Log(NamedTuple):
     failed: Array
 
 
-def begin(task: Task, key: Array) -> Envs:
+def begin(task: TrainingTask, key: Array) -> Envs:
     env, settings = task.env, task.settings
 
     def begin_one(index: Array) -> Envs:
@@ -95,15 +95,20 @@ def values_of(networks: Networks, inputs: dict[str, Array], outputs: Array) -> A
 
 
 def collect(
-    task: Task, networks: Networks, envs: Envs, shaping: Array | float, key: Array, n_steps: int
-) -> tuple[Envs, Batch, Array, Log]:
+    task: TrainingTask,
+    networks: Networks,
+    envs: Envs,
+    shaping: Array | float,
+    key: Array,
+    n_steps: int,
+) -> tuple[Envs, Experience, Array, Log]:
     """Take `n_steps` in each env. The third result is the values after the last step."""
     env, seats, random = task.env, task.seats, task.env.world.random
     n_envs = len(envs.returns)
 
     def step(
         carry: tuple[Envs, Array], time: Array
-    ) -> tuple[tuple[Envs, Array], tuple[Batch, Log]]:
+    ) -> tuple[tuple[Envs, Array], tuple[Experience, Log]]:
         envs, obs = carry
         before = envs.state
         action_key, partner_key, watch_key = random.split(random.fold_in(key, time), 3)
@@ -125,7 +130,7 @@ def collect(
         cut_off = (info["truncated"] & ~info["terminated"])[:, seats]
         forgone = lax.cond(cut_off.any(), final_values, lambda: jnp.zeros_like(view.values))
         active = ~(before.terminated | before.truncated)[:, seats]
-        batch = Batch(
+        batch = Experience(
             inputs=view.inputs,
             mask=mask,
             actions=own,
@@ -160,7 +165,9 @@ class _View(NamedTuple):
     memory: Array
 
 
-def _look(task: Task, networks: Networks, state: gs.State, obs: Array, memory: Array) -> _View:
+def _look(
+    task: TrainingTask, networks: Networks, state: gs.State, obs: Array, memory: Array
+) -> _View:
     """Run the networks for the learner's seats in every env."""
     axes, n_rows = memory.shape[:2], math.prod(memory.shape[:2])
     seen = {"actor": obs[:, task.seats].reshape(*axes, -1)}
@@ -176,7 +183,9 @@ def _look(task: Task, networks: Networks, state: gs.State, obs: Array, memory: A
     return _View(seen, *jax.tree.map(lambda x: x.reshape(*axes, *x.shape[1:]), rows))
 
 
-def _joined(task: Task, envs: Envs, obs: Array, own: Array, key: Array) -> tuple[Array, Any]:
+def _joined(
+    task: TrainingTask, envs: Envs, obs: Array, own: Array, key: Array
+) -> tuple[Array, Any]:
     """Return the actions of all seats, and the partner's next memory."""
     if task.partner is None:
         return own, None
@@ -185,7 +194,9 @@ def _joined(task: Task, envs: Envs, obs: Array, own: Array, key: Array) -> tuple
     return jax.vmap(task.partner.act)(envs.state, obs, keys, envs.partner_memory, actions)
 
 
-def _watched(task: Task, seen: dict[str, Array], n_steps: int, key: Array) -> dict[str, Array]:
+def _watched(
+    task: TrainingTask, seen: dict[str, Array], n_steps: int, key: Array
+) -> dict[str, Array]:
     """Keep what a few envs see. They are drawn anew at each step, so that none is left out."""
     n_envs, size = len(seen["actor"]), sum(rows[0].size for rows in seen.values())
     count = min(n_envs, max(1, _WATCHED_VALUES // (n_steps * size)))
@@ -193,7 +204,7 @@ def _watched(task: Task, seen: dict[str, Array], n_steps: int, key: Array) -> di
     return {role: rows[picked] for role, rows in seen.items()}
 
 
-def _shaping(task: Task, terms: dict[str, Array]) -> Array:
+def _shaping(task: TrainingTask, terms: dict[str, Array]) -> Array:
     """Sum the shaping terms. One that has a weight is in the reward already."""
     weights, named = task.env.config.rewards, task.settings.shaping_terms
     unpaid = [terms[name] for name in weights if name in named and weights[name] == 0]

@@ -11,7 +11,16 @@ from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
 from gridscope_train.learner import Learner, Weights, weights_of
-from gridscope_train.playing import Batch, Envs, Log, Networks, Task, chosen, collect, values_of
+from gridscope_train.playing import (
+    Envs,
+    Experience,
+    Log,
+    Networks,
+    TrainingTask,
+    chosen,
+    collect,
+    values_of,
+)
 from gridscope_train.settings import Settings
 
 AXIS = "devices"
@@ -19,8 +28,8 @@ SHARED, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 _CLIP, _ADAM = optax.clip_by_global_norm(0.5), optax.scale_by_adam(eps=1e-5)
 
 
-def estimate_advantages(settings: Settings, batch: Batch, last_values: Array) -> Array:
-    def step_back(later: tuple[Array, Array], now: Batch) -> tuple[tuple[Array, Array], Array]:
+def estimate_advantages(settings: Settings, batch: Experience, last_values: Array) -> Array:
+    def step_back(later: tuple[Array, Array], now: Experience) -> tuple[tuple[Array, Array], Array]:
         value, advantage = later
         future = jnp.where(now.goes_on, value + settings.trace_decay * advantage, now.forgone)
         advantage = now.rewards + settings.discount * future - now.values
@@ -30,7 +39,7 @@ def estimate_advantages(settings: Settings, batch: Batch, last_values: Array) ->
     return lax.scan(step_back, last, batch, reverse=True)[1]
 
 
-def replay(networks: Networks, batch: Batch, memory: Array) -> tuple[Array, Array]:
+def replay(networks: Networks, batch: Experience, memory: Array) -> tuple[Array, Array]:
     """Run the networks over a batch from its first memory. Give log-probabilities and values."""
     actor, axes = networks["actor"], batch.actions.shape
     inputs = {role: rows.reshape(-1, rows.shape[-1]) for role, rows in batch.inputs.items()}
@@ -51,7 +60,7 @@ def replay(networks: Networks, batch: Batch, memory: Array) -> tuple[Array, Arra
 
 def loss(
     settings: Settings,
-    batch: Batch,
+    batch: Experience,
     advantages: Array,
     log_probs: Array,
     values: Array,
@@ -72,7 +81,7 @@ def loss(
 
 @functools.partial(jax.jit, static_argnames=["task", "mesh"])
 def update(
-    task: Task, mesh: Mesh, learner: Learner, envs: Envs, progress: Array, key: Array
+    task: TrainingTask, mesh: Mesh, learner: Learner, envs: Envs, progress: Array, key: Array
 ) -> tuple[Learner, Envs, Log]:
     """Play one batch and learn from it. `progress` is the part of the run that is done."""
     return jax.shard_map(
@@ -85,7 +94,7 @@ def update(
 
 
 def _update_on_one_device(
-    task: Task, learner: Learner, envs: Envs, progress: Array, key: Array
+    task: TrainingTask, learner: Learner, envs: Envs, progress: Array, key: Array
 ) -> tuple[Learner, Envs, Log]:
     settings, random, memory = task.settings, task.env.world.random, envs.memory
     play_key, order_key = random.split(random.fold_in(key, lax.axis_index(AXIS)))

@@ -12,7 +12,7 @@ import gridscope as gs
 
 from gridscope_train import curves
 from gridscope_train.checkpoints import Run
-from gridscope_train.playing import Task
+from gridscope_train.playing import TrainingTask
 from gridscope_train.settings import AnyEnv
 
 EPISODES, EVALUATION_SEED = 256, 1
@@ -37,7 +37,7 @@ class Screen:
             self._stream.flush()
 
 
-def write(task: Task, run: Run, folder: Path) -> float:
+def write(task: TrainingTask, run: Run, folder: Path) -> float:
     """Score the policy on fresh episodes, and draw it. Return its mean return."""
     env, steps = (
         gs.make(task.env.config, auto_reset=False),
@@ -92,12 +92,12 @@ def _write_scores(folder: Path, scores: Mapping[str, object]) -> None:
         file.write(json.dumps(scores, indent=2).encode())
 
 
-def _team(task: Task, learner: str | Path) -> list[Any]:
+def _team(task: TrainingTask, learner: str | Path) -> list[Any]:
     partners = task.partner.sources if task.partner else {}
     return [partners.get(seat, learner) for seat in range(task.env.n_agents)]
 
 
-def _score(task: Task, env: AnyEnv, learner: str | Path) -> dict[str, float]:
+def _score(task: TrainingTask, env: AnyEnv, learner: str | Path) -> dict[str, float]:
     result = gs.rollout(env, _team(task, learner), n_envs=EPISODES, seed=EVALUATION_SEED)
     mean_return = float(result.mean_return[task.seats].mean())
     return {"mean_return": mean_return, "mean_length": float(result.mean_length)}

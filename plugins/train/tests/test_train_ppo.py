@@ -29,7 +29,7 @@ def played(networks, **settings):
     state = gs.make(env.config, backend="numpy").reset(0)[0].replace(total=[3, 0])
     memory = np.zeros((1, 2, networks["actor"].memory_size), np.float32)
     envs = playing.Envs(gs.tree_map(lambda x: x[None], state), np.float32([0]), memory, None)
-    task = playing.Task(env, Settings(**{"shaping": "added"} | settings), None)
+    task = playing.TrainingTask(env, Settings(**{"shaping": "added"} | settings), None)
     collect = jax.jit(lambda envs: playing.collect(task, networks, envs, 2, np.uint32([0, 0]), 6))
     return jax.device_get(collect(envs)[1])
 
@@ -79,7 +79,9 @@ def test_the_entropy_bonus_favours_the_less_certain_policy(batch):
 
 def test_a_partner_draws_anew_at_each_step_and_in_each_env():
     env = gs.make("tally", backend="jax", plugins=[toy_scopes], n_agents=2, auto_reset=True)
-    task = playing.Task(env, Settings(n_envs=2, partner="random"), gs.Team(env, {1: "random"}))
+    task = playing.TrainingTask(
+        env, Settings(n_envs=2, partner="random"), gs.Team(env, {1: "random"})
+    )
     networks, key = {"actor": inputs.blank(1, 3, recurrent=False)}, np.uint32([0, 0])
     collect = jax.jit(lambda: playing.collect(task, networks, playing.begin(task, key), 0, key, 16))
     first, second = np.asarray(collect()[-1].actions)[..., 1].T

@@ -234,7 +234,7 @@ def test_the_compiled_update_holds_no_callback(solved):
     import jax
     from gridscope_train import Settings, checkpoints, loop, ppo
 
-    task = loop.Trainer(checkpoints.Plan(riddle(), Settings(**RIDDLE), [0], None), "").task
+    task = loop.Trainer(checkpoints.TrainingPlan(riddle(), Settings(**RIDDLE), [0], None), "").task
     run = checkpoints.load(solved[0] / "checkpoint", task)
     mesh = jax.sharding.Mesh(jax.devices()[:1], (ppo.AXIS,))
     traced = ppo.update.trace(task, mesh, run.learner, run.envs, np.float32(0), np.uint32([0, 0]))

@@ -1,12 +1,8 @@
-"""Errors from compiled code that name the env of the batch and the offending values.
-
-Equinox raises only fixed messages. So on failure a callback first writes the full message
-into a table, and `branched_error_if` then picks it from there by number.
-"""
+"""Run-time checks in traced code: under vmap, and in branches that run though not taken."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -15,13 +11,64 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 
-from gridscope.arrays.checks import Message, describe_failure, error_mode, fail
-from gridscope.arrays.jax_batching import batch_max
-from gridscope.arrays.jax_internals import is_checking_leaks, manual_axes, on_every_device, varying
-from gridscope.arrays.tree import Array, ArrayLike, is_traced
+from gridscope.arrays import checks
+from gridscope.arrays.checks import Flag, Message, describe_failure, error_mode, fail
+from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
+from gridscope.backends.jax.internals import (
+    current_trace,
+    is_checking_leaks,
+    manual_axes,
+    on_every_device,
+    varying,
+)
 
 T = TypeVar("T")
+
+_conditions: ContextVar[tuple[Callable[[], ArrayLike], ...]] = ContextVar("branch", default=())
+
+
+@custom_vmap
+def batch_max(values: Array) -> Array:
+    """Return the maximum of non-negative values, over every enclosing vmap too, unbatched."""
+    if jax.default_backend() != "cpu" or not values.ndim:
+        return jnp.max(values)
+    # XLA unrolls a plain reduction into a tree that is slow to compile, but leaves a pair alone.
+    least = jnp.zeros((), values.dtype)
+    pair = lax.reduce(
+        (values, values), (least, least), lambda a, b: tuple(map(lax.max, a, b)), range(values.ndim)
+    )
+    return lax.max(*pair)
+
+
+@batch_max.def_vmap
+def _batch_max_over_envs(size: int, batched: object, values: Array) -> tuple[Array, bool]:
+    return batch_max(values), False
+
+
+def select(condition: ArrayLike, chosen: T, otherwise: T) -> T:
+    def simplified(leaf: Array) -> Array:
+        # XLA would spend a kernel on filling a constant array that has one value.
+        if is_traced(leaf) or np.size(leaf) < 2:
+            return leaf
+        values = np.asarray(leaf)
+        return values.flat[0] if (values == values.flat[0]).all() else leaf
+
+    def pick(old: Array, new: Array) -> Array:
+        if new is old:
+            return old
+        if is_traced(condition) and np.shape(new) == np.shape(old):
+            new = simplified(new)
+        return jnp.where(condition, conform(new, old), old)
+
+    return tree_map(pick, otherwise, chosen)
+
+
+# Errors from compiled code that name the env of the batch and the offending values.
+#
+# Equinox raises only fixed messages. So on failure a callback first writes the full message into a
+# table, and `branched_error_if` then picks it from there by number.
 
 
 class _Messages:
@@ -112,3 +159,66 @@ def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str
     # number in place of the zero.
     zero = jnp.minimum(lax.cond(any_failed, report, lambda: varying(jnp.int32(0))), 0)
     return jax.tree.map(lambda leaf: leaf + zero.astype(jnp.result_type(leaf)), value)
+
+
+@contextmanager
+def _under(conditions: tuple[Callable[[], ArrayLike], ...]) -> Iterator[None]:
+    token = _conditions.set(conditions)
+    try:
+        yield
+    finally:
+        _conditions.reset(token)
+
+
+def branch(condition: Callable[[], ArrayLike]) -> AbstractContextManager[None]:
+    """Trace code whose result counts only if `condition()`, so that its checks and loops know."""
+    return _under((*_conditions.get(), condition))
+
+
+def if_taken(truth: ArrayLike) -> ArrayLike:
+    """Make `truth` false for envs that run the current branch only because it was traced."""
+    conditions = _conditions.get()
+    with _under(()):
+        for condition in conditions:
+            truth = jnp.logical_and(truth, condition())
+    return truth
+
+
+def reachable_flag() -> Flag | None:
+    """Return the flag that checks should set, unless another trace, which it cannot see, lies
+    between: that of a user's own `jit` or `scan`, say."""
+    flag = checks.current_flag()
+    return flag if flag and flag.trace == current_trace() else None
+
+
+def carrying_flag(fn: Callable[..., T]) -> Callable[..., tuple[T, ArrayLike | None]]:
+    """Wrap the body of a loop or branch to return its flag too, or None if none is being kept."""
+    if not reachable_flag():
+        return lambda *arguments: (fn(*arguments), None)
+
+    def run(*arguments: object) -> tuple[T, ArrayLike]:
+        with checks.flagging(current_trace()) as flag:
+            return fn(*arguments), flag.failed
+
+    return run
+
+
+def lowered_flag() -> ArrayLike | None:
+    """Return what `carrying_flag` would for a body in which nothing fails."""
+    return False if reachable_flag() else None
+
+
+def merged(one: ArrayLike | None, other: ArrayLike | None) -> ArrayLike | None:
+    if one is None or other is None or other is False:
+        return one
+    return other if one is False else jnp.logical_or(one, other)
+
+
+def report(failed: ArrayLike | None) -> None:
+    """Add a flag, such as one that came out of a loop or branch, to the current one."""
+    if failed is not None and (flag := reachable_flag()):
+        flag.failed = merged(flag.failed, failed)  # type: ignore[assignment]
+
+
+def is_in_branch() -> bool:
+    return bool(_conditions.get())

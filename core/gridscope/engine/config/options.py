@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from gridscope.engine.frozen import freeze
+from gridscope.engine.config.frozen import freeze
 from gridscope.errors import ConfigError, PluginError, suggest
 
 _KIND_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}

@@ -1,1 +1,1 @@
-"""The native backend: an env's rules, traced with JAX and compiled by `gridscope.compiler`."""
+"""The native backend: an env's rules, traced with JAX and compiled."""

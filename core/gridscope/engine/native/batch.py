@@ -11,10 +11,10 @@ from jax import lax
 
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.compiler.calls import Caller, aligned_bytes
-from gridscope.compiler.function import CheckFailed
-from gridscope.compiler.kernel import Kernel, Layout
-from gridscope.compiler.primitives import unspecified
+from gridscope.backends.native.compiler.calls import Caller, aligned_bytes
+from gridscope.backends.native.compiler.function import CheckFailed
+from gridscope.backends.native.compiler.graph import unspecified
+from gridscope.backends.native.compiler.kernel import Kernel, RecordFormat
 from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.native.env import NativeEnv, Programs
 
@@ -165,10 +165,10 @@ def _new_arrays(like: np.ndarray) -> Iterator[np.ndarray]:
     return chain.from_iterable(map(np.empty, repeat((rows, *like.shape)), repeat(like.dtype)))
 
 
-def _records(layout: Layout, size: int) -> np.ndarray:
+def _records(layout: RecordFormat, size: int) -> np.ndarray:
     return np.ndarray(size, layout.dtype, aligned_bytes(size * layout.dtype.itemsize))
 
 
-def _array(layout: Layout, size: int) -> np.ndarray:
+def _array(layout: RecordFormat, size: int) -> np.ndarray:
     (leaf,) = layout.leaves
     return np.ndarray((size, *leaf.shape), leaf.dtype, aligned_bytes(size * layout.dtype.itemsize))

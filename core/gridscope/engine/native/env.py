@@ -7,14 +7,14 @@ from collections.abc import Callable, Hashable
 from typing import Any, Literal, TypeAlias
 
 from gridscope.arrays.backend import Backend
-from gridscope.arrays.seeds import Seed, as_key
+from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import Array
-from gridscope.compiler import machine
-from gridscope.compiler.function import CheckFailed, Function
+from gridscope.backends.native.compiler import machine
+from gridscope.backends.native.compiler.function import CheckFailed, CompiledFunction
+from gridscope.backends.native.operations import BACKEND
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.config import checks_are_on
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
-from gridscope.engine.native.tracing import BACKEND
 from gridscope.engine.pipeline import Pipeline
 from gridscope.engine.results import Step
 from gridscope.errors import ConfigError, suggest
@@ -66,9 +66,9 @@ def _programs_for(host: Pipeline, build: Callable[[Backend], Pipeline]) -> Progr
         return _programs[key]
 
 
-def _function(programs: Programs, build: Build) -> Function:
+def _function(programs: Programs, build: Build) -> CompiledFunction:
     with pipeline_of(programs.traced).runtime.building():
-        return Function(programs.entry(build(programs.traced)))
+        return CompiledFunction(programs.entry(build(programs.traced)))
 
 
 def _step(env: AnyEnv) -> Callable[..., Any]:

@@ -6,9 +6,8 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from gridscope.arrays.backend import Backend, get_backend
-from gridscope.arrays.jax_backend import JaxBackend
-from gridscope.arrays.jax_runtime import JaxRuntime
 from gridscope.arrays.tree import is_traced, tree_map
+from gridscope.backends.jax.operations import JaxBackend, JaxRuntime
 from gridscope.engine.pipeline import Pipeline
 from gridscope.errors import PluginError
 

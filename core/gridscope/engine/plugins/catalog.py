@@ -1,11 +1,28 @@
-"""Choose among the named things that plugins offer."""
+"""What the loaded plugins offer for a scope, and how one thing is chosen by its name."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from gridscope.engine.registry import Plugin, installed, normalized
-from gridscope.errors import ConfigError, GridscopeError, PluginError, PluginWarning, suggest
+import numpy as np
+
+from gridscope.engine.config import Layout
+from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
+from gridscope.engine.plugins.registry import Plugin, all_plugins, installed, normalized, register
+from gridscope.engine.scope import Scope, strategy_of
+from gridscope.engine.world import World
+from gridscope.errors import (
+    ConfigError,
+    GridscopeError,
+    LayoutError,
+    PluginError,
+    PluginWarning,
+    suggest,
+)
+
+# Trying costs a build for each scope, so only layouts of up to this many cells are tried.
+_LARGEST_TRIED = 2**14
 
 
 class Offer(NamedTuple):
@@ -131,3 +148,102 @@ class Offers:
             )
         notes = [*installed().failures, *(failure for failure, _ in self._failures)]
         return ConfigError(" ".join([text, *notes]))
+
+
+def offered_scopes(plugins: list[Plugin], providers: Mapping[str, str]) -> Offers:
+    """A scope passed in `plugins=` wins, so that installing a package cannot displace it."""
+    given = [plugin for plugin in plugins if not plugin.installed]
+    others = [plugin for plugin in plugins if plugin.installed]
+    return Offers("scope", Scope, [given], others, lambda p: p.call("gridscope_scopes"), providers)
+
+
+class Catalog:
+    """Finds a scope by name, and then its layouts and parts."""
+
+    def __init__(self, name: str, given: Iterable[object], providers: Mapping[str, str]) -> None:
+        plugins = all_plugins(given)
+        self._providers = providers
+        self._home, self.scope = offered_scopes(plugins, providers).choose(name)
+        self.strategy = strategy_of(self.scope)
+        self.package = self._home.package
+        own = [plugin for plugin in plugins if plugin.package == self.package]
+        standard = self.strategy.standard_plugin
+        self._trusted = [own, [register(standard, "gridscope")] if standard else []]
+        self._others = [plugin for plugin in plugins if plugin not in own]
+        # A plugin passed in is recorded only if it had to be named, to settle a clash.
+        entry = f"scope {self.scope.name}"
+        is_recorded = self._home.installed or ":" in name or entry in providers
+        self.providers = {entry: self.package} if is_recorded else {}
+        self.layouts = self._offers("layout", Layout, self._layouts_of)
+
+    def handlers(self, world: World) -> Offers:
+        return self.parts("handler", InteractionHandler, "gridscope_interaction_handlers", world)
+
+    def reward_terms(self, world: World) -> Offers:
+        return self.parts("reward term", RewardTerm, "gridscope_reward_terms", world)
+
+    def features(self, world: World) -> Offers:
+        return self.parts("feature", FeatureExtractor, "gridscope_feature_extractors", world)
+
+    def parts(self, kind: str, part_type: type, hook: str, world: World) -> Offers:
+        return self._offers(kind, part_type, lambda plugin: plugin.call(hook, world=world))
+
+    def _offers(self, kind: str, part_type: type, ask: Callable[[Plugin], list[object]]) -> Offers:
+        yielding = self.strategy.yielding_names
+        return Offers(kind, part_type, self._trusted, self._others, ask, self._providers, yielding)
+
+    def _layouts_of(self, plugin: Plugin) -> list[object]:
+        built_in = self.strategy.named_layouts() if plugin is self._home else []
+        offered = plugin.call("gridscope_layouts", scope=self.scope.name)
+        return built_in + [Layout(*item) if isinstance(item, tuple) else item for item in offered]
+
+
+@contextmanager
+def naming_other_scopes(
+    id: object,
+    given: Mapping[str, object],
+    plugins: object,
+    build: Callable[[str, dict[str, object]], object],
+) -> Iterator[None]:
+    """Add to an error about the layouts. `build(id, arguments)` raises unless it makes an env."""
+    try:
+        yield
+    except ConfigError as error:
+        if not isinstance(id, str):
+            raise
+        own, slash, name = id.partition("/")
+        arguments = {key: given[key] for key in ("layout", "layouts") if key in given}
+        if not all(_size(source) <= _LARGEST_TRIED for source in arguments.values()):
+            raise
+
+        def takes_it(scope: str) -> bool:
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    build(scope + slash + name, arguments)
+            except Exception:
+                return False
+            return True
+
+        # An unknown name is no `LayoutError`, so the scope is asked about the name alone.
+        is_named = bool(slash) or isinstance(arguments.get("layout"), str)
+        is_suspect = is_named or (arguments and isinstance(error, LayoutError))
+        if is_suspect and own in (scopes := _scope_names(plugins)) and not takes_it(own):
+            takers = [repr(scope) for scope in scopes if scope != own and takes_it(scope)]
+            if takers:
+                error.args = (f"{error} It is a layout for the scope {' or '.join(takers)}.",)
+        raise
+
+
+def _size(source: object, depth: int = 3) -> int:
+    if isinstance(source, list | tuple) and depth and len(source) <= _LARGEST_TRIED:
+        return sum(_size(part, depth - 1) for part in source)
+    if isinstance(source, np.ndarray):
+        return source.size
+    return len(source) if isinstance(source, str | list | tuple) else 1
+
+
+def _scope_names(plugins: object) -> list[str]:
+    given = plugins if isinstance(plugins, list | tuple) else [plugins]
+    with warnings.catch_warnings(action="ignore"):
+        offers = offered_scopes(all_plugins(given), {}).everything()
+    return sorted({offer.part.name for offer in offers})

@@ -1,8 +1,4 @@
-"""How the user's `extra` comes apart: into data, which is saved, and code, which is not.
-
-A model, a closure or a partial holds both. It is opened like a dict, and later rebuilt from a
-template's code and the saved data.
-"""
+"""Take the user's `extra` apart: its outline goes in the header, and its arrays in records."""
 
 import contextlib
 import copy
@@ -18,14 +14,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridscope.arrays.tree import Record, children, with_children
-from gridscope.checkpoint.records import is_array
+from gridscope.arrays.tree import Array, Record, children, updated, with_children
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
+from gridscope.engine.limits import MAX_NESTING
+from gridscope.engine.state import State
+from gridscope.errors import CheckpointError
+from gridscope.files.checkpoint.records import bare, is_array
 
 PLAIN_TYPES = (type(None), bool, int, float, str)
 _DEFINITIONS = (type, np.dtype, types.ModuleType)
 _Key = str | int
+
+_WHAT_FITS = (
+    "`extra` holds arrays, numbers, text and Enums, in dicts, lists, tuples, other pytrees, plain "
+    "objects and functions. Save its data in one of those, and build it again after loading."
+)
+
+
+# How the user's `extra` comes apart: into data, which is saved, and code, which is not.
+#
+# A model, a closure or a partial holds both. It is opened like a dict, and later rebuilt from a
+# template's code and the saved data.
 
 
 class Branch(NamedTuple):
@@ -227,3 +237,59 @@ def _plain_object(node: object) -> Branch | None:
         return rebuilt
 
     return Branch(attributes, rebuild)
+
+
+def outline(
+    node: object, name: str, arrays: list[tuple[str, Array]], above: tuple[object, ...] = ()
+) -> object:
+    """Return the JSON that describes `node`, and append its arrays to `arrays`."""
+    if type(node) in PLAIN_TYPES or isinstance(node, enum.Enum):
+        return plain_form(node)
+    if is_array(node):
+        arrays.append((name, node))
+        return {"array": len(arrays) - 1}
+    if isinstance(node, Env | Config):
+        config = node.config if isinstance(node, Env) else node
+        return {"left_out": type(node).__name__, "config": config.to_dict()}
+    if len(above) > MAX_NESTING or any(node is parent for parent in above):
+        raise CheckpointError(
+            f"{name:.80} holds itself, or is nested more than {MAX_NESTING} deep. Flatten it."
+        )
+    if is_code(node):
+        return {"left_out": type(node).__name__, "name": plain_form(node)}
+    if isinstance(node, State):
+        node = updated(node, **{field: bare(value) for field, value in vars(node).items()})
+    if (branch := branch_of(node)) is None:
+        raise CheckpointError(
+            f"{name} is a {type(node).__name__}, which cannot be saved. {_WHAT_FITS}"
+        )
+    for key in branch.children:
+        if not isinstance(key, str | int):
+            raise CheckpointError(f"{name} has the key {key!r:.80}. Use text or integers.")
+    parts = [
+        [k, outline(v, f"{name}.{k}", arrays, (*above, node))] for k, v in branch.children.items()
+    ]
+    if type(node) is list or type(node) is tuple:
+        return {type(node).__name__: [part for _, part in parts]}
+    static = static_values(branch)
+    return {"items": parts} | ({"static": static} if static else {})
+
+
+def plain_form(leaf: object) -> object:
+    """Return a plain value as it is, an Enum's value or else its name, and the name of code."""
+    if type(leaf) in PLAIN_TYPES:
+        return leaf
+    if isinstance(leaf, enum.Enum):
+        return leaf.value if type(leaf.value) in PLAIN_TYPES else leaf.name
+    return str(
+        leaf if isinstance(leaf, np.dtype) else getattr(leaf, "__name__", type(leaf).__name__)
+    )
+
+
+def static_values(branch: Branch) -> dict[str, object]:
+    """Return a pytree's plain static fields, so that a template can be compared with them."""
+    return {
+        field: plain_form(value)
+        for field, value in branch.static.items()
+        if type(value) in PLAIN_TYPES or isinstance(value, enum.Enum)
+    }

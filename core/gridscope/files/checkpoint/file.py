@@ -1,27 +1,33 @@
-"""`gs.load`."""
+"""`gs.save` and `gs.load`."""
 
 import dataclasses
 import functools
 import importlib.util
 import inspect
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.tree import Array, named_leaves, tree_map
-from gridscope.checkpoint import container, rules
-from gridscope.checkpoint.container import Damaged, FilePath
-from gridscope.checkpoint.records import Entry, read_record
-from gridscope.checkpoint.restoring import NO_TEMPLATE, Restorer
-from gridscope.checkpoint.rules import changed_rules
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
-from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.config.frozen import freeze, thaw
+from gridscope.engine.env import AnyEnv, Env, pipeline_of
 from gridscope.engine.state import State
-from gridscope.errors import CheckpointError, GridscopeError
+from gridscope.errors import CheckpointError, ConfigError, GridscopeError
+from gridscope.files.checkpoint import records, versions
+from gridscope.files.checkpoint.extras import outline
+from gridscope.files.checkpoint.records import Damaged, Entry, FilePath, read_record
+from gridscope.files.checkpoint.restoring import NO_TEMPLATE, Restorer
+from gridscope.files.checkpoint.versions import (
+    changed_rules,
+    describe_rules,
+    plugin_names,
+    plugin_versions,
+)
 
 if TYPE_CHECKING:
     from gridscope.adapters.pettingzoo_env import ParallelEnv
@@ -42,6 +48,114 @@ _HEADER_TYPES = {
     "versions": dict,
     "adapter": dict,
 }
+
+
+def save(
+    path: FilePath,
+    env: object,
+    state: State | None = None,
+    *,
+    hyperparameters: Mapping[str, object] | None = None,
+    extra: object = None,
+) -> None:
+    """Write a checkpoint. Whatever goes wrong, an earlier file at `path` stays whole.
+
+    Args:
+        path: the file to write. Its folder must exist.
+        env: a `gs.Env`, or an adapter such as `gs.parallel_env` and `gs.vector_env` make, which
+            needs no `state`.
+        state: one state, or a batch with any leading axes.
+        hyperparameters: JSON-like data, stored in the header.
+        extra: whatever else the run needs, such as weights and an optimiser's state. All its data
+            is saved, also that in plain objects, closures and partials. Code is not.
+
+    Raises:
+        CheckpointError: if some data cannot be saved, or the file cannot be written.
+    """
+    env, state, settings = _functional(env, state)
+    own = _arrays_of(env, state)
+    others: list[tuple[str, Array]] = []
+    outlines = {"extra": outline(extra, "extra", others)}
+    if settings:
+        outlines["adapter"] = outline(settings, "adapter", others)
+    described = [records.entry_for(name, array) for name, array in (*own, *others)]
+    entries = [entry.to_json() for entry, _ in described]
+    header = {
+        **describe_rules(env),
+        "hyperparameters": _as_json(hyperparameters),
+        "config": env.config.to_dict(),
+        "plugins": plugin_names(env),
+        "versions": plugin_versions(env),
+        "batch_shape": list(state.time.shape),
+        "state": entries[: len(own)],
+        **outlines,
+        "extra_arrays": entries[len(own) :],
+    }
+    arrays = [array for _, array in described]
+    with records.writing(path, header) as file:
+        if env.config.backend == "jax":
+            from gridscope.files.checkpoint.jax_records import write_records
+
+            write_records(file, arrays)
+        else:
+            for array in arrays:
+                records.write_record(file, array)
+
+
+def _functional(env: object, state: State | None) -> tuple[AnyEnv, Any, object]:
+    """Return the env underneath, the state to save, and what an adapter needs to go on."""
+    if isinstance(env, Env):
+        return env, state, None
+    adapter: Any = getattr(env, "unwrapped", None)
+    if not isinstance(getattr(adapter, "functional", None), Env):
+        raise CheckpointError(
+            f"gs.save takes a path, an env and a state, but the env is {env!r:.80}. Pass one from "
+            "gs.make, gs.parallel_env or gs.vector_env."
+        )
+    if state is not None:
+        return adapter.functional, state, None
+    if (state := adapter.functional_state) is None:
+        raise CheckpointError("The env has no state to save yet. Call `reset` first.")
+    return adapter.functional, state, getattr(adapter, "resume_settings", None)
+
+
+def _arrays_of(env: AnyEnv, state: Any) -> list[tuple[str, Array]]:
+    """Return the state's named arrays, having made sure that they could be loaded again."""
+    example = pipeline_of(env).example
+    wanted = dict(named_leaves(example))
+    found = dict(named_leaves(state)) if type(state) is type(example) else {}
+    if found.keys() != wanted.keys() or state.world_id != example.world_id:
+        raise CheckpointError(
+            f"The state cannot be saved with this env. {pipeline_of(env).admit.foreign(state)}"
+        )
+    found = {name: records.bare(leaf) for name, leaf in found.items()}
+    batch_shape = np.shape(state.time)
+    for name, leaf in found.items():
+        shape, dtype = (*batch_shape, *wanted[name].shape), wanted[name].dtype
+        if not records.is_array(leaf) or leaf.shape != shape or leaf.dtype != dtype:
+            form = f"{getattr(leaf, 'dtype', type(leaf).__name__)} of shape {np.shape(leaf)}"
+            raise CheckpointError(
+                f"state.{name} is {form}, but must be {dtype} of shape {shape} to be saved. "
+                "Keep each field's dtype, and give all the same batch axes."
+            )
+    return list(found.items())
+
+
+def _as_json(hyperparameters: object) -> dict[str, object]:
+    if hyperparameters is None:
+        return {}
+    if not isinstance(hyperparameters, Mapping):
+        raise CheckpointError(
+            f"`hyperparameters` must be a dict, not {hyperparameters!r:.80}. For a dataclass or "
+            "parsed arguments, pass `vars(...)` of it."
+        )
+    data = {}
+    for name, value in hyperparameters.items():
+        try:
+            data.update(thaw(freeze({name: value})))
+        except ConfigError as error:
+            raise CheckpointError(f"Hyperparameter {name!r} cannot be saved: {error}.") from error
+    return data
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -113,11 +227,11 @@ def load(
     """
     if backend is not None:
         get_backend(backend)
-    with container.reading(path) as (header, file, size):
+    with records.reading(path) as (header, file, size):
         own, others = _entries(header, size)
         env = _rebuilt(header, backend, plugins, moved, path)
-        rules.check_rules(header, env, path)
-        rules.check_moved_data(header["config"]["options"], moved, env, path)
+        versions.check_rules(header, env, path)
+        versions.check_moved_data(header["config"]["options"], moved, env, path)
         state = _read_state(file, own, tuple(header["batch_shape"]), env, path)
         restore = Restorer(file, others, env.config.backend == "jax")
         hyperparameters = header["hyperparameters"]
@@ -125,7 +239,7 @@ def load(
         adapter = restore(header["adapter"], NO_TEMPLATE, "adapter") if header["adapter"] else {}
         if not isinstance(adapter, dict):
             raise Damaged("its header has no valid 'adapter'")
-    for doubt in (*rules.version_changes(header["versions"], env), *restore.doubts):
+    for doubt in (*versions.version_changes(header["versions"], env), *restore.doubts):
         warnings.warn(f"{path}: {doubt}", stacklevel=2)
     return Checkpoint(
         env=env, state=state, hyperparameters=hyperparameters, extra=extra, _adapter=adapter
@@ -183,7 +297,7 @@ def _read_state(
     forms = {name: ((*batch_shape, *leaf.shape), leaf.dtype) for name, leaf in wanted.items()}
     saved = {entry.name: entry for entry in entries}
     for name in sorted(saved.keys() ^ wanted.keys()):
-        if not rules.may_be_missing(name):
+        if not versions.may_be_missing(name):
             change = "no longer has" if name in saved else "has gained"
             raise changed_rules(env, path, f"its state {change} {name}")
     for entry in entries:
@@ -205,7 +319,7 @@ def _read_state(
         return env.world.xp.asarray(values)
 
     if env.config.backend == "jax":
-        from gridscope.checkpoint import jax_records
+        from gridscope.files.checkpoint import jax_records
 
         like = [jax_records.abstract(*forms[entry.name]) for entry in entries]
         arrays = jax_records.read_records(file, like, read_next)
@@ -241,6 +355,6 @@ def _template(like: object, env: AnyEnv, hyperparameters: dict[str, object]) -> 
         ) from error
     if env.config.backend != "jax":
         return build()
-    from gridscope.checkpoint import jax_records
+    from gridscope.files.checkpoint import jax_records
 
     return jax_records.template_from(build)

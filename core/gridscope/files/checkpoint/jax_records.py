@@ -10,9 +10,8 @@ import numpy as np
 
 from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array, is_traced
-from gridscope.checkpoint.container import Damaged, SummingWriter
-from gridscope.checkpoint.records import Entry, write_record
 from gridscope.errors import CheckpointError
+from gridscope.files.checkpoint.records import Damaged, Entry, SummingWriter, write_record
 
 
 def is_key(array: jax.Array) -> bool:

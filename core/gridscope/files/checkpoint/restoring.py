@@ -9,17 +9,23 @@ import numpy as np
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, tree_map
-from gridscope.checkpoint import branches
-from gridscope.checkpoint.container import Damaged
-from gridscope.checkpoint.outline import outline, plain_form, static_values
-from gridscope.checkpoint.records import Entry, is_array, is_stand_in, read_record, skip_record
-from gridscope.checkpoint.rules import may_be_missing
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
 from gridscope.engine.env import Env
 from gridscope.engine.limits import MAX_NESTING
 from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError
+from gridscope.files.checkpoint import extras
+from gridscope.files.checkpoint.extras import outline, plain_form, static_values
+from gridscope.files.checkpoint.records import (
+    Damaged,
+    Entry,
+    is_array,
+    is_stand_in,
+    read_record,
+    skip_record,
+)
+from gridscope.files.checkpoint.versions import may_be_missing
 
 NO_TEMPLATE = object()
 # gridscope 0.1 noted only the type of what it left out. These are the types of ordinary code.
@@ -73,7 +79,7 @@ class Restorer:
         if like is NO_TEMPLATE:
             found = {k: self(v, like, f"{name}.{k}", depth + 1) for k, v in saved.items()}
             return found if kind is dict else kind(found.values())
-        branch = branches.branch_of(like)
+        branch = extras.branch_of(like)
         if branch is None or (branch.children.keys() ^ saved.keys()) - (
             branch.static.keys() - saved.keys()
         ):
@@ -86,7 +92,7 @@ class Restorer:
             if isinstance(like, State) and isinstance(template, dict):
                 return self._state_part(str(key), saved[key], template, name, depth + 1)
             if isinstance(like, State) and is_stand_in(template):
-                inner = branches.branch_of(template)
+                inner = extras.branch_of(template)
                 if inner is not None:
                     (array,) = inner.children.values()
                     return inner.rebuild([child(key, array)])
@@ -118,7 +124,7 @@ class Restorer:
         has_template = like is not NO_TEMPLATE and like is not None
         # The template tells best what the leaf held, if it is of the saved type.
         is_code = type(like).__name__ == kind or _TYPES_OF_CODE.fullmatch(kind)
-        if not is_code or (has_template and not branches.is_code(like)):
+        if not is_code or (has_template and not extras.is_code(like)):
             stand_in = "the template's value" if has_template else "None"
             self.doubts.append(
                 f"{name}, a {kind}, was left out when the file was written. Any data that it "
@@ -127,7 +133,7 @@ class Restorer:
         return like if has_template else None
 
     def _compare_static(self, saved: object, like: object, name: str) -> None:
-        branch = branches.branch_of(like) if saved and like is not NO_TEMPLATE else None
+        branch = extras.branch_of(like) if saved and like is not NO_TEMPLATE else None
         if branch and isinstance(saved, dict):
             for field, value in static_values(branch).items():
                 if repr(saved.get(field, value)) != repr(value):
@@ -148,7 +154,7 @@ class Restorer:
         elif is_array(like):
             on_jax = False
         if on_jax:
-            from gridscope.checkpoint import jax_records
+            from gridscope.files.checkpoint import jax_records
 
             array = jax_records.to_device(array, entry, like)
         if like is not NO_TEMPLATE and not _fits(array, like):
@@ -167,7 +173,7 @@ def _plain(saved: object, like: object, name: str) -> object:
                 name, repr(saved)[:80], f"a {kind.__name__}, with no such member"
             ) from None
     is_number = isinstance(saved, int | float) and getattr(like, "shape", None) == ()
-    if like is NO_TEMPLATE or type(like) in branches.PLAIN_TYPES or is_number:
+    if like is NO_TEMPLATE or type(like) in extras.PLAIN_TYPES or is_number:
         return saved
     raise _mismatch(name, repr(saved)[:80], _shown(like))
 
@@ -185,7 +191,7 @@ def _configured(saved: dict[str, object], like: object, name: str) -> object:
 
 
 def _is_outline_of(saved: object, like: object) -> bool:
-    if branches.holds_arrays(like):
+    if extras.holds_arrays(like):
         return False
     try:
         return repr(outline(like, "like", [])) == repr(saved)

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from importlib import metadata
 from typing import Any
 
-from gridscope.checkpoint.container import FilePath
-from gridscope.engine import registry
 from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.plugins import registry
 from gridscope.errors import CheckpointError
+from gridscope.files.checkpoint.records import FilePath
 
 
 def describe_rules(env: AnyEnv) -> dict[str, Any]:

@@ -1,28 +1,84 @@
 """Apply contact handlers. In each turn: find those that fit, choose one, run it, write it back."""
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
+from gridscope.arrays.backend import Backend, runtime_of
+from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import Array
 from gridscope.engine.parts import InteractionHandler
-from gridscope.engine.world import is_checking
-from gridscope.errors import PluginError, suggest
-from gridscope.grid import reach, turns
-from gridscope.grid.contact import Contact
-from gridscope.grid.handlers import moves_only
-from gridscope.grid.ledger import Ledger, Outcome
-from gridscope.grid.reach import Touch, Touches
+from gridscope.engine.validation import require_same_form
+from gridscope.engine.world import agent_zeros, is_checking
+from gridscope.errors import PluginError, PluginWarning, suggest
+from gridscope.grid.contact import reach
+from gridscope.grid.contact.handlers import moves_only
+from gridscope.grid.contact.reach import Touch, Touches, touches_underfoot
+from gridscope.grid.contact.record import CellAccess, Contact, Outcome
 from gridscope.grid.state import GridState
 from gridscope.grid.steering import Steering
 from gridscope.grid.world import GridWorld, contents_of, layers_of
 
+Find: TypeAlias = Callable[[Array, GridState], Array]
+Apply: TypeAlias = Callable[[Array, Array, GridState, Array | None], GridState]
+
 ENTER, ALWAYS, AGENT = "enter", "always", "agent"
 _NOBODY: Any = np.int32(0)
+
+
+# Take turns one after another, without paying for those in which nothing happens.
+#
+# Every skip here only saves time: the functions that are skipped would have changed nothing.
+
+
+def if_any(
+    runtime: Runtime, needed: Array, play: Callable[[], GridState], state: GridState
+) -> GridState:
+    """Return `play()`, which leaves `state` as it is if `needed` is all zero."""
+    return runtime.shortcut(lambda: needed, play, state)
+
+
+def in_turn(
+    runtime: Runtime, acting: Array, find: Find, apply: Apply, state: GridState
+) -> GridState:
+    """For each turn that is acting, `apply(turn, find(turn, state), state, None)`.
+
+    `find` gives the number of a job. For job 0, `apply` must return the state unchanged.
+    """
+
+    def take_turn(turn: Array, state: GridState) -> GridState:
+        def act() -> GridState:
+            job = find(turn, state) * acts
+            return runtime.shortcut(lambda: job, lambda: apply(turn, job, state, None), state)
+
+        acts = runtime.take(acting, turn)
+        return runtime.shortcut(lambda: acts, act, state)
+
+    return runtime.fori_loop(len(acting), take_turn, state)
+
+
+def in_groups(
+    backend: Backend, acting: Array, labels: Array, find: Find, apply: Apply, state: GridState
+) -> GridState:
+    """Like `in_turn`, but the first turn with each label stands for all that have it.
+
+    `apply` also gets their mask. Compiled code visits only the turns that are acting.
+    """
+    runtime = runtime_of(backend)
+
+    def take_next(carry: tuple[Array, GridState]) -> tuple[Array, GridState]:
+        waiting, state = carry
+        turn = backend.xp.argmax(waiting).astype(np.int32)
+        group = waiting & (labels == runtime.take(labels, turn))
+        return waiting & ~group, apply(turn, find(turn, state), state, group)
+
+    start = backend.materialize(acting), state
+    return runtime.while_loop(lambda carry: backend.any(carry[0]), take_next, start)[1]
 
 
 class Occasion(NamedTuple):
@@ -56,7 +112,7 @@ class Dispatch:
     ) -> None:
         self._world, self._backend, self._steering = world, world.backend, steering
         self._runtime, self._layers = runtime_of(world.backend), layers_of(world)
-        self._handlers, self._ledger = list(handlers), Ledger(world, handlers)
+        self._handlers, self._access = list(handlers), CellAccess(world, handlers)
         self._numbers: dict[InteractionHandler, Any] = {
             h: np.int32(n) for n, h in enumerate(handlers, 1)
         }
@@ -101,7 +157,7 @@ class Dispatch:
 
     def __call__(self, state: GridState, actions: Array) -> GridState:
         acting = self._acting(state, actions)
-        return turns.if_any(
+        return if_any(
             self._runtime, acting, lambda: self._guarded_play(state, actions, acting), state
         )
 
@@ -123,23 +179,23 @@ class Dispatch:
         rows = self._rows(actions, backend.any(touches.others, axis=1))
 
         def find(turn: Array, state: GridState) -> Array:
-            # In the form in which the ledger reads it, so that XLA reads it once for both.
+            # In the form in which `CellAccess` reads it, so that XLA reads it once for both.
             cell = runtime.non_negative(take(touches.cells, turn))
             return self._chain(state, take(rows, turn), cell)
 
         def apply(turn: Array, chain: Array, state: GridState, group: Array | None) -> GridState:
             touch = Touch(self._world, touches, turn, group)
-            given = self._ledger.read(state, touch)
-            contact = self._ledger.contact(given, touch, before)
+            given = self._access.read(state, touch)
+            contact = self._access.contact(given, touch, before)
             number = self._choose(chain, state, contact)
             run = functools.partial(self._run, number, given, contact, touch)
-            return turns.if_any(runtime, number, run, state)
+            return if_any(runtime, number, run, state)
 
         if per_agent == 1 and not self._occasion.together:
-            return turns.in_turn(runtime, acting, find, apply, before)
+            return in_turn(runtime, acting, find, apply, before)
         # These touch only what is there as the phase begins.
         acting = acting & (self._chain(before, rows, touches.cells) > 0)
-        return turns.in_groups(backend, acting, self._labels(touches, actions), find, apply, before)
+        return in_groups(backend, acting, self._labels(touches, actions), find, apply, before)
 
     def _touches(self, state: GridState, actions: Array) -> Touches:
         world = self._world
@@ -195,11 +251,61 @@ class Dispatch:
 
     def _run(self, number: Array, given: Outcome, contact: Contact, touch: Touch) -> GridState:
         def run(handler: InteractionHandler, given: Outcome) -> Outcome:
-            outcome = self._ledger.outcome(given, handler.fn(given.state, contact))
+            outcome = self._access.outcome(given, handler.fn(given.state, contact))
             if not is_checking(self._world) or moves_only(handler):
                 return outcome
-            return self._ledger.judged(given, outcome)
+            return self._access.judged(given, outcome)
 
         runs = [functools.partial(run, handler) for handler in self._handlers]
         outcome = self._runtime.switch(number, [lambda unchanged: unchanged, *runs], given)
-        return self._ledger.write(given, outcome, touch)
+        return self._access.write(given, outcome, touch)
+
+
+def try_handler(
+    world: GridWorld, handler: InteractionHandler, steering: Steering, example: GridState
+) -> None:
+    """Try a handler on a made-up contact, and raise if its result has the wrong form."""
+    fields = example.__array_fields__
+    for name in (*handler.layers, *handler.writes):
+        if name not in fields:
+            raise PluginError(f"the state has no {name!r}. {suggest(name, fields)}")
+    for name in handler.layers:
+        if getattr(example, name).shape != (world.height, world.width):
+            raise PluginError(f"its layer {name!r} must have the map's shape. Use `writes=`.")
+    Dispatch(world, [handler], steering)
+    _warn_if_out_of_reach(world, handler)
+    access = CellAccess(world, [handler])
+
+    def attempt(state: GridState, name: str) -> None:
+        name = "empty" if means_an_agent(world, name) else name
+        cells = agent_zeros(world) + world.xp.argmax(world.where(state, name)).astype(np.int32)
+        touch = Touch(world, touches_underfoot(world, state)._replace(cells=cells), 0)
+        given = access.read(state, touch)._replace(object_type=world.xp.int32(world.ids[name]))
+        contact = access.contact(given, touch, state)
+        if handler.when and np.shape(fits := handler.when(state, contact)) != ():
+            raise PluginError(f"its `when` returned shape {np.shape(fits)}, not one bool.")
+        # The contact may be one that `when` rules out, and NumPy raises where JAX clamps.
+        with contextlib.suppress(IndexError):
+            result = handler.fn(state, contact)
+            if isinstance(result, GridState):
+                require_same_form(result, state, "state")
+            else:
+                require_same_form(result, contact, "contact")
+
+    if handler.on:
+        first = handler.on[0]
+        runtime_of(world.backend).probe(lambda state: attempt(state, first), example)
+
+
+def _warn_if_out_of_reach(world: GridWorld, handler: InteractionHandler) -> None:
+    names = handler.on or ()
+    if not names or world.definition.passable or any(means_an_agent(world, n) for n in names):
+        return
+    walkable = [world.objects[world.ids[name]].can_overlap for name in names]
+    if (handler.action == ENTER or handler.reach == "underfoot") and not any(walkable):
+        reason = "no agent can stand on what it acts on. Give that type `can_overlap=True`"
+    elif handler.reach == "bumped" and all(each is True for each in walkable):
+        reason = 'agents walk onto what it acts on, and never bump into it. Use action="enter"'
+    else:
+        return
+    warnings.warn(f"Handler {handler.name!r} never runs: {reason}.", PluginWarning, stacklevel=2)

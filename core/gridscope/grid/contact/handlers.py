@@ -6,9 +6,9 @@ import numpy as np
 
 from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.parts import InteractionHandler
-from gridscope.grid.cogrid import DOOR_CLOSED, DOOR_LOCKED, DOOR_OPEN
-from gridscope.grid.contact import Contact
+from gridscope.grid.contact.record import Contact
 from gridscope.grid.objects import EMPTY, MAX_CELL_STATE
+from gridscope.grid.presets import DOOR_CLOSED, DOOR_LOCKED, DOOR_OPEN
 from gridscope.grid.settings import CARRYING
 from gridscope.grid.state import GridState
 from gridscope.grid.world import GridWorld

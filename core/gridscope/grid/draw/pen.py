@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
-from gridscope.engine.lettering import legible
 from gridscope.errors import PluginError
+from gridscope.grid.draw.lettering import legible
 from gridscope.grid.state import OFFSETS
 
 if TYPE_CHECKING:

@@ -1,23 +1,40 @@
-"""The cells of a map, whatever is in them."""
+"""The cells of a map: their geometry, the layers of their contents, and numbered fixtures."""
 
 import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gridscope.arrays.backend import runtime_of
-from gridscope.arrays.numpy_runtime import ONE_INDEX
-from gridscope.arrays.tree import Array, ArrayLike
+from gridscope.arrays.tree import Array, ArrayLike, conform, updated
+from gridscope.backends.numpy.operations import ONE_INDEX
 from gridscope.engine.world import World
-from gridscope.errors import PluginError
-from gridscope.grid.state import OFFSETS, STAY, GridState
+from gridscope.errors import PluginError, StepError
+from gridscope.grid.objects import EMPTY, ObjectType
+from gridscope.grid.state import (
+    CHECKED,
+    DIRECTIONS,
+    OFFSETS,
+    STAY,
+    TOP_STATES,
+    TOP_TYPES,
+    GridState,
+    S,
+    note_writes,
+    with_walls,
+)
 
 _INT32, _UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
 # NumPy combines two arrays sooner than an array and a Python number.
 _HEADINGS = np.array(STAY + 1, np.int32)
 # Up to this many, a pass over the map for each is quicker than a running count.
 _MOST_FOUND_ONE_BY_ONE = 8
+
+_SIDES = np.arange(len(DIRECTIONS), dtype=np.int32)[:, None]
+
+_NUMPY_VALUES = (np.ndarray, np.generic)
 
 
 class Lookup(Protocol):
@@ -180,3 +197,191 @@ def draw_cells(world: Geometry, key: Array, masks: Array, count: int) -> tuple[A
 
     start = xp.zeros(count, np.int32), xp.zeros(count, bool), xp.ones(world.n_cells, bool)
     return runtime_of(backend).fori_loop(count, draw, start)[:2] if count else start[:2]
+
+
+def with_entry(world: Geometry, array: Array, index: ArrayLike, value: ArrayLike) -> Array:
+    """Write one entry, known to fit, at a flat index. One past the end writes nothing."""
+    if world.backend.name == "jax":
+        value = conform(value, array)
+    return world.backend.set(array.ravel(), index, value).reshape(array.shape)
+
+
+class Layers:
+    """The top layer is kept in the state's memory, and its states only if a type has any."""
+
+    def __init__(self, world: Geometry, types: Sequence[ObjectType]) -> None:
+        self._world, self._backend, self._xp = world, world.backend, world.xp
+        self._take = runtime_of(world.backend).take
+        self._wall_id = [kind.name for kind in types].index("wall")
+        self.has_top = any(kind.on_top for kind in types)
+        self.has_top_states = any(
+            kind.on_top and (kind.max_state or kind.can_place_on) for kind in types
+        )
+        self.is_top = world.backend.constant([kind.on_top for kind in types])
+        self._no_states = world.backend.constant(np.zeros((world.height, world.width), np.int16))
+
+    def top(self, state: GridState) -> tuple[Array, Array]:
+        types = state.memory[TOP_TYPES] if self.has_top else self._no_states
+        return types, state.memory[TOP_STATES] if self.has_top_states else self._no_states
+
+    def with_top(self, state: S, types: Array, states: Array) -> S:
+        kept = {TOP_TYPES: types, TOP_STATES: states} if self.has_top_states else {TOP_TYPES: types}
+        return updated(state, memory=state.memory | kept)
+
+    def topmost_types(self, state: GridState, cells: Array) -> Array:
+        if self.has_top:
+            return self.topmost(state, cells)[0]
+        return self._take(state.object_type_map.ravel(), cells)
+
+    def topmost(
+        self, state: GridState, cells: ArrayLike, take: Callable[..., Array] | None = None
+    ) -> tuple[Array, Array]:
+        take = take or self._backend.take
+        kinds = take(state.object_type_map.ravel(), cells)
+        states = take(state.object_state_map.ravel(), cells)
+        if not self.has_top:
+            return kinds, states
+        top_kinds, top_states = (take(layer.ravel(), cells) for layer in self.top(state))
+        is_covered, where = top_kinds != EMPTY, self._xp.where
+        return where(is_covered, top_kinds, kinds), where(is_covered, top_states, states)
+
+    def replace_topmost(
+        self, state: GridState, cell: Array, kind: Array, kind_state: Array
+    ) -> GridState:
+        """Put a thing in place of the topmost one in a cell. What goes on top covers the ground."""
+        put, where = functools.partial(with_entry, self._world), self._xp.where
+        tops, top_states = self.top(state)
+        goes_on_top = self._backend.take(self.is_top, kind)
+        uncovers = (kind == EMPTY) & (self._world.at(tops, cell) != EMPTY)
+        ground = where(goes_on_top | uncovers, self._world.n_cells, cell)
+        # XLA copies a map that something still has to read, so all reading ends here.
+        cell, ground, kind, kind_state, goes_on_top = self._backend.materialize(
+            (cell, ground, kind, kind_state, goes_on_top)
+        )
+        state = updated(
+            state,
+            object_type_map=put(state.object_type_map, ground, kind),
+            object_state_map=put(state.object_state_map, ground, kind_state),
+            wall_map=put(state.wall_map, ground, kind == self._wall_id),
+        )
+        tops = put(tops, cell, kind * goes_on_top)
+        return self.with_top(state, tops, put(top_states, cell, kind_state * goes_on_top))
+
+    def fill(
+        self, state: S, mask: Array, kinds: ArrayLike, states: ArrayLike, *, on_top: bool
+    ) -> S:
+        """Write into one layer, where the (height, width) mask is true."""
+        old = self.top(state) if on_top else (state.object_type_map, state.object_state_map)
+        kinds, states = (
+            self._xp.where(mask, new, layer).astype(layer.dtype)
+            for new, layer in zip((kinds, states), old, strict=True)
+        )
+        note_writes(CHECKED)
+        if on_top:
+            return self.with_top(state, kinds, states)
+        return with_walls(state, updated(state, object_type_map=kinds, object_state_map=states))
+
+    def clear(self, state: S, mask: Array) -> S:
+        """Remove the topmost thing from each cell of the mask."""
+        if not self.has_top:
+            return self.fill(state, mask, EMPTY, 0, on_top=False)
+        state = self.fill(state, mask & (self.top(state)[0] == EMPTY), EMPTY, 0, on_top=False)
+        return self.fill(state, mask, EMPTY, 0, on_top=True)
+
+    def move(self, state: S, mask: Array, directions: Array, *, bare: Array, walkable: Array) -> S:
+        """Step the topmost things in `mask`. All arguments are flat, with one entry for each cell.
+
+        A thing on top needs a `walkable` cell, and one on the ground needs a `bare` one.
+        """
+        world, backend, shape = self._world, self._backend, state.wall_map.shape
+        cells = np.arange(world.n_cells, dtype=np.int32)
+        kinds, states = self.topmost(state, cells)
+        targets = world.neighbours(cells, directions)
+        on_top = backend.take(self.is_top, kinds)
+        fits = self._xp.where(on_top, backend.take(walkable, targets), backend.take(bare, targets))
+        targets = self._xp.where(mask & fits & (kinds != EMPTY), targets, cells)
+
+        around = world.neighbours(cells, _SIDES)
+        claims = (backend.take(targets, around) == cells) & (around != cells)
+        arrives = backend.sum(claims, axis=0) == 1
+        sources = backend.sum(around * claims, axis=0) * arrives
+        state = self.clear(
+            state, ((targets != cells) & backend.take(arrives, targets)).reshape(shape)
+        )
+        kinds, states, on_top = (
+            backend.take(values, sources).reshape(shape) for values in (kinds, states, on_top)
+        )
+        arrives = arrives.reshape(shape)
+        state = self.fill(state, arrives & ~on_top, kinds, states, on_top=False)
+        return (
+            self.fill(state, arrives & on_top, kinds, states, on_top=True)
+            if self.has_top
+            else state
+        )
+
+
+class Fixtures:
+    """The objects of one type in the layouts, numbered in reading order.
+
+    Their cells come from the layouts. Outside compiled code, `cells` and `number` raise
+    `StepError` for a state that has the type in any other cell.
+
+    Attributes:
+        count: the most that any layout has.
+    """
+
+    def __init__(self, world: Geometry, name: str, type_id: int, layout_maps: Array) -> None:
+        self._world, self._name, self._type_id = world, name, type_id
+        self._found = found = layout_maps.reshape(-1, world.n_cells) == type_id
+        self.count = int(found.sum(axis=1).max())
+        numbers = np.where(found, np.cumsum(found, axis=1, dtype=np.int32) - 1, 0)
+        cells = np.full((len(found), self.count), world.n_cells)
+        layouts, places = np.nonzero(found)
+        cells[layouts, numbers[layouts, places]] = places
+        self._cells = world.per_layout(cells)
+        self._numbers = world.per_layout(numbers)
+        self._as_laid_out: tuple[bytes, bytes] | None = None
+
+    def cells(self, state: GridState) -> Array:
+        """Return their cells, and `world.n_cells` for each that this layout has too few."""
+        if not self._is_as_laid_out(state):
+            self._refuse_strays(state)
+        return self._cells(state)
+
+    def standing(self, state: GridState) -> Array:
+        """Like `cells`, with `world.n_cells` also for each that is no longer on the map."""
+        world, cells = self._world, self._cells(state)
+        if self._is_as_laid_out(state):
+            return cells
+        is_there = world.at(state.object_type_map, cells) == self._type_id
+        return world.xp.where(is_there, cells, world.n_cells)
+
+    def number(self, state: GridState, cell: Array) -> ArrayLike:
+        """Return the number of the one at `cell`, or 0 if there is none."""
+        if not self._is_as_laid_out(state):
+            self._refuse_strays(state)
+        return 0 if self.count <= 1 else self._numbers(state, cell)
+
+    def _is_as_laid_out(self, state: GridState) -> bool:
+        """Tell whether a state of NumPy arrays has them just where its layout does."""
+        types, layout = state.object_type_map, state.layout_index
+        if type(types) is not np.ndarray or not isinstance(layout, _NUMPY_VALUES):
+            return False
+        # Most steps change no type, so the last map that passed is remembered.
+        if (seen := (types.tobytes(), layout.tobytes())) != self._as_laid_out:
+            if (types.ravel() == self._type_id).tobytes() != self._found[layout].tobytes():
+                return False
+            self._as_laid_out = seen
+        return True
+
+    def _refuse_strays(self, state: GridState) -> None:
+        types, layout = state.object_type_map, state.layout_index
+        if not self._world.backend.is_concrete((types, layout)) or not self._world.config.checks:
+            return
+        strays = (np.ravel(types) == self._type_id) & ~self._found[int(layout)]
+        for cell in np.flatnonzero(strays).tolist():
+            raise StepError(
+                f"The state has {self._name!r} at {divmod(cell, self._world.width)}, where its "
+                "layout has none. The rules treat that type as a fixture, which cannot move. Make "
+                "an env whose layout has it there."
+            )

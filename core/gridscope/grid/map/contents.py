@@ -12,10 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gridscope.arrays.backend import runtime_of
-from gridscope.arrays.running import Scatter, scatters
+from gridscope.arrays.rules import Scatter, scatters
 from gridscope.arrays.tree import Array, is_traced, updated
 from gridscope.engine.world import is_checking
-from gridscope.grid.geometry import Geometry
+from gridscope.grid.map.cells import Geometry
 from gridscope.grid.objects import EMPTY, MAX_CELL_STATE, ObjectType, highest_state
 from gridscope.grid.state import (
     CHECKED,

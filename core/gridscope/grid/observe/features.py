@@ -1,16 +1,208 @@
-"""The fast way to build an observation with channels: one table lookup for each cell."""
+"""The standard features of worlds in which agents walk, and the fast way to build an image.
+
+`local_view` and `map` give what lies in each cell as a few integer labels.
+"""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
+from gridscope.engine.parts import FeatureExtractor
 from gridscope.errors import PluginError
-from gridscope.grid.state import GridState
-from gridscope.grid.view import View, require_first, require_room, shown_cells
+from gridscope.grid.observe.pixels import TILE_SIZE
+from gridscope.grid.observe.view import (
+    WINDOW_OPTIONS,
+    View,
+    check_observation_size,
+    require_first,
+    shown_cells,
+)
+from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.world import GridWorld
+
+_LEAST_MAP_SIDE = 12
+_MOVE_ORDER = [DIRECTIONS.index(name) for name in ("right", "left", "down", "up")]
+
+VIEW_OPTIONS = (*WINDOW_OPTIONS, TILE_SIZE)
+
+# The last two channels are there only in a world that has things on top.
+_TYPE, _STATE, _AGENT, _FACING, _HELD, _TOP_TYPE, _TOP_STATE = range(7)
+
+
+def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
+    backend, take = world.backend, runtime_of(world.backend).take
+    one_hot = backend.constant(np.eye(4, dtype=np.int32))
+    inventory_codes = backend.constant(
+        [[0], *([held + 1] for held in range(1, len(world.objects)))]
+    )
+    non_negative = runtime_of(backend).non_negative
+
+    def can_move_direction(state: GridState) -> Array:
+        if world.definition.passable:
+            is_open = world.xp.stack([world.can_move(state, way) for way in _MOVE_ORDER], axis=1)
+        else:
+            here = world.agent_cells(state)
+            around = take(world.cached(_surroundings), here)
+            is_open = world.can_enter(state, non_negative(around)) & (around != here[:, None])
+        return is_open & world.on_map(state)[:, None] if world.agents_leave else is_open
+
+    def inventory(state: GridState) -> Array:
+        return take(inventory_codes, state.agent_inv)
+
+    for name in ("agent_pos", "agent_position"):
+        yield FeatureExtractor(
+            name,
+            lambda state: state.agent_pos,
+            low=0,
+            high=[max(1, world.height - 1), max(1, world.width - 1)],
+            help="The agent's row and column.",
+        )
+    if world.has_facing:
+        yield FeatureExtractor(
+            "agent_dir",
+            lambda state: take(one_hot, state.agent_dir),
+            low=0,
+            high=1,
+            help="The agent's facing, one-hot: right, down, left, up.",
+        )
+    if world.agents_leave:
+        yield FeatureExtractor(
+            "on_map",
+            lambda state: world.on_map(state)[:, None],
+            dtype=np.int32,
+            low=0,
+            high=1,
+            help="Whether the agent is on the map. While it is not, agent_pos is its last cell.",
+        )
+    if world.preset:
+        yield _full_map_encoding(world)
+    yield FeatureExtractor(
+        "can_move_direction",
+        can_move_direction,
+        low=0,
+        high=1,
+        dtype=np.int32,
+        help="Whether the cells right, left, down and up can be entered, ignoring agents.",
+    )
+    yield FeatureExtractor(
+        "inventory",
+        inventory,
+        low=0,
+        high=len(world.objects),
+        help="The held item's type id plus 1, or 0.",
+    )
+
+
+def _surroundings(world: GridWorld) -> Array:
+    """Return a row of each cell's four neighbours."""
+    cells = np.arange(world.n_cells, dtype=np.int32)[:, None]
+    return world.backend.constant(world.neighbours(cells, np.array(_MOVE_ORDER, np.int32)))
+
+
+def _full_map_encoding(world: GridWorld) -> FeatureExtractor:
+    """CoGrid's map: each cell's type and state, or an agent's facing id and held id."""
+    backend, xp, take = world.backend, world.xp, runtime_of(world.backend).take
+    facing_ids = backend.constant([world.ids[f"agent_{name}"] for name in DIRECTIONS])
+    high = max(len(world.objects) - 1, *(kind.max_state for kind in world.objects))
+    dtype = np.int8 if high <= np.iinfo(np.int8).max else np.int16
+    shape = max(_LEAST_MAP_SIDE, world.height), max(_LEAST_MAP_SIDE, world.width), 3
+    blank, cells_of = np.zeros((world.height, world.width, 1), dtype), shown_cells(world)
+
+    def full_map_encoding(state: GridState) -> Array:
+        types, states = state.object_type_map, state.object_state_map
+        if world.has_top:
+            types, states = world.object_at(state, np.arange(world.n_cells).reshape(types.shape))
+        cells = cells_of(state)
+        types = backend.scatter(types, cells, take(facing_ids, state.agent_dir)).astype(dtype)
+        states = backend.scatter(states, cells, state.agent_inv).astype(dtype)
+        channels = types[..., None], blank, states[..., None]
+        rows = xp.concatenate(channels, axis=-1).reshape(world.height, -1)
+        return backend.pad(rows, (shape[0], shape[1] * 3)).reshape(shape)
+
+    return FeatureExtractor(
+        "full_map_encoding",
+        full_map_encoding,
+        low=0,
+        high=high,
+        shared=True,
+        help="The whole map, padded to 12x12: type id, zero, and cell state or held id.",
+    )
+
+
+def label_features(world: GridWorld) -> Iterator[FeatureExtractor]:
+    # The tables are built on first use, since most envs never choose these.
+    highs = _highs(world)
+    yield FeatureExtractor(
+        "local_view",
+        lambda state: world.cached(_Labels).windows(state, world.cached(View.from_options)),
+        low=0,
+        high=[max(highs[_TYPE], _hidden_id(world)), *highs[_STATE:]],
+        help="The cells around the agent: type id, state, and any agent's number, facing and item.",
+    )
+    yield FeatureExtractor(
+        "map",
+        lambda state: world.cached(_Labels).whole(state),
+        low=0,
+        high=highs,
+        shared=True,
+        help="The whole map, with the channels of local_view.",
+    )
+
+
+def _highs(world: GridWorld) -> list[int]:
+    last_id = len(world.objects) - 1
+    last_state = max(last_id, *(kind.max_state for kind in world.objects))
+    highs = [last_id, last_state, world.n_agents, len(DIRECTIONS), last_id]
+    return highs + [last_id, last_state] * world.has_top
+
+
+def _hidden_id(world: GridWorld) -> int:
+    return world.ids["unused"] if world.preset else len(world.objects)
+
+
+class _Labels:
+    def __init__(self, world: GridWorld) -> None:
+        self._world, highs = world, _highs(world)
+        self._take, self._cells_of = runtime_of(world.backend).take, shown_cells(world)
+        self._numbers = world.backend.constant(np.arange(1, world.n_agents + 1)[:, None])
+        is_small = max(*highs, _hidden_id(world)) <= np.iinfo(np.int8).max
+        blank = np.zeros((world.n_cells + 2, len(highs)), np.int8 if is_small else np.int16)
+        blank[-2:, _TYPE] = world.ids["wall"], _hidden_id(world)
+        self._blank = world.backend.constant(blank)
+
+    def whole(self, state: GridState) -> Array:
+        return self._rows(state)[:-2].reshape(self._world.height, self._world.width, -1)
+
+    def windows(self, state: GridState, view: View) -> Array:
+        world, backend = self._world, self._world.backend
+        check_observation_size((world.n_agents, *view.shape, self._blank.shape[1]))
+        cells = backend.materialize(view.cells(state).reshape(world.n_agents, -1))
+        labels = self._take(self._rows(state), cells)
+        if world.options["view_rotation"]:
+            facings = labels[..., _FACING]
+            turned = (view.facings(state, facings - 1) + 1) * (facings > 0)
+            labels = backend.set(labels, (..., _FACING), turned)
+        return labels.reshape(world.n_agents, *view.shape, -1)
+
+    def _rows(self, state: GridState) -> Array:
+        """Return the channels of every cell, then of one beyond the map and of a hidden one."""
+        world, backend, xp = self._world, self._world.backend, self._world.xp
+        planes = [(_TYPE, state.object_type_map), (_STATE, state.object_state_map)]
+        if world.has_top:
+            planes += zip((_TOP_TYPE, _TOP_STATE), world.top_layer(state), strict=True)
+        rows = self._blank
+        for channel, plane in planes:
+            rows = backend.set(rows, (slice(-2), channel), plane.ravel())
+        facings = state.agent_dir + 1 if world.has_facing else xp.zeros_like(state.agent_dir)
+        agents = xp.concatenate([self._numbers, facings[:, None], state.agent_inv[:, None]], axis=1)
+        cells = self._cells_of(state)
+        if world.agents_leave or world.agents_share_cells:
+            agents = agents * (cells < world.n_cells)[:, None]
+        return backend.set(rows, (cells, slice(_AGENT, _HELD + 1)), agents)
 
 
 class CellImage:
@@ -68,7 +260,7 @@ class CellImage:
         sides = self._view.shape if self._view else self._map_shape
         order, channels = -1 if transposed else 1, looks.shape[1]
         self._shape = (world.n_agents, *sides[::order], channels)
-        require_room(self._shape)
+        check_observation_size(self._shape)
         self._strides = np.array([self._shape[2] * channels, channels][::order], np.int32)
         starts = np.arange(world.n_agents)[:, None] * math.prod(self._shape[1:])
         self._image_starts = world.backend.constant(starts)

@@ -12,15 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridscope.arrays.tree import Array
-from gridscope.engine.options import Option
+from gridscope.engine.config.options import Option
 from gridscope.engine.parts import FeatureExtractor
 from gridscope.errors import ConfigError, PluginWarning
-from gridscope.grid import sprites
-from gridscope.grid.artist import OVERSAMPLING, Artist
-from gridscope.grid.decal import Decal
+from gridscope.grid.draw import sprites
+from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.objects import EMPTY
+from gridscope.grid.observe.view import View, check_observation_size, last_on_each
+from gridscope.grid.render import OVERSAMPLING, Artist
 from gridscope.grid.state import DIRECTIONS, GridState
-from gridscope.grid.view import View, last_on_each, require_room
 from gridscope.grid.world import GridWorld
 
 TILE_SIZE = Option(
@@ -42,8 +42,8 @@ def pixel_features(world: GridWorld) -> Iterator[FeatureExtractor]:
     def tables(rows: int, columns: int) -> _Pixels:
         """They are built on first use, since most envs never choose these features."""
         side = world.cached(_tile_size)
-        require_room((world.n_agents, rows * side, columns * side, 3))
-        require_room((world.height * side, world.width * side, 3))
+        check_observation_size((world.n_agents, rows * side, columns * side, 3))
+        check_observation_size((world.height * side, world.width * side, 3))
         return world.cached(_Pixels)
 
     def local_pixels(state: GridState) -> Array:

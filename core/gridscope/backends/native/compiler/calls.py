@@ -19,9 +19,9 @@ from collections.abc import Callable
 import llvmlite.binding as llvm
 import numpy as np
 
-from gridscope.compiler.code import CACHE_LINE
-from gridscope.compiler.kernel import Kernel
-from gridscope.compiler.machine import MachineCode
+from gridscope.backends.native.compiler.code import CACHE_LINE
+from gridscope.backends.native.compiler.kernel import Kernel
+from gridscope.backends.native.compiler.machine import MachineCode
 
 # The words at the start of a job. The addresses of its arrays follow them.
 _FIELDS = ("run", "scratch", "size", "shares", "count", "left", "busy", "total", "worst", "arrays")

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gridscope.compiler.scalars import BOOL, INT64, TYPES, DType, Scalar, literal
+from gridscope.backends.native.compiler.scalars import BOOL, INT64, TYPES, DType, Scalar, literal
 
 Shape: TypeAlias = tuple[int, ...]
 Carry: TypeAlias = Sequence[Scalar]

@@ -11,11 +11,11 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
-from gridscope.compiler import values
-from gridscope.compiler.code import SMALL, Buffer, Code
-from gridscope.compiler.graph import Block, Op, Var
-from gridscope.compiler.scalars import Scalar
-from gridscope.compiler.values import CHEAP, Value
+from gridscope.backends.native.compiler import values
+from gridscope.backends.native.compiler.code import SMALL, Buffer, Code
+from gridscope.backends.native.compiler.graph import Block, Op, Var
+from gridscope.backends.native.compiler.scalars import Scalar
+from gridscope.backends.native.compiler.values import CHEAP, Value
 
 # A rule takes the frame, the operation and its inputs, and returns its output or outputs.
 Rule: TypeAlias = Callable[..., Value | Sequence[Value]]

@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from gridscope.compiler.calls import Caller
-from gridscope.compiler.kernel import Kernel
+from gridscope.backends.native.compiler.calls import Caller
+from gridscope.backends.native.compiler.kernel import Kernel
 
 _NARROWER = {np.dtype(f"{kind}8"): np.dtype(f"{kind}4") for kind in "iuf"}
 
@@ -21,7 +21,7 @@ class CheckFailed(Exception):
         self.index = index
 
 
-class Function:
+class CompiledFunction:
     """`fn`, compiled when it is first called with each form of arguments. Threads may share it."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:

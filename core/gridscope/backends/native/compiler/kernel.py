@@ -3,21 +3,22 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
-from gridscope.arrays.jax_internals import source_lines
-from gridscope.compiler import graph, machine, values
-from gridscope.compiler.code import Buffer, Code, Index
-from gridscope.compiler.frame import Frame, move
-from gridscope.compiler.graph import Block
-from gridscope.compiler.rules import RULES
-from gridscope.compiler.scalars import INT64, TYPES
+from gridscope.backends.jax.internals import source_lines
+from gridscope.backends.native.compiler import graph, machine, values
+from gridscope.backends.native.compiler.code import Buffer, Code, Index
+from gridscope.backends.native.compiler.frame import Frame, move
+from gridscope.backends.native.compiler.graph import Block
+from gridscope.backends.native.compiler.rules import RULES
+from gridscope.backends.native.compiler.scalars import INT64, TYPES
 from gridscope.errors import PluginError
 
-_LIBRARIES = (jax.__path__[0] + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+_LIBRARIES = (jax.__path__[0] + os.sep, str(Path(__file__).parents[3]) + os.sep)
 _LOOP = """
 define i64 @run(ptr %arrays, ptr %scratch, i64 %start, i64 %stop) #0 {{
 entry:
@@ -45,7 +46,7 @@ attributes #0 = {{ nounwind }}
 """
 
 
-class Layout:
+class RecordFormat:
     """A tree of arrays packed into one record. A batch is a contiguous array of records.
 
     A tree that is one array has the same bytes as that array.
@@ -79,7 +80,10 @@ class Kernel:
         block, (outputs, _) = graph.trace(fn, *examples)
         block = graph.pruned(block)
         require_supported(block)
-        self.inputs, self.outputs = list(map(Layout, examples)), list(map(Layout, outputs))
+        self.inputs, self.outputs = (
+            list(map(RecordFormat, examples)),
+            list(map(RecordFormat, outputs)),
+        )
         layouts, code = [*self.inputs, *self.outputs], Code()
         records = [f"%record{number}" for number in range(len(layouts))]
         buffers = [

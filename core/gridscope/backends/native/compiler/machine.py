@@ -5,7 +5,7 @@ import threading
 
 import llvmlite.binding as llvm
 
-from gridscope.compiler import float16
+from gridscope.backends.native.compiler import scalars
 
 _LOCK = threading.Lock()
 
@@ -53,7 +53,7 @@ def _target() -> llvm.TargetMachine:
 
 
 def _optimised(text: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
-    module = llvm.parse_assembly(float16.with_conversions(text))
+    module = llvm.parse_assembly(scalars.with_conversions(text))
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridscope.compiler.code import SMALL, Buffer, Code, Index, Shape, ravel
-from gridscope.compiler.scalars import DType, Scalar
+from gridscope.backends.native.compiler.code import SMALL, Buffer, Code, Index, Shape, ravel
+from gridscope.backends.native.compiler.scalars import DType, Scalar
 
 # An array whose entries cost more instructions than this is stored, if they are read repeatedly.
 CHEAP = 2.5

@@ -7,12 +7,12 @@ from collections.abc import Callable
 import numpy as np
 from jax import lax
 
-from gridscope.compiler import values
-from gridscope.compiler.code import Index
-from gridscope.compiler.frame import Frame, Rule
-from gridscope.compiler.graph import Op
-from gridscope.compiler.scalars import BOOL, FLOAT32, Scalar
-from gridscope.compiler.values import Value
+from gridscope.backends.native.compiler import values
+from gridscope.backends.native.compiler.code import Index
+from gridscope.backends.native.compiler.frame import Frame, Rule
+from gridscope.backends.native.compiler.graph import Op
+from gridscope.backends.native.compiler.scalars import BOOL, FLOAT32, Scalar
+from gridscope.backends.native.compiler.values import Value
 
 _FROM_LLVM = ("ceil", "floor", "sqrt")
 _FROM_C = (

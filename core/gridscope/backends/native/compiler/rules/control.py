@@ -3,13 +3,20 @@
 import functools
 from collections.abc import Sequence
 
-from gridscope.compiler import values
-from gridscope.compiler.code import SMALL, Buffer, Carry, Index
-from gridscope.compiler.frame import Frame, Rule, holding, is_spare, move, predecessors
-from gridscope.compiler.graph import Block, Op, Var
-from gridscope.compiler.rules.shapes import reversed_index
-from gridscope.compiler.scalars import Scalar
-from gridscope.compiler.values import Value
+from gridscope.backends.native.compiler import values
+from gridscope.backends.native.compiler.code import SMALL, Buffer, Carry, Index
+from gridscope.backends.native.compiler.frame import (
+    Frame,
+    Rule,
+    holding,
+    is_spare,
+    move,
+    predecessors,
+)
+from gridscope.backends.native.compiler.graph import Block, Op, Var
+from gridscope.backends.native.compiler.rules.indexing import reversed_index
+from gridscope.backends.native.compiler.scalars import Scalar
+from gridscope.backends.native.compiler.values import Value
 
 
 class _Slots:

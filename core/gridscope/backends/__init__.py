@@ -1,0 +1,1 @@
+"""The ways to run rules. No other layer asks which backend it is on."""

@@ -1,0 +1,1 @@
+"""JAX: rules are traced, and compiled by XLA."""

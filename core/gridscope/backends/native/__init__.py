@@ -1,0 +1,1 @@
+"""Machine code: rules are traced with JAX, and compiled by `compiler` with LLVM."""

@@ -1,0 +1,1 @@
+"""NumPy: rules run as plain Python, and never import JAX."""

@@ -1,0 +1,1 @@
+"""Load plugins, and choose among the things that they offer."""

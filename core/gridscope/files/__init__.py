@@ -1,0 +1,1 @@
+"""What users store: checkpoints, recordings and trained policies."""

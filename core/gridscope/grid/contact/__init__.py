@@ -1,0 +1,1 @@
+"""The interact phase: what an agent touches, and the handlers that answer."""

@@ -1,0 +1,1 @@
+"""The map: layouts, the tables that they compile to, and cells."""

@@ -1,0 +1,1 @@
+"""What agents observe: views, features and pixels."""
