@@ -44,7 +44,7 @@ nav:
 validation:
   omitted_files: warn
   links:
-    # Pages also link to source files outside the site. tests/test_docs.py checks every link.
+    # Pages also link to source files outside the site. tests/across/test_docs.py checks every link.
     not_found: info
     anchors: warn
 

@@ -4,7 +4,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
-from running import assert_same
+from stepping import assert_same
 
 kitchens = pytest.importorskip("gridscope_overcooked")
 arc = pytest.importorskip("gridscope_arc")

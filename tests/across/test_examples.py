@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from gridscope import testing
 from hypothesis import given
-from running import numbers, play
+from stepping import numbers, play
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 IDS = {"goal_seeking": "goal_seeking", "gems": "gems", "kitchen_bin": "overcooked/bin_room"}

@@ -6,7 +6,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 from gridscope.arrays.tree import named_leaves
-from running import assert_same
+from stepping import assert_same
 
 FOLDER = Path(__file__).parent / "checkpoints"
 KITCHENS = ["overcooked", "overcooked_ai", "overcooked_v1", "overcooked_v2"]

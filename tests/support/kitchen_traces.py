@@ -7,7 +7,7 @@ import zlib
 import gridscope as gs
 import numpy as np
 from gridscope_overcooked import build_state, describe_state
-from running import as_numpy, compiled, numbers
+from stepping import as_numpy, compiled, numbers
 
 _NOT_STATE = ("obs", "obs_crc32", "actions", "reward", "sparse", "shaped")
 

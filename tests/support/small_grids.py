@@ -1,7 +1,7 @@
 """Make a one-off grid scope from its map and a few rules."""
 
 import gridscope as gs
-from running import as_numpy, compiled, numbers
+from stepping import as_numpy, compiled, numbers
 
 
 def grid(rows, *, handlers=(), make=None, **scope):

@@ -8,7 +8,7 @@ import gridscope as gs
 import jax
 import numpy as np
 import toy_scopes
-from running import assert_same
+from stepping import assert_same
 
 SEEDS = np.arange(4, dtype=np.uint32)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from gridscope_foraging import build_state, describe_state
 from gridscope_foraging.greedy import greedy_actions
-from running import assert_same
+from stepping import assert_same
 
 
 def test_any_id_sets_the_field_and_options_win_over_it():

@@ -4,7 +4,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 from gridscope_overcooked import build_state, describe_state
-from running import play
+from stepping import play
 
 SHARED_POT = ["CCCCC", "@+U+=", "COCTC"]
 AT_THE_POT = {"pos": [[1, 1], [1, 3]], "dir": ["right", "left"]}

@@ -12,7 +12,7 @@ from gridscope_overcooked import build_state, describe_state
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kitchen_play import cook
-from running import as_numpy, assert_same
+from stepping import as_numpy, assert_same
 
 WALLS = {
     "overcooked": "U=@OTC",

@@ -9,7 +9,7 @@ import pytest
 from gridscope_overcooked import build_state, describe_state
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from running import play
+from stepping import play
 
 FILE = """{
     "grid":  \"\"\"XXPXXX

@@ -6,7 +6,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 from gridscope_overcooked import build_state, describe_state
-from running import play
+from stepping import play
 
 
 def starts(id, count, **options):

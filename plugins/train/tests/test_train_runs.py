@@ -16,7 +16,7 @@ import toy_scopes
 from command_line import gridscope, in_new_process, only_installed, write_packages
 from gridscope_train import train
 from PIL import Image
-from running import assert_same
+from stepping import assert_same
 
 pytest.importorskip("optax")
 pytestmark = pytest.mark.jax
