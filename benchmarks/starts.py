@@ -13,7 +13,12 @@ def native_step(**settings: Any) -> Task:
     import gridscope as gs
 
     plugins = [point.module for point in metadata.entry_points(group="gridscope")]
-    for module in ("equinox", "gridscope.engine.native.env", "gridscope.adapters.vector", *plugins):
+    for module in (
+        "equinox",
+        "gridscope.backends.native.executor",
+        "gridscope.adapters.vector",
+        *plugins,
+    ):
         importlib.import_module(module)
 
     def first_step() -> None:

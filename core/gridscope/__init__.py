@@ -50,10 +50,12 @@ if TYPE_CHECKING:
     from gridscope.adapters.vector import vector_env
     from gridscope.files.checkpoint import Checkpoint, load, save
     from gridscope.files.policy import PolicyNetwork, TrainedPolicy
-    from gridscope.files.replay import Recording, load_recording
     from gridscope.grid.observe.view import View
-    from gridscope.policies import Team
-    from gridscope.rollouts import CrossPlay, Evaluation, Rollout, cross_play, evaluate, rollout
+    from gridscope.play.evaluate import cross_play, evaluate
+    from gridscope.play.replay import Recording, load_recording
+    from gridscope.play.rollout import Rollout, rollout
+    from gridscope.play.scores import CrossPlay, Evaluation
+    from gridscope.play.team import Team
     from gridscope.viewing.gif import save_gif
 
 __version__ = "0.2.0"
@@ -139,23 +141,23 @@ __all__ = [
 # These load on first use, so that `import gridscope` stays light.
 _EDGES = {
     "Checkpoint": "files.checkpoint",
-    "CrossPlay": "rollouts",
-    "Evaluation": "rollouts",
+    "CrossPlay": "play.scores",
+    "Evaluation": "play.scores",
     "PolicyNetwork": "files.policy",
-    "Recording": "files.replay",
-    "Rollout": "rollouts",
-    "Team": "policies",
+    "Recording": "play.replay",
+    "Rollout": "play.rollout",
+    "Team": "play.team",
     "TrainedPolicy": "files.policy",
     "View": "grid.observe.view",
-    "cross_play": "rollouts",
-    "evaluate": "rollouts",
-    "load_recording": "files.replay",
+    "cross_play": "play.evaluate",
+    "evaluate": "play.evaluate",
+    "load_recording": "play.replay",
     "sb3_env": "adapters.sb3",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",
     "load": "files.checkpoint",
     "parallel_env": "adapters.pettingzoo_env",
-    "rollout": "rollouts",
+    "rollout": "play.rollout",
     "save": "files.checkpoint",
     "save_gif": "viewing.gif",
     "vector_env": "adapters.vector",

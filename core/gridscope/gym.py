@@ -10,9 +10,9 @@ from typing import Any
 
 import gymnasium
 
-from gridscope.adapters.building import RENDER_MODES
+from gridscope.adapters.arguments import RENDER_MODES
 from gridscope.adapters.gymnasium_env import ENTRY_POINTS, GymnasiumEnv, gymnasium_env, gymnasium_id
-from gridscope.adapters.gymnasium_limits import LIMIT, as_max_steps, is_in_gymnasium, limit_keywords
+from gridscope.adapters.gymnasium_quirks import LIMIT, as_max_steps, is_in_gymnasium, limit_keywords
 from gridscope.adapters.vector import VectorEnv, vector_env
 from gridscope.engine.config import Config
 from gridscope.engine.plugins.catalog import offered_scopes

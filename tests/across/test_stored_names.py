@@ -13,7 +13,11 @@ HERE = Path(__file__).parent
 def test_an_env_and_a_state_that_version_0_2_pickled_continue_exactly():
     stored = pickle.loads((HERE / "pickles" / "overcooked.v1.pickle").read_bytes())
     env = stored["env"]
-    assert env.config == stored["config"] == gs.make("overcooked", max_steps=20).config
+    assert (
+        env.config
+        == stored["config"]
+        == gs.make("overcooked", backend="numpy", max_steps=20).config
+    )
     assert_same(env.step(stored["step"].state, env.sample_actions(1)), stored["next"])
 
 

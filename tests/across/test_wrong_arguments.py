@@ -37,6 +37,7 @@ TESTED_ELSEWHERE = {"sb3_env", "_train.train"}
 # They take anything, or would play whole episodes under the test kit.
 LEFT_OUT = TESTED_ELSEWHERE | {
     "backend_of",
+    "interruptible",
     "static",
     "testing.check",
     "testing.run_checks",
@@ -77,6 +78,8 @@ def right_calls():
         "save_gif": ("new.gif", env, [state], {}),
         "read_text": ("text", {"max_bytes": 9}),
         "rule": (len, {}),
+        "atomic_write": ("written", {}),
+        "legible": ("text", 12, {}),
         "suggest": ("a", ["b"], {}),
         "tree_map": (lambda *leaves: leaves[0], [1], [2], {}),
         "ActionSet": ("set", ["a"], {"idle": "a"}),

@@ -77,7 +77,7 @@ def test_it_describes_itself_and_pickles():
 
 
 def test_spaces_hold_their_samples():
-    from gridscope.adapters.jaxmarl_spaces import KeyedSpace
+    from gridscope.adapters.jaxmarl_game import KeyedSpace
 
     parts = spaces.Discrete(3), spaces.MultiBinary(2), spaces.Box(0, 255, (2,), np.uint8)
     space = spaces.Tuple([*parts, spaces.Box(-np.inf, np.inf, (2,))])
@@ -134,10 +134,3 @@ def test_a_scope_can_leave_its_name_to_another():
     assert viewed_as(gs.JaxMarlView(instead="tally")).functional.config.scope == "tally"
     with pytest.raises(gs.PluginError, match="the JaxMarlView itself"):
         viewed_as(lambda world: gs.JaxMarlView(instead="tally"))
-
-
-def test_a_scopes_warning_is_shown_once(monkeypatch, recwarn):
-    monkeypatch.setattr("gridscope.adapters.jaxmarl_env._warned", set())
-    for _ in range(2):
-        viewed_as(lambda world: gs.JaxMarlView(warning="It differs."))
-    assert [(str(each.message), each.filename) for each in recwarn] == [("It differs.", __file__)]

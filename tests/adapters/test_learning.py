@@ -76,6 +76,12 @@ def test_jaxmarls_interface_has_the_mask_and_the_global_state():
 
 @pytest.mark.parametrize("settings", [{}, {"threads": 2}, {"copy": False}], ids=str)
 def test_backends_threads_and_views_give_the_same_results(every_backend, settings):
+    if "threads" in settings and every_backend != "native":
+        env = gs.make(RACE, backend=every_backend)
+        for call in (gs.vector_env, gs.rollout, gs.evaluate):
+            with pytest.raises(gs.ConfigError, match="More threads than 1 need"):
+                call(env, **settings)
+        return
     envs = gs.vector_env(RACE, SIZE, backend=every_backend, **settings)
     assert_same(play(envs), play(gs.vector_env(RACE, SIZE)))
 

@@ -148,7 +148,7 @@ def test_bad_partners_are_refused(partners, message):
 
 
 @pytest.mark.parametrize("make", [gs.parallel_env, gs.vector_env, gs.gymnasium_env])
-def test_a_scopes_own_options_win_over_the_adapters(make):
+def test_a_scopes_option_of_an_adapters_name_is_given_to_make(make):
     own = {"threads": 0, "copy": "twice", "partners": 3}
 
     @gs.hookimpl
@@ -156,6 +156,6 @@ def test_a_scopes_own_options_win_over_the_adapters(make):
         options = [gs.Option("threads", 5), gs.Option("copy", "once"), gs.Option("partners", 1)]
         yield gs.GridScope("loom", layouts={"room": ["+ "]}, options=options)
 
-    env = make("loom", plugins=[gridscope_scopes], **own)
+    env = make(gs.make("loom", plugins=[gridscope_scopes], **own), copy=False)
     assert own.items() <= dict(env.functional.config.options).items()
     env.reset(seed=0)

@@ -28,7 +28,7 @@ def started(make, **settings):
 def in_mid_step(env, actions):
     """Hold another thread inside a step."""
     inside, go_on = threading.Event(), threading.Event()
-    runner = getattr(env, "_parallel", env)._runner
+    runner = getattr(env, "_parallel", env)._games
     step = runner.step
 
     def pause(actions):
@@ -98,7 +98,7 @@ def test_a_child_forked_in_another_threads_step_can_step(make):
 @each_adapter
 def test_an_interrupted_step_leaves_the_env_free(make):
     env = started(make)
-    runner = getattr(env, "_parallel", env)._runner
+    runner = getattr(env, "_parallel", env)._games
     with (
         mock.patch.object(runner, "step", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
@@ -123,7 +123,7 @@ def test_a_copy_does_not_wait_for_its_original(make):
 def test_a_step_can_use_its_own_env_while_another_thread_waits():
     """As a signal's handler that saves the env does."""
     env, seen = started(gs.vector_env), []
-    step = env._runner.step
+    step = env._games.step
     waiting = threading.Thread(target=env.observations, daemon=True)
 
     def look_and_step(actions):
@@ -132,7 +132,7 @@ def test_a_step_can_use_its_own_env_while_another_thread_waits():
         seen.append((waiting.is_alive(), env.functional_state.time.tolist()))
         return step(actions)
 
-    env._runner.step = look_and_step
+    env._games.step = look_and_step
     stepping = threading.Thread(target=lambda: (env.observations(), env.step([0])), daemon=True)
     stepping.start()
     stepping.join(20)

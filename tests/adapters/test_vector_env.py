@@ -230,7 +230,7 @@ def test_one_agent_can_keep_its_axis():
     [
         ({"num_envs": 0}, "from 1 to"),
         ({"num_envs": 10**12}, "from 1 to"),
-        ({"num_envs": 2.0}, "whole number"),
+        ({"num_envs": 2.0}, "an integer from 1"),
         ({"n_envs": 2}, "num_envs"),
         ({"autoreset_mode": "samestep"}, "Did you mean 'same_step'"),
         ({"auto_reset": False}, "autoreset_mode"),

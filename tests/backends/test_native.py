@@ -2,12 +2,15 @@
 
 import gc
 import inspect
+import multiprocessing
+import os
 import pickle
 import re
 import subprocess
 import sys
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import gridscope as gs
@@ -18,10 +21,11 @@ jax = pytest.importorskip("jax")
 pytest.importorskip("llvmlite")
 
 from gridscope.arrays.tree import named_leaves, tree_index, tree_map, tree_stack  # noqa: E402
+from gridscope.backends.executor import Batch  # noqa: E402
+from gridscope.backends.native.compiler import machine  # noqa: E402
 from gridscope.backends.native.compiler.code import Code, Index  # noqa: E402
-from gridscope.backends.native.compiler.function import CheckFailed, CompiledFunction  # noqa: E402
-from gridscope.engine.env import pipeline_of  # noqa: E402
-from gridscope.engine.native.batch import Batch  # noqa: E402
+from gridscope.backends.native.compiler.function import CompiledFunction  # noqa: E402
+from gridscope.engine.env import Method, executor_of, pipeline_of  # noqa: E402
 
 pytestmark = pytest.mark.native
 
@@ -114,7 +118,7 @@ def assert_plays_as_numpy(env, draw, steps):
 def test_an_ordinary_plugin_plays_as_on_numpy():
     env = market(auto_reset=True)
     state = assert_plays_as_numpy(env, lambda n: [n % 3, n % 2], 12)
-    assert_same(env.observe(state), env.host.observe(state))
+    assert_same(env.observe(state), executor_of(env).host.observe(state))
 
 
 @pytest.mark.parametrize("actions", [[0, 4], [-1, 0], [1, 3], [2**32, 0], [0.5, 0], [0]])
@@ -152,7 +156,7 @@ def test_rules_that_only_jax_can_run_are_compiled_too():
 
     settings = {"plugins": [MARKET, gridscope_interaction_handlers], "handlers": ["restock"]}
     env, plain = (gs.make("market", backend=name, **settings) for name in ("native", "jax"))
-    state, _ = env.host.reset(0)
+    state, _ = executor_of(env).host.reset(0)
     assert_same(env.step(state, [1, 2]), jax.jit(plain.step)(state, np.array([1, 2])))
     with pytest.raises(gs.StepError, match="Agent 1 did 3"):
         env.step(state, [0, 3])
@@ -169,11 +173,11 @@ def test_the_caller_s_jax_settings_change_nothing():
         assert_plays_as_numpy(env, lambda n: [1, 2], 2)
 
 
-def test_equal_configs_share_their_code_and_other_plugins_do_not():
-    env = market()
-    assert market().programs is env.programs
+def test_envs_with_the_same_rules_share_their_code(monkeypatch):
+    market().reset(0)
+    monkeypatch.setattr(machine, "_optimised", lambda *_: pytest.fail("It compiled again."))
     other = gs.make("market", backend="native", plugins=[MarketPlugin()])
-    assert other.programs is not env.programs
+    assert_same(other.reset(1), market("numpy").reset(1))
 
 
 def test_the_code_can_be_printed():
@@ -197,78 +201,121 @@ def test_threads_may_share_an_env():
         assert_same(list(pool.map(play, range(3))), list(map(play, range(3))))
 
 
-def steps_of(env):
-    pipeline = pipeline_of(env)
-
-    def advance(state, actions):
-        result = pipeline.step(state, actions)
-        return result.state, [result.obs, result.rewards], result.done
-
-    def restart(state):
-        state = pipeline.restart(state)
-        return state, [pipeline.observe(state)]
-
-    return advance, restart
+def advance(env, weights, state, actions):
+    result = pipeline_of(env).step(state, env.world.actions.coerce(actions), auto_reset=False)
+    return result.state, [result.obs, result.rewards], result.done
 
 
-def batch_of(env, size, threads=1):
-    states = [env.host.reset(seed)[0].replace(time=seed % 5) for seed in range(size)]
-    return Batch(env, steps_of, tree_stack(states), np.zeros((size, 2), np.int32), threads), states
+def restart(env, state):
+    state = pipeline_of(env).restart(state)
+    return state, [pipeline_of(env).observe(state)]
 
 
-@pytest.mark.parametrize("threads", [1, 3, 20])
-def test_a_batch_steps_and_restarts_as_its_members_would(threads):
-    batch, states = batch_of(market(), 7, threads)
+def hold(env, states, **settings):
+    size = len(states.time)
+    batch = Batch(size, indices=range(size), **settings)
+    held = executor_of(env).hold(Method(advance), Method(restart), batch)
+    held.load(states)
+    return held
+
+
+def batch_of(env, size, **settings):
+    host = executor_of(env).host
+    states = [host.reset(seed)[0].replace(time=seed % 5) for seed in range(size)]
+    return hold(env, tree_stack(states), **settings), states
+
+
+@pytest.mark.parametrize(("threads", "copy"), [(1, True), (3, False), (20, True)])
+def test_a_batch_steps_and_restarts_as_its_members_would(threads, copy):
+    held, states = batch_of(market(), 7, threads=threads, copy=copy)
     plain, rng = market("numpy", auto_reset=True), np.random.default_rng(0)
-    for number in range(8):
-        batch.actions[...] = rng.integers(0, 3, (7, 2))
-        count, outputs = batch.step_into_new() if number % 2 else (batch.step(), batch.outputs)
-        expected = tree_stack(list(map(plain.step, states, batch.actions)))
+    for _ in range(8):
+        actions = rng.integers(0, 3, (7, 2))
+        outputs, restarted = held.step(actions)
+        expected = tree_stack(list(map(plain.step, states, actions)))
         states = [tree_index(expected.state, index) for index in range(7)]
-        assert_same(batch.carries, expected.state)
+        assert_same(held.carries(), expected.state)
         assert_same(outputs, [expected.info["final_obs"], expected.rewards])
-        assert_same(batch.fresh[0][batch.again], expected.obs[expected.done])
-        assert count == expected.done.sum() > 0
+        assert_same(restarted.outputs[0], expected.obs[expected.done])
+        assert restarted.rows.tolist() == expected.done.nonzero()[0].tolist()
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("bad", [3, 4, -1, 2**32, -(2**32), 2**63 - 1])
-def test_a_failed_step_changes_no_member_and_names_the_first(threads, bad):
-    batch, states = batch_of(market(), 7, threads)
-    batch.actions[...] = 1
-    batch.actions[[3, 6], 1] = bad
-    with pytest.raises(CheckFailed) as caught:
-        batch.step()
-    assert caught.value.index == 3
-    assert_same(batch.carries, tree_stack(states))
+def test_a_failed_step_changes_no_member_and_names_the_first(threads):
+    held, states = batch_of(market(), 7, threads=threads)
+    for bad in (3, 4, -1, 2**32, -(2**32), 2**63 - 1):
+        actions = np.ones((7, 2), int)
+        actions[[3, 6], 1] = bad
+        with pytest.raises(gs.StepError, match="At batch index 3: "):
+            held.step(actions)
+        assert_same(held.carries(), tree_stack(states))
 
 
-def test_helper_threads_end_with_their_batch():
-    gc.collect()  # An earlier test's batch may linger in a traceback, with its threads.
-    before = threading.active_count()
-    batch, _ = batch_of(market(), 7, 3)
-    batch.step()
-    assert threading.active_count() == before + 2
-    del batch
-    assert threading.active_count() == before
+def test_helper_threads_end_on_closing_and_start_again():
+    before, envs = set(threading.enumerate()), gs.vector_env(market(), 7, threads=3)
+    envs.reset(seed=0)
+    for _ in range(2):
+        envs.step(np.zeros((7, 2), int))
+        assert len(set(threading.enumerate()) - before) == 2
+        envs.close()
+        assert set(threading.enumerate()) <= before
+    gs.rollout(market(), "idle", n_envs=7, threads=3)
+    assert set(threading.enumerate()) <= before
+
+
+def test_collecting_a_batch_ends_its_threads_without_waiting_for_them(monkeypatch):
+    before, (held, _) = set(threading.enumerate()), batch_of(market(), 7, threads=3)
+    held.step(np.zeros((7, 2), int))
+    helpers = set(threading.enumerate()) - before
+    with monkeypatch.context() as patch:
+        joined = []
+        patch.setattr(threading.Thread, "join", lambda *given: joined.append(given))
+        del held
+        gc.collect()
+    for helper in helpers:
+        helper.join(30)
+    assert (len(helpers), joined, any(each.is_alive() for each in helpers)) == (2, [], False)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+def test_a_fork_waits_for_another_thread_s_compilation(monkeypatch):
+    is_compiling, optimise, parent = threading.Event(), machine._optimised, os.getpid()
+
+    def slowly(*arguments):
+        if os.getpid() == parent:
+            is_compiling.set()
+            time.sleep(0.5)
+        return optimise(*arguments)
+
+    monkeypatch.setattr(machine, "_optimised", slowly)
+    thread = threading.Thread(target=CompiledFunction(lambda x: x * 8191), args=[np.int32(1)])
+    thread.start()
+    assert is_compiling.wait(60)
+    child = multiprocessing.get_context("fork").Process(
+        target=CompiledFunction(lambda x: x * 8209), args=[np.int32(1)]
+    )
+    child.start()
+    thread.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
 
 
 def test_any_function_of_the_env_can_be_compiled_over_a_batch():
-    def build(env):
-        def total(key):
-            def step(state, _):
-                result = env.step(state, env.sample_actions(state.rng_key) % 3)
-                return result.state, result.rewards
+    def total(env, key):
+        def step(state, _):
+            result = env.step(state, env.sample_actions(state.rng_key) % 3)
+            return result.state, result.rewards
 
-            return jax.lax.scan(step, env.reset(key)[0], length=4)[1]
+        return jax.lax.scan(step, env.reset(key)[0], length=4)[1]
 
-        return total
-
-    env, keys = market(), np.arange(6, dtype=np.uint32).reshape(3, 2)
-    for key, found in zip(keys, env.compiled(build, threads=2)(keys), strict=True):
-        state, _ = env.host.reset(key)
+    env, keys = market("numpy"), np.arange(6, dtype=np.uint32).reshape(3, 2)
+    totals = executor_of(market()).map(Method(total), Batch(3), keys)
+    for key, found in zip(keys, totals, strict=True):
+        state, _ = env.reset(key)
         for rewards in found:
-            state, _, expected, _, _ = env.host.step(state, env.sample_actions(state.rng_key) % 3)
+            state, _, expected, _, _ = env.step(state, env.sample_actions(state.rng_key) % 3)
             assert_same(rewards, expected)
 
 
@@ -313,19 +360,17 @@ def test_large_arrays_stay_off_the_stack():
 @pytest.mark.parametrize("scope", ["overcooked_ai", "search_rescue", "arc", "warehouse"])
 def test_states_and_actions_of_random_bytes_are_stepped_safely(scope):
     env, rng = gs.make(scope, backend="native", checks=False), np.random.default_rng(0)
-    example = tree_stack([(env.host.reset(0)[0], env.sample_actions(0))] * 500)
-    batch = Batch(env, steps_of, *example)
+    example = tree_stack([(executor_of(env).host.reset(0)[0], env.sample_actions(0))] * 500)
 
     def spoil(leaf):
         noise = np.frombuffer(rng.bytes(leaf.nbytes), leaf.dtype).reshape(leaf.shape)
         return np.where(rng.random(leaf.shape) < 0.3, noise, leaf)
 
     states, actions = tree_map(spoil, example)
-    tree_map(np.copyto, batch.actions, actions)
-    results = []
+    held, results = hold(env, states), []
     for _ in range(2):
-        batch.load(states)
-        results.append(batch.step_into_new()[1][0])
+        held.load(states)
+        results.append(held.step(actions)[0][0])
     # What came from outside its buffers would not be the same twice.
     assert_same(*results)
 

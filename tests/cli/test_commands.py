@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import toy_extras
 from command_line import TOYS, gridscope, in_new_process, only_installed, write_packages
+from gridscope.backends.executor import usable_cores
+from gridscope.cli import bench
 from gridscope.cli import run as run_module
-from gridscope.cli import workloads
 from gridscope.cli.settings import parse_settings
-from gridscope.rollouts.cores import usable_cores
-from gridscope.rollouts.numpy_loop import NumpyLoop
+from gridscope.play.run import Run
 from PIL import Image
 
 
@@ -122,13 +122,13 @@ def test_run_reports_what_the_same_rollout_gives(steps):
 def test_run_divides_all_steps_by_the_running_time(monkeypatch):
     now = [0.0]
 
-    play = NumpyLoop.play
+    play = Run.play
 
     def slowly(self, n_steps, report):
         now[0] += n_steps / 100
         play(self, n_steps, report)
 
-    monkeypatch.setattr(NumpyLoop, "play", slowly)
+    monkeypatch.setattr(Run, "play", slowly)
     monkeypatch.setattr(run_module.time, "perf_counter", lambda: now[0])
     assert gridscope("run", "tally", "--envs", 4, "--steps", 200).number("steps/s") == 400
 
@@ -203,7 +203,7 @@ def test_settings_are_data_or_else_text(text, value):
         ("play yard --seat 2", "0 to 1"),
         ("play yard --record nowhere/game", "folder that exists"),
         ("run yard --policy gredy", "no policy 'gredy'"),
-        ("run yard --threads 2", "backend='native'"),
+        ("run yard --backend numpy --threads 2", "backend='native'"),
         ("run yard --record .", "is a folder"),
         ("eval yard --policy idle --policy idle --policy idle", "3 policies"),
         ("eval tally --cross-play", "two agents"),
@@ -288,7 +288,7 @@ def test_a_check_that_fires_in_compiled_code_is_one_message(on_jax):
 @pytest.mark.jax
 def test_bench_reports_three_speeds(on_jax):
     rows = re.findall(r"^  (\w+, .+?)  +[\d,]+ +\d+%", on_jax["bench"].out, re.MULTILINE)
-    assert rows[:2] == ["NumPy, single env", "JAX, single env, jitted step"]
+    assert rows[:2] == ["NumPy, single env", "JAX, single env"]
     assert rows[2].startswith(f"JAX, 5 envs, {min(5, usable_cores())} device")
 
 
@@ -306,10 +306,10 @@ def test_the_timed_work_takes_the_steps_that_it_counts():
 
     batch = gs.rollout(env, n_envs=4, n_steps=18, seed=3).obs
     for work, n_steps, expected in (
-        (workloads.stepping(env, 9, 3), 9, last_observation()),
-        (workloads.stepping(on_jax, 9, 3), 9, last_observation()),
-        (workloads.batch(on_jax, 4, 9, 3, 1), 36, batch),
+        (bench._stepping(env, 9, 3), 9, last_observation()),
+        (bench._stepping(on_jax, 9, 3), 9, last_observation()),
+        ([*bench._cases(on_jax, 4, 9, 3).values()][1](), 36, batch),
     ):
         work.run()
         assert work.n_steps == n_steps
-        np.testing.assert_array_equal(work.run()[: len(expected)], expected)
+        np.testing.assert_array_equal(work.run(), expected)

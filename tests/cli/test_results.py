@@ -59,7 +59,7 @@ def test_a_long_eval_is_compiled_unless_its_policy_cannot_be():
     for policy, warning in (("late", ""), ("branchy", "Policy 'branchy' failed")):
         _, out, err = gridscope(*command, policy)
         assert out == gridscope(*command, policy, "--backend", "numpy").out
-        assert ("Playing on NumPy" in err, warning in err) == (bool(warning), True)
+        assert ("runs on NumPy" in err, warning in err) == (bool(warning), True)
 
 
 @pytest.mark.native

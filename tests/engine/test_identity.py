@@ -148,7 +148,7 @@ def test_an_episode_is_the_same_in_another_process():
         "pickle.dump(env.step(state, env.sample_actions(5)), sys.stdout.buffer)"
     )
     env = make(n_agents=5)
-    variables = {"PYTHONHASHSEED": "1", "PYTHONPATH": os.path.dirname(toy_scopes.__file__)}
+    variables = {"PYTHONHASHSEED": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     output = subprocess.check_output(
         [sys.executable, "-c", code], input=pickle.dumps(env), env=os.environ | variables
     )

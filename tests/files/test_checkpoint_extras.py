@@ -301,7 +301,7 @@ def test_jax_models_keep_their_data_and_report_static_changes(path):
 
 @pytest.mark.jax
 def test_a_field_that_jaxmarls_interface_wraps_is_saved_as_its_array(path):
-    from gridscope.adapters.jaxmarl_states import Coded
+    from gridscope.adapters.jaxmarl_game import Coded
 
     def wrapped(state):
         return dataclasses.replace(state, total=Coded(state.total, np.sum))

@@ -22,7 +22,7 @@ from mutations import mutated_bytes, mutated_json
 from stepping import as_numpy, assert_same, compiled
 
 PLUGINS = [toy_scopes]
-YARD = gs.make("yard", plugins=PLUGINS, auto_reset=True, max_steps=7)
+YARD = gs.make("yard", backend="numpy", plugins=PLUGINS, auto_reset=True, max_steps=7)
 TALLY = gs.make("tally", plugins=PLUGINS)
 
 

@@ -203,25 +203,23 @@ def test_equal_calls_compile_nothing(caplog):
 
 
 @pytest.mark.jax
-def test_a_module_is_a_policy_whose_weights_may_change():
+def test_a_module_is_a_policy_whose_weights_may_change(caplog):
     import equinox as eqx
     import jax
-
-    traces = []
 
     class Biased(eqx.Module):
         logits: jax.Array
         n_agents: int
 
         def __call__(self, obs, key):
-            traces.append(self)
             return jax.random.categorical(key, self.logits, shape=(self.n_agents,))
 
     for favourite in (0, 1):
         policy = Biased(99 * jax.nn.one_hot(favourite, 2), 2)
-        result = gs.rollout(make(backend="jax"), policy, n_envs=3, record="actions")
+        with jax.log_compiles(bool(favourite)):
+            result = gs.rollout(make(backend="jax"), policy, n_envs=3, record=["actions"])
         assert np.all(result.trajectory["actions"] == favourite)
-    assert len(traces) == 1
+    assert "Compiling" not in caplog.text
 
 
 @pytest.mark.jax

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scripted_players
 import toy_scopes
-from gridscope.rollouts import runner
+from gridscope.backends import executor
 from stepping import assert_same
 
 COMPILED = [pytest.param(name, marks=getattr(pytest.mark, name)) for name in ("jax", "native")]
@@ -29,7 +29,7 @@ def outcome(result):
 
 @pytest.mark.parametrize("backend", COMPILED)
 def test_short_stretches_and_resuming_give_what_numpy_does(backend, monkeypatch):
-    monkeypatch.setattr(runner, "_FIRST_STRETCH_ENV_STEPS", 1)
+    monkeypatch.setattr(executor, "_FIRST_STRETCH_ENV_STEPS", 1)
     results = []
     for env, threads in ((make(), 1), (make(backend), 2 if backend == "native" else 1)):
         play = functools.partial(
@@ -153,27 +153,29 @@ def test_ctrl_c_stops_a_long_run_and_keeps_its_recording(backend, tmp_path):
 def test_progress_is_shown_on_request(capsys):
     gs.rollout(make(), n_envs=4)
     assert capsys.readouterr() == ("", "")
-    gs.rollout(make(), n_envs=4, progress=True)
+    gs.rollout(make(), n_envs=4, n_steps=256, progress=True)
     assert capsys.readouterr() == ("", "".join(f"Playing {n}%\n" for n in (25, 50, 75, 100)))
 
 
 @pytest.mark.jax
 @pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_inside_a_compiled_call_loses_no_recording(tmp_path, monkeypatch):
-    from gridscope.rollouts import jax_scan
+    from gridscope.backends.jax import executor as on_jax
 
-    compile_, calls = jax_scan._play_program, []
+    compile_, calls = on_jax._played, []
 
     def interrupted_on_return(*settings):
+        compiled = compile_(*settings)
+
         def program(*arguments):
-            calls.append(compile_(*settings)(*arguments))
+            calls.append(compiled(*arguments))
             if len(calls) == 2:
                 signal.raise_signal(signal.SIGINT)
             return calls[-1]
 
         return program
 
-    monkeypatch.setattr(jax_scan, "_play_program", interrupted_on_return)
+    monkeypatch.setattr(on_jax, "_played", interrupted_on_return)
     env, path = make("jax", max_steps=10**6), tmp_path / "game"
     with pytest.raises(KeyboardInterrupt):
         gs.evaluate(env, "idle", episodes=1, record=path)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import scripted_players
 import toy_scopes
-from gridscope.rollouts import scoring
+from gridscope.play import evaluate as scoring
 from PIL import Image
 from stepping import assert_same
 
@@ -166,7 +166,7 @@ def test_the_figure_tells_any_names_apart(tmp_path):
         (lambda: gs.evaluate(make(), episodes=0), "episodes must be an integer"),
         (lambda: gs.evaluate(make(), episodes=2**30), "episodes must be an integer"),
         (lambda: gs.evaluate(make(), seed="a"), "not a seed"),
-        (lambda: gs.evaluate(make(), record=True), "file's path"),
+        (lambda: gs.evaluate(make(), record=3), "file's path"),
         (lambda: gs.evaluate(make(), progress="yes"), "`progress` must be"),
         (lambda: gs.evaluate(make(), threads=0), "threads must be an integer"),
         (lambda: gs.cross_play(["idle"], make()), "takes an env"),

@@ -4,60 +4,53 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from gymnasium.vector import AutoresetMode
 
-from gridscope.adapters.seats import Seats
-from gridscope.arrays.tree import Array, ArrayLike
-from gridscope.engine.env import AnyEnv, pipeline_of
-from gridscope.engine.results import Step
+from gridscope.adapters.arguments import agent_names
+from gridscope.arrays.tree import Array, ArrayLike, tree_map
+from gridscope.engine.env import AnyEnv
 from gridscope.engine.state import State
-from gridscope.policies import Team
-
-
-class Carry(NamedTuple):
-    """What one env keeps from step to step. `memory` is the partners'."""
-
-    state: State
-    memory: object
+from gridscope.play.game import Carry, Game, Outcome
+from gridscope.play.team import Lineup, Team, lineup_of
 
 
 @dataclasses.dataclass(frozen=True)
-class Game:
-    """Its actions and results have a row for each learner, and none for a partner.
+class WithLearners(Game):
+    """Its actions and outputs have a row for each learner, and none for a partner.
 
-    A *view* is a list: the observation, then the arrays that `view_names` names.
+    A *view* is a list: the observation, then the arrays that `view_names` names. A step puts out
+    the view, each reward term, the rewards, `terminated` and `truncated`.
 
     Args:
-        env: one without `auto_reset`.
-        mode: when `step` asks for a `restart`.
+        mode: when a step asks for a restart. The env's own `auto_reset` does not count.
         is_flat: whether each learner will be shown as an env of its own.
+        team: the partners, as the caller gave them.
     """
 
-    env: AnyEnv
-    team: Team | None = None
     mode: AutoresetMode = AutoresetMode.DISABLED
     is_flat: bool = False
+    team: Team | None = dataclasses.field(default=None, compare=False)
+
+    @classmethod
+    def beside(cls, env: AnyEnv, team: Team | None, *settings: Any) -> WithLearners:
+        return cls(env, lineup_of(team) if team else None, *settings, team=team)  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Game, (self.env, self.team, self.mode, self.is_flat)
-
-    def on(self, env: AnyEnv) -> Game:
-        """Return the same game for a twin of its env on another backend."""
-        return dataclasses.replace(self, env=env, team=self.team and self.team.on(env))
+        return WithLearners.beside, (self.env, self.team, self.mode, self.is_flat)
 
     @property
-    def is_native(self) -> bool:
-        """Whether it is compiled to machine code, which a partner in plain Python cannot be."""
-        return self.env.config.backend == "native" and (not self.team or self.team.is_array_code)
+    def restarts(self) -> bool:
+        return self.mode != AutoresetMode.DISABLED
 
     @functools.cached_property
-    def seats(self) -> Seats:
-        return Seats(self.env, self.team)
+    def names(self) -> list[str]:
+        """The learners."""
+        return [agent_names(self.env)[seat] for seat in self._learners]
 
     @functools.cached_property
     def view_names(self) -> tuple[str, ...]:
@@ -66,7 +59,7 @@ class Game:
         shown = {
             "action_mask": env.definition.action_mask or (env.n_agents > 1 and is_numbered),
             "layout_index": len(env.config.layouts) > 1,
-            "playing": self.is_flat and len(self.seats.names) > 1,
+            "playing": self.is_flat and len(self.names) > 1,
         }
         return tuple(name for name, is_shown in shown.items() if is_shown)
 
@@ -74,69 +67,88 @@ class Game:
     def term_names(self) -> list[str]:
         return sorted(self.env.config.rewards)
 
-    def start(self, key: Array, choices: Mapping[str, object]) -> tuple[Carry, list[Array]]:
-        state, obs = self.env.reset(key, **choices)
-        return Carry(state, self.seats.first_memory), self._view(state, obs)
+    def own(self, *arrays: Array) -> list[Array]:
+        """Return the learners' rows of each array."""
+        return [array[self._learners] for array in arrays] if self.lineup else list(arrays)
 
-    def restart(self, carry: Carry) -> tuple[Carry, list[Array]]:
-        fresh = Carry(self._restart(carry.state), self.seats.first_memory)
+    def idle_actions(self) -> Any:
+        """Return the learners' actions that do nothing, in NumPy."""
+        return tree_map(lambda x: np.asarray(x)[self._learners], self.env.world.actions.idle())
+
+    def start(self, key: Array, choices: Mapping[str, object]) -> tuple[Carry, list[Array]]:
+        carry = Carry(self.pipeline.start(key, **choices), self.first_memory)
+        return carry, self.view(carry)
+
+    def begin_again(self, carry: Carry) -> tuple[Carry, list[Array]]:
+        fresh = Carry(self.pipeline.restart(carry.state), self.first_memory)
         return fresh, self.view(fresh)
 
-    def step(self, carry: Carry, actions: object) -> tuple[Carry, list[Array], ArrayLike]:
-        """Return the carry, the results, and whether the env must now restart.
+    def joint(self, actions: Any) -> Any:
+        if self.lineup:
+            # A partner's row holds some learner's action until the partner's own replaces it.
+            rows = np.maximum(np.cumsum(~self._is_partner, dtype=np.int32) - 1, 0)
+            actions = tree_map(lambda leaf: leaf[rows], actions)
+        return self.env.world.actions.coerce(actions)
 
-        The results are the view, each reward term, the rewards, `terminated` and `truncated`.
-        """
-        seats, backend, before = self.seats, self.env.world.backend, carry.state
-        joint, memory = seats.joint_action(before, carry.memory, actions)
-        state, obs, rewards, done, info = self._step(before, joint)
-        if self.team:
-            state, done = seats.ended_with_learners(state)
+    def cue(self, carry: Carry) -> tuple[Array, Array]:
+        # The key follows from the state, so a seed or a checkpoint fixes the partners' play too.
+        key = self.env.world.random.fold_in(carry.state.rng_key, carry.state.time)
+        return self.pipeline.observe(carry.state), key
+
+    def apply(self, carry: Carry, actions: Any) -> Outcome:
+        backend, before = self.env.world.backend, carry.state
+        state, obs, rewards, done, info = self.pipeline.step(before, actions, auto_reset=False)
+        if self.lineup:
+            state, done = self.ended_with_learners(state)
         terms = [info["reward_terms"][name] for name in self.term_names]
-        *paid, terminated, truncated = seats.own(*terms, rewards, state.terminated, state.truncated)
+        *paid, terminated, truncated = self.own(*terms, rewards, state.terminated, state.truncated)
         if "playing" in self.view_names:
             # An env of one agent may end only once, so one that finishes early waits for the rest.
             terminated, truncated = terminated & done, truncated & done
         again: ArrayLike = done if self.mode == AutoresetMode.SAME_STEP else np.False_
         if self.mode == AutoresetMode.NEXT_STEP:
-            again = backend.all(*seats.own(before.terminated | before.truncated))
+            again = backend.all(*self.own(before.terminated | before.truncated))
             terminated, truncated = terminated & ~again, truncated & ~again
-        return Carry(state, memory), [*self._view(state, obs), *paid, terminated, truncated], again
+        outputs = [*self._view(state, obs), *paid, terminated, truncated]
+        return Carry(state, carry.memory), outputs, again
+
+    def ended_with_learners(self, state: State) -> tuple[State, Array]:
+        """Cut the partners' episode short once no learner is left. Also return whether it is."""
+        done = self.env.world.backend.all(*self.own(state.terminated | state.truncated))
+        cut = done & self._is_partner & ~state.terminated
+        return state.replace(truncated=state.truncated | cut), done
 
     def view(self, carry: Carry) -> list[Array]:
-        return self._view(carry.state, self.env.observe(carry.state))
+        return self._view(carry.state, self.pipeline.observe(carry.state))
 
     def action_mask(self, carry: Carry) -> Array:
-        return self.seats.own(self._action_mask(carry.state))[0]
+        return self.own(self._action_mask(carry.state))[0]
 
     def global_state(self, carry: Carry) -> Array:
-        return self.env.global_state(carry.state)
-
-    # These skip the checks of a state, which a carry has passed already.
+        return self.pipeline.global_state(carry.state)
 
     @functools.cached_property
-    def _step(self) -> Callable[[State, object], Step[State]]:
-        pipeline = pipeline_of(self.env)
-        return pipeline.entry(pipeline.step)
+    def _is_partner(self) -> Array:
+        groups = self.lineup.seats if isinstance(self.lineup, Lineup) else ()
+        return np.isin(np.arange(self.env.n_agents), [seat for own in groups for seat in own])
 
     @functools.cached_property
-    def _restart(self) -> Callable[[State], State]:
-        pipeline = pipeline_of(self.env)
-        return pipeline.entry(pipeline.restart)
+    def _learners(self) -> Array:
+        return np.flatnonzero(~self._is_partner).astype(np.int32)
 
     @functools.cached_property
-    def _action_mask(self) -> Callable[[State], Array]:
-        env, pipeline = self.env, pipeline_of(self.env)
-        if env.definition.action_mask:
-            return pipeline.entry(pipeline.action_mask)
-        everything = np.tile(env.world.actions.valid_mask(), (env.n_agents, 1))
-        return lambda state: everything
+    def _valid_actions(self) -> Array:
+        return np.tile(self.env.world.actions.valid_mask(), (self.env.n_agents, 1))
+
+    def _action_mask(self, state: State) -> Array:
+        has_mask = self.env.definition.action_mask
+        return self.pipeline.action_mask(state) if has_mask else self._valid_actions
 
     def _view(self, state: State, obs: Array) -> list[Array]:
-        own, names = self.seats.own, self.view_names
+        own, names = self.own, self.view_names
         view = own(obs, self._action_mask(state)) if "action_mask" in names else own(obs)
         if "layout_index" in names:
-            shape = (len(self.seats.names),) if self.is_flat else ()
+            shape = (len(self.names),) if self.is_flat else ()
             view.append(self.env.world.xp.broadcast_to(vars(state)["layout_index"], shape))
         if "playing" in names:
             view += own(~(state.terminated | state.truncated))

@@ -11,10 +11,10 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import ArrayLike
 
-from gridscope.adapters.building import RENDER_MODES, EnvLike, Partners, own_settings
-from gridscope.adapters.choices import read_options
-from gridscope.adapters.gymnasium_limits import is_in_gymnasium, limit_of_make, stating_limit
+from gridscope.adapters.arguments import RENDER_MODES, EnvLike, Partners
+from gridscope.adapters.gymnasium_quirks import is_in_gymnasium, limit_of_make, stating_limit
 from gridscope.adapters.pettingzoo_env import ParallelEnv, parallel_env
+from gridscope.adapters.resets import read_options
 from gridscope.arrays.tree import Array
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.state import State
@@ -29,7 +29,6 @@ def gymnasium_env(
     *,
     render_mode: str | None = None,
     partners: Partners | None = None,
-    threads: int | None = None,
     copy: bool | None = None,
     **make_arguments: Any,
 ) -> "GymnasiumEnv":
@@ -39,7 +38,6 @@ def gymnasium_env(
         id: what `gs.make` takes, or an env.
         render_mode: "rgb_array", "ansi", or "human" to show each step as it happens.
         partners: `{agent: policy}` for every agent but the learner.
-        threads: has no effect on one env, as in `gs.parallel_env`.
         copy: with False, the observation may be a view that the next step overwrites.
         **make_arguments: those of `gs.make`.
     """
@@ -49,7 +47,7 @@ def gymnasium_env(
             "gymnasium.wrappers.Autoreset or gs.vector_env."
         )
     parallel = parallel_env(
-        id, render_mode=render_mode, partners=partners, threads=threads, copy=copy, **make_arguments
+        id, render_mode=render_mode, partners=partners, copy=copy, **make_arguments
     )
     if len(parallel.possible_agents) != 1:
         raise ConfigError(
@@ -57,8 +55,8 @@ def gymnasium_env(
             "n_agents=1, fill the other seats with `partners=`, or use gs.parallel_env or "
             "gs.vector_env."
         )
-    settings = own_settings(parallel.functional, {"partners": partners, "copy": copy})
-    if partners and "partners" in settings:
+    settings: dict[str, object] = {} if copy is None else {"copy": copy}
+    if partners:
         settings["partners"] = {
             name: os.fspath(policy) if isinstance(policy, os.PathLike) else policy
             for name, policy in partners.items()

@@ -1,30 +1,28 @@
 """An env behind JaxMARL's interface. This module imports JAX only when one is made."""
 
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gridscope.adapters.building import EnvLike, Partners, env_and_settings, env_from, read_partners
-from gridscope.adapters.joint_action import JointAction
+from gridscope.adapters.actions import JointAction
+from gridscope.adapters.arguments import EnvLike, Partners, read_partners
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array, tree_index, tree_map
-from gridscope.engine.env import AnyEnv
+from gridscope.engine.build import make
+from gridscope.engine.env import AnyEnv, Method, executor_of
 from gridscope.engine.plugins.catalog import Catalog
 from gridscope.engine.scope import JaxMarlView
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.grid.world import GridWorld
-from gridscope.policies import Team
+from gridscope.play.team import Team, lineup_of
 
 if TYPE_CHECKING:
-    from gridscope.adapters.jaxmarl_spaces import KeyedSpace
-    from gridscope.adapters.jaxmarl_steps import ByAgent, Transition
+    from gridscope.adapters.jaxmarl_game import ByAgent, KeyedSpace, Transition
 
 _USUAL_SHAPING = "shaping"
-_warned: set[str] = set()
 
 
 def jaxmarl_env(
@@ -54,10 +52,9 @@ def jaxmarl_env(
         )
     if not isinstance(shaped_reward, str | None):
         raise ConfigError(f"shaped_reward is a term's name or None, not {shaped_reward!r:.80}.")
-    fixed = {"backend": "jax", "auto_reset": True}
     meant = _as_jaxmarl_means(id, make_arguments.get("plugins", ()))
     try:
-        env, settings = env_and_settings(meant, make_arguments | fixed, partners=partners)
+        env: AnyEnv = make(meant, **make_arguments, backend="jax", auto_reset=True)
     except ConfigError as error:
         if meant is not id:
             error.args = (
@@ -68,15 +65,8 @@ def jaxmarl_env(
     if shaped_reward == _USUAL_SHAPING and shaped_reward not in env.config.rewards:
         shaped_reward = None
     if shaped_reward is not None and shaped_reward not in env.config.rewards:
-        env = env_from(env, rewards={**env.config.rewards, shaped_reward: 0.0})
-    from gridscope.adapters.jaxmarl_steps import steps_of
-
-    team = read_partners(env, settings.get("partners"))
-    warning = steps_of(env, team, shaped_reward).view.warning
-    if warning and warning not in _warned:
-        _warned.add(warning)
-        warnings.warn(warning, stacklevel=2)
-    return JaxMarlEnv(env, shaped_reward, team)
+        env = make(env, rewards={**env.config.rewards, shaped_reward: 0.0})
+    return JaxMarlEnv(env, shaped_reward, read_partners(env, partners))
 
 
 def _as_jaxmarl_means(id: EnvLike, plugins: object) -> EnvLike:
@@ -97,14 +87,18 @@ class JaxMarlEnv:
     """
 
     def __init__(self, env: AnyEnv, shaping: str | None, team: Team | None = None) -> None:
-        from gridscope.adapters.jaxmarl_spaces import KeyedSpace
-        from gridscope.adapters.jaxmarl_steps import steps_of
+        from gridscope.adapters.jaxmarl_game import JaxMarlGame, KeyedSpace
 
         self.functional, self._arguments = env, (env, shaping, team)
-        self._steps = steps_of(env, team, shaping)
-        self._joint_action = JointAction(self._steps.seats)
+        executor = executor_of(env)
+        lineup = lineup_of(team).seated(executor, may_ask=False) if team else None
+        game = JaxMarlGame(env, lineup, shaping=shaping)
+        self._weights, self._joint_action = lineup and lineup.weights, JointAction(game)
+        self._compiled = functools.cache(
+            lambda name: executor.function(Method(getattr(JaxMarlGame, f"marl_{name}"), game))
+        )
         self.name = f"gridscope_{env.config.scope}"
-        self.agents = self._steps.seats.names.copy()
+        self.agents = game.names.copy()
         self.num_agents, self.max_steps = len(self.agents), env.config.max_steps
         self.agent_classes = {"agents": self.agents}
         self.num_actions, self.obs_shape = len(env.action_names), env.observation_space.shape
@@ -113,7 +107,7 @@ class JaxMarlEnv:
             self.height, self.width = env.world.height, env.world.width
         self.observation_spaces = dict.fromkeys(self.agents, KeyedSpace(env.observation_space))
         self.action_spaces = dict.fromkeys(self.agents, KeyedSpace(env.action_space))
-        vars(self).update(self._steps.view.attributes)
+        vars(self).update(game.marl_view.attributes)
 
     def __reduce__(self) -> tuple[object, ...]:
         return JaxMarlEnv, self._arguments
@@ -129,13 +123,13 @@ class JaxMarlEnv:
     @functools.cached_property
     def global_state_space(self) -> "KeyedSpace":
         """The space of `global_state`."""
-        from gridscope.adapters.jaxmarl_spaces import KeyedSpace
+        from gridscope.adapters.jaxmarl_game import KeyedSpace
 
         return KeyedSpace(self.functional.global_state_space)
 
     def reset(self, key: Array) -> tuple["ByAgent", Any]:
         """Return the observations and the state."""
-        return self._steps.reset(self._key(key))
+        return self._compiled("reset")(self._key(key))
 
     def step(
         self, key: Array, state: object, actions: Mapping[str, object], reset_state: object = None
@@ -144,23 +138,26 @@ class JaxMarlEnv:
 
         `key` decides all that is random in the step. The restart is from `reset_state`, if given.
         """
-        return self._steps.step(self._key(key), state, self._joint(actions), reset_state)
+        given = self._key(key), state, self._joint(actions), reset_state
+        return self._compiled("step")(self._weights, *given)
 
     def step_env(self, key: Array, state: object, actions: Mapping[str, object]) -> "Transition":
         """`step`, without the restart."""
-        return self._steps.step_env(self._key(key), state, self._joint(actions))
+        return self._compiled("step_env")(
+            self._weights, self._key(key), state, self._joint(actions)
+        )
 
     def get_obs(self, state: object) -> "ByAgent":
         """Return what each agent sees in `state`."""
-        return self._steps.get_obs(state)
+        return self._compiled("obs")(state)
 
     def get_avail_actions(self, state: object) -> "ByAgent":
         """Return each agent's row of `functional.action_mask`."""
-        return self._steps.get_avail_actions(state)
+        return self._compiled("avail_actions")(state)
 
     def global_state(self, state: object) -> Array:
         """Return `functional.global_state`: one float32 vector, for a centralised critic."""
-        return self._steps.global_state(state)
+        return self._compiled("global_state")(state)
 
     def _key(self, key: Array) -> Array:
         return as_key(key, self.functional.world.backend)

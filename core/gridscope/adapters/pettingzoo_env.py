@@ -4,29 +4,34 @@ import copy as copying
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from threading import get_ident
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import gymnasium
 import numpy as np
 import pettingzoo
 
-from gridscope.adapters import building
-from gridscope.adapters.building import EnvLike, Partners, Stepping
-from gridscope.adapters.choices import read_options
-from gridscope.adapters.game import Game
-from gridscope.adapters.joint_action import JointAction
-from gridscope.adapters.seeding import keys_from, read_seed
+from gridscope.adapters.actions import JointAction
+from gridscope.adapters.arguments import (
+    RENDER_MODES,
+    EnvLike,
+    Partners,
+    check_render_mode,
+    read_flag,
+    read_partners,
+)
+from gridscope.adapters.game import WithLearners
+from gridscope.adapters.resets import keys_from, read_options, read_seed
 from gridscope.adapters.stateful import Stateful
 from gridscope.adapters.turns import exclusive
+from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import Array, tree_stack
-from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.build import make
+from gridscope.engine.env import AnyEnv, Method, executor_of, pipeline_of
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError, suggest
-from gridscope.policies import Team
-
-if TYPE_CHECKING:
-    from gridscope.adapters.jax_calls import FunctionalPair
+from gridscope.play.game import in_episode
+from gridscope.play.team import Team
 
 Infos: TypeAlias = dict[str, dict[str, Any]]
 
@@ -40,7 +45,6 @@ def parallel_env(
     *,
     render_mode: str | None = None,
     partners: Partners | None = None,
-    threads: int | None = None,
     copy: bool | None = None,
     **make_arguments: Any,
 ) -> "ParallelEnv":
@@ -50,19 +54,14 @@ def parallel_env(
         id: what `gs.make` takes, or an env.
         render_mode: "rgb_array", "ansi", or "human" to show each step as it happens.
         partners: `{agent: policy}`. Those agents play by themselves, and are not in `agents`.
-        threads: has no effect on one env. It is accepted so that one set of arguments fits
-            every adapter.
         copy: with False, observations may be views of a buffer that the next step overwrites.
         **make_arguments: those of `gs.make`. `auto_reset` affects only `jax_step`, since in
             PettingZoo the caller resets.
     """
-    building.check_render_mode(render_mode)
-    env, settings = building.env_and_settings(
-        id, make_arguments, partners=partners, threads=threads, copy=copy
-    )
-    episodic = building.env_from(env, auto_reset=False)
-    team = building.read_partners(episodic, settings.get("partners"))
-    return ParallelEnv(env, episodic, team, building.read_stepping(settings).copy, render_mode)
+    check_render_mode(render_mode)
+    env = make(id, **make_arguments)
+    copies = copy is None or read_flag("copy", copy)
+    return ParallelEnv(env, read_partners(env, partners), copies, render_mode)
 
 
 class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
@@ -77,28 +76,25 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
 
     metadata: dict[str, Any] = {  # noqa: RUF012
         "name": "gridscope",
-        "render_modes": list(building.RENDER_MODES),
+        "render_modes": list(RENDER_MODES),
         "render_fps": 8,
         "is_parallelizable": True,
     }
 
-    def __init__(
-        self, env: AnyEnv, episodic: AnyEnv, team: Team | None, copy: bool, render_mode: str | None
-    ) -> None:
-        game = Game(episodic, team)
+    def __init__(self, env: AnyEnv, team: Team | None, copy: bool, render_mode: str | None) -> None:
+        game = WithLearners.beside(env, team)
         # Most results become Python numbers, so only the observations are ever copied.
-        super().__init__(game, None, Stepping(copy=False), render_mode)
+        super().__init__(game, executor_of(env).batch(1, copy=False, when=in_episode), render_mode)
         self.functional = env
         self.metadata = {**self.metadata, "name": f"gridscope_{env.config.scope}"}
-        self.possible_agents = game.seats.names.copy()
+        self.possible_agents = game.names.copy()
         self.agents: list[str] = []
         self._rows = {name: row for row, name in enumerate(self.possible_agents)}
         # A space holds a random generator, so no two agents or envs may share one.
         self.observation_spaces = {name: pipeline_of(env).observe.space() for name in self._rows}
         self.action_spaces = {name: env.world.actions.space() for name in self._rows}
-        self._joint_action = JointAction(game.seats)
-        # Only a native step has buffers to lend.
-        self._copy = copy or not game.is_native
+        self._joint_action = JointAction(game)
+        self._copy = copy
         self._state: State | None = None
 
     def observation_space(self, agent: str) -> gymnasium.Space[Array]:
@@ -140,7 +136,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
                 if isinstance(actions, Mapping) and not actions:
                     return {}, {}, {}, {}, {}
                 raise StepError("The episode is over, and `agents` is empty. Call `reset`.")
-            results, _ = self._runner.step(self._joint_action(actions, self.agents))
+            results, _ = self._games.step(self._joint_action(actions, self.agents))
             self._state = None
             obs = results[0].copy() if self._copy else results[0]
             (paid,), (ended,), (cut,) = (
@@ -167,20 +163,20 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     def observations(self) -> dict[str, Array]:
         """Return what each of `agents` sees now, as after loading a checkpoint."""
         self._require_start("observations")
-        return self._by_agent(self._runner.read(Game.view)[0])
+        return self._by_agent(self._games.read(WithLearners.view)[0])
 
     @exclusive
     def action_masks(self) -> dict[str, Array]:
         """Return `functional.action_mask` for each of `possible_agents`."""
         self._require_start("action_masks")
-        return dict(zip(self._rows, self._runner.read(Game.action_mask)[0], strict=True))
+        return dict(zip(self._rows, self._games.read(WithLearners.action_mask)[0], strict=True))
 
     @property
     @exclusive
     def functional_state(self) -> Any:
         """The state of `functional`, or None before a reset. Assign one to go on from it."""
         if self._state is None and self._has_started:
-            self._state = pipeline_of(self.functional).admit(self._runner.one(0).state)
+            self._state = pipeline_of(self.functional).admit(self._games.one(0).state)
         return self._state
 
     @functional_state.setter
@@ -188,7 +184,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     def functional_state(self, state: State) -> None:
         state = pipeline_of(self.functional).admit(state)
         self._resume(tree_stack([state]))
-        (finished,) = self._game.seats.own(np.asarray(state.terminated | state.truncated))
+        (finished,) = self._game.own(np.asarray(state.terminated | state.truncated))
         self._state = None
         self.agents = [name for name, row in self._rows.items() if not finished[row]]
 
@@ -196,7 +192,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     def state(self) -> Array:
         """Return `functional.global_state`: one float32 vector, for a centralised critic."""
         self._require_start("state")
-        return self._runner.read(Game.global_state)[0]
+        return self._games.read(WithLearners.global_state)[0]
 
     global_state = state
 
@@ -210,22 +206,32 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         """`state_space`, by the name that the other interfaces use."""
         return self.state_space
 
-    @property
+    @functools.cached_property
     def jax_reset(self) -> Callable[..., tuple[Any, Array]]:
         """`functional.reset`, compiled. It is pure, and leaves this env's episode alone."""
-        return self._functional_pair("jax_reset").reset
+        env, compiled = self.functional, self._compiled("jax_reset", _reset)
 
-    @property
+        # jit would wrap a seed that does not fit 32 bits, and refuse a choice that is a name.
+        def reset(seed: Seed, **choices: object) -> tuple[Any, Array]:
+            if choices:
+                return env.reset(seed, **choices)
+            return compiled(as_key(seed, env.world.backend))
+
+        return reset
+
+    @functools.cached_property
     def jax_step(self) -> Callable[[Any, Any], Step]:
         """`functional.step`, compiled."""
-        return self._functional_pair("jax_step").step
+        compiled, actions = self._compiled("jax_step", _step), self.functional.world.actions
+        return lambda state, given: compiled(state, actions.coerce(given))
 
     def close(self) -> None:
         """Close the window, if there is one."""
         self._close()
 
     def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"_state": None}
+        fields = super().__getstate__() | {"_state": None}
+        return {name: value for name, value in fields.items() if not name.startswith("jax_")}
 
     def _by_agent(self, obs: Array) -> dict[str, Array]:
         return {name: obs[0, self._rows[name], ...] for name in self.agents}
@@ -254,9 +260,16 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
             raise ConfigError(f"There is no agent {agent!r:.80}. {suggest(agent, self._rows)}")
         return agent
 
-    def _functional_pair(self, name: str) -> "FunctionalPair":
-        if self.functional.config.backend != "jax":
+    def _compiled(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        executor = executor_of(self.functional)
+        if not executor.compiles_functions:
             raise _NeedsJax(f"`{name}` needs the JAX backend. Pass backend='jax'.")
-        from gridscope.adapters.jax_calls import functional_pair
+        return executor.function(Method(method))
 
-        return functional_pair(self.functional)
+
+def _reset(env: AnyEnv, key: Array) -> tuple[Any, Array]:
+    return env.reset(key)
+
+
+def _step(env: AnyEnv, state: State, actions: Any) -> Step:
+    return env.step(state, actions)

@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from gridscope.adapters.building import EnvLike, Partners
+from gridscope.adapters.arguments import EnvLike, Partners
 from gridscope.adapters.vector import vector_env
 from gridscope.errors import ConfigError
 
@@ -18,7 +18,6 @@ def sb3_env(
     render_mode: str | None = None,
     partners: Partners | None = None,
     threads: int | None = None,
-    copy: bool | None = None,
     **make_arguments: Any,
 ) -> "Sb3VecEnv":
     """Make a Stable-Baselines3 `VecEnv` in which each agent of each world is one env.
@@ -30,14 +29,12 @@ def sb3_env(
         num_envs: how many worlds it steps. The result has `num_envs * n_agents` envs.
         render_mode: "rgb_array", or "human" to watch the first world.
         partners: `{agent: policy}`. Those agents play by themselves, and are not envs.
-        threads: how many threads share a step on the native backend, by default 1.
-        copy: accepted as in `gs.vector_env`. Results are copies either way, since
-            Stable-Baselines3 stores an observation only after it has taken the next step.
+        threads: the most cores that share a step in machine code, by default 1.
         **make_arguments: those of `gs.make`.
     """
     if importlib.util.find_spec("stable_baselines3") is None:
         raise ConfigError("gs.sb3_env needs Stable-Baselines3: pip install stable-baselines3")
-    for name in make_arguments.keys() & {"autoreset_mode", "agent_axis"}:
+    for name in make_arguments.keys() & {"autoreset_mode", "agent_axis", "copy"}:
         raise ConfigError(f"Stable-Baselines3 has only one choice of `{name}`. Leave it out.")
     if make_arguments.pop("agents_as_envs", True) is not True:
         raise ConfigError("In Stable-Baselines3 each agent is an env. Leave out `agents_as_envs`.")
@@ -50,7 +47,7 @@ def sb3_env(
         render_mode=render_mode,
         partners=partners,
         threads=threads,
-        copy=copy,
+        copy=False,
         **make_arguments,
     )
-    return Sb3VecEnv(envs, must_copy=copy is False)
+    return Sb3VecEnv(envs)

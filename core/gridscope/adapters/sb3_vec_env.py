@@ -31,8 +31,8 @@ class Sb3VecEnv(VecEnv):
         vector: the Gymnasium vector env that it steps.
     """
 
-    def __init__(self, vector: VectorEnv, must_copy: bool) -> None:
-        self.vector, self.functional, self._must_copy = vector, vector.functional, must_copy
+    def __init__(self, vector: VectorEnv) -> None:
+        self.vector, self.functional = vector, vector.functional
         self._turns = vector._turns  # noqa: SLF001
         # By thread, since wrappers take a step in two calls.
         self._actions: dict[int, Array] = {}
@@ -63,9 +63,8 @@ class Sb3VecEnv(VecEnv):
         me = threading.get_ident()
         actions = self._actions.pop(me if me in self._actions else min(self._actions))
         obs, rewards, terminated, truncated, info = self.vector.step(actions)
-        obs = obs.astype(self._dtype, copy=self._must_copy)
-        if self._must_copy:
-            rewards = rewards.copy()
+        # The library stores a step's results only after it has taken the next.
+        obs, rewards = obs.astype(self._dtype), rewards.copy()
         dones = terminated | truncated
         last, final = info.pop("final_obs", None), info.pop("final_info", None)
         cut_short = {"TimeLimit.truncated": truncated & ~terminated}

@@ -1,5 +1,6 @@
 """What the adapters that hold their own state have in common."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -7,17 +8,17 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gridscope.adapters.building import Stepping, saved_partners
-from gridscope.adapters.choices import Choices
-from gridscope.adapters.game import Carry, Game
-from gridscope.adapters.numpy_runner import NumpyRunner
-from gridscope.adapters.runner import Runner
-from gridscope.adapters.seeding import Seeded
+from gridscope.adapters.arguments import saved_partners
+from gridscope.adapters.game import WithLearners
+from gridscope.adapters.resets import Choices, Seeded, as_arrays
 from gridscope.adapters.turns import Turns, exclusive
 from gridscope.arrays.tree import Array, named_leaves, tree_map, tree_stack
-from gridscope.engine.env import pipeline_of
+from gridscope.backends.executor import Batch, stacked
+from gridscope.engine.config import checks_are_on
+from gridscope.engine.env import executor_of, pipeline_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError
+from gridscope.play.game import Carry, Games, is_brief
 
 if TYPE_CHECKING:
     from gridscope.viewing.viewer import Viewer
@@ -30,13 +31,10 @@ class Stateful(Seeded):
 
     functional_state: Any
 
-    def __init__(
-        self, game: Game, size: int | None, stepping: Stepping, render_mode: str | None
-    ) -> None:
+    def __init__(self, game: WithLearners, batch: Batch, render_mode: str | None) -> None:
         self._turns = Turns()
         self.render_mode = render_mode
-        self._game, self._runner_arguments = game, (game, size, stepping)
-        self._runner = _make_runner(game, size, stepping)
+        self._game, self._batch, self._games = game, batch, Games(game, batch)
         keys = [*game.view_names, *(f"reward_terms/{name}" for name in game.term_names)]
         # Each key of the info, and its place in the results of a step.
         self._info_keys = list(enumerate(keys, start=1))
@@ -53,13 +51,13 @@ class Stateful(Seeded):
 
         The env must have been made with `layout_weights=`. Nothing is compiled again.
         """
-        env = self._runner.host.env
+        env = executor_of(self._game.env).host
         if not self._has_weights:
             raise ConfigError(
                 "This env draws its layouts evenly. To change that during a run, make it with "
                 "`layouts=` and `layout_weights=`."
             )
-        state, memory = self._carries() if self._has_started else (pipeline_of(env).example, ())
+        state, memory = self._carries()[:2] if self._has_started else (pipeline_of(env).example, ())
         state = env.world.weigh_layouts(state, weights)
         if self._has_started:
             self._load(Carry(tree_map(np.array, state), memory))
@@ -72,15 +70,15 @@ class Stateful(Seeded):
             gymnasium.logger.warn("Nothing is rendered unless the env is made with `render_mode=`.")
             return None
         self._require_start("render")
-        env, runner = self._game.env, self._runner
+        env, games = self._game.env, self._games
         if self.render_mode != "human":
-            states = (runner.one(index).state for index in range(runner.size))
+            states = (games.one(index).state for index in range(self._batch.size))
             return self._frames([env.render(state, self.render_mode) for state in states])
         if self._viewer is None:
             from gridscope.viewing.viewer import Viewer
 
             self._viewer = Viewer()
-        self._viewer.show(env, runner.one(0).state)
+        self._viewer.show(env, games.one(0).state)
         return None
 
     @property
@@ -100,7 +98,7 @@ class Stateful(Seeded):
             raise ConfigError(f"partner_memory must be a dict, not {partner_memory!r:.80}.")
         self.functional_state = state
         if partner_memory:
-            states, memory = self._carries()
+            states, memory = self._carries()[:2]
             for name, leaf in named_leaves(memory):
                 if name not in partner_memory or np.shape(partner_memory[name]) != leaf.shape:
                     raise ConfigError("The saved memory is not of these partners.")
@@ -110,12 +108,12 @@ class Stateful(Seeded):
     @exclusive
     def __getstate__(self) -> dict[str, object]:
         carries = self._carries() if self._has_started else None
-        return vars(self) | {"_runner": carries, "_viewer": None}
+        return vars(self) | {"_games": carries, "_viewer": None}
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
-        vars(self).update(fields, _runner=_make_runner(*fields["_runner_arguments"]))
+        vars(self).update(fields, _games=Games(fields["_game"], fields["_batch"]))
         if self._has_started:
-            self._load(tree_map(np.array, fields["_runner"]))
+            self._load(tree_map(np.array, fields["_games"]))
 
     def _settings(self) -> dict[str, object]:
         return {}
@@ -125,6 +123,7 @@ class Stateful(Seeded):
 
     @exclusive
     def _close(self) -> None:
+        self._games.close()
         if self._viewer is not None:
             self._viewer.close()
             self._viewer = None
@@ -134,22 +133,21 @@ class Stateful(Seeded):
             raise StepError(f"`{method}` was called before `reset`. Call `reset` first.")
 
     def _carries(self) -> Carry:
-        return tree_map(np.array, self._runner.carries())
+        return tree_map(np.array, self._games.carries())
 
     def _load(self, carries: Carry) -> None:
-        self._runner.load(carries)
+        self._games.load(carries)
         self._has_started = True
 
     def _resume(self, states: State) -> None:
         """Go on from a batch of checked states. Partners forget what they had seen."""
-        self._load(Carry(states, tree_stack([self._game.seats.first_memory] * self._runner.size)))
+        self._load(Carry(states, tree_stack([self._game.first_memory] * self._batch.size)))
         if self._has_weights:
             self._kept_choices[_WEIGHTS] = np.array(states.memory[_WEIGHTS][0])
 
     def _own_keys(self) -> Array:
-        runner = self._runner
-        current = runner.keys() if self._has_started else None
-        return self._unseeded_keys(runner.size, current)
+        current = self._games.carries(lambda c: c.state.rng_key) if self._has_started else None
+        return self._unseeded_keys(self._batch.size, current)
 
     def _start(
         self, keys: Array, each: Sequence[Choices], chosen: Array | None = None
@@ -160,20 +158,35 @@ class Stateful(Seeded):
         """
         if chosen is not None and not self._has_started:
             raise StepError("Call `reset`, for all the envs, before a partial reset.")
-        view = self._runner.start(keys, [{**self._kept_choices, **own} for own in each], chosen)
+        games, each = self._games, [{**self._kept_choices, **own} for own in each]
+        if chosen is None:
+            carries, view = self._started(keys, each, self._batch.indices)
+            games.load(carries)
+        else:
+            if len(rows := np.flatnonzero(chosen)):
+                own = each if len(each) == 1 else [each[row] for row in rows]
+                games.put(rows, self._started(keys[rows], own, rows)[0])
+            view = games.read(WithLearners.view)
         self._has_started = True
         if self.render_mode == "human":
             self.render()
         return view + [np.zeros(view[0].shape[:2], np.float32) for _ in self._game.term_names]
 
+    def _started(self, keys: Array, each: Sequence[Choices], indices: Any) -> tuple[Carry, Any]:
+        """Numbers are arguments of one program, and the host takes any other choice.
 
-def _make_runner(game: Game, size: int | None, stepping: Stepping) -> Runner:
-    if game.env.config.backend == "jax":
-        from gridscope.adapters.jax_runner import JaxRunner
-
-        return JaxRunner(game, size, stepping)
-    if game.is_native:
-        from gridscope.adapters.native_runner import NativeRunner
-
-        return NativeRunner(game, size, stepping)
-    return NumpyRunner(game, size, stepping)
+        So no value, such as a name, ever needs a program of its own.
+        """
+        games, env, size, start = self._games, self._game.env, len(keys), WithLearners.start
+        games.count(size)
+        options = {"indices": indices, "is_brief": is_brief(env, size)}
+        if not any(each):
+            return games.map(start, keys, {}, **options)
+        # Some mistakes are caught only uncompiled.
+        on_host = games.on_host(start)
+        first = on_host(keys[0], each[0])
+        if size > 1 and games.compiles and checks_are_on(env.config):
+            # Not every `start` can be traced on its choices. The loop below reports real faults.
+            with contextlib.suppress(Exception):
+                return games.map(start, keys, as_arrays(each, size), **options)
+        return stacked([first, *(on_host(keys[i], each[i % len(each)]) for i in range(1, size))])

@@ -12,20 +12,27 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from gridscope.adapters import building
-from gridscope.adapters.building import EnvLike, Partners, Stepping
-from gridscope.adapters.game import Game
-from gridscope.adapters.gymnasium_limits import stating_limit
-from gridscope.adapters.gymnasium_statistics import mend_statistics_for
-from gridscope.adapters.runner import Restarted
+from gridscope.adapters.actions import VectorActions
+from gridscope.adapters.arguments import (
+    RENDER_MODES,
+    EnvLike,
+    Partners,
+    check_render_mode,
+    read_flag,
+    read_partners,
+)
+from gridscope.adapters.game import WithLearners
+from gridscope.adapters.gymnasium_quirks import mend_statistics_for, stating_limit
+from gridscope.adapters.resets import ResetReader
 from gridscope.adapters.stateful import Stateful
 from gridscope.adapters.turns import exclusive
-from gridscope.adapters.vector_actions import VectorActions
-from gridscope.adapters.vector_resets import ResetReader
 from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map
-from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.backends.executor import Batch, Restarted, whole_number
+from gridscope.engine.build import make
+from gridscope.engine.env import AnyEnv, executor_of, pipeline_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError, suggest
+from gridscope.play.game import in_episode
 
 _MODES = {mode.name.lower(): mode for mode in AutoresetMode}
 _MAX_ENVS = 2**24
@@ -60,38 +67,33 @@ def vector_env(
             The result then has `num_envs * n_agents` envs, and a world's agents are side by side.
         render_mode: "rgb_array" or "ansi" for every env, or "human" to watch the first.
         partners: `{agent: policy}`. Those agents play by themselves, and have no row in any array.
-        threads: how many threads share a step on the native backend, by default 1. Results do
-            not depend on it.
+        threads: the most cores that share a step in machine code, by default 1. Results do not
+            depend on it.
         copy: with False, results may be views of buffers that the next step overwrites.
-        **make_arguments: those of `gs.make`. `backend="native"` is the fastest.
+        **make_arguments: those of `gs.make`.
     """
-    building.check_render_mode(render_mode)
-    size = building.read_count("num_envs", num_envs, _MAX_ENVS)
+    check_render_mode(render_mode)
+    size = whole_number("num_envs", num_envs, _MAX_ENVS)
     if "n_envs" in make_arguments:
         raise ConfigError("A vector env calls its size `num_envs`, as Gymnasium does.")
     mode = _autoreset_mode(autoreset_mode)
     auto_reset = make_arguments.pop("auto_reset", None)
     if auto_reset is not None and auto_reset is not (mode != AutoresetMode.DISABLED):
         raise ConfigError("A vector env takes `autoreset_mode` in place of `auto_reset`.")
-    episodic, settings = building.env_and_settings(
-        id,
-        make_arguments | {"auto_reset": False},
-        agents_as_envs=agents_as_envs,
-        partners=partners,
-        threads=threads,
-        copy=copy,
-    )
-    team = building.read_partners(episodic, settings.get("partners"))
-    n_learners = episodic.n_agents - len(team.seats if team else ())
-    as_envs = building.read_flag("agents_as_envs", settings.get("agents_as_envs", False))
-    game = Game(episodic, team, mode, _is_flat(agent_axis, as_envs, n_learners))
-    values = size * n_learners * math.prod(episodic.observation_space.shape or ())
+    env = make(id, **make_arguments)
+    team = read_partners(env, partners)
+    n_learners = env.n_agents - len(team.seats if team else ())
+    as_envs = agents_as_envs is not None and read_flag("agents_as_envs", agents_as_envs)
+    game = WithLearners.beside(env, team, mode, _is_flat(agent_axis, as_envs, n_learners))
+    values = size * n_learners * math.prod(env.observation_space.shape or ())
     if values > _MAX_OBSERVATION_VALUES:
         raise ConfigError(
             f"{size:,} envs would observe {values:,} values a step, past the limit of "
             f"{_MAX_OBSERVATION_VALUES:,}. Use fewer envs or smaller features."
         )
-    return VectorEnv(game, size, building.read_stepping(settings), render_mode)
+    copies = copy is None or read_flag("copy", copy)
+    batch = executor_of(env).batch(size, threads, copy=copies, indices=range(size), when=in_episode)
+    return VectorEnv(game, batch, render_mode)
 
 
 class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
@@ -99,14 +101,14 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
 
     _spec: EnvSpec | None = None
 
-    def __init__(self, game: Game, size: int, stepping: Stepping, render_mode: str | None) -> None:
-        super().__init__(game, size, stepping, render_mode)
-        env, n_learners = game.env, len(game.seats.names)
+    def __init__(self, game: WithLearners, batch: Batch, render_mode: str | None) -> None:
+        super().__init__(game, batch, render_mode)
+        env, size, n_learners = game.env, batch.size, len(game.names)
         self._is_flat, self._envs_per_world = game.is_flat, n_learners if game.is_flat else 1
         self.num_envs = size * self._envs_per_world
         self.metadata = {
             "autoreset_mode": game.mode,
-            "render_modes": [*building.RENDER_MODES],
+            "render_modes": [*RENDER_MODES],
             "render_fps": 8,
         }
         # A space holds a random generator, so these are not the env's own.
@@ -115,9 +117,9 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         if not game.is_flat:
             observed, acted = (batch_space(space, n_learners) for space in (observed, acted))
         self.single_observation_space, self.single_action_space = observed, acted
-        self._read_actions, self._copies = VectorActions(game, size).read, stepping.copy
+        self._read_actions, self._copies = VectorActions(game, size).read, batch.copy
         self._masked_keys = [(place, key, f"_{key}") for place, key in self._info_keys]
-        # A runner that reuses its buffers returns the same list, which need not be read again.
+        # An executor that reuses its buffers returns the same list, which need not be read again.
         self._buffers: Sequence[Array] | None = None
         self._views: Sequence[Array] = ()
         self._info_of_views: Info = {}
@@ -127,7 +129,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     def functional(self) -> AnyEnv:
         """The `gs.Env` underneath. It has `auto_reset` in the mode "same_step"."""
         game = self._game
-        return building.env_from(game.env, auto_reset=game.mode == AutoresetMode.SAME_STEP)
+        return make(game.env, auto_reset=game.mode == AutoresetMode.SAME_STEP)
 
     @property
     def spec(self) -> EnvSpec | None:
@@ -164,7 +166,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             options: those in `functional.reset_choices`. A value is for all the envs, or is a
                 list with one for each. A list of dicts, one for each env, is also accepted.
         """
-        reader = ResetReader(self._runner, self._envs_per_world)
+        reader = ResetReader(self._games, self._envs_per_world)
         each, chosen = reader.options(options)
         keys, number = reader.keys(seed, self._own_keys)
         shown = [*map(self._shaped, self._start(keys, each, chosen))]
@@ -183,7 +185,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         try:
             if not self._has_started:
                 self._require_start("step")
-            results, restarted = self._runner.step(self._read_actions(actions))
+            results, restarted = self._games.step(self._read_actions(actions))
             final = self._show_restarts(results, restarted) if restarted else None
             if results is self._buffers:
                 shown, info = self._views, self._info_of_views.copy()
@@ -204,19 +206,19 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     def observations(self) -> Array:
         """Return what every env shows now, as after loading a checkpoint."""
         self._require_start("observations")
-        return self._shaped(self._runner.read(Game.view)[0])
+        return self._shaped(self._games.read(WithLearners.view)[0])
 
     @exclusive
     def action_masks(self) -> Array:
         """Return `functional.action_mask` of every env, shaped like the observations."""
         self._require_start("action_masks")
-        return self._shaped(self._runner.read(Game.action_mask))
+        return self._shaped(self._games.read(WithLearners.action_mask))
 
     @exclusive
     def global_state(self) -> Array:
         """Return `functional.global_state` with a row for each env, for a centralised critic."""
         self._require_start("global_state")
-        return self._by_env(self._runner.read(Game.global_state))
+        return self._by_env(self._games.read(WithLearners.global_state))
 
     @property
     def single_global_state_space(self) -> gymnasium.spaces.Box:
@@ -240,7 +242,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     @functional_state.setter
     @exclusive
     def functional_state(self, states: State) -> None:
-        size = self._runner.size
+        size = self._batch.size
         if not isinstance(states, State):
             raise StepError(f"Expected a batch of states, but got {type(states).__name__}.")
         for name, leaf in named_leaves(states):
@@ -250,12 +252,13 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
                     f"row for each of the {size} worlds."
                 )
         states = tree_map(np.asarray, states)
-        first = pipeline_of(self._runner.host.env).admit(tree_index(states, 0))
+        first = pipeline_of(executor_of(self._game.env).host).admit(tree_index(states, 0))
         self._resume(tree_map(lambda like, leaf: leaf.astype(like.dtype), first, states))
 
-    def close_extras(self, **arguments: object) -> None:
-        """Close the window, if there is one."""
+    def close(self, **arguments: object) -> None:
+        """End its threads, and close the window if there is one."""
         self._close()
+        super().close(**arguments)
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_buffers": None, "_views": (), "_info_of_views": {}}
@@ -289,7 +292,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         """Put the new episodes' views into `results`, and return the info of those that ended."""
         rows, final = restarted.rows, None
         if self._game.mode == AutoresetMode.SAME_STEP:
-            worlds = np.zeros(self._runner.size, bool)
+            worlds = np.zeros(self._batch.size, bool)
             worlds[rows] = True
             ended, last = self._by_env(worlds), np.empty(self.num_envs, object)
             seen = self._shaped(results[0][rows])
@@ -301,7 +304,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
                 "final_info": self._info(values, ended),
                 "_final_info": ended.copy(),
             }
-        for result, fresh in zip(results, restarted.view, strict=False):
+        for result, fresh in zip(results, restarted.outputs, strict=False):
             result[rows] = fresh
         return final
 

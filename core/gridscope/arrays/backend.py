@@ -33,6 +33,7 @@ T = TypeVar("T")
 
 # Each backend's class, and the packages that it needs. The extra of its name installs them.
 _BACKENDS = {
+    "auto": ("numpy_backend:NumpyBackend", ()),
     "numpy": ("numpy.operations:NumpyBackend", ()),
     "jax": ("jax.operations:JaxBackend", ("jax", "equinox")),
     "native": ("numpy.operations:NativeBackend", ("jax", "equinox", "llvmlite")),
@@ -335,10 +336,10 @@ def runtime_of(backend: Backend) -> Runtime:
 
 
 def get_backend(name: str) -> Backend:
-    """Return the backend called "numpy", "jax" or "native"."""
+    """Return the backend called "numpy", "jax" or "native". That of "auto" is NumPy's."""
     if not isinstance(name, str) or name not in _BACKENDS:
         raise ConfigError(f"There is no backend {name!r}. {suggest(name, _BACKENDS)}")
-    return _load_backend(name)
+    return _load_backend("numpy" if name == "auto" else name)
 
 
 @functools.cache

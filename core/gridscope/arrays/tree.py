@@ -258,6 +258,14 @@ def named_leaves(tree: object, path: str = "") -> Iterator[tuple[str, Any]]:
         yield from named_leaves(parts[name], f"{path}.{name}" if path else str(name))
 
 
+def with_leaves(tree: T, leaves: Iterable[object]) -> T:
+    """Undo `named_leaves`: return a tree like `tree` that holds `leaves`."""
+    # Fields may share one array, so each first gets a placeholder of its own.
+    skeleton = tree_map(lambda _: object(), tree)
+    places = (place for _, place in named_leaves(skeleton))
+    return tree_map(dict(zip(places, leaves, strict=True)).__getitem__, skeleton)
+
+
 def tree_index(tree: T, index: object) -> T:
     """Index every leaf, as to pick one env from a batch."""
     return tree_map(lambda leaf: leaf[index], tree)

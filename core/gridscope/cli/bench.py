@@ -3,23 +3,26 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
+import numpy as np
 import typer
 
-from gridscope.cli import workloads
-from gridscope.cli.playing import devices_for, threads_for
+from gridscope.arrays.random import as_key
+from gridscope.arrays.tree import tree_map
+from gridscope.backends.executor import usable_cores
+from gridscope.cli.playing import rehearse, threads_for, use_all_cores
 from gridscope.cli.settings import LayoutFile, Seed, Settings, id_of, make_env
 from gridscope.cli.terminal import count, say, table
-from gridscope.engine.env import AnyEnv
+from gridscope.engine.build import make
+from gridscope.engine.env import AnyEnv, Env, Method, executor_of
 from gridscope.engine.limits import bytes_of, host_memory
 from gridscope.engine.plugins.catalog import offered_scopes
 from gridscope.engine.plugins.registry import all_plugins
 from gridscope.errors import ConfigError, PluginError
-from gridscope.rollouts.actors import twin
-from gridscope.rollouts.cores import usable_cores, use_all_cores
-from gridscope.rollouts.progress import Meter
-from gridscope.rollouts.trajectory import require_room
+from gridscope.play.progress import Meter
+from gridscope.play.run import Run, Unattended, seat_everyone
+from gridscope.play.trajectory import require_room
 
 _BACKENDS = {"numpy": "NumPy", "jax": "JAX", "native": "native"}
 _SHORTEST_RUN_SECONDS = 0.1
@@ -58,7 +61,7 @@ def bench(
     use_all_cores()
     for name in names:
         try:
-            env = make_env(name, layout, settings, auto_reset=True)
+            env = make_env(name, layout, settings, backend="numpy", auto_reset=True)
         except ConfigError as error:
             if id is not None:
                 raise
@@ -79,35 +82,75 @@ def _every_scope() -> list[str]:
     return [f"{plugin.package}:{scope.name}" for plugin, scope in offers]
 
 
-def _cases(
-    env: AnyEnv, n_envs: int, n_steps: int, seed: int
-) -> dict[str, Callable[[], workloads.Workload]]:
+class _Workload(NamedTuple):
+    """`run` takes `n_steps` more steps in all, and returns the last observation."""
+
+    run: Callable[[], object]
+    n_steps: int
+    compile_seconds: float
+
+
+def _cases(env: AnyEnv, n_envs: int, n_steps: int, seed: int) -> dict[str, Callable[[], _Workload]]:
     """Return how to prepare each row of one backend."""
-    backend, threads = env.config.backend, threads_for(env, n_envs)
-    name = _BACKENDS[backend]
-    single = f"{name}, single env{', jitted step' if backend == 'jax' else ''}"
-    cases = {single: lambda: workloads.stepping(env, n_steps, seed)}
-    if backend != "numpy":
-        where = count(len(devices_for(n_envs)), "device") if backend == "jax" else ""
-        where = where or count(threads, "thread")
-        label = f"{name}, {count(n_envs, 'env').replace(',', '')}, {where}"
-        cases[label] = lambda: workloads.batch(env, n_envs, n_steps, seed, threads)
+    executor = executor_of(env).chosen(n_envs * n_steps)
+    played, lineup = seat_everyone(env, None)
+    run = Run(
+        Unattended(played, lineup), executor, n_envs, n_steps, (threads_for(env, n_envs), None)
+    )
+    name, _, where = run.description.partition(", ")
+    cases = {f"{name}, single env": lambda: _stepping(env, n_steps, seed)}
+    if executor.compiles:
+        label = f"{name}, {count(n_envs, 'env').replace(',', '')}, {where.replace('CPU ', '')}"
+        cases[label] = lambda: _looping(run, n_steps, seed)
     return cases
+
+
+def _stepping(env: AnyEnv, n_steps: int, seed: int) -> _Workload:
+    """One env, with a call from Python for each step. The actions are drawn beforehand."""
+    executor = executor_of(env).chosen(n_steps)
+    host, started = executor.host, time.perf_counter()
+    key = as_key(seed, host.world.backend)
+    drawn = [host.sample_actions(host.world.random.fold_in(key, step)) for step in range(n_steps)]
+    state, script = tree_map(env.world.xp.asarray, (host.reset(seed)[0], drawn))
+    step = executor.function(Method(Env.step)) if executor.compiles_functions else env.step
+    step(state, script[0])
+    compile_seconds = time.perf_counter() - started if executor.compiles else 0.0
+
+    def run() -> object:
+        nonlocal state
+        for actions in script:
+            state, obs, *_ = step(state, actions)
+        return np.asarray(obs)
+
+    return _Workload(run, n_steps, compile_seconds)
+
+
+def _looping(run: Run, n_steps: int, seed: int) -> _Workload:
+    """The compiled loop of `gs.rollout`, with the random policy."""
+    key = as_key(seed, run.game.env.world.backend)
+    compile_seconds = rehearse(run, key, n_steps)
+    run.start(key)
+
+    def play() -> object:
+        run.play(n_steps, lambda _: None)
+        return run.loop.carries(lambda carry: carry.own.obs)
+
+    return _Workload(play, run.size * n_steps, compile_seconds)
 
 
 def _measure(
     env: AnyEnv, backends: list[str] | None, n_envs: int, n_steps: int, runs: int, seed: int
 ) -> None:
     require_room(env, (), n_envs, n_steps, host_memory())
-    cases: dict[str, Callable[[], workloads.Workload]] = {}
+    cases: dict[str, Callable[[], _Workload]] = {}
     notes = []
     for backend in backends or _BACKENDS:
         try:
-            cases |= _cases(twin(env, backend=backend), n_envs, n_steps, seed)
+            cases |= _cases(make(env, backend=backend), n_envs, n_steps, seed)
         except (ConfigError, PluginError) as error:
             if backends:
                 raise
-            notes.append(f"The {_BACKENDS[backend]} rows are left out. {error}")
+            notes.append(f"The {_BACKENDS.get(backend, backend)} rows are left out. {error}")
 
     rows, spreads = [("", "steps/s", "spread", "compiling")], []
     with Meter() as meter:

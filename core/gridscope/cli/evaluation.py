@@ -1,17 +1,15 @@
 """`gridscope eval`."""
 
 import json
-import warnings
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import numpy as np
 import typer
 
-from gridscope import rollouts
 from gridscope.cli.playing import (
+    BackendName,
     Policies,
     RecordFile,
     Threads,
@@ -20,19 +18,21 @@ from gridscope.cli.playing import (
 )
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
 from gridscope.cli.terminal import count, say, table
-from gridscope.engine.env import AnyEnv
 from gridscope.engine.limits import require_writable
-from gridscope.errors import ConfigError, GridscopeError, PluginError, PluginWarning
-from gridscope.rollouts.actors import twin
-from gridscope.rollouts.progress import Meter
-from gridscope.rollouts.scores import Counts, CrossPlay, Evaluation, Floats, mean_and_interval
-from gridscope.rollouts.scoring import MAX_EPISODES
-
-T = TypeVar("T")
+from gridscope.errors import ConfigError
+from gridscope.play import evaluate as scoring
+from gridscope.play.evaluate import MAX_EPISODES
+from gridscope.play.progress import Meter
+from gridscope.play.scores import (
+    Counts,
+    CrossPlay,
+    Evaluation,
+    Floats,
+    mean_and_interval,
+)
 
 # With more agents, a column for each would not fit.
 _MOST_COLUMNS = 4
-_STEPS_WORTH_COMPILING = 10_000
 
 
 def evaluate(
@@ -50,13 +50,7 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
     record: RecordFile = None,
-    backend: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="numpy, native or jax. By default a long job is compiled if it can be.",
-        ),
-    ] = None,
+    backend: BackendName = "auto",
     threads: Threads = None,
     seed: Seed = 0,
     layout: LayoutFile = None,
@@ -64,7 +58,7 @@ def evaluate(
 ) -> None:
     """Score a policy or a team, or every pair of policies."""
     if figure is not None:
-        from gridscope.rollouts.figure import image_format
+        from gridscope.play.figure import image_format
 
         image_format(figure)
         require_writable(figure)
@@ -72,20 +66,12 @@ def evaluate(
         raise ConfigError(
             "--record saves one team's episodes. Leave out --cross-play and --figure."
         )
-    env = env_on_all_cores(id, layout, settings, backend or "numpy", auto_reset=False)
+    env = env_on_all_cores(id, layout, settings, backend, auto_reset=False)
     names, is_matrix = policies or ["random"], bool(cross_play or figure)
-
-    def score(env: AnyEnv) -> CrossPlay | Evaluation:
-        play = rollouts.cross_play if is_matrix else partial(rollouts.evaluate, record=record)
-        cores = threads_for(env, episodes, threads)
-        with Meter("Playing") as meter:
-            return play(
-                env, names, episodes=episodes, seed=seed, threads=cores, progress=meter.show
-            )
-
-    n_steps = episodes * env.config.max_steps * (len(names) ** 2 if is_matrix else 1)
-    is_long = n_steps > _STEPS_WORTH_COMPILING or (threads or 1) > 1
-    result = _compiled_if_possible(score, env) if backend is None and is_long else score(env)
+    play = scoring.cross_play if is_matrix else partial(scoring.evaluate, record=record)
+    cores = threads_for(env, episodes, threads)
+    with Meter("Playing") as meter:
+        result = play(env, names, episodes=episodes, seed=seed, threads=cores, progress=meter.show)
 
     if as_json:
         about = {"id": id_of(env), "policies": result.policies, "episodes": episodes, "seed": seed}
@@ -98,19 +84,6 @@ def evaluate(
         result.save_figure(figure)
     for path in filter(None, (figure, record)):
         say(f"Saved {path}", error=as_json)
-
-
-def _compiled_if_possible(score: Callable[[AnyEnv], T], env: AnyEnv) -> T:
-    """Every backend plays the same episodes, so the choice changes only the wait."""
-    try:
-        native = twin(env, backend="native")
-    except GridscopeError:
-        return score(env)
-    try:
-        return score(native)
-    except PluginError as error:
-        warnings.warn(f"Playing on NumPy, which is slower. {error}", PluginWarning, stacklevel=1)
-        return score(env)
 
 
 def _data(result: CrossPlay | Evaluation) -> dict[str, object]:

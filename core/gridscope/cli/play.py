@@ -11,17 +11,17 @@ import numpy as np
 import typer
 
 from gridscope.cli.controls import Keymap, parse_actions, typing_help
-from gridscope.cli.game import PlaySession, amounts
 from gridscope.cli.playing import BackendName, RecordFile, require_gif_apart
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, env_keywords, id_of, make_env
 from gridscope.cli.show import legend_of
-from gridscope.cli.terminal import Terminal, count, say, table
+from gridscope.cli.terminal import Terminal, amounts, count, say, table
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.files import interruptible
 from gridscope.errors import ConfigError, StepError
 from gridscope.files.recording import read, recording_to
-from gridscope.files.replay import load_recording
-from gridscope.policies import Team
+from gridscope.play.match import Match
+from gridscope.play.replay import load_recording
+from gridscope.play.team import Team
 from gridscope.viewing.viewer import Window
 
 _POLL_SECONDS = 0.02
@@ -76,7 +76,7 @@ def play(
     n_seats = env.n_agents if keymap is None and not partners else players
     seats = tuple((seat + player) % env.n_agents for player in range(n_seats))
     team = _team_beside(env, seats, partners or [])
-    game, terminal = PlaySession(team, seats, seed), Terminal()
+    game, terminal = Match(team, seats, seed), Terminal()
     labels = dict.fromkeys(seats, "human") | dict(zip(team.seats, team.labels, strict=True))
     players_of = [labels.get(agent, "idle") for agent in range(env.n_agents)]
     with (
@@ -98,7 +98,7 @@ def play(
         else:
             _play_keys(game, screens, keymap, fps)
     if keymap is not None:
-        say(game.text())
+        say(_text(game))
     say(f"Stopped after {count(int(game.state.time), 'step')}.")
     if record is not None:
         say(f"Saved {record}" if tape else f"Nothing was played, so {record} was not written.")
@@ -116,10 +116,19 @@ def _team_beside(env: AnyEnv, seats: tuple[int, ...], policies: list[str]) -> Te
     return Team(env, dict(zip(others, itertools.cycle(policies))))
 
 
+def _score(game: Match) -> str:
+    score = f"reward {amounts(game.rewards)}, return {amounts(game.returns)}"
+    return f"{score}. The episode is over: r starts another." if game.is_over else score
+
+
+def _text(game: Match) -> str:
+    return f"{game.env.render(game.state, 'ansi')}\n{_score(game)}"
+
+
 class _Screens:
     """The terminal, and perhaps a window. Both show the game, and both take keys."""
 
-    def __init__(self, game: PlaySession, terminal: Terminal, window: Window | None) -> None:
+    def __init__(self, game: Match, terminal: Terminal, window: Window | None) -> None:
         self._game, self.terminal, self._window = game, terminal, window
 
     def is_open(self) -> bool:
@@ -130,12 +139,12 @@ class _Screens:
 
     def draw(self, footer: str = "") -> None:
         game = self._game
-        self.terminal.draw(f"{game.text()}\n\n{footer}".rstrip())
+        self.terminal.draw(f"{_text(game)}\n\n{footer}".rstrip())
         if self._window:
-            self._window.show(game.env.render(game.state), f"{id_of(game.env)}: {game.score()}")
+            self._window.show(game.env.render(game.state), f"{id_of(game.env)}: {_score(game)}")
 
 
-def _play_keys(game: PlaySession, screens: _Screens, keymap: Keymap, fps: int) -> None:
+def _play_keys(game: Match, screens: _Screens, keymap: Keymap, fps: int) -> None:
     legend = legend_of(game.env, only_in_layouts=True)
     footer = f"{legend}\n\n{keymap.help(game.seats)}\nr restarts, q quits".lstrip("\n")
     queues: list[deque[int]] = [deque(maxlen=_QUEUED_PRESSES) for _ in range(keymap.n_players)]
@@ -168,7 +177,7 @@ def _play_keys(game: PlaySession, screens: _Screens, keymap: Keymap, fps: int) -
             screens.draw(footer)
 
 
-def _play_typed(game: PlaySession, screens: _Screens) -> None:
+def _play_typed(game: Match, screens: _Screens) -> None:
     footer = f"{typing_help(game.env, game.seats)}\n? repeats this, r restarts, q quits"
     screens.draw(footer)
     while screens.is_open() and not set(screens.window_keys()) & set(_QUIT):
@@ -198,7 +207,7 @@ def replay(
     fps: Annotated[
         float, typer.Option(min=0.01, max=50, metavar="N", help="The GIF's frames a second.")
     ] = 6,
-    backend: BackendName = "numpy",
+    backend: BackendName = "auto",
     settings: Settings = None,
 ) -> None:
     """Play a recorded episode again, check it, and show how it ended."""

@@ -8,30 +8,27 @@ from typing import Annotated, NamedTuple
 import typer
 
 from gridscope.arrays.random import as_key
+from gridscope.arrays.tree import tree_index
 from gridscope.cli.playing import (
     BackendName,
     Policies,
     RecordFile,
     Threads,
     env_on_all_cores,
-    machine,
+    rehearse,
     require_gif_apart,
     threads_for,
 )
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
 from gridscope.cli.show import legend_of
 from gridscope.cli.terminal import count, say, table
-from gridscope.cli.workloads import rehearse
-from gridscope.engine.env import AnyEnv
+from gridscope.engine.build import make
+from gridscope.engine.env import AnyEnv, executor_of
 from gridscope.engine.limits import MAX_STEPS
 from gridscope.files.recording import Episodes, recording_to
-from gridscope.rollouts import Rollout, rollout
-from gridscope.rollouts.actors import actor_for, twin
-from gridscope.rollouts.choosing import MAX_ENVS, runner_for
-from gridscope.rollouts.player import Plan
-from gridscope.rollouts.progress import Meter, reporting
-from gridscope.rollouts.runner import Runner, pick
-from gridscope.rollouts.taping import TAPED, taping
+from gridscope.play.progress import Meter, reporting
+from gridscope.play.rollout import Rollout, result_of, rollout
+from gridscope.play.run import MAX_ENVS, TAPED, Run, Unattended, longest_episode, seat_everyone
 
 _LONGEST_REPLAY = 1000
 
@@ -44,7 +41,7 @@ class _Timed(NamedTuple):
 
 def run(
     id: EnvId,
-    backend: BackendName = "numpy",
+    backend: BackendName = "auto",
     envs: Annotated[
         int, typer.Option(min=1, max=MAX_ENVS, metavar="N", help="How many envs to run.")
     ] = 1,
@@ -72,29 +69,31 @@ def run(
 ) -> None:
     """Run a policy, and report episodes, mean return and speed."""
     env = env_on_all_cores(id, layout, settings, backend, auto_reset=True)
-    steps, threads = steps or env.config.max_steps, threads_for(env, envs, threads)
-    actor = actor_for(env, policies or None)
-    runner = runner_for(actor, Plan(TAPED if record else ()), envs, steps, None, threads)
+    steps, threads = steps or longest_episode(env), threads_for(env, envs, threads)
+    played, lineup = seat_everyone(env, policies or None)
+    executor = executor_of(played).chosen(envs * steps)
+    batch = Run(
+        Unattended(played, lineup, TAPED if record else ()), executor, envs, steps, (threads, None)
+    )
     # Every backend plays the same episodes, so NumPy can replay one with nothing to compile.
-    single = twin(env, backend="numpy", auto_reset=False)
+    single: AnyEnv = make(env, backend="numpy", auto_reset=False)
     if gif is not None:
         require_gif_apart(gif, record)
         single.render(single.reset(seed)[0])  # A scope that cannot be drawn fails before the run.
     shown = min(steps, env.config.max_steps)
     again = functools.partial(rollout, single, policies or None, seed=seed)
 
-    where = machine(env, envs, threads)
-    say(f"{id_of(env)}: {count(envs, 'env')} x {count(steps, 'step')} on {where}")
+    say(f"{id_of(env)}: {count(envs, 'env')} x {count(steps, 'step')} on {batch.description}")
     with Meter() as meter:
-        with recording_to(record, actor.env, actor.labels, seed) as tape:
-            timed = _play(runner, steps, seed, meter, tape)
+        with batch, recording_to(record, played, lineup.labels, seed) as tape:
+            timed = _play(batch, steps, seed, meter, tape)
         if gif is not None:
             from gridscope.viewing.gif import save_gif
 
             meter.begin("Drawing")
             save_gif(gif, single, again(n_steps=min(shown, gif_steps), record=["state"]))
     replay = again(n_steps=min(shown, _LONGEST_REPLAY))
-    say(f"\n{single.render(pick(replay.state, 0), 'ansi')}")
+    say(f"\n{single.render(tree_index(replay.state, 0), 'ansi')}")
     table([[legend_of(env, only_in_layouts=True)]], indent=0)
     say()
     table(_summary(env, timed, envs * steps), indent=0)
@@ -102,24 +101,21 @@ def run(
         say(f"\nSaved {path}")
 
 
-def _play(
-    runner: Runner, n_steps: int, seed: int, meter: Meter, tape: list[Episodes] | None
-) -> _Timed:
+def _play(run: Run, n_steps: int, seed: int, meter: Meter, tape: list[Episodes] | None) -> _Timed:
     """The clock never covers compiling."""
-    env, compile_seconds = runner.actor.env, 0.0
+    env, compile_seconds = run.game.env, 0.0
     key = as_key(seed, env.world.backend)
-    if env.config.backend != "numpy":
+    if run.executor.compiles:
         meter.begin("Compiling")
-        compile_seconds = rehearse(runner, key, n_steps)
+        compile_seconds = rehearse(run, key, n_steps)
     meter.begin("Running")
-    with reporting(meter.show, runner.n_envs * n_steps) as report:
+    with reporting(meter.show, run.size * n_steps) as report:
         started = time.perf_counter()
-        runner.start(key)
-        with taping(runner, key, tape, runner.n_envs):
-            runner.play(n_steps, report)
+        run.start(key)
+        with run.taping(tape, run.size):
+            run.play(n_steps, report)
             seconds = time.perf_counter() - started
-    players, _ = runner.result()
-    return _Timed(Rollout(trajectory={}, _players=players, _env=env), seconds, compile_seconds)
+    return _Timed(result_of(run, env, {}), seconds, compile_seconds)
 
 
 def _summary(env: AnyEnv, timed: _Timed, total_steps: int) -> list[tuple[str, str]]:

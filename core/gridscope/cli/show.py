@@ -21,8 +21,7 @@ from gridscope.engine.world import World
 from gridscope.errors import ConfigError, GridscopeError, PluginError
 from gridscope.grid.map.tables import ObjectIds
 from gridscope.grid.world import GridWorld
-from gridscope.policies.finding import offered_policies
-from gridscope.policies.standard import standard_policies
+from gridscope.play.policies import offered_policies, standard_policies
 
 _WIDTH = 74
 
@@ -158,9 +157,9 @@ def _show_parts(catalog: Catalog, env: AnyEnv) -> None:
 
 
 def _policy_rows(catalog: Catalog, env: AnyEnv) -> Iterator[tuple[str, ...]]:
-    for policy in standard_policies(env).values():
+    for policy in standard_policies(env.world).values():
         yield policy.name, policy.help
-    for offer in offered_policies(env).everything():
+    for offer in offered_policies(env.world).everything():
         yield offer.part.name, _about(catalog, offer)
         for option in offer.part.options:
             about = f"{option.help} {_allowed(option)}".strip()

@@ -12,11 +12,13 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+import numpy as np
 from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from gridscope.arrays.tree import Array
 from gridscope.viewing.viewer import plain
 
 _WIDTH_OF_FILES = 100
@@ -72,6 +74,12 @@ def table(
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def amounts(values: Array) -> str:
+    """Give one number where all agents have the same."""
+    shown = values[:1] if np.all(values == values[0]) else values
+    return " / ".join(f"{value + 0.0:.5g}" for value in shown)
 
 
 class Terminal:

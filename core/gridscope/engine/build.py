@@ -1,7 +1,6 @@
 """`gs.make`: from an id or a config to an env."""
 
 import dataclasses
-import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,8 +8,9 @@ from types import EllipsisType
 
 from gridscope.arrays.backend import Backend, get_backend, runtime_of
 from gridscope.arrays.rules import as_rules
+from gridscope.backends.auto import open_executor
 from gridscope.engine.config import Config
-from gridscope.engine.env import AnyEnv, Env, pipeline_of
+from gridscope.engine.env import AnyEnv, Env, Moment, config_as_made, pipeline_of
 from gridscope.engine.limits import MAX_STEPS
 from gridscope.engine.parts import as_names
 from gridscope.engine.pipeline import Parts, Pipeline
@@ -22,7 +22,7 @@ from gridscope.typevars import StateT, WorldT
 
 
 def make(
-    id: str | Config | Mapping[str, object],
+    id: str | Config | Mapping[str, object] | AnyEnv,
     *,
     backend: str | None = None,
     layout: object = None,
@@ -40,8 +40,9 @@ def make(
     """Build an env. Whatever is left out comes from the config, the layout or the scope.
 
     Args:
-        id: "scope", "scope/layout", or the config of an env to rebuild, also as a dict.
-        backend: "numpy" (the default), "jax", or "native" for machine code behind NumPy arrays.
+        id: "scope", "scope/layout", a config, also as a dict, or an env to make again with changes.
+        backend: "auto" (the default) starts on NumPy and changes to machine code in long use.
+            "numpy", "native" and "jax" each keep to one.
         layout: a name, text, a sequence of rows, or a `Path`.
         layouts: several, of any sizes but one number of agents. Each reset draws one.
         n_agents: the size of the team.
@@ -69,6 +70,12 @@ def make(
     given = {name: value for name, value in settings.items() if value is not None} | options
     if max_steps is not ...:
         given["max_steps"] = max_steps
+    if isinstance(id, Env):
+        settled = {"backend": id.config.backend, "auto_reset": id.config.auto_reset}
+        is_same = all(isinstance(v, str | bool) and v == settled.get(n) for n, v in given.items())
+        if is_same and plugins == ():
+            return id
+        id = config_as_made(id)
     id = Config.from_dict(id) if isinstance(id, Mapping) else id
 
     def build_on_numpy(id: str, arguments: dict[str, object]) -> Pipeline:
@@ -83,13 +90,18 @@ def make(
 
 
 def _env_of(catalog: Catalog, config: Config) -> AnyEnv:
-    build = functools.partial(build_pipeline, catalog, config)
-    if config.backend != "native":
-        return Env(build(get_backend(config.backend)))
-    from gridscope.engine.native.env import NativeEnv
-    from gridscope.engine.native.host import host_pipeline
+    def build(backend: Backend) -> AnyEnv:
+        return Env(build_pipeline(catalog, config, backend))
 
-    return NativeEnv(host_pipeline(build), build)
+    def rebuild(backend: Backend) -> AnyEnv:
+        kept = moment.config()
+        if kept is executor.env.config:
+            return build(backend)
+        return Env(build_pipeline(*configure(kept, {}, ()), backend))
+
+    executor = open_executor(config.backend, build, rebuild)
+    moment = Moment(executor.env.config, catalog.source)
+    return Env(pipeline_of(executor.env), executor, moment)
 
 
 def configure(

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import functools
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import FrozenInstanceError
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, overload
+from types import MappingProxyType, ModuleType
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
 
 from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import Array, is_traced, tree_map
+from gridscope.backends.executor import Executor
+from gridscope.backends.numpy.executor import NumpyExecutor
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.config import Config
 from gridscope.engine.inputs import check_actions, title_of
 from gridscope.engine.pipeline import Pipeline
 from gridscope.engine.results import Step
 from gridscope.engine.scope import Scope
+from gridscope.engine.snapshot import Snapshot
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.typevars import StateT, WorldT
@@ -31,8 +36,39 @@ if TYPE_CHECKING:
 RENDER_MODES = ("rgb_array", "ansi")
 
 
+class Moment:
+    """An env's plugins as they were when it was made, since its hooks run again for other arrays.
+
+    Args:
+        source: the plugin that offered the scope.
+    """
+
+    def __init__(self, config: Config, source: object) -> None:
+        self._config = config
+        self._others = [] if any(source is plugin for plugin in config.plugins) else [source]
+        self._copies = [*map(_copied, config.plugins)]
+        self.settings = Snapshot([*config.plugins, *self._others])
+
+    def config(self) -> Config:
+        """Return the env's config with plugins that are as they were, or refuse."""
+        if (change := self.settings.change()) is None:
+            return self._config
+        if Snapshot([*self._copies, *self._others]) == self.settings:
+            return dataclasses.replace(self._config, plugins=tuple(self._copies))
+        raise ConfigError(
+            f"A plugin of this env has changed since the env was made: {change} is different. So "
+            "its rules cannot be built again as they were. Call gs.make again."
+        )
+
+
+def _copied(plugin: object) -> object:
+    return plugin if isinstance(plugin, ModuleType) else copy.copy(plugin)
+
+
 class Env(Generic[StateT, WorldT]):
-    """Made by `gs.make`. It is immutable, equal by config, and can be a static argument of jit.
+    """Made by `gs.make`. It is immutable, and can be a static argument of jit.
+
+    Two envs are equal if their configs are, and their plugins had the same settings.
 
     Attributes:
         config: its settings, from which `gs.make` builds it again.
@@ -54,7 +90,9 @@ class Env(Generic[StateT, WorldT]):
     phases: Mapping[str, Callable[[StateT, ActionsLike], StateT]]
     reset_choices: tuple[str, ...]
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(
+        self, pipeline: Pipeline, executor: Executor | None = None, moment: Moment | None = None
+    ) -> None:
         world: Any = pipeline.world
         self.config, self.definition, self.world = world.config, pipeline.scope, world
         self.n_agents, self.action_names = world.n_agents, world.actions.names
@@ -62,25 +100,33 @@ class Env(Generic[StateT, WorldT]):
         phase = pipeline.entry(self._run_phase)
         self.phases = MappingProxyType({n: functools.partial(phase, n) for n in pipeline.phases})
         self.reset_choices = pipeline.strategy.reset_choices(world)
-        self._step = pipeline.entry(self._checked_step)
-        self._pipeline = pipeline
+        self._pipeline, self._moment = pipeline, moment
+        # An executor's own builds of the env have none, and so run their methods as they are.
+        self._executor = executor = executor or NumpyExecutor(self)
+        self._reset = executor.method(Method(Env._begin), self._read_seed)
+        self._step = executor.method(Method(Env._checked_step), self._read_step)
+        self._try_step = executor.method(Method(Env._tried_step), self._read_step)
+        self._observe = executor.method(Method(Env._observed), lambda s: [pipeline.admit(s)])
 
     def __setattr__(self, name: str, value: object) -> None:
-        if hasattr(self, "_pipeline"):
-            raise FrozenInstanceError(f"An Env is immutable. Use gs.make(env.config, {name}=...).")
+        if hasattr(self, "_observe"):
+            raise FrozenInstanceError(f"An Env is immutable. Use gs.make(env, {name}=...).")
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         raise FrozenInstanceError("An Env is immutable.")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Env) and self.config == other.config
+        if not isinstance(other, Env) or self.config != other.config:
+            return False
+        ours, theirs = self._moment, other._moment
+        return self is other or bool(ours and theirs and ours.settings == theirs.settings)
 
     def __hash__(self) -> int:
         return hash(self.config)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return pkgutil.resolve_name("gridscope:make"), (self.config,)
+        return pkgutil.resolve_name("gridscope:make"), (config_as_made(self),)
 
     def __repr__(self) -> str:
         return title_of(self.config)
@@ -109,7 +155,8 @@ class Env(Generic[StateT, WorldT]):
         for name in choices:
             if name not in self.reset_choices:
                 raise ConfigError(f"reset takes no {name!r}. {suggest(name, self.reset_choices)}")
-        return self._pipeline.entry(self._begin)(seed, choices)
+        # A choice may be a name or anything else, so it is never compiled.
+        return self._pipeline.entry(self._begin)(seed, **choices) if choices else self._reset(seed)
 
     def step(self, state: StateT, actions: ActionsLike) -> Step[StateT]:
         """Apply one action for each agent. The state passed in is never changed."""
@@ -121,13 +168,11 @@ class Env(Generic[StateT, WorldT]):
         Compiled, it makes no call to the host, so JAX can cache it on disk and a GPU need not
         wait. If it failed, do not use the result: `step`, uncompiled, raises the cause.
         """
-        return self._pipeline.entry(self._pipeline.runtime.flagged(self._checked_step))(
-            state, actions
-        )
+        return self._try_step(state, actions)
 
     def observe(self, state: StateT) -> Array:
         """Return every agent's observation of `state`."""
-        return self._of_state(self._pipeline.observe, state)
+        return self._observe(state)
 
     def action_mask(self, state: StateT) -> Array:
         """Return (n_agents, n_actions) booleans: which actions make sense in `state`.
@@ -182,12 +227,30 @@ class Env(Generic[StateT, WorldT]):
             return strategy.text(self.world, state)
         return np.array(strategy.draw(self.world, state), np.uint8)
 
-    def _begin(self, seed: Seed, choices: Mapping[str, object]) -> tuple[Any, Array]:
+    def step_code(self, stage: Literal["generated", "optimised", "assembly"] = "generated") -> str:
+        """Return the machine code of `step`: LLVM's before or after optimising, or assembly."""
+        examples = self._pipeline.example, self.world.actions.idle()
+        return self._executor.code(Method(Env._checked_step), stage, *examples)
+
+    def _read_seed(self, seed: Seed) -> list[Array]:
+        return [as_key(seed, self.world.backend)]
+
+    def _read_step(self, state: StateT, actions: ActionsLike) -> list[Any]:
+        return [self._pipeline.admit(state), self.world.actions.coerce(actions)]
+
+    def _begin(self, seed: Seed, /, **choices: object) -> tuple[Any, Array]:
         state = self._pipeline.start(as_key(seed, self.world.backend), **choices)
         return state, self._pipeline.observe(state)
 
     def _checked_step(self, state: StateT, actions: ActionsLike) -> Any:
-        return self._pipeline.step(self._pipeline.admit(state), self.world.actions.coerce(actions))
+        given = self._read_step(state, actions)
+        return self._pipeline.step(*given, auto_reset=self.config.auto_reset)
+
+    def _tried_step(self, state: StateT, actions: ActionsLike) -> Any:
+        return self._pipeline.runtime.flagged(self._checked_step)(state, actions)
+
+    def _observed(self, state: StateT) -> Array:
+        return self._pipeline.observe(self._for_rules(state))
 
     def _of_state(self, fn: Callable[[State], Array], state: StateT) -> Array:
         return self._pipeline.entry(lambda given: fn(self._for_rules(given)))(state)
@@ -213,3 +276,27 @@ AnyEnv: TypeAlias = Env[Any, Any]
 def pipeline_of(env: AnyEnv) -> Pipeline:
     """Return the engine's side of `env`."""
     return env._pipeline  # noqa: SLF001
+
+
+def executor_of(env: AnyEnv) -> Executor:
+    """Return what runs batches of `env`."""
+    return env._executor  # noqa: SLF001
+
+
+def config_as_made(env: AnyEnv) -> Config:
+    """Return the config from which `env` can be built again with the same rules."""
+    moment = env._moment  # noqa: SLF001
+    return moment.config() if moment else env.config
+
+
+class Method(NamedTuple):
+    """A job for an executor: a method of the env, or of an owner that has `on(env)`."""
+
+    fn: Callable[..., Any]
+    owner: Any = None
+
+    def __call__(self, env: AnyEnv, /) -> Callable[..., Any]:
+        pipeline = pipeline_of(env)
+        with pipeline.runtime.building():
+            owner = env if self.owner is None else self.owner.on(env)
+        return pipeline.entry(functools.partial(self.fn, owner))

@@ -97,6 +97,9 @@ class Observation:
             has_floats = any(feature.dtype.kind == "f" for feature in self._features)
             self._dtype = np.dtype(np.float32 if has_floats else np.int32)
         self._unsigned = [n for n, each in enumerate(self._features) if each.dtype == np.uint32]
+        shape = self._features[0].shape if len(self._features) == 1 else (size,)
+        # Only its shape and dtype count, so it takes no memory.
+        self.example = np.broadcast_to(np.zeros((), self._dtype), (world.n_agents, *shape))
 
     def __call__(self, state: State) -> Array:
         world, values = self._world, [feature.compute(state) for feature in self._features]

@@ -181,10 +181,13 @@ class Policy(Part):
     Args:
         memory: its arrays as each episode starts, alone or in tuples, dicts or records.
         options: its settings, which users give after its name: `"greedy:noise=0.2"`.
+        batched: call it from Python once a step for all the envs. Its arguments and results then
+            have a first axis for the env, and it may be any Python, such as a PyTorch network.
     """
 
     memory: object = None
     options: Sequence[Option] = ()
+    batched: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -195,6 +198,8 @@ class Policy(Part):
                 f"The options of policy {self.name!r} must be a list of gs.Option, with names "
                 f"other than {', '.join(INPUTS)}."
             )
+        if not isinstance(self.batched, bool):
+            raise PluginError(f"`batched` of policy {self.name!r} must be True or False.")
         if ("memory" in arguments_of(self)) != (self.memory is not None):
             raise PluginError(
                 f"Policy {self.name!r} must have both `memory=` and an argument called `memory`, "

@@ -53,7 +53,6 @@ class Pipeline:
         self.world_id = world_id(strategy, world)
         self._nobody = world.backend.constant(np.zeros(world.n_agents, bool))
         self._first_memory = _first_memory(world, [*parts.handlers, *parts.terms.values()])
-        self._auto_reset = world.config.auto_reset
         self._places: Places = {}
         self._named_rules = validation.named_rules(self.scope, *parts)
 
@@ -65,6 +64,7 @@ class Pipeline:
         self.admit = Admission(strategy, world, self.example)
         self.rewards = Rewards(world, parts.terms, self.example)
         self.observe = Observation(world, parts.features, self.example, strategy.standard_plugin)
+        self.example_obs = self.observe.example
         self._observe_twice = self.runtime.traced_once(self.observe)
 
         rules = strategy.phases(world, handlers)
@@ -98,7 +98,7 @@ class Pipeline:
         """Start the episode that follows the one of `state`."""
         return self.start(state.rng_key, **self.strategy.kept_choices(self.world, state))
 
-    def transition(self, previous: State, actions: object) -> Transition:
+    def transition(self, previous: State, actions: object, auto_reset: bool) -> Transition:
         """Apply the rules and pay the rewards. Nothing is restarted or observed."""
         world, runtime = self.world, self.runtime
         previous = runtime.read_only(previous)
@@ -114,7 +114,7 @@ class Pipeline:
             state = self.rewards.update_memory(previous, state, actions)
             return runtime.read_only(flag_ends(world, previous, state, finished))
 
-        if self._auto_reset:
+        if auto_reset:
             state = advance(previous)
         else:
             state = runtime.when(~world.backend.all(finished), advance, previous)
@@ -127,16 +127,18 @@ class Pipeline:
         done = world.backend.all(state.terminated | state.truncated)
         return Transition(state, runtime.tie(rewards, checked), done, info)
 
-    def step(self, previous: State, actions: object, *, events: bool = False) -> Step[State]:
-        """Make a transition, restart if the env does so itself, and observe.
+    def step(
+        self, previous: State, actions: object, *, auto_reset: bool, events: bool = False
+    ) -> Step[State]:
+        """Make a transition, restart an episode that ends if `auto_reset`, and observe.
 
         With `events`, the info also has this step's events, which a restart would clear.
         """
-        last, rewards, done, info = self.transition(previous, actions)
+        last, rewards, done, info = self.transition(previous, actions, auto_reset)
         if events:
             playing = ~self.world.backend.all(previous.terminated | previous.truncated)
             info["events"] = {name: counts * playing for name, counts in last.events.items()}
-        if not self._auto_reset:
+        if not auto_reset:
             return Step(last, self.observe(last), rewards, done, info)
         state = self.runtime.when(done, self.restart, last, rare=True)
         obs = self._observe_twice(state)

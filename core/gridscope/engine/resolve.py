@@ -67,7 +67,7 @@ def resolve(
     handlers += [name for own in suggested for name in _names("handlers", own.get("handlers", ()))]
     return Config(
         scope=scope.name,
-        backend=get_backend(given.get("backend", "numpy")).name,
+        backend=_backend_name(given.get("backend", "auto")),
         layouts=tuple(
             dataclasses.replace(layout, defaults={n: own[n] for n in varying if n in own})
             for layout, own in zip(layouts, suggested, strict=True)
@@ -251,3 +251,8 @@ def _rewards(value: object, given: Arguments) -> FrozenMap:
         (name, Option(f"weight of {name!r}", 0.0, low=-1e30, high=1e30).resolve(weight))
         for name, weight in weights.items()
     )
+
+
+def _backend_name(name: Any) -> str:
+    get_backend(name)
+    return str(name)

@@ -54,14 +54,12 @@ class JaxMarlView:
     Args:
         instead: the scope that JaxMARL knows by this scope's name, which `gs.jaxmarl_env` then
             makes for that name. It is read before there is a world, so give such a view as it is.
-        warning: shown once in a process, to say how the scope differs from JaxMARL's.
         attributes: further attributes of the env, which those scripts read.
         codes: for each field of the state that JaxMARL packs into one number, the function that
             packs it. Comparing that field with a JAX scalar then compares the packed number.
     """
 
     instead: str = ""
-    warning: str = ""
     attributes: Mapping[str, object] = field(default_factory=dict)
     codes: Mapping[str, Callable[[Array], Array]] = field(default_factory=dict)
 

@@ -202,7 +202,7 @@ class Origin:
         What a layout looks like can depend on its company, as when maps are padded to the largest.
         Only the features know whether it does.
         """
-        ours = make(env.config, backend="numpy", auto_reset=False)
+        ours = make(env, backend="numpy", auto_reset=False)
         free = {name: getattr(ours.config, name) for name in _FREE_SETTINGS}
         moved = {
             name: ours.config.options[name]

@@ -126,12 +126,12 @@ def unfired(plays: Iterable[tuple[Subject, Episode]]) -> str:
     for subject, episode in plays:
         env = _watched(subject.numpy, declared, fired)
         pipeline = pipeline_of(env)
-        step = pipeline.entry(pipeline.step)
+        step, settings = pipeline.entry(pipeline.step), {"auto_reset": False, "events": True}
         # What goes wrong here is for the other checks to report.
         with contextlib.suppress(Exception), seeded_globals():
             state, _ = env.reset(key_of(episode.seed))
             for actions in actions_of(episode, env):
-                state, *_, info = step(state, env.world.actions.coerce(actions), events=True)
+                state, *_, info = step(state, env.world.actions.coerce(actions), **settings)
                 fired.update(f"event {n!r}" for n, counts in info["events"].items() if counts.any())
     missing = sorted(declared - fired, key=lambda rule: (rule.startswith("event"), rule))
     return f"never fired in random play: {', '.join(missing)}" if missing else ""

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib.util
-import operator
 import os
 import random
 import re
@@ -17,11 +16,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gridscope.arrays.tree import Array, tree_stack
+from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.build import configure, make
 from gridscope.engine.config import Config
-from gridscope.engine.env import AnyEnv, Env
+from gridscope.engine.env import AnyEnv, Env, Method, executor_of
 from gridscope.engine.plugins.catalog import Catalog
 from gridscope.engine.plugins.registry import register
 from gridscope.engine.results import Step
@@ -196,16 +195,12 @@ class Subject:
 
     @functools.cached_property
     def native(self) -> Functions:
-        from gridscope.engine.native.env import NativeEnv
-
         with seeded_globals():
             env = self.build("native")
-        assert isinstance(env, NativeEnv)
 
         def as_in_a_batch(name: str) -> Callable[[State], Array]:
             """The env itself reads these on NumPy. Only batches have them compiled."""
-            read = env.compiled(operator.attrgetter(name))
-            return lambda state: read(tree_stack([state]))[0]
+            return executor_of(env).method(Method(getattr(Env, name)))
 
         compiled = {name: as_in_a_batch(name) for name in _own_readings(env)}
         return Functions(env.reset, env.step, {**self._readings(env), **compiled})

@@ -21,7 +21,7 @@ from gridscope.engine.files import atomic_write
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, PluginError
-from gridscope.rollouts import Rollout
+from gridscope.play.rollout import Rollout
 
 # A GIF has 256 colours, and one is left free to mean "as in the last frame".
 _SIZE = 255

@@ -118,7 +118,7 @@ class Trainer:
         if not log.failed.any():
             return log
         last, index = np.argwhere(log.failed)[0]
-        env: AnyEnv = gs.make(self.task.env.config, backend="numpy")
+        env: AnyEnv = gs.make(self.task.env, backend="numpy")
         state = gs.tree_map(lambda leaf: np.asarray(leaf)[index], envs.state)
         try:
             for actions in log.actions[: last + 1, index]:
@@ -163,7 +163,7 @@ def _task(env: AnyEnv, settings: Settings, partner: str) -> TrainingTask:
         )
     if not env.config.rewards:
         raise gs.ConfigError(f"{env!r} has no reward terms to learn from. Give it `rewards`.")
-    env, team = gs.make(env.config, backend="jax", auto_reset=True), None
+    env, team = gs.make(env, backend="jax", auto_reset=True), None
     if partner:
         if env.n_agents == 1 or settings.seat >= env.n_agents:
             raise gs.ConfigError(

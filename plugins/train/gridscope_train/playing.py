@@ -213,4 +213,4 @@ def _shaping(task: TrainingTask, terms: dict[str, Array]) -> Array:
 
 
 def _unchecked(env: AnyEnv) -> AnyEnv:
-    return gs.make(env.config, auto_reset=False, checks=False)
+    return gs.make(env, auto_reset=False, checks=False)

@@ -40,7 +40,7 @@ class Screen:
 def write(task: TrainingTask, run: Run, folder: Path) -> float:
     """Score the policy on fresh episodes, and draw it. Return its mean return."""
     env, steps = (
-        gs.make(task.env.config, auto_reset=False),
+        task.env,
         run.updates_done * task.settings.steps_per_update,
     )
     scores = {"random": _score(task, env, "random"), "trained": _score(task, env, folder)}
@@ -55,7 +55,7 @@ def write(task: TrainingTask, run: Run, folder: Path) -> float:
     curves.draw(folder / "curve.png", [folder], scores["random"]["mean_return"])
 
     # One episode takes less time on NumPy than compiling it would.
-    env, n_steps = gs.make(env.config, backend="numpy"), min(env.config.max_steps, LONGEST_GIF)
+    env, n_steps = gs.make(env, backend="numpy"), min(env.config.max_steps, LONGEST_GIF)
     team = _team(task, folder)
     shown = gs.rollout(env, team, n_steps=n_steps, seed=EVALUATION_SEED, record=["state"])
     try:

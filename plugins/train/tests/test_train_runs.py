@@ -172,8 +172,10 @@ def test_only_a_trained_partner_is_copied(solved, tmp_path, monkeypatch):
     from gridscope_train.partners import copy_of
 
     monkeypatch.chdir(tmp_path)
-    shutil.copytree(solved[0], "sage")
     assert copy_of(riddle(), "sage") is None
+    shutil.copytree(solved[0], "sage")
+    with pytest.raises(gs.ConfigError, match=r"Write './sage' for the trained one"):
+        copy_of(riddle(), "sage")
     copy = copy_of(riddle(), "./sage:deterministic=true")
     assert copy.file.tobytes() == Path("sage/policy.npz").read_bytes()
     assert copy.options == ":deterministic=true"

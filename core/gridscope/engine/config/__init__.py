@@ -11,6 +11,7 @@ from typing import Any, TypeGuard
 
 from gridscope.arrays.checks import error_mode
 from gridscope.engine.config.frozen import FrozenMap, freeze, thaw
+from gridscope.engine.snapshot import Snapshot
 from gridscope.errors import ConfigError
 
 
@@ -50,7 +51,8 @@ class Config:
         handlers: those chosen beyond the scope's own.
         providers: the installed package that gave the scope and each outside part, so that a
             package installed later cannot make the choice ambiguous.
-        plugins: the objects passed to `gs.make`. They compare by identity and are not in the JSON.
+        plugins: the objects passed to `gs.make`. They compare by identity and by the settings
+            that they had, and are not in the JSON.
     """
 
     scope: str
@@ -76,6 +78,7 @@ class Config:
         # A module keeps its identity when it is reloaded, but its hooks do not.
         hooks = [hook for plugin in self.plugins for hook in (plugin, *_hooks_of(plugin))]
         object.__setattr__(self, "_plugin_objects", hooks)
+        object.__setattr__(self, "_plugin_settings", Snapshot(self.plugins))
 
     def _arguments(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}
@@ -93,7 +96,11 @@ class Config:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Config) and self._identity == other._identity)
+        return self is other or (
+            isinstance(other, Config)
+            and self._identity == other._identity
+            and vars(self)["_plugin_settings"] == vars(other)["_plugin_settings"]
+        )
 
     def __reduce__(self) -> tuple[object, ...]:
         plugins = [_ByName(p) if _is_importable(p) else p for p in self.plugins]

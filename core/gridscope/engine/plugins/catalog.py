@@ -165,7 +165,7 @@ class Catalog:
         self._providers = providers
         self._home, self.scope = offered_scopes(plugins, providers).choose(name)
         self.strategy = strategy_of(self.scope)
-        self.package = self._home.package
+        self.package, self.source = self._home.package, self._home.source
         own = [plugin for plugin in plugins if plugin.package == self.package]
         standard = self.strategy.standard_plugin
         self._trusted = [own, [register(standard, "gridscope")] if standard else []]

@@ -214,7 +214,7 @@ def load(
 
     Args:
         path: a file that `gs.save` wrote.
-        backend: "numpy", "jax" or "native". By default the one that wrote the file, or "numpy"
+        backend: "numpy", "jax" or "native". By default the one that wrote the file, or "auto"
             where that one is not installed.
         like: a tree of the same form as the saved `extra`, which gives its classes and functions;
             or a function `like(env, hyperparameters)` that builds one. Without it, `extra` comes
@@ -274,7 +274,7 @@ def _rebuilt(
         config = Config.from_dict(header["config"])
         needed = _NEEDED_PACKAGES.get(str(config.backend), ())
         if backend is None and not all(map(importlib.util.find_spec, needed)):
-            backend = "numpy"
+            backend = "auto"
         env: AnyEnv = make(config, backend=backend, plugins=plugins, **moved)
     except GridscopeError as error:
         raise CheckpointError(f"The env of {path} cannot be rebuilt. {error}{hint}") from error

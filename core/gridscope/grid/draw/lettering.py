@@ -11,6 +11,8 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from gridscope.errors import ConfigError
+
 if TYPE_CHECKING:
     from PIL import Image
 
@@ -38,6 +40,10 @@ def legible(text: str, size: int, *, portable: bool = False) -> tuple[str, Font]
     lacks is spelt by its code, as `\u732b`. With `portable`, installed fonts are left out, so that
     every machine draws the same.
     """
+    if not (isinstance(text, str) and isinstance(size, int) and 0 < size <= 4096):
+        raise ConfigError(
+            f"gs.legible takes text and a size from 1 to 4,096, not {text!r:.40} and {size!r:.40}."
+        )
     text = unicodedata.normalize("NFC", text)
     font = _own_font(size)
     lacking = _lacking(font, text)

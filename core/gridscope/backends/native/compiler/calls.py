@@ -19,9 +19,10 @@ from collections.abc import Callable
 import llvmlite.binding as llvm
 import numpy as np
 
+from gridscope.backends.executor import COMPILING
 from gridscope.backends.native.compiler.code import CACHE_LINE
 from gridscope.backends.native.compiler.kernel import Kernel
-from gridscope.backends.native.compiler.machine import MachineCode
+from gridscope.backends.native.compiler.machine import MachineCode, compiled
 
 # The words at the start of a job. The addresses of its arrays follow them.
 _FIELDS = ("run", "scratch", "size", "shares", "count", "left", "busy", "total", "worst", "arrays")
@@ -158,29 +159,42 @@ class Caller:
 
     def __init__(self, kernel: Kernel, size: int, threads: int = 1) -> None:
         count = len(kernel.inputs) + len(kernel.outputs) + len(kernel.tables)
-        self._kernel, self._job = kernel, np.zeros(len(_FIELDS) + count, np.int64)
+        self._code, self._job = compiled(kernel.text), np.zeros(len(_FIELDS) + count, np.int64)
         self._scratch = [aligned_bytes(kernel.scratch_bytes) for _ in range(min(threads, size))]
-        run, scratch = kernel.machine_code.address("run"), self._scratch[0].ctypes.data
+        run, scratch = self._code.address("run"), self._scratch[0].ctypes.data
         self._job[:5] = run, scratch, size, len(self._scratch), count
-        self._enter = _runtime().bind(self._job)
-        self._alarms: list[threading.Lock] = []
+        with COMPILING:
+            self._enter = _runtime().bind(self._job, self._code, self._scratch)
+        self._helpers: list[_Helper] = []
         self._process = 0
+        # The collector may run in any thread and hold any lock, so this must never wait.
+        weakref.finalize(self, _dismiss, self._helpers)
 
     @property
     def call(self) -> Callable[[list[np.ndarray]], int]:
         return self._enter if len(self._scratch) == 1 else self._call_with_helpers
 
+    def close(self) -> None:
+        """End the helper threads. A later call starts new ones."""
+        ended = self._helpers.copy() if self._process == os.getpid() else []
+        _dismiss(self._helpers)
+        self._process = 0
+        for helper in ended:
+            helper.join()
+
     def _call_with_helpers(self, arrays: list[np.ndarray]) -> int:
         if self._process != os.getpid():
-            self._process, self._alarms = os.getpid(), []
-            for scratch in self._scratch[1:]:
-                helper = _Helper(self._job, scratch)
-                self._alarms.append(helper.alarm)
-                weakref.finalize(self, helper.dismiss)
-        for alarm in self._alarms:
-            if alarm.locked():
-                alarm.release()
+            self._process = os.getpid()
+            self._helpers[:] = [_Helper(self._job, scratch) for scratch in self._scratch[1:]]
+        for helper in self._helpers:
+            if helper.alarm.locked():
+                helper.alarm.release()
         return self._enter(arrays)
+
+
+def _dismiss(helpers: list["_Helper"]) -> None:
+    while helpers:
+        helpers.pop().dismiss()
 
 
 class _Helper(threading.Thread):
@@ -200,8 +214,6 @@ class _Helper(threading.Thread):
         self._is_needed = False
         if self.alarm.locked():
             self.alarm.release()
-        if self is not threading.current_thread():
-            self.join()
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -232,10 +244,10 @@ class _Runtime:
         form = ctypes.PYFUNCTYPE(anything, pointer, anything, anything)
         self._new_builtin = form(("PyCFunction_NewEx", ctypes.pythonapi))
 
-    def bind(self, job: np.ndarray) -> Callable[[list[np.ndarray]], int]:
+    def bind(self, job: np.ndarray, *needed: object) -> Callable[[list[np.ndarray]], int]:
         # A built-in reads its definition even while it is being destroyed, so it owns this object,
-        # in the place of a module.
-        return self._new_builtin(ctypes.addressof(self._method), job, self)
+        # and the code and memory that it runs on, in the place of a module.
+        return self._new_builtin(ctypes.addressof(self._method), job, (self, *needed))
 
 
 _runtime = functools.cache(_Runtime)

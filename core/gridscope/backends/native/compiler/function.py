@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gridscope.backends.executor import COMPILING
 from gridscope.backends.native.compiler.calls import Caller
 from gridscope.backends.native.compiler.kernel import Kernel
 
@@ -31,15 +32,15 @@ class CompiledFunction:
     def __call__(self, *trees: Any) -> Any:
         """Return `fn(*trees)`. Results with no axis are NumPy's scalars."""
         leaves, structure = _flatten(trees)
-        return self._program(structure, leaves, 0).run(leaves, None, 1)
+        return self._program(structure, leaves, 0).run(leaves, None)
 
-    def over_batch(self, *trees: Any, threads: int = 1) -> Any:
+    def over_batch(self, *trees: Any) -> Any:
         """Apply `fn` along the first axis of every array."""
         leaves, structure = _flatten(trees)
         sizes = {leaf.shape[:1] for leaf in leaves}
         if len(sizes) != 1 or sizes & {(), (0,)}:
             raise ValueError(f"A batch needs one first axis that is not empty, but has {sizes}.")
-        return self._program(structure, leaves, 1).run(leaves, len(leaves[0]), threads)
+        return self._program(structure, leaves, 1).run(leaves, len(leaves[0]))
 
     def kernel(self, *trees: Any) -> Kernel:
         leaves, structure = _flatten(trees)
@@ -49,7 +50,8 @@ class CompiledFunction:
         forms = tuple([(leaf.shape[batch_axes:], leaf.dtype) for leaf in leaves])
         program = self._programs.get((structure, forms))
         if program is None:
-            program = self._programs[structure, forms] = _Program(self._fn, structure, forms)
+            with COMPILING:
+                program = self._programs[structure, forms] = _Program(self._fn, structure, forms)
         return program
 
 
@@ -64,16 +66,16 @@ class _Program:
         self._scalars = [place for place, (shape, _) in enumerate(self._forms) if not shape]
         self._idle_callers: Callable[..., list[Caller]] = functools.lru_cache(4)(lambda *_: [])
 
-    def run(self, leaves: list[np.ndarray], size: int | None, threads: int) -> Any:
+    def run(self, leaves: list[np.ndarray], size: int | None) -> Any:
         if size is None:
             results = [np.empty(shape, dtype) for shape, dtype in self._forms]
         else:
             results = [np.empty((size, *shape), dtype) for shape, dtype in self._forms]
-        idle = self._idle_callers(size, threads)
+        idle = self._idle_callers(size)
         try:
             caller = idle.pop()
         except IndexError:
-            caller = Caller(self.kernel, size or 1, threads)
+            caller = Caller(self.kernel, size or 1)
         outcome = caller.call(leaves + results + self.kernel.tables)
         idle.append(caller)
         if outcome < 0:

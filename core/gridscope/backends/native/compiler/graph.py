@@ -214,7 +214,7 @@ class Block:
 
 
 @contextlib.contextmanager
-def _default_settings() -> Iterator[None]:
+def default_settings() -> Iterator[None]:
     """Keep the caller's JAX settings from changing what a function means."""
     with (
         jax.enable_x64(False),
@@ -228,7 +228,7 @@ def _default_settings() -> Iterator[None]:
 
 def trace(fn: Callable[..., Any], *examples: Any) -> tuple[Block, Any]:
     """Return the graph of `fn` on the leaves of `examples`, and the shapes of its result."""
-    with _default_settings():
+    with default_settings():
         forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), examples)
         # JAX remembers the trace of a function that it has seen, whatever that closes over.
         jaxpr, result = jax.make_jaxpr(lambda *trees: fn(*trees), return_shape=True)(*forms)

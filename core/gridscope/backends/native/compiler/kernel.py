@@ -1,16 +1,14 @@
 """A traced function, compiled with a loop over a batch around it."""
 
-import functools
 import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from gridscope.backends.jax.internals import source_lines
-from gridscope.backends.native.compiler import graph, machine, values
+from gridscope.backends.native.compiler import graph, values
 from gridscope.backends.native.compiler.code import Buffer, Code, Index
 from gridscope.backends.native.compiler.frame import Frame, move
 from gridscope.backends.native.compiler.graph import Block
@@ -18,7 +16,7 @@ from gridscope.backends.native.compiler.rules import RULES
 from gridscope.backends.native.compiler.scalars import INT64, TYPES
 from gridscope.errors import PluginError
 
-_LIBRARIES = (jax.__path__[0] + os.sep, str(Path(__file__).parents[3]) + os.sep)
+_LIBRARIES = (jax.__path__[0] + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
 _LOOP = """
 define i64 @run(ptr %arrays, ptr %scratch, i64 %start, i64 %stop) #0 {{
 entry:
@@ -70,13 +68,16 @@ class Kernel:
     Args:
         fn: takes trees like `examples`, and returns a list of trees and a count, which is summed
             over the batch. Each tree is one record.
+        n_shared: so many of the last examples are the same for every member of the batch.
 
     Attributes:
         text: what was generated, in LLVM's language.
         tables: the large constants, which follow the inputs and the outputs as arguments.
     """
 
-    def __init__(self, fn: Callable[..., tuple[list[Any], Any]], examples: Sequence[Any]) -> None:
+    def __init__(
+        self, fn: Callable[..., tuple[list[Any], Any]], examples: Sequence[Any], n_shared: int = 0
+    ) -> None:
         block, (outputs, _) = graph.trace(fn, *examples)
         block = graph.pruned(block)
         require_supported(block)
@@ -103,11 +104,8 @@ class Kernel:
         one = code.text("one", records, count.at(Index()).astype(INT64))
         self.tables, self.scratch_bytes = list(code.tables.values()), code.scratch_bytes
         strides = [layout.dtype.itemsize for layout in layouts] + [0] * len(self.tables)
+        strides[len(examples) - n_shared : len(examples)] = [0] * n_shared
         self.text = one + _loop(strides, list(code.scratch.values()))
-
-    @functools.cached_property
-    def machine_code(self) -> machine.MachineCode:
-        return machine.MachineCode(self.text)
 
 
 def _loop(strides: Sequence[int], scratch: Sequence[int]) -> str:

@@ -1,35 +1,43 @@
 """Have LLVM turn its text into machine code for this processor, inside this process."""
 
 import functools
-import threading
 
 import llvmlite.binding as llvm
 
+from gridscope.backends.executor import COMPILING, KEPT_PROGRAMS
 from gridscope.backends.native.compiler import scalars
-
-_LOCK = threading.Lock()
 
 
 class MachineCode:
     """A compiled module. Its addresses are valid for as long as this object lives."""
 
     def __init__(self, text: str) -> None:
-        with _LOCK:
+        with COMPILING:
             target = _target()
             self._engine = llvm.create_mcjit_compiler(_optimised(text, target), target)
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        return int(self._engine.get_function_address(name))
+        with COMPILING:
+            return int(self._engine.get_function_address(name))
+
+
+def compiled(text: str) -> MachineCode:
+    """Return the code of `text`, which all that generate the same text share."""
+    with COMPILING:
+        return _kept(text)
+
+
+_kept = functools.lru_cache(4 * KEPT_PROGRAMS)(MachineCode)
 
 
 def optimised_text(text: str) -> str:
-    with _LOCK:
+    with COMPILING:
         return str(_optimised(text, _target()))
 
 
 def assembly(text: str) -> str:
-    with _LOCK:
+    with COMPILING:
         target = _target()
         return str(target.emit_assembly(_optimised(text, target)))
 

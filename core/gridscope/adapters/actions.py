@@ -1,0 +1,173 @@
+"""From actions as callers hold them to arrays of shape (worlds, learners, ...)."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gridscope.adapters.game import WithLearners
+from gridscope.arrays.tree import Array, children, with_children
+from gridscope.engine.actions import INT32, read_array, read_integers
+from gridscope.errors import StepError, suggest
+
+# Python's own operations read these exactly, so they skip the general reader.
+_PLAIN_INTEGERS = frozenset({int, np.int64, np.int32})
+
+
+class JointAction:
+    """Stacks the learners' actions. Those given for finished agents are ignored."""
+
+    def __init__(self, game: WithLearners) -> None:
+        self._rows = {name: row for row, name in enumerate(game.names)}
+        self._idle = idle = game.idle_actions()
+        is_numbered = isinstance(idle, np.ndarray) and idle.dtype.kind == "i" and idle.ndim == 1
+        self._idle_numbers = idle.tolist() if is_numbered else None
+
+    def __call__(self, actions: Mapping[str, Any], live: Sequence[str]) -> Any:
+        if type(actions) is not dict or len(actions) != len(live):
+            self.check_names(actions, live)
+        try:
+            if self._idle_numbers is None:
+                return self._stack(self._idle, {name: actions[name] for name in live})
+            numbers = self._idle_numbers.copy()
+            for name in live:
+                number = actions[name]
+                if type(number) not in _PLAIN_INTEGERS or not 0 <= number < 2**31:
+                    number = _integer(number, name)
+                numbers[self._rows[name]] = number
+            return np.array((numbers,), np.int32)
+        except KeyError:
+            self.check_names(actions, live)
+            raise
+
+    def check_names(self, actions: object, live: Sequence[str]) -> None:
+        if not isinstance(actions, Mapping):
+            raise StepError(
+                f"`step` takes a dict from agent to action, such as {{{live[0]!r}: ...}}, "
+                f"not {actions!r:.80}."
+            )
+        for name in actions:
+            if name not in self._rows:
+                raise StepError(
+                    f"There is an action for {name!r:.80}, which is not an agent that you play. "
+                    f"{suggest(name, self._rows)}"
+                )
+        if missing := [name for name in live if name not in actions]:
+            raise StepError(
+                f"There is no action for {', '.join(missing)}. Give one for each of `env.agents`."
+            )
+
+    def _stack(self, idle: Any, given: Mapping[str, object]) -> object:
+        if (parts := children(idle)) is not None:
+            split = {agent: _parts(action, [*parts], agent) for agent, action in given.items()}
+            stacked = [
+                self._stack(part, {agent: own[place] for agent, own in split.items()})
+                for place, part in enumerate(parts.values())
+            ]
+            return with_children(idle, stacked)
+        rows = list(idle)
+        for name, value in given.items():
+            rows[self._rows[name]] = _leaf(value, idle, name)
+        return np.array((rows,))
+
+
+def _integer(value: Any, agent: str) -> int:
+    try:
+        number = operator.index(value if hasattr(value, "__index__") else np.asarray(value))
+        # That would take True, or a tensor that holds it, for 1.
+        if isinstance(value, bool) or "bool" in str(getattr(value, "dtype", "")):
+            raise TypeError
+    except (TypeError, ValueError):
+        raise StepError(
+            f"{agent} was given {value!r:.80} where its action space has one integer."
+        ) from None
+    if not -(2**31) <= number < 2**31:
+        raise StepError(f"{agent} was given a number far outside its action space.")
+    return number
+
+
+def _parts(action: Any, fields: Sequence[object], agent: str) -> list[object]:
+    names = [str(field) for field in fields]
+    if isinstance(action, Mapping):
+        if set(map(str, action)) == set(names):
+            return [{str(key): part for key, part in action.items()}[name] for name in names]
+    elif all(hasattr(action, name) for name in names):
+        return [getattr(action, name) for name in names]
+    elif (isinstance(action, tuple | list) or np.ndim(action)) and len(action) == len(names):
+        return list(action)
+    raise StepError(
+        f"{agent} was given {action!r:.80}, but an action has {len(names)} parts: "
+        f"({', '.join(names)})."
+    )
+
+
+def _leaf(value: object, idle: Array, agent: str) -> Array:
+    if idle.ndim == 1 and idle.dtype.kind in "iu":
+        return np.array(_integer(value, agent), np.int32)
+    what = f"actions of {agent}"
+    array = np.asarray(read_array(value, what))
+    if array.shape != idle.shape[1:] or array.dtype.kind not in "biuf":
+        raise StepError(
+            f"{agent} was given {value!r:.80} where its action space has an array of shape "
+            f"{idle.shape[1:]}."
+        )
+    return read_integers(array, what) if array.dtype.kind in "iu" else array
+
+
+_READY_TYPES = (np.dtype(np.int64), INT32)
+
+
+class VectorActions:
+    """Checks the shapes and types of actions. Their values are checked by the step itself."""
+
+    def __init__(self, game: WithLearners, size: int) -> None:
+        n_learners = len(game.names)
+        self._space, self._batch_shape = game.env.action_space, (size, n_learners)
+        self._axes = {"num_envs": size, "n_agents": n_learners}
+        if game.is_flat:
+            self._axes = {"num_envs": size * n_learners}
+        # An executor copies and narrows integers itself, and natively for less than NumPy would.
+        takes_any = isinstance(self._space, spaces.Discrete)
+        self._ready_shape = tuple(self._axes.values()) if takes_any else None
+        self._is_flat = game.is_flat
+
+    def read(self, actions: Any) -> Any:
+        if (
+            type(actions) is np.ndarray
+            and actions.shape == self._ready_shape
+            and actions.dtype in _READY_TYPES
+        ):
+            return actions.reshape(self._batch_shape) if self._is_flat else actions
+        return self._tree(actions, self._space, "actions")
+
+    def _tree(self, actions: object, space: spaces.Space[Any], what: str) -> object:
+        if isinstance(space, spaces.Tuple):
+            if not isinstance(actions, tuple | list) or len(actions) != len(space):
+                raise StepError(
+                    f"The {what} must be a tuple of {len(space)} arrays, each holding one part for "
+                    f"the whole batch, as `action_space.sample()` does. Got {actions!r:.80}."
+                )
+            return tuple(self._tree(p, space[i], f"{what}[{i}]") for i, p in enumerate(actions))
+        if isinstance(space, spaces.Dict):
+            if not isinstance(actions, Mapping) or actions.keys() != space.keys():
+                raise StepError(f"The {what} must be a dict of {list(space)}, not {actions!r:.80}.")
+            return {k: self._tree(actions[k], space[k], f"{what}[{k!r}]") for k in space}
+        return self._array(actions, space, what)
+
+    def _array(self, values: object, space: spaces.Space[Any], what: str) -> Array:
+        # A copy, since rules may keep an action in the state while the caller reuses its array.
+        array, own_shape = np.array(read_array(values, what)), space.shape or ()
+        shape = (*self._axes.values(), *own_shape)
+        if array.shape != shape:
+            meaning = ", ".join([*self._axes, *map(str, own_shape)])
+            raise StepError(
+                f"The {what} have shape {array.shape}, but the vector env needs {shape}: "
+                f"({meaning})."
+            )
+        if array.dtype.kind in "iu" or isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            array = np.asarray(read_integers(array, what))
+        elif array.dtype.kind not in "bf":
+            raise StepError(f"The {what} must be numbers, but have dtype {array.dtype}.")
+        return array.reshape(*self._batch_shape, *own_shape)

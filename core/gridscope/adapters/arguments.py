@@ -1,0 +1,62 @@
+"""The arguments that adapters have in common."""
+
+import os
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from gridscope.engine.config import Config
+from gridscope.engine.env import AnyEnv
+from gridscope.errors import ConfigError, suggest
+from gridscope.play.policies import PolicyLike
+from gridscope.play.team import Team
+
+RENDER_MODES = ("human", "rgb_array", "ansi")
+
+EnvLike: TypeAlias = str | Config | AnyEnv
+Partners: TypeAlias = Mapping[str, PolicyLike]
+
+
+def agent_names(env: AnyEnv) -> list[str]:
+    return [f"agent_{seat}" for seat in range(env.n_agents)]
+
+
+def read_flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{name} must be True or False, not {value!r:.80}.")
+    return value
+
+
+def read_partners(env: AnyEnv, partners: object) -> Team | None:
+    if partners is None:
+        return None
+    if not isinstance(partners, Mapping):
+        raise ConfigError(
+            "`partners` is a dict from agent to policy, such as {'agent_1': 'random'}, not "
+            f"{partners!r:.80}."
+        )
+    names = agent_names(env)
+    for name in partners:
+        if not isinstance(name, str) or name not in names:
+            raise ConfigError(
+                f"`partners` names {name!r:.80}, not an agent. {suggest(name, names)}"
+            )
+    if len(partners) == len(names):
+        raise ConfigError(
+            "`partners` fills every seat. Leave one for the learner, or use gs.evaluate."
+        )
+    seated = {names.index(name): policy for name, policy in partners.items()}
+    return Team(env, seated) if seated else None
+
+
+def saved_partners(team: Team) -> dict[str, str | None]:
+    """Return each partner's name or path, or None for a function, which no file can hold."""
+    names = agent_names(team.env)
+    return {
+        names[seat]: os.fspath(source) if isinstance(source, str | os.PathLike) else None
+        for seat, source in team.sources.items()
+    }
+
+
+def check_render_mode(mode: object) -> None:
+    if mode is not None and not (isinstance(mode, str) and mode in RENDER_MODES):
+        raise ConfigError(f"There is no render mode {mode!r:.80}. {suggest(mode, RENDER_MODES)}")

@@ -1,1 +1,0 @@
-"""The native backend: an env's rules, traced with JAX and compiled."""

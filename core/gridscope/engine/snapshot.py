@@ -1,0 +1,180 @@
+"""What a user's code reads besides its arguments, so that a later change to it can be noticed."""
+
+import functools
+import hashlib
+import inspect
+import operator
+import random
+import sys
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_VALUES = (bool, int, float, complex, str, bytes, np.generic)
+_HOLDERS = (functools.partial, types.SimpleNamespace)
+_STREAMS = (Iterator, np.random.Generator, np.random.RandomState, random.Random)
+_MISSING = object()
+
+
+class _Reading(NamedTuple):
+    names: Sequence[object]
+    read: Callable[[], Sequence[object]]
+    values: Sequence[object]
+
+
+class Snapshot:
+    """The attributes, closed-over values and globals that can be reached from some objects.
+
+    It follows the user's own code and the roots' packages, but not other libraries.
+
+    Attributes:
+        has_stream: whether it reached an iterator or a random generator, which change unseen.
+    """
+
+    def __init__(self, roots: Sequence[object]) -> None:
+        self.has_stream = False
+        self._packages = {_module_of(root).partition(".")[0] for root in roots} - {"gridscope"}
+        self._readings: list[_Reading] = []
+        seen: dict[int, object] = {}
+        waiting = [child for root in roots for child in self._children(root, is_root=True)]
+        seen.update((id(root), root) for root in roots)
+        while waiting:
+            value = waiting.pop()
+            if not isinstance(value, _VALUES) and id(value) not in seen:
+                seen[id(value)] = value
+                waiting += self._children(value)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Snapshot)
+            and len(self._readings) == len(other._readings)
+            and all(
+                _first_change(ours, theirs.values) is None
+                for ours, theirs in zip(self._readings, other._readings, strict=True)
+            )
+        )
+
+    def change(self) -> str | None:
+        """Return the name of something that has changed since, if anything has."""
+        for reading in self._readings:
+            if (name := _first_change(reading, reading.read())) is not None:
+                return name
+        return None
+
+    def _children(self, value: Any, *, is_root: bool = False) -> Sequence[object]:
+        if isinstance(value, np.ndarray):
+            is_fixed = not value.flags.writeable or value.dtype.hasobject
+            return () if is_fixed else self._watch(["an array"], lambda: [_digest(value)])
+        if isinstance(value, tuple | frozenset):
+            return tuple(value)
+        if isinstance(value, dict):
+            return self._watch([*value, *value], lambda: [*value.values(), *value])
+        if isinstance(value, list | set):
+            return self._watch((), lambda: [*value])
+        if isinstance(value, types.MethodType | types.BuiltinMethodType):
+            return value.__self__, getattr(value, "__func__", None)
+        if isinstance(value, functools.partial):
+            return value.func, value.args, value.keywords
+        self.has_stream |= isinstance(value, _STREAMS)
+        if isinstance(value, types.FunctionType):
+            return self._of_function(value) if self._follows(value) else ()
+        if isinstance(value, types.ModuleType):
+            # Its other names count only where a function reads them.
+            hooks = [name for name in vars(value) if name.startswith("gridscope_")]
+            return self._attributes(value, hooks if is_root else [])
+        if is_root or isinstance(value, _HOLDERS) or self._follows(value):
+            return self._attributes(value, _fields(value))
+        return [value.__wrapped__] if "__wrapped__" in getattr(value, "__dict__", ()) else ()
+
+    def _of_function(self, fn: types.FunctionType) -> list[object]:
+        cells, used, scope = fn.__closure__ or (), _names_in(fn.__code__), fn.__globals__
+        names = [name for name in used if name in scope and not _is_cache(name, scope[name])]
+        found = [
+            *self._watch(names, lambda: [scope.get(name) for name in names]),
+            *self._watch(fn.__code__.co_freevars, lambda: [*map(_content, cells)]),
+        ]
+        for module in found.copy():
+            if isinstance(module, types.ModuleType) and self._follows(module):
+                found += self._attributes(module, [name for name in used if name in vars(module)])
+        return [*found, fn.__defaults__, fn.__kwdefaults__]
+
+    def _attributes(self, owner: object, names: Sequence[str]) -> Sequence[object]:
+        def read() -> list[object]:
+            return [_attribute(owner, name) for name in names]
+
+        return self._watch(names, read) if names else ()
+
+    def _watch(self, names: Sequence[object], read: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        if (values := read()) or not names:
+            self._readings.append(_Reading(names, read, values))
+        return values
+
+    def _follows(self, value: object) -> bool:
+        name = _module_of(value)
+        package = name.partition(".")[0]
+        if package == "gridscope" or package in sys.stdlib_module_names:
+            return False
+        file = getattr(sys.modules.get(name), "__file__", None) or ""
+        return package in self._packages or "-packages" not in file
+
+
+def _module_of(value: object) -> str:
+    if isinstance(value, types.ModuleType):
+        return value.__name__
+    owner = value if isinstance(value, type | types.FunctionType) else type(value)
+    return owner.__module__ or ""
+
+
+def _fields(value: object) -> list[str]:
+    """Return the names of its methods and data, less what it computes lazily."""
+    kinds = (value if isinstance(value, type) else type(value)).__mro__
+    declared = {name: each for kind in kinds[::-1] for name, each in vars(kind).items()}
+    own = [] if isinstance(value, type) else getattr(value, "__dict__", [])
+    return sorted(
+        name
+        for name in {*declared, *own}
+        if (name == "__call__" or not name.startswith(("__", "_abc_")))
+        and not isinstance(declared.get(name), property | functools.cached_property)
+    )
+
+
+def _attribute(owner: object, name: str) -> object:
+    value = inspect.getattr_static(owner, name, _MISSING)
+    is_slot = isinstance(value, types.MemberDescriptorType) and not isinstance(owner, type)
+    return getattr(owner, name, _MISSING) if is_slot else getattr(value, "__func__", value)
+
+
+def _is_cache(name: str, value: object) -> bool:
+    return name.startswith("_") and isinstance(value, dict | list | set)
+
+
+def _content(cell: types.CellType) -> object:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return _MISSING
+
+
+@functools.lru_cache(4096)
+def _names_in(code: types.CodeType) -> list[str]:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return sorted({*code.co_names, *(name for each in inner for name in _names_in(each))})
+
+
+def _digest(array: np.ndarray) -> bytes:
+    return array.tobytes() if array.nbytes <= 2**16 else hashlib.sha1(array.tobytes()).digest()
+
+
+def _first_change(reading: _Reading, now: Sequence[object]) -> str | None:
+    if len(now) != len(reading.values):
+        return "the length of a list or a dict"
+    if all(map(operator.is_, now, reading.values)):
+        return None
+    for place, (old, new) in enumerate(zip(reading.values, now, strict=True)):
+        if old is not new and not (
+            isinstance(old, _VALUES) and type(old) is type(new) and old == new
+        ):
+            return f"`{reading.names[place]}`" if reading.names else "an entry of a list"
+    return None

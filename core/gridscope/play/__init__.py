@@ -1,0 +1,1 @@
+"""Policies, the teams that they form, and the batches of episodes that they play."""

@@ -1,0 +1,270 @@
+"""From what a user calls a policy to the part that plays it."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gridscope.arrays.tree import Array
+from gridscope.engine.actions import DiscreteActions
+from gridscope.engine.config.options import Option
+from gridscope.engine.env import AnyEnv, Env, pipeline_of
+from gridscope.engine.parts import Policy
+from gridscope.engine.plugins.catalog import Catalog, Offers
+from gridscope.engine.world import World
+from gridscope.errors import ConfigError, suggest
+from gridscope.files.policy import FILE_IN_A_RUN, PolicyNetwork, TrainedPolicy
+
+PolicyLike: TypeAlias = str | os.PathLike[str] | Policy | TrainedPolicy | Callable[..., object]
+
+_KEPT_FILES = 128
+_WORDS = {"true": True, "false": False, "none": None}
+_TRAINED_OPTIONS = (
+    Option("deterministic", False, "Always take the likeliest action."),
+    Option("transfer", False, "Play in another layout, or under other options."),
+)
+
+
+class Found(NamedTuple):
+    """A policy with a value for each of its options.
+
+    Attributes:
+        kind: "named" for what the core, a plugin or a trained network gives, which is array code
+            that never changes. Else "part" or "function", as the caller passed it.
+        part: gives its `Policy` for any build of the env's world.
+        settings: its options' values.
+        weights: further arguments of its function. Compiled code takes their arrays as inputs.
+        identity: equal for two that play alike.
+    """
+
+    label: str
+    kind: str
+    part: Callable[[World], Policy]
+    settings: Mapping[str, object]
+    weights: dict[str, Any]
+    identity: object
+
+
+def find(env: AnyEnv, source: PolicyLike) -> Found:
+    """Return the policy that a name, a path, a part or a function stands for in `env`."""
+    if isinstance(source, Policy):
+        settings = _settings(source.name, source.options, {})
+        return Found(source.name, "part", lambda world: source, settings, {}, source)
+    if isinstance(source, TrainedPolicy):
+        return _trained(env, "trained", source, {})
+    if isinstance(source, os.PathLike):
+        return _trained(env, os.fspath(source), _loaded(os.fspath(source)), {})
+    if isinstance(source, str):
+        return _spelt(env, source)
+    if callable(source):
+        return function(source)
+    raise ConfigError(
+        "A policy must be a function, policy(obs, key), a name such as 'random', or the path of a "
+        f"trained policy, not {source!r:.80}."
+    )
+
+
+def function(fn: Callable[..., object], params: object = None, memory: object = None) -> Found:
+    """Return the policy `fn(obs, key)`, which also takes `params` and `memory` if there are any."""
+    extras = {"params": params, "memory": memory}
+    _require_call(fn, "obs", "key", *(name for name in extras if extras[name] is not None))
+
+    def forgetful(obs: Array, key: Array, fn: Any = None, params: tuple[object, ...] = ()) -> Any:
+        return fn(obs, key, *params)
+
+    def remembering(
+        obs: Array, key: Array, memory: object, fn: Any = None, params: Any = ()
+    ) -> Any:
+        return fn(obs, key, *params, memory)
+
+    part = Policy("function", forgetful if memory is None else remembering, memory=memory)
+    weights = {"fn": fn, "params": () if params is None else (params,)}
+    # `weights` keeps the function alive, so no other object can take its id.
+    label = getattr(fn, "__name__", type(fn).__name__)
+    return Found(label, "function", lambda world: part, {}, weights, id(fn))
+
+
+def offered_policies(world: World) -> Offers:
+    """Return what plugins offer for an env, which is all but `random` and `idle`."""
+    config = world.config
+    catalog = Catalog(config.scope, config.plugins, config.providers)
+    return catalog.parts("policy", Policy, "gridscope_policies", world)
+
+
+def standard_policies(world: World) -> dict[str, Policy]:
+    """Return the policies that every scope has."""
+    xp, actions = world.xp, world.actions
+
+    def any_action(key: Array) -> object:
+        return actions.sample(key)
+
+    def allowed_action(mask: Array, key: Array) -> Array:
+        passed = xp.cumsum(mask, axis=1, dtype=np.int32)
+        n_allowed = passed[:, -1]
+        rank = world.random.randint(key, 0, xp.maximum(n_allowed, 1), world.n_agents)
+        drawn = world.backend.sum(passed <= rank[:, None], axis=1)
+        return xp.where(n_allowed > 0, drawn, actions.idle())
+
+    is_masked = isinstance(actions, DiscreteActions) and world.definition.action_mask
+    draw = allowed_action if is_masked else any_action
+    return {
+        "random": Policy("random", draw, help="Draws uniformly from the allowed actions."),
+        "idle": Policy("idle", lambda: actions.idle(), help="Does nothing."),
+    }
+
+
+def can_wait(env: AnyEnv) -> bool:
+    """A scope may keep its idle action for itself, and refuse it from a caller."""
+    actions = env.world.actions
+    with pipeline_of(env).runtime.building():
+        return not any(np.any(fault.failed) for fault in actions.faults(actions.idle()))
+
+
+def require_env(env: object, caller: str) -> None:
+    if not isinstance(env, Env):
+        raise ConfigError(f"{caller} takes an env from gs.make first, not {env!r:.80}.")
+
+
+def _require_call(fn: Callable[..., object], *arguments: str) -> None:
+    """Refuse a function that cannot be called with so many positional arguments."""
+    try:
+        signature = inspect.signature(fn)
+    except (TypeError, ValueError):
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError as error:
+        raise ConfigError(
+            f"The policy will be called as policy({', '.join(arguments)}), which it does not "
+            f"accept: {error}. It gets `params` and `memory` only if gs.rollout is given them."
+        ) from None
+
+
+def _spelt(env: AnyEnv, text: str) -> Found:
+    """Read `NAME` or `PATH`, either perhaps followed by `:SETTING=VALUE,...`."""
+    name, _, rest = text.rpartition(":")
+    if not name or "=" not in rest or _exists(text):
+        name, rest = text, ""
+    given: dict[str, str] = {}
+    for setting in rest.split(",") if rest else ():
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        if not equals or key in given:
+            raise ConfigError(f"In the policy {text!r:.80}, give each setting once, as NAME=VALUE.")
+        given[key] = value
+    if "/" not in name and os.sep not in name:
+        try:
+            policy = _named(name, env.world)
+        except ConfigError:
+            if not _exists(name):
+                raise
+        else:
+            if _exists(os.path.join(name, FILE_IN_A_RUN)):
+                raise ConfigError(
+                    f"{name!r} is the name of a policy, and also a folder with a trained one. "
+                    f"Write './{name}' for the trained one, or rename the folder."
+                )
+            settings = _settings(policy.name, policy.options, given)
+            identity = name, *settings.values()
+            return Found(text, "named", functools.partial(_named, name), settings, {}, identity)
+    return _trained(env, text, _loaded(name), given)
+
+
+def _named(name: str, world: World) -> Policy:
+    known = world.cached(standard_policies)
+    chosen: dict[str, Policy] = world.cached(_chosen_policies)
+    if name not in known and name not in chosen:
+        offers = offered_policies(world)
+        if ":" not in name and not any(offer.part.name == name for offer in offers.own()):
+            names = {*known, *(offer.part.name for offer in offers.everything())}
+            if name not in names:
+                raise ConfigError(
+                    f"Scope {world.config.scope!r} has no policy {name!r:.80}, and there is no "
+                    f"trained policy at that path. {suggest(name, names)}"
+                )
+        chosen[name] = offers.choose(name).part
+    return known.get(name) or chosen[name]
+
+
+def _chosen_policies(world: World) -> dict[str, Policy]:
+    return {}
+
+
+def _exists(path: str) -> bool:
+    return os.path.exists(os.path.expanduser(path))
+
+
+def _loaded(name: str) -> TrainedPolicy:
+    if not _exists(name):
+        raise ConfigError(f"There is no trained policy at {name}. Check the path.")
+    path = Path(name).expanduser().resolve()
+    file = path / FILE_IN_A_RUN if (path / FILE_IN_A_RUN).is_file() else path
+    try:
+        facts = file.stat()
+    except OSError as error:
+        raise ConfigError(f"{name} cannot be read: {error.strerror}.") from error
+    return _read(path, (facts.st_ino, facts.st_ctime_ns, facts.st_mtime_ns, facts.st_size))
+
+
+@functools.lru_cache(_KEPT_FILES)
+def _read(path: Path, stamp: object) -> TrainedPolicy:
+    """`stamp` changes when training writes there again, and the policy is then read anew."""
+    return TrainedPolicy.load(path)
+
+
+def _trained(env: AnyEnv, label: str, trained: TrainedPolicy, given: Mapping[str, str]) -> Found:
+    settings = _settings("trained", _TRAINED_OPTIONS, given)
+    try:
+        trained.check(env, transfer=bool(settings["transfer"]))
+    except ConfigError as error:
+        raise ConfigError(f"{label}: {error}") from None
+    part = functools.partial(_network_part, trained.network.memory_size, settings["deterministic"])
+    identity = id(trained.network), settings["deterministic"]
+    return Found(label, "named", part, {}, {"network": trained.network}, identity)
+
+
+def _network_part(memory_size: int, is_deterministic: object, world: World) -> Policy:
+    first = np.zeros((world.n_agents, memory_size), np.float32)
+
+    def remembering(obs: Array, mask: Array, key: Array, memory: Array, network: Any = None) -> Any:
+        logits, memory = network.step(network.encode(obs), memory)
+        logits = PolicyNetwork.masked(logits, mask)
+        if is_deterministic:
+            return world.xp.argmax(logits, axis=-1).astype(np.int32), memory
+        return PolicyNetwork.sample(world, logits, key), memory
+
+    def forgetful(obs: Array, mask: Array, key: Array, network: Any = None) -> Any:
+        return remembering(obs, mask, key, first, network)[0]
+
+    if memory_size:
+        return Policy("trained", remembering, memory=first)
+    return Policy("trained", forgetful)
+
+
+def _settings(name: str, declared: Any, given: Mapping[str, str]) -> dict[str, object]:
+    options = {option.name: option for option in declared}
+    values = {key: option.default for key, option in options.items()}
+    for key, text in given.items():
+        if key not in options:
+            raise ConfigError(
+                f"Policy {name!r} has no setting {key!r:.80}. {suggest(key, options)}"
+            )
+        is_text = (options[key].kind or type(options[key].default)) is str
+        values[key] = text if is_text else _value_of(text)
+    return {key: options[key].resolve(value) for key, value in values.items()}
+
+
+def _value_of(text: str) -> object:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    for parse in (int, float):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return text

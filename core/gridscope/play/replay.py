@@ -1,0 +1,216 @@
+"""`gs.load_recording`, and what it returns."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gridscope.arrays.tree import Array, tree_index, tree_map
+from gridscope.backends.executor import failed_row
+from gridscope.engine.build import make
+from gridscope.engine.env import AnyEnv, executor_of, pipeline_of
+from gridscope.engine.limits import bytes_of, host_memory, in_gib
+from gridscope.engine.state import State
+from gridscope.errors import CheckpointError, ConfigError, StepError
+from gridscope.files.recording import Episodes, Header, episodes_in, read
+from gridscope.play.game import Carry, Game, Games, Outcome, is_brief
+
+_MOST_LANES = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class _Replay(Game):
+    """It is given actions, whether to take them, and whether the next episode follows on.
+
+    A step puts out what the agents saw, their rewards, who was active, and whether it is over.
+    """
+
+    @property
+    def restarts(self) -> bool:
+        return True
+
+    def start(self, key: Array) -> Carry:
+        return Carry(self.pipeline.start(key), None)
+
+    def begin_again(self, carry: Carry) -> tuple[Carry, list[Array]]:
+        return Carry(self.pipeline.restart(carry.state), None), []
+
+    def cue(self, carry: Carry) -> tuple[Array, Array]:
+        return self.pipeline.observe(carry.state), carry.state.rng_key
+
+    def apply(self, carry: Carry, actions: Any) -> Outcome:
+        (actions, is_live, is_followed), before = actions, carry.state
+
+        def take(_: object) -> Any:
+            return self.pipeline.transition(before, self.env.world.actions.coerce(actions), False)[
+                :3
+            ]
+
+        rest: Any = before, np.zeros(self.env.n_agents, np.float32), np.False_
+        state, rewards, done = self.pipeline.runtime.when(is_live, take, rest)
+        outputs = [self.cue(carry)[0], rewards, ~(before.terminated | before.truncated), done]
+        return Carry(state, None), outputs, done & is_followed
+
+
+class _Moves(NamedTuple):
+    """One step of each lane that has any left. `rows` are their places among all the steps."""
+
+    rows: Array
+    outputs: Sequence[Array]
+    games: Games
+
+
+class Recording:
+    """Episodes that were played and saved. Made by `gs.load_recording`.
+
+    The file holds no states or observations, so `states` and `arrays` play the episodes again.
+    They raise `CheckpointError` if an episode does not go as it did.
+
+    Attributes:
+        env: the env that replays them.
+        policies: what played each seat. A person is `"human"`.
+        seed: the seed that they were played from, if it was an integer.
+        lengths: the steps in each episode, as (episodes,). One that was cut short is kept.
+        returns: each agent's summed rewards, as (episodes, n_agents).
+    """
+
+    env: AnyEnv
+    policies: tuple[str, ...]
+    seed: int | None
+    lengths: Array
+    returns: Array
+
+    def __init__(self, name: str, env: AnyEnv, header: Header, episodes: Episodes) -> None:
+        self.env, self.policies, self.seed = env, tuple(map(str, header.policies)), header.seed
+        self.lengths, self.returns = episodes.lengths, episodes.returns
+        self._name, self._episodes = name, episodes
+        self._starts = np.concatenate([[0], np.cumsum(episodes.lengths)])
+
+    def __repr__(self) -> str:
+        return f"<Recording of {len(self.lengths)} episodes of {self.env!r}>"
+
+    def states(self, episode: int = 0) -> list[State]:
+        """Return an episode's states from its first to its last, as `gs.save_gif` takes them."""
+        count = len(self.lengths)
+        is_integer = isinstance(episode, int | np.integer) and not isinstance(episode, bool)
+        if not is_integer or not -count <= episode < count:
+            raise ConfigError(f"There is no episode {episode!r:.80}. Choose from 0 to {count - 1}.")
+        episode = int(episode) % count
+        first = int(np.flatnonzero(~self._episodes.follows[: episode + 1])[-1])
+        begins, states = self._starts[episode], []
+        for rows, _, games in self._moves(np.array([first]), np.array([episode + 1])):
+            if rows[0] + 1 >= begins:
+                states.append(games.one(0).state)
+        if first == episode:
+            start = self.env.reset(self._episodes.keys[episode])[0]
+            states.insert(0, start)
+        return [tree_map(np.asarray, state) for state in states]
+
+    def arrays(self) -> dict[str, Any]:
+        """Return every step of every episode as NumPy arrays, for behaviour cloning.
+
+        The first axis is the step, with the episodes one after another.
+
+        - `obs`: what the agents saw before they acted, as (steps, n_agents, ...).
+        - `actions`: what they did, as (steps, n_agents), or a tree for structured actions.
+        - `rewards`: (steps, n_agents).
+        - `active`: whether each agent was still playing, as (steps, n_agents).
+        - `done`: whether the step ended its episode, as (steps,).
+        - `episode`: the number of the step's episode, as (steps,).
+        """
+        n_agents, n_steps = self.env.n_agents, int(self._starts[-1])
+        forms: dict[str, Any] = {
+            "obs": pipeline_of(self.env).example_obs,
+            "rewards": np.zeros(n_agents, np.float32),
+            "active": np.zeros(n_agents, bool),
+            "done": np.False_,
+        }
+        if (n_bytes := n_steps * bytes_of(forms)) > host_memory():
+            raise ConfigError(
+                f"The arrays of {self._name} take {in_gib(n_bytes)}, which is more than "
+                "this machine has. Load it with smaller `features=`, or use `states`."
+            )
+        arrays = {
+            name: np.zeros((n_steps, *form.shape), form.dtype) for name, form in forms.items()
+        }
+        firsts = np.flatnonzero(~self._episodes.follows)
+        for rows, outputs, _ in self._moves(firsts, np.append(firsts[1:], len(self.lengths))):
+            for whole, output in zip(arrays.values(), outputs, strict=True):
+                whole[rows] = output
+        episode = np.arange(len(self.lengths), dtype=np.int32).repeat(self.lengths)
+        return arrays | {"episode": episode, "actions": tree_map(np.copy, self._episodes.actions)}
+
+    def _moves(self, firsts: Array, stops: Array) -> Iterator[_Moves]:
+        """Replay side by side lanes of episodes, of which each follows on from the one before."""
+        episodes, starts = self._episodes, self._starts
+        size = -(-len(firsts) // -(-len(firsts) // _MOST_LANES))
+        executor = executor_of(self.env).chosen(int((starts[stops] - starts[firsts]).sum()))
+        games = Games(_Replay(self.env, None), executor.batch(size, copy=False), executor)
+        returns = np.zeros(self.returns.shape)
+        for low in range(0, len(firsts), size):
+            own = np.minimum(np.arange(low, low + size), len(firsts) - 1)
+            rows, ends = starts[firsts[own]], starts[stops[own]]
+            ends[len(firsts) - low :] = 0
+            keys = episodes.keys[firsts[own]]
+            games.load(games.map(_Replay.start, keys, is_brief=is_brief(self.env, size)))
+            while (is_live := rows < ends).any():
+                now = np.minimum(rows, starts[-1] - 1)
+                episode = np.searchsorted(starts, now, "right") - 1
+                is_last = now + 1 == starts[episode + 1]
+                given = tree_index(episodes.actions, now), is_live, is_last & (rows + 1 < ends)
+                try:
+                    outputs = games.step(given)[0]
+                except StepError as error:
+                    reason = str(error).removesuffix(".")
+                    raise self._astray(episode[failed_row(error)], reason) from error
+                outputs = [output[is_live] for output in outputs]
+                episode, is_last = episode[is_live], is_last[is_live]
+                returns[episode] += outputs[1]
+                self._check(episode, is_last, outputs[3], returns)
+                yield _Moves(rows[is_live], outputs, games)
+                rows = rows + 1
+
+    def _check(self, episodes: Array, is_last: Array, done: Array, returns: Array) -> None:
+        for episode in episodes[done & ~is_last]:
+            raise self._astray(episode, "it ends too soon")
+        for episode in episodes[is_last]:
+            was, now = self.returns[episode], returns[episode]
+            if not np.allclose(now, was, 1e-4, 1e-4, equal_nan=True):
+                raise self._astray(
+                    episode, f"its returns were {was.tolist()} and are {now.tolist()}"
+                )
+
+    def _astray(self, episode: int, reason: str) -> CheckpointError:
+        return CheckpointError(
+            f"Episode {episode} of {self._name} does not replay as it was played: {reason}. Use "
+            "the settings and the version of the plugin that recorded it."
+        )
+
+
+def load_recording(path: str | os.PathLike[str], **changes: Any) -> Recording:
+    """Read the episodes that `--record` or `gs.evaluate(record=)` saved.
+
+    Args:
+        path: the file.
+        **changes: keywords of `gs.make` for the env that replays them: a `backend` ("auto" by
+            default), the `plugins` that it was made with, other `features` to observe, or the
+            new place of its data.
+
+    Raises:
+        CheckpointError: the file is damaged, or the scope's rules have changed.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ConfigError(f"gs.load_recording takes the path of a file, not {path!r:.80}.")
+    header, arrays = read(path)
+    env = make(header.config, **{"backend": "auto", **changes, "auto_reset": False})
+    names = list(env.action_names)[: len(header.action_names)]
+    if (header.rules_version, header.action_names) != (env.definition.rules_version, names):
+        raise CheckpointError(
+            f"{path} was played under rules version {header.rules_version} of scope "
+            f"{env.config.scope!r}, with the actions {header.action_names!r:.200}. The env has "
+            f"version {env.definition.rules_version} and {names!r:.200}. Use the version of the "
+            "plugin that recorded it."
+        )
+    return Recording(os.fspath(path), env, header, episodes_in(path, arrays, env))

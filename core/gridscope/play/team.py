@@ -1,0 +1,241 @@
+"""Policies in the seats of one env."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gridscope.arrays.tree import Array, tree_map
+from gridscope.backends.executor import Executor
+from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.state import State
+from gridscope.errors import ConfigError, StepError
+from gridscope.play.member import Answer, Member, Memory
+from gridscope.play.policies import Found, PolicyLike, find, require_env
+
+Seating: TypeAlias = PolicyLike | Sequence[PolicyLike] | Mapping[int, PolicyLike]
+
+
+class Team:
+    """Policies in some or all of an env's seats. One that has several seats is called once.
+
+    Args:
+        policies: one for every seat, a list with one for each, or `{seat: policy}`.
+
+    Attributes:
+        seats: the agents that it plays.
+        sources: what was given for each of those seats, by seat.
+        labels: what to call the policy in each of those seats.
+        first_memory: the memory of all its policies in one env, as an episode starts, or None.
+    """
+
+    def __init__(self, env: AnyEnv, policies: Seating) -> None:
+        require_env(env, "gs.Team")
+        self.env, self.sources = env, _by_seat(env, policies)
+        distinct = {id(source): source for source in self.sources.values()}
+        found = {key: find(env, source) for key, source in distinct.items()}
+        seated = {seat: found[id(source)] for seat, source in self.sources.items()}
+        self._lineup = Lineup.of(env, seated)
+        self._identity = env, tuple((seat, each.identity) for seat, each in seated.items())
+        self.seats = tuple(seated)
+        self.labels = tuple(each.label for each in seated.values())
+        self.first_memory = self._lineup.first_memory
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Team) and other._identity == self._identity
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Team, (self.env, self.sources)
+
+    def act(
+        self, state: State, obs: Array, key: Array, memory: Memory, actions: Array | None = None
+    ) -> tuple[Array, Memory]:
+        """Return one env's joint action and the next memory.
+
+        The seats that are not the team's keep what `actions` has, and by default are idle.
+        """
+        lineup = self._lineup
+        if self.first_memory and not (
+            isinstance(memory, tuple) and len(memory) == len(lineup.members)
+        ):
+            raise StepError(
+                f"The team's memory cannot be {memory!r:.80}. Call act(state, obs, key, memory) "
+                "with `team.first_memory`, and then with the memory that it returns."
+            )
+        turns = lineup.turns(self.env, key, memory)
+        answers = [member.call(state, obs, key, before) for member, key, before in turns]
+        return lineup.joined(self.env, answers, memory, actions)
+
+
+def lineup_of(team: Team) -> Lineup:
+    """Return the engine's side of `team`."""
+    return team._lineup  # noqa: SLF001
+
+
+class Lineup(NamedTuple):
+    """Members, and the seats of each. Equal lineups compile to the same code."""
+
+    members: tuple[Member, ...]
+    seats: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, env: AnyEnv, seated: Mapping[int, Found]) -> Lineup:
+        groups: dict[object, list[int]] = {}
+        for seat, found in seated.items():
+            groups.setdefault(found.identity, []).append(seat)
+        members = tuple(Member(env, seated[seats[0]]) for seats in groups.values())
+        return cls(members, tuple(map(tuple, groups.values())))
+
+    @property
+    def first_memory(self) -> Memory:
+        memories = tuple(member.first_memory for member in self.members)
+        return None if all(each is None for each in memories) else memories
+
+    @property
+    def weights(self) -> Any:
+        return tuple(member.weights for member in self.members)
+
+    @property
+    def asked(self) -> list[Member]:
+        return [member for member in self.members if member.is_asked]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        pairs = zip(self.members, self.seats, strict=True)
+        by_seat = {seat: member.found.label for member, seats in pairs for seat in seats}
+        return tuple(by_seat[seat] for seat in sorted(by_seat))
+
+    def on(self, env: AnyEnv) -> Lineup:
+        return self._replace(members=tuple(member.on(env) for member in self.members))
+
+    def seated(self, executor: Executor, **choice: bool) -> Lineup:
+        members = (member.seated(executor, **choice) for member in self.members)
+        return self._replace(members=tuple(members))
+
+    def questions(self, env: AnyEnv, state: State, obs: Array, key: Array, memory: Memory) -> Any:
+        """Return the arguments of each member that is asked."""
+        turns = self.turns(env, key, memory)
+        return [m.question(state, obs, key, before) for m, key, before in turns if m.is_asked]
+
+    def act(
+        self,
+        env: AnyEnv,
+        weights: Any,
+        cue: tuple[State, Array, Array, Memory],
+        actions: Any = None,
+        answers: Sequence[Answer] = (),
+    ) -> Answer:
+        """Return the joint action and the next memory, given the asked members' answers."""
+        (state, obs, key, memory), waiting = cue, iter(answers)
+        turns = zip(self.turns(env, key, memory), weights, strict=True)
+        everyone = [
+            _checked(env, next(waiting))
+            if member.is_asked
+            else member.act(own, state, obs, key, old)
+            for (member, key, old), own in turns
+        ]
+        return self.joined(env, everyone, memory, actions)
+
+    def turns(self, env: AnyEnv, key: Array, memory: Memory) -> list[tuple[Member, Array, Memory]]:
+        """Return each member with its key and its memory."""
+        # Policies that shared a key would draw the same numbers.
+        keys = [
+            env.world.random.fold_in(key, seats[0]) if seats[0] else key for seats in self.seats
+        ]
+        return [*zip(self.members, keys, memory or [None] * len(keys), strict=True)]
+
+    def joined(
+        self, env: AnyEnv, answers: Sequence[Answer], memory: Memory, actions: Any
+    ) -> Answer:
+        joint = env.world.actions.idle() if actions is None else actions
+        for seats, (chosen, _) in zip(self.seats, answers, strict=True):
+            joint = with_seats(env, joint, seats, chosen)
+        return joint, memory and tuple(kept for _, kept in answers)
+
+
+def _checked(env: AnyEnv, answer: Answer) -> Answer:
+    return env.world.actions.coerce(answer[0]), answer[1]
+
+
+class Pairing(NamedTuple):
+    """One of `members` in seat 0 and one in the others, so that all pairs share their code.
+
+    It acts as a lineup does. Its weights are the members', and then the indices of the two.
+    """
+
+    members: tuple[Member, ...]
+    asked: tuple[()] = ()
+
+    @property
+    def first_memory(self) -> Memory:
+        return (tuple(member.first_memory for member in self.members),) * 2
+
+    def on(self, env: AnyEnv) -> Pairing:
+        return Pairing(tuple(member.on(env) for member in self.members))
+
+    def act(self, env: AnyEnv, weights: Any, cue: Any, *_: object) -> Answer:
+        world, when = env.world, pipeline_of(env).runtime.when
+        (state, obs, key, memory), (*each, pair) = cue, weights
+
+        def play(side: int, key: Array) -> Answer:
+            actions, kept = world.actions.idle(), []
+            for number, (member, before) in enumerate(zip(self.members, memory[side], strict=True)):
+                act = functools.partial(member.act, each[number], state, obs, key)
+                chosen = pair[side] == number
+                actions, after = when(chosen, _of_memory(act), (actions, before), rare=True)
+                kept.append(after)
+            return actions, tuple(kept)
+
+        # These are the keys that a lineup of the two would give them, so the episodes are the same.
+        first, first_memory = play(0, key)
+        other_key = world.xp.where(pair[0] == pair[1], key, world.random.fold_in(key, 1))
+        rest, rest_memory = play(1, other_key)
+        return with_seats(env, rest, [0], first), (first_memory, rest_memory)
+
+
+def _of_memory(act: Callable[[Memory], Answer]) -> Callable[[Answer], Answer]:
+    return lambda answer: act(answer[1])
+
+
+def with_seats(env: AnyEnv, joint: Array, seats: Sequence[int], chosen: Array) -> Array:
+    """Return the joint action with the rows of `seats` taken from `chosen`."""
+    if len(seats) == env.n_agents:
+        return chosen
+    is_own = np.zeros(env.n_agents, bool)
+    is_own[list(seats)] = True
+
+    def merge(old: Array, new: Array) -> Array:
+        return env.world.xp.where(is_own.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+
+    return tree_map(merge, joint, chosen)
+
+
+def _by_seat(env: AnyEnv, policies: Seating) -> dict[int, PolicyLike]:
+    seats = range(env.n_agents)
+    if isinstance(policies, Mapping) and not callable(policies):
+        for seat in policies:
+            if (
+                isinstance(seat, bool)
+                or not isinstance(seat, int | np.integer)
+                or seat not in seats
+            ):
+                raise ConfigError(
+                    f"There is no seat {seat!r:.80}. The seats are 0 to {env.n_agents - 1}."
+                )
+        return {seat: policies[seat] for seat in seats if seat in policies}
+    if isinstance(policies, str) or callable(policies) or not isinstance(policies, Sequence):
+        return dict.fromkeys(seats, policies)
+    if len(policies) == 1:
+        return dict.fromkeys(seats, policies[0])
+    if len(policies) != env.n_agents:
+        raise ConfigError(
+            f"There are {len(policies)} policies, but n_agents is {env.n_agents}. Give one policy "
+            "for all the seats, or one for each."
+        )
+    return dict(enumerate(policies))
