@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import signal
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,11 @@ _PATIENT = {"deadline": None, "database": None, "suppress_health_check": list(He
 settings.register_profile("quick", max_examples=25, derandomize=True, **_PATIENT)
 settings.register_profile("thorough", max_examples=500, **_PATIENT)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+# One run's processes share their compiled code, and leave the user's own cache alone.
+if "GRIDSCOPE_CACHE_DIR" not in os.environ:
+    _CACHE = tempfile.TemporaryDirectory(prefix="gridscope-tests-", ignore_cleanup_errors=True)
+    os.environ["GRIDSCOPE_CACHE_DIR"] = _CACHE.name
 
 PACKAGES_BY_MARK = {"jax": "jax", "native": "llvmlite"}
 

@@ -413,3 +413,54 @@ def test_workers_play_the_same_and_jax_s_devices_never_start(tmp_path, monkeypat
 def test_an_env_pickles_as_its_config():
     env = market()
     assert pickle.loads(pickle.dumps(env)).config.backend == "native"
+
+
+def paint(env, weights, canvas, given):
+    """Each kind of write, so that the two buffers of a large array come to differ in every way."""
+    xp, runtime = env.world.xp, pipeline_of(env).runtime
+    kind, place, value = given
+
+    def stripe(old):
+        inside = abs(xp.arange(old.size) - place - 150) <= 150
+        if isinstance(place, np.generic):
+            return xp.where(inside, value, old)
+        return jax.lax.dynamic_update_slice(old, xp.full(301, value), (place,))
+
+    writes = [
+        lambda old: old,
+        lambda old: env.world.backend.set(old, place, value),
+        lambda old: env.world.backend.scatter(old, xp.stack([place, old.size - 1]), value),
+        stripe,
+        lambda old: old + value,
+    ]
+    new = runtime.switch(kind, writes, canvas)
+    # The check comes after the writes, and so leaves them behind in the spare buffer.
+    new = env.world.check(new, value < 0, "Negative paint.")
+    return new, [new[place] - canvas[place]], value == 7
+
+
+def wipe(env, canvas):
+    return canvas % 3, []
+
+
+def test_a_large_array_is_right_though_a_step_copies_only_what_changed():
+    rng, size = np.random.default_rng(0), 5000
+    both = [
+        executor_of(market(name)).hold(Method(paint), Method(wipe), Batch(3))
+        for name in ("native", "numpy")
+    ]
+    for number in range(300):
+        fresh = rng.integers(0, 9, (3, size), np.int32)
+        kinds = rng.choice(5, 3, p=[0.2, 0.3, 0.2, 0.25, 0.05])
+        given, outcomes = (kinds, rng.integers(0, size - 301, 3), rng.integers(-1, 30, 3)), []
+        for held in both:
+            if number % 97 == 0:
+                held.load(fresh.copy())
+            elif number % 31 == 0:
+                held.put(np.array([1]), fresh[:1])
+            try:
+                outputs = held.step(given)[0]
+            except gs.StepError:
+                outputs = []
+            outcomes.append((outputs, held.carries()))
+        assert_same(*outcomes)

@@ -42,7 +42,12 @@ from gridscope.backends.native.compiler import graph, machine
 from gridscope.backends.native.compiler.calls import Caller, aligned_bytes
 from gridscope.backends.native.compiler.function import CheckFailed, CompiledFunction
 from gridscope.backends.native.compiler.graph import unspecified
-from gridscope.backends.native.compiler.kernel import Kernel, RecordFormat, require_supported
+from gridscope.backends.native.compiler.kernel import (
+    Kernel,
+    RecordFormat,
+    changes_of,
+    require_supported,
+)
 from gridscope.backends.native.operations import BACKEND
 from gridscope.errors import ConfigError, PluginError, suggest
 
@@ -182,11 +187,14 @@ class _InPlace(Held):
         for target, values in zip(spare, jax.tree.leaves(carries), strict=True):
             target[...] = values
         self._arrays, self._following = self._following, self._arrays
+        self._arrays[1][...] = -1
 
     def put(self, rows: Array, carries: Carry) -> None:
         pairs = zip(jax.tree.leaves(self.carries()), jax.tree.leaves(carries), strict=True)
         for target, values in pairs:
             target[rows] = values
+        if self._caller:
+            self._arrays[1][rows] = -1
 
     def carries(self, part: Callable[[Carry], Any] = everything) -> Any:
         return part(self._waiting if self._caller is None else self._views[id(self._arrays[0])])
@@ -250,7 +258,7 @@ class _InPlace(Held):
         self._again, self._fresh = results[count], results[count + 1 :]
         self._given = [
             own if own.ndim == like.ndim else own.view(np.int64)[..., 0]
-            for own, like in zip(inputs, jax.tree.leaves(given), strict=True)
+            for own, like in zip(inputs[1:], jax.tree.leaves(given), strict=True)
         ]
         if type(given) is np.ndarray and self._given[0].dtype == np.int64:
             self._numbers = self._given[0]
@@ -279,7 +287,7 @@ def _kernel(
     # int32 is held as int64, so that Python need not check and narrow what callers pass.
     is_wide, counts = [leaf.dtype == np.int32 for leaf in leaves], []
 
-    def step(carry: Carry, *arrays: Array) -> tuple[list[Any], Array]:
+    def step(carry: Carry, changes: Array, *arrays: Array) -> tuple[list[Any], Array]:
         own = [_saturated(a) if wide else a for a, wide in zip(arrays, is_wide, strict=False)]
         weights = jax.tree.unflatten(shared_structure, arrays[len(own) :])
         new, outputs, again = advance(weights, carry, jax.tree.unflatten(structure, own))
@@ -292,7 +300,8 @@ def _kernel(
         jax.ShapeDtypeStruct((*leaf.shape, 2), leaf.dtype) if wide else leaf
         for leaf, wide in zip(leaves, is_wide, strict=True)
     ]
-    return Kernel(step, [carry, *wide_leaves, *shared], n_shared=len(shared)), counts[0]
+    examples = [carry, changes_of(carry), *wide_leaves, *shared]
+    return Kernel(step, examples, len(shared), is_held=True), counts[0]
 
 
 def _restarted(restart: Any, carry: Carry, again: Array) -> tuple[Carry, Sequence[Array]]:

@@ -28,6 +28,7 @@ _LARGEST_EMBEDDED = 4096
 # LLVM turns a copy of up to this many bytes into a few moves, and a longer one into a call.
 _COPY_CHUNK, _LONGEST_CHUNKED = 128, 1280
 _LANES, CACHE_LINE, _MOST_PREFETCHED = 16, 64, 2048
+_CHUNKS = 64
 _BYTE = np.dtype(np.uint8)
 
 
@@ -65,7 +66,12 @@ def ravel(indices: Sequence[Index], shape: Sequence[int]) -> Index:
 
 @dataclass(eq=False)
 class Buffer:
-    """Memory for one array. It may be overwritten when it is writable and has no readers."""
+    """Memory for one array. It may be overwritten when it is writable and has no readers.
+
+    Attributes:
+        twin: a buffer that it equals, except in the chunks that `changes` marks.
+        changes: one int64, with a bit for each chunk.
+    """
 
     pointer: str
     size: int
@@ -73,6 +79,12 @@ class Buffer:
     writable: bool = True
     readers: int = 0
     promise: str = ""
+    twin: Buffer | None = None
+    changes: Buffer | None = None
+
+    @property
+    def chunk(self) -> int:
+        return 1 << ((self.size - 1) // _CHUNKS).bit_length()
 
 
 class Code:
@@ -239,11 +251,13 @@ class Code:
         return Scalar(self, name, dtype).astype(buffer.dtype)
 
     def store(self, buffer: Buffer, index: Index, value: Scalar) -> None:
+        self._mark(buffer, index, 1)
         value = value.astype(_BYTE) if value.dtype == BOOL else value
         self.write(f"store {value}, ptr {self.address(buffer, index)}")
 
     def copy(self, target: tuple[Buffer, Index], source: tuple[Buffer, Index], count: int) -> None:
         self.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+        self._mark(*target, count)
         width = target[0].dtype.itemsize
         chunk = _COPY_CHUNK // width if count * width <= _LONGEST_CHUNKED else count
         for start in range(0, count, chunk):
@@ -252,6 +266,40 @@ class Code:
             self.write(
                 f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {length * width}, i1 0)"
             )
+
+    def catch_up(self, buffer: Buffer) -> None:
+        """Make a buffer equal to its twin, by copying only the chunks that may differ."""
+        twin, changes, chunk = buffer.twin, buffer.changes, buffer.chunk
+        assert twin
+        assert changes
+        marks, last = self.load(changes, Index()), buffer.size - chunk
+
+        def refresh(number: Index) -> None:
+            start = self.bounded(self.number(number * chunk).extreme("min", last), last + 1)
+            is_marked = marks.binary("lshr", self.number(number)).binary("and", 1).astype(BOOL)
+            self.when(is_marked, lambda: self.copy((buffer, start), (twin, start), chunk))
+
+        with self.overwriting(buffer, 0):
+            self.when(marks.astype(BOOL), lambda: self.each((-(-buffer.size // chunk),), refresh))
+
+    @contextlib.contextmanager
+    def overwriting(self, buffer: Buffer | None, marks: int = -1) -> Iterator[None]:
+        """Mark all of a buffer's chunks at once, so that a loop over it need mark none."""
+        if buffer is None or (changes := buffer.changes) is None:
+            yield
+            return
+        buffer.changes = None
+        self.store(changes, Index(), self.literal(marks))
+        yield
+        buffer.changes = changes
+
+    def _mark(self, buffer: Buffer, index: Index, count: int) -> None:
+        if buffer.changes:
+            marks = self.load(buffer.changes, Index())
+            for offset in sorted({*range(0, count, buffer.chunk), count - 1}):
+                number = self.number(index + offset).binary("udiv", buffer.chunk)
+                marks = marks.binary("or", self.literal(1).binary("shl", number))
+            self.store(buffer.changes, Index(), marks)
 
     def prefetch(self, buffer: Buffer) -> None:
         """Ask early for memory that will be written. A large batch's is not in the cache."""

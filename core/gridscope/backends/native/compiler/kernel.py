@@ -17,6 +17,7 @@ from gridscope.backends.native.compiler.scalars import INT64, TYPES
 from gridscope.errors import PluginError
 
 _LIBRARIES = (jax.__path__[0] + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
+_LEAST_PAIRED_BYTES = 4096
 _LOOP = """
 define i64 @run(ptr %arrays, ptr %scratch, i64 %start, i64 %stop) #0 {{
 entry:
@@ -69,6 +70,9 @@ class Kernel:
         fn: takes trees like `examples`, and returns a list of trees and a count, which is summed
             over the batch. Each tree is one record.
         n_shared: so many of the last examples are the same for every member of the batch.
+        is_held: the first result replaces the first argument, and the two then change places. So
+            they differ only where the last call wrote, and a large array need not be copied whole.
+            The second argument says where: it is `changes_of` the first, and all ones at first.
 
     Attributes:
         text: what was generated, in LLVM's language.
@@ -76,7 +80,12 @@ class Kernel:
     """
 
     def __init__(
-        self, fn: Callable[..., tuple[list[Any], Any]], examples: Sequence[Any], n_shared: int = 0
+        self,
+        fn: Callable[..., tuple[list[Any], Any]],
+        examples: Sequence[Any],
+        n_shared: int = 0,
+        *,
+        is_held: bool = False,
     ) -> None:
         block, (outputs, _) = graph.trace(fn, *examples)
         block = graph.pruned(block)
@@ -97,8 +106,10 @@ class Kernel:
             buffer.writable = False
             given[var] = values.stored(code, buffer, var.shape)
         homes = buffers[len(given) :]
+        if is_held:
+            _pair(code, buffers[: len(self.inputs[0].leaves)], homes, records[1])
         if homes:
-            code.prefetch(max(homes, key=lambda home: home.size * home.dtype.itemsize))
+            code.prefetch(max(homes, key=lambda b: b.size * b.dtype.itemsize * (not b.twin)))
         *results, count = Frame(code, RULES, block, homes).run(given)
         move(results, homes)
         one = code.text("one", records, count.at(Index()).astype(INT64))
@@ -106,6 +117,21 @@ class Kernel:
         strides = [layout.dtype.itemsize for layout in layouts] + [0] * len(self.tables)
         strides[len(examples) - n_shared : len(examples)] = [0] * n_shared
         self.text = one + _loop(strides, list(code.scratch.values()))
+
+
+def changes_of(tree: Any) -> jax.ShapeDtypeStruct:
+    """Return the form of the marks of a held kernel: 64 bits for each large array."""
+    return jax.ShapeDtypeStruct((sum(map(_is_large, jax.tree.leaves(tree))), 2), np.int32)
+
+
+def _is_large(array: Any) -> bool:
+    return bool(array.size * array.dtype.itemsize >= _LEAST_PAIRED_BYTES)
+
+
+def _pair(code: Code, old: Sequence[Buffer], new: Sequence[Buffer], record: str) -> None:
+    pairs = [pair for pair in zip(old, new, strict=False) if _is_large(pair[0])]
+    for number, (twin, home) in enumerate(pairs):
+        home.twin, home.changes = twin, Buffer(code.field(record, 8 * number), 1, INT64)
 
 
 def _loop(strides: Sequence[int], scratch: Sequence[int]) -> str:

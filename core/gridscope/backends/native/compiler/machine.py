@@ -2,10 +2,13 @@
 
 import functools
 
+import llvmlite
 import llvmlite.binding as llvm
 
 from gridscope.backends.executor import COMPILING, KEPT_PROGRAMS
-from gridscope.backends.native.compiler import scalars
+from gridscope.backends.native.compiler import cache, scalars
+
+_LEVEL = 2
 
 
 class MachineCode:
@@ -14,7 +17,13 @@ class MachineCode:
     def __init__(self, text: str) -> None:
         with COMPILING:
             target = _target()
-            self._engine = llvm.create_mcjit_compiler(_optimised(text, target), target)
+            whole = scalars.with_conversions(text)
+            versions = llvmlite.__version__, llvm.llvm_version_info
+            key = f"{versions, target.triple, _processor(), _LEVEL} {whole}"
+            if (code := cache.read(key)) is None:
+                cache.write(key, code := target.emit_object(_optimised(text, target)))
+            self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
@@ -57,14 +66,14 @@ def _processor() -> dict[str, str]:
 def _target() -> llvm.TargetMachine:
     processor = _processor()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(**processor, opt=2, jit=True)
+    return target.create_target_machine(**processor, opt=_LEVEL, jit=True)
 
 
 def _optimised(text: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
     module = llvm.parse_assembly(scalars.with_conversions(text))
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options = llvm.create_pipeline_tuning_options(speed_level=_LEVEL)
     options.loop_vectorization = options.slp_vectorization = True
     builder = llvm.create_pass_builder(target, options)
     builder.getModulePassManager().run(module, builder)

@@ -238,10 +238,17 @@ def computed(
 
 def copy(source: Value, target: Value) -> None:
     """Write `source` into `target`, which is a buffer or a view of one."""
+    whole = target.buffer
+    if whole and whole.changes and source.buffer is whole.twin:
+        source.code.catch_up(whole)
+    elif source.size and not source.is_unspecified:
+        with source.code.overwriting(whole):
+            _copy(source, target)
+
+
+def _copy(source: Value, target: Value) -> None:
     code, origin, destination = source.code, source.locate, target.locate
     assert destination is not None
-    if source.is_unspecified or not source.size:
-        return
     if source.repeats and source.repeats.buffer is None and not target.run % source.repeats.size:
         length = source.repeats.size
         first = target.reshape([target.size]).window([Index()], [length])
