@@ -75,6 +75,7 @@ def right_calls():
         "save": ("new", env, state, {}),
         "load": ("saved", {}),
         "load_recording": ("played", {}),
+        "Recording": (env, [(0, [actions])], ["a", "b"], {}),
         "save_gif": ("new.gif", env, [state], {}),
         "read_text": ("text", {"max_bytes": 9}),
         "rule": (len, {}),

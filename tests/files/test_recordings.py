@@ -207,3 +207,36 @@ def test_other_files_are_refused(path, tmp_path, monkeypatch):
     monkeypatch.setattr(recording_file, "MAX_BYTES", 100)
     with pytest.raises(gs.CheckpointError, match="limit of a recording"):
         load(path)
+
+
+def test_a_recording_made_of_held_episodes_is_the_file_that_playing_them_writes(path, tmp_path):
+    played = load(path)
+    keys, actions = np.load(path)["keys"], played.arrays()["actions"]
+    episodes = list(zip(keys, np.split(actions, played.lengths[:1]), strict=True))
+    gs.Recording(ENV, episodes, played.policies).save(tmp_path / "made")
+    for name in ("keys", "follows", "lengths", "returns", "actions"):
+        assert_same(np.load(tmp_path / "made")[name], np.load(path)[name])
+    assert load(tmp_path / "made").policies == played.policies
+
+
+def test_recordings_of_one_env_join():
+    steps = [ENV.sample_actions(step) for step in range(4)]
+    first = gs.Recording(ENV, [(3, steps)], ["human"] * ENV.n_agents)
+    names = ["idle"] + ["human"] * (ENV.n_agents - 1)
+    second = gs.Recording(gs.make(ENV, backend="numpy", auto_reset=True), [(4, steps[:2])], names)
+    both = first + second
+    assert both.lengths.tolist() == [4, 2]
+    assert both.policies == ("mixed", *names[1:])
+    assert_same(both.states(1)[0], ENV.reset(4)[0])
+    with pytest.raises(gs.ConfigError, match="settings differ"):
+        first + gs.Recording(gs.make(ENV, max_steps=9), [(3, steps)], names)
+
+
+@pytest.mark.parametrize(
+    ("n_steps", "returns", "message"),
+    [(0, None, "a step in each"), (2, [1], "shape"), (13, None, "ends too soon")],
+)
+def test_held_episodes_that_could_not_be_replayed_are_refused(n_steps, returns, message):
+    episodes = [(0, [ENV.sample_actions(0)] * n_steps)]
+    with pytest.raises(gs.GridscopeError, match=message):
+        gs.Recording(ENV, episodes, ["human"] * ENV.n_agents, returns)

@@ -53,6 +53,12 @@ class Header(NamedTuple):
     policies: list[str]
     seed: int | None
 
+    @classmethod
+    def of(cls, env: AnyEnv, policies: Sequence[str], seed: object) -> "Header":
+        number = int(seed) if isinstance(seed, int | np.integer) else None
+        rules = env.definition.rules_version, list(env.action_names)
+        return cls(env.config.to_dict(), *rules, list(policies), number)
+
 
 @contextlib.contextmanager
 def recording_to(
@@ -74,13 +80,7 @@ def recording_to(
     require_writable(path)
     # The block may change the working directory.
     target = Path(path).expanduser().absolute()
-    header = Header(
-        env.config.to_dict(),
-        env.definition.rules_version,
-        list(env.action_names),
-        list(policies),
-        int(seed) if isinstance(seed, int | np.integer) else None,
-    )
+    header = Header.of(env, policies, seed)
     tape: list[Episodes] = []
     with interruptible() as hold:
         try:
@@ -92,13 +92,13 @@ def recording_to(
             if tape:
                 place = target if is_whole else _unused_name(target)
                 try:
-                    _write(place, header, tape)
+                    write(place, header, tape)
                     error.add_note(f"What was played until then is in {place}.")
                 except CheckpointError as failure:
                     error.add_note(f"What was played until then is lost. {failure}")
             raise
         if tape:
-            _write(target, header, tape)
+            write(target, header, tape)
 
 
 def _unused_name(path: Path) -> Path:
@@ -108,8 +108,12 @@ def _unused_name(path: Path) -> Path:
     return next(each for each in itertools.chain([path], others) if not os.path.exists(each))
 
 
-def _write(path: Path, header: Header, tape: list[Episodes]) -> None:
-    episodes = tree_map(lambda *parts: np.concatenate(parts), *tape)
+def joined(tape: Sequence[Episodes]) -> Episodes:
+    return tree_map(lambda *parts: np.concatenate(parts), *tape)
+
+
+def write(path: str | os.PathLike[str], header: Header, tape: Sequence[Episodes]) -> None:
+    episodes = joined(tape)
     opening = {"format": FORMAT, "format_version": FORMAT_VERSION}
     members = {_HEADER: json.dumps(opening | header._asdict()).encode()}
     for name, array in named_leaves(episodes._replace(actions=tree_map(_small, episodes.actions))):

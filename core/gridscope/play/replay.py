@@ -1,20 +1,22 @@
-"""`gs.load_recording`, and what it returns."""
+"""`gs.Recording`: episodes that can be saved, loaded and played again."""
 
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gridscope.arrays.backend import get_backend
+from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import Array, tree_index, tree_map
-from gridscope.backends.executor import failed_row
+from gridscope.backends.executor import failed_row, stacked
 from gridscope.engine.build import make
-from gridscope.engine.env import AnyEnv, executor_of, pipeline_of
+from gridscope.engine.env import AnyEnv, Env, executor_of, pipeline_of
 from gridscope.engine.limits import bytes_of, host_memory, in_gib
 from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError, StepError
-from gridscope.files.recording import Episodes, Header, episodes_in, read
+from gridscope.files.recording import Episodes, Header, episodes_in, joined, read, write
 from gridscope.play.game import Carry, Game, Games, Outcome, is_brief
 
 _MOST_LANES = 1024
@@ -63,10 +65,17 @@ class _Moves(NamedTuple):
 
 
 class Recording:
-    """Episodes that were played and saved. Made by `gs.load_recording`.
+    """Episodes that were played. `gs.load_recording` reads one from a file.
 
-    The file holds no states or observations, so `states` and `arrays` play the episodes again.
+    It holds no states or observations, so `states` and `arrays` play the episodes again.
     They raise `CheckpointError` if an episode does not go as it did.
+
+    Args:
+        env: the env in which they were played.
+        episodes: for each, the seed or key that `env.reset` was given, and a list of what
+            `env.step` was given.
+        policies: a name for what played each seat.
+        returns: each episode's, as (episodes, n_agents). By default a replay finds them.
 
     Attributes:
         env: the env that replays them.
@@ -82,11 +91,59 @@ class Recording:
     lengths: Array
     returns: Array
 
-    def __init__(self, name: str, env: AnyEnv, header: Header, episodes: Episodes) -> None:
-        self.env, self.policies, self.seed = env, tuple(map(str, header.policies)), header.seed
+    def __init__(
+        self,
+        env: AnyEnv,
+        episodes: Iterable[tuple[Seed, Iterable[Any]]],
+        policies: Sequence[str],
+        returns: Any = None,
+    ) -> None:
+        if not isinstance(env, Env):
+            raise ConfigError(f"A Recording takes an env from gs.make, not {env!r:.80}.")
+        names = policies if isinstance(policies, list | tuple) else ()
+        if len(names) != env.n_agents or not all(isinstance(name, str) for name in names):
+            raise ConfigError(
+                f"`policies` must list a name for each of {env.n_agents} seats, not "
+                f"{policies!r:.80}."
+            )
+        self._hold(make(env, auto_reset=False), _taped(env, episodes, returns), policies)
+        if returns is None:
+            found = np.zeros(self.returns.shape)
+            for rows, outputs, _ in self._all_moves():
+                found[np.searchsorted(self._starts, rows, "right") - 1] += outputs[1]
+            self.returns[:] = found
+
+    def _hold(
+        self,
+        env: AnyEnv,
+        episodes: Episodes,
+        policies: Sequence[str],
+        seed: int | None = None,
+        name: str = "the recording",
+    ) -> Self:
+        self.env, self.policies, self.seed = env, tuple(map(str, policies)), seed
         self.lengths, self.returns = episodes.lengths, episodes.returns
         self._name, self._episodes = name, episodes
         self._starts = np.concatenate([[0], np.cumsum(episodes.lengths)])
+        return self
+
+    def __add__(self, other: "Recording") -> "Recording":
+        """Join the episodes of two recordings of one env. A seat whose names differ is "mixed"."""
+        if not isinstance(other, Recording):
+            return NotImplemented
+        if make(other.env, backend=self.env.config.backend) != self.env:
+            raise ConfigError(
+                f"Recordings of {self.env!r} and {other.env!r} cannot be joined, because the "
+                "envs' settings differ. Keep them apart."
+            )
+        names = [
+            a if a == b else "mixed" for a, b in zip(self.policies, other.policies, strict=True)
+        ]
+        return _blank()._hold(self.env, joined([self._episodes, other._episodes]), names)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file that `gs.load_recording` reads. A failure keeps an earlier one."""
+        write(path, Header.of(self.env, self.policies, self.seed), [self._episodes])
 
     def __repr__(self) -> str:
         return f"<Recording of {len(self.lengths)} episodes of {self.env!r}>"
@@ -135,12 +192,15 @@ class Recording:
         arrays = {
             name: np.zeros((n_steps, *form.shape), form.dtype) for name, form in forms.items()
         }
-        firsts = np.flatnonzero(~self._episodes.follows)
-        for rows, outputs, _ in self._moves(firsts, np.append(firsts[1:], len(self.lengths))):
+        for rows, outputs, _ in self._all_moves():
             for whole, output in zip(arrays.values(), outputs, strict=True):
                 whole[rows] = output
         episode = np.arange(len(self.lengths), dtype=np.int32).repeat(self.lengths)
         return arrays | {"episode": episode, "actions": tree_map(np.copy, self._episodes.actions)}
+
+    def _all_moves(self) -> Iterator[_Moves]:
+        firsts = np.flatnonzero(~self._episodes.follows)
+        return self._moves(firsts, np.append(firsts[1:], len(self.lengths)))
 
     def _moves(self, firsts: Array, stops: Array) -> Iterator[_Moves]:
         """Replay side by side lanes of episodes, of which each follows on from the one before."""
@@ -177,7 +237,7 @@ class Recording:
             raise self._astray(episode, "it ends too soon")
         for episode in episodes[is_last]:
             was, now = self.returns[episode], returns[episode]
-            if not np.allclose(now, was, 1e-4, 1e-4, equal_nan=True):
+            if not (np.isclose(now, was, 1e-4, 1e-4) | np.isnan(was)).all():
                 raise self._astray(
                     episode, f"its returns were {was.tolist()} and are {now.tolist()}"
                 )
@@ -187,6 +247,31 @@ class Recording:
             f"Episode {episode} of {self._name} does not replay as it was played: {reason}. Use "
             "the settings and the version of the plugin that recorded it."
         )
+
+
+def _blank() -> Recording:
+    return Recording.__new__(Recording)
+
+
+def _taped(env: AnyEnv, episodes: Any, returns: Any) -> Episodes:
+    """Returns that are not given are NaN, with which any replay agrees."""
+    coerce = executor_of(env).host.world.actions.coerce
+    try:
+        played = [(seed, list(steps)) for seed, steps in episodes]
+        shape = len(played), env.n_agents
+        sums = np.full(shape, np.nan) if returns is None else np.array(returns, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"A Recording takes a list of (seed, actions), and numbers as returns: {error}."
+        ) from error
+    lengths = np.array([len(steps) for _, steps in played], np.int64)
+    if not (played and lengths.all()):
+        raise ConfigError("A Recording needs an episode, and a step in each. Leave out empty ones.")
+    if sums.shape != shape:
+        raise ConfigError(f"`returns` must have the shape {shape}, not {sums.shape}.")
+    keys = np.array([as_key(seed, get_backend("numpy")) for seed, _ in played])
+    actions = stacked([coerce(step) for _, steps in played for step in steps])
+    return Episodes(keys, np.zeros(len(keys), bool), lengths, sums, tree_map(np.asarray, actions))
 
 
 def load_recording(path: str | os.PathLike[str], **changes: Any) -> Recording:
@@ -213,4 +298,5 @@ def load_recording(path: str | os.PathLike[str], **changes: Any) -> Recording:
             f"version {env.definition.rules_version} and {names!r:.200}. Use the version of the "
             "plugin that recorded it."
         )
-    return Recording(os.fspath(path), env, header, episodes_in(path, arrays, env))
+    episodes = episodes_in(path, arrays, env)
+    return _blank()._hold(env, episodes, header.policies, header.seed, os.fspath(path))  # noqa: SLF001
