@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from gridscope.files.policy import PolicyNetwork, TrainedPolicy
     from gridscope.grid.observe.view import View
     from gridscope.play.evaluate import cross_play, evaluate
+    from gridscope.play.policies import Pool
     from gridscope.play.replay import Recording, load_recording
     from gridscope.play.rollout import Rollout, rollout
     from gridscope.play.scores import CrossPlay, Evaluation
@@ -97,6 +98,7 @@ __all__ = [
     "PluginWarning",
     "Policy",
     "PolicyNetwork",
+    "Pool",
     "Random",
     "Record",
     "Recording",
@@ -145,6 +147,7 @@ _EDGES = {
     "Evaluation": "play.scores",
     "PolicyNetwork": "files.policy",
     "Recording": "play.replay",
+    "Pool": "play.policies",
     "Rollout": "play.rollout",
     "Team": "play.team",
     "TrainedPolicy": "files.policy",

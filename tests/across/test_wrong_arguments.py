@@ -68,6 +68,7 @@ def right_calls():
         "rollout": (env, {}),
         "evaluate": (env, "idle", {"episodes": 1}),
         "cross_play": (env, ["idle"], {"episodes": 1}),
+        "Pool": (["idle"], {}),
         "parallel_env": (id, {}),
         "vector_env": (id, 2, {}),
         "gymnasium_env": (id, {"n_agents": 1}),

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gridscope.engine.config import Config
 from gridscope.engine.env import AnyEnv
 from gridscope.errors import ConfigError, suggest
-from gridscope.play.policies import PolicyLike
+from gridscope.play.policies import PolicyLike, Pool
 from gridscope.play.team import Team
 
 RENDER_MODES = ("human", "rgb_array", "ansi")
@@ -48,13 +48,34 @@ def read_partners(env: AnyEnv, partners: object) -> Team | None:
     return Team(env, seated) if seated else None
 
 
-def saved_partners(team: Team) -> dict[str, str | None]:
-    """Return each partner's name or path, or None for a function, which no file can hold."""
-    names = agent_names(team.env)
-    return {
-        names[seat]: os.fspath(source) if isinstance(source, str | os.PathLike) else None
-        for seat, source in team.sources.items()
-    }
+def saved_partners(team: Team) -> dict[str, object]:
+    """Return each partner's name or path, or None for a function, which no file can hold.
+
+    A pool is a list of those. In a further seat it is the number of its first.
+    """
+    names, firsts = agent_names(team.env), dict[int, int]()
+    saved: dict[str, object] = {}
+    for seat, source in team.sources.items():
+        first, own = firsts.setdefault(id(source), seat), saved_policy(source)
+        saved[names[seat]] = first if first != seat and isinstance(own, list) else own
+    return saved
+
+
+def saved_policy(source: object) -> object:
+    if isinstance(source, Pool):
+        members = [saved_policy(member) for member in source.members]
+        return None if None in members else members
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+
+
+def loaded_partners(saved: Mapping[str, Any]) -> dict[str, Any]:
+    """Undo `saved_partners`."""
+
+    def loaded(own: Any) -> Any:
+        return Pool([*map(loaded, own)]) if isinstance(own, list | tuple) else own
+
+    made = {name: loaded(own) for name, own in saved.items()}
+    return {name: made.get(f"agent_{x}") if isinstance(x, int) else x for name, x in made.items()}
 
 
 def check_render_mode(mode: object) -> None:

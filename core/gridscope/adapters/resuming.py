@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from gridscope.adapters.arguments import loaded_partners, saved_policy
 from gridscope.adapters.pettingzoo_env import ParallelEnv, parallel_env
 from gridscope.adapters.vector import VectorEnv, vector_env
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError
+from gridscope.play.policies import unfolded
 
 
 def resumed_parallel_env(
@@ -40,13 +42,19 @@ def resumed_vector_env(
     return resumed
 
 
+def _as_saved(partners: Mapping[str, Any]) -> dict[str, object]:
+    return {name: saved_policy(unfolded(source)) for name, source in partners.items()}
+
+
 def _merged(saved: Mapping[str, Any], given: Mapping[str, object]) -> tuple[dict[str, Any], Any]:
     """Return the adapter's arguments, and the partners' memory unless they are other partners."""
-    settings = {**saved, **given}
-    memory, partners = settings.pop("partner_memory", None), saved.get("partners", {})
+    partners = loaded_partners(saved.get("partners", {}))
+    settings = {**saved, "partners": partners or None, **given}
+    memory = settings.pop("partner_memory", None)
     if None not in partners.values():
-        now = settings.get("partners")
-        return settings, memory if isinstance(now, Mapping) and now == partners else None
+        now = settings["partners"]
+        is_same = isinstance(now, Mapping) and _as_saved(now) == _as_saved(partners)
+        return settings, memory if is_same else None
     if "partners" not in given:
         raise ConfigError(
             "This env was saved with a partner that is a function, which a file cannot hold. Pass "

@@ -8,18 +8,18 @@ import numpy as np
 
 from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import tree_map
-from gridscope.backends.executor import whole_number
+from gridscope.backends.executor import Executor, whole_number
 from gridscope.engine.env import AnyEnv, executor_of
 from gridscope.engine.limits import host_memory
 from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes, recording_to
 from gridscope.play.game import Carry
-from gridscope.play.member import Member
-from gridscope.play.policies import PolicyLike, find, require_env
+from gridscope.play.policies import Found, PolicyLike, find, pooled, require_env
+from gridscope.play.pool import Drawn, member_of
 from gridscope.play.progress import Progress, Report, reporting
 from gridscope.play.run import TAPED, Run, Unattended, longest_episode, seat_everyone
 from gridscope.play.scores import CrossPlay, Evaluation
-from gridscope.play.team import Lineup, Pairing, Seating, Team
+from gridscope.play.team import Lineup, Seating, Team
 from gridscope.play.trajectory import RecordLike, bytes_in_play, read_record, require_room
 
 MAX_EPISODES = 2**24
@@ -102,26 +102,33 @@ def cross_play(
         raise ConfigError("Cross-play needs two agents or more. Score each policy on its own.")
     found = [find(env, policy) for policy in policies]
     batches = _Batches(env, episodes, seed, (threads, devices), n_teams=len(found) ** 2)
-    numbers = {each.identity: number for number, each in enumerate(found)}
-    members = {n: Member(env, found[n]).seated(batches.executor) for n in numbers.values()}
-    places = [[*members].index(numbers[each.identity]) for each in found]
-    pairing, others = Pairing(tuple(members.values())), tuple(range(1, env.n_agents))
+    members = _sharing_code(env, found, batches.executor)
 
     def score(row: int, column: int) -> Evaluation:
-        labels = (found[row].label, *[found[column].label] * len(others))
-        pair = np.array([places[row], places[column]], np.int32)
-        two = tuple(pairing.members[place] for place in pair)
-        if batches.executor.compiles and not any(member.is_asked for member in pairing.members):
-            weights = *(member.weights for member in pairing.members), pair
-            return batches.score(pairing, labels, report, weights=weights)
-        if pair[0] == pair[1]:
-            return batches.score(Lineup(two[:1], ((0, *others),)), labels, report)
-        return batches.score(Lineup(two, ((0,), others)), labels, report)
+        seated = dict(enumerate([found[row], *[found[column]] * (env.n_agents - 1)]))
+        lineup = Lineup.of(env, seated, lambda _, each: members[each.identity])
+        return batches.score(lineup, tuple(each.label for each in seated.values()), report)
 
     with reporting(progress, len(found) ** 2 * batches.n_steps) as report:
         every = range(len(found))
         evaluations = tuple(tuple(score(row, column) for column in every) for row in every)
     return CrossPlay(policies=tuple(each.label for each in found), evaluations=evaluations)
+
+
+def _sharing_code(env: AnyEnv, found: Sequence[Found], executor: Executor) -> dict[object, Any]:
+    """Return a member for each policy. Those that compile are one pool, with other weights."""
+    distinct = {each.identity: each for each in found}
+    members = {
+        key: member_of(env, each).seated(executor)
+        for key, each in distinct.items()
+        if not (each.family and executor.compiles)
+    }
+    shared = [each for key, each in distinct.items() if not (key in members and members[key].asked)]
+    if executor.compiles and shared:
+        draws = any(each.members for each in shared)
+        pool = Drawn(env, pooled(shared), draws=draws).seated(executor)
+        members |= {each.identity: pool.only(number) for number, each in enumerate(shared)}
+    return members
 
 
 class _Batches:
@@ -148,17 +155,16 @@ class _Batches:
 
     def score(
         self,
-        lineup: Lineup | Pairing,
+        lineup: Lineup,
         labels: tuple[str, ...],
         report: Report,
         tape: list[Episodes] | None = None,
-        weights: Any = None,
     ) -> Evaluation:
         config, parts, steps = self._env.config, [], []
         game = Unattended(self._env, lineup, self._names if tape is None else TAPED, True)
         for first in self._firsts:
             sizes = self._size, config.max_steps
-            with Run(game, self.executor, *sizes, self._where, first, weights) as run:
+            with Run(game, self.executor, *sizes, self._where, first) as run:
                 run.start(self._key)
                 with run.taping(tape, min(self._size, self._episodes - first)):
                     run.play(config.max_steps, report)

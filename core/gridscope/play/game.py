@@ -22,7 +22,7 @@ from gridscope.engine.pipeline import Pipeline
 from gridscope.engine.snapshot import Snapshot
 from gridscope.engine.state import State
 from gridscope.play.member import Memory
-from gridscope.play.team import Lineup, Pairing
+from gridscope.play.team import Lineup
 
 _BRIEF_BYTES = 2**19
 
@@ -33,7 +33,7 @@ class Carry(NamedTuple):
     Attributes:
         memory: the policies'.
         own: whatever else its game needs.
-        questions: whether the asked policies' next answers count, and then their arguments.
+        questions: for each asked policy, whether its next answer counts, and its arguments.
     """
 
     state: State
@@ -51,7 +51,7 @@ class Game(ABC):
     """Its methods are pure functions of one env. Equal games of an env compile to the same code."""
 
     env: AnyEnv = dataclasses.field(compare=False)
-    lineup: Lineup | Pairing | None
+    lineup: Lineup | None
 
     @functools.cached_property
     def pipeline(self) -> Pipeline:
@@ -120,9 +120,10 @@ class Game(ABC):
         """Add the questions for the next step."""
         if not self.asks:
             return carry
-        assert isinstance(self.lineup, Lineup)
+        assert self.lineup
         questions = self.lineup.questions(self.env, carry.state, *self.cue(carry), carry.memory)
-        return carry._replace(questions=(self.wants_answers(carry), *questions))
+        is_wanted = self.wants_answers(carry)
+        return carry._replace(questions=[(is_wanted & plays, own) for plays, own in questions])
 
 
 class Games(Held):
@@ -211,7 +212,7 @@ class Games(Held):
             carries = tree_map(np.array, self.carries())
             self.close()
         weights, self._asked, self._reads = None, [], []
-        if isinstance(game.lineup, Lineup):
+        if game.lineup:
             lineup = game.lineup.seated(executor, must_ask=self._must_ask)
             game, weights = dataclasses.replace(game, lineup=lineup), lineup.weights
             self._asked = lineup.asked
@@ -228,9 +229,8 @@ class Games(Held):
         return self.map(Game.asking, carries) if self._asked else carries
 
     def _answers(self) -> list[Any]:
-        is_wanted, *questions = self._held.carries(_questions)
-        pairs = zip(self._asked, questions, strict=True)
-        return [member.answers(own, is_wanted, self._failure) for member, own in pairs]
+        pairs = zip(self._asked, self._held.carries(_questions), strict=True)
+        return [member.answers(own, is_wanted, self._failure) for member, (is_wanted, own) in pairs]
 
     def _failure(self, row: int, error: Exception) -> Exception:
         return located(self.batch, row, self.one(row), error)

@@ -36,6 +36,8 @@ T = TypeVar("T")
 Memory: TypeAlias = Any
 # Actions for every agent, and the next memory.
 Answer: TypeAlias = tuple[Any, Memory]
+# Whether an asked member's answer counts, and its arguments.
+Question: TypeAlias = tuple[Any, dict[str, Any]]
 
 
 class Member:
@@ -63,6 +65,15 @@ class Member:
         self._inputs = [name for name in names if name in INPUTS]
         self._settings = {name: self.found.settings[name] for name in names if name not in INPUTS}
         self._called: Callable[..., Answer] | None = None
+
+    @property
+    def asked(self) -> list[Member]:
+        return [self] if self.is_asked else []
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is array code that never changes."""
+        return self.found.kind == "named" and not self._policy.batched
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -109,10 +120,23 @@ class Member:
             given["mask"] = pipeline_of(self._env).action_mask(state)
         return {name: given[name] for name in self._inputs}
 
-    def act(self, weights: Any, state: State, obs: Array, key: Array, memory: Memory) -> Answer:
+    def questions(self, state: State, obs: Array, key: Array, memory: Memory) -> list[Question]:
+        return [(np.True_, self.question(state, obs, key, memory))] if self.is_asked else []
+
+    def act(
+        self, weights: Any, state: State, obs: Array, key: Array, memory: Memory, answers: Any = ()
+    ) -> Answer:
+        """If it is asked, it takes the next of `answers`."""
+        if not self.is_asked:
+            return self.play(self._restore(weights), state, obs, key, memory)
+        actions, memory = next(answers)
+        return self._env.world.actions.coerce(actions), memory
+
+    def play(self, weights: Any, state: State, obs: Array, key: Array, memory: Memory) -> Answer:
+        """`weights` are as its function takes them."""
         given = self.question(state, obs, key, memory)
         given = {n: read_only(x) if n == "state" else _own(x) for n, x in given.items()}
-        fn = self._function(self._restore(weights))
+        fn = self._function(weights)
         # A policy that was only ever tried on NumPy fails here, and needs to be told why.
         with blaming(f"Policy {self.found.label!r}") if is_traced(key) else nullcontext():
             if not self._policy.batched:
@@ -123,10 +147,8 @@ class Member:
     def call(self, state: State, obs: Array, key: Array, memory: Memory) -> Answer:
         """`act`, for a caller in Python. A policy that never changes is compiled as `step` is."""
         if self._called is None:
-            job = Method(Member.act, self)
-            is_worth_compiling = self.found.kind == "named" and not self._policy.batched
-            executor = executor_of(self._env)
-            self._called = executor.method(job) if is_worth_compiling else job(self._env)
+            job, executor = Method(Member.act, self), executor_of(self._env)
+            self._called = executor.method(job) if self.is_fixed else job(self._env)
         return self._called(self.weights, state, obs, key, memory)
 
     def answers(self, questions: dict[str, Any], is_wanted: Array, fail: Callable[..., Any]) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,8 +23,37 @@ from gridscope.engine.world import World
 from gridscope.errors import ConfigError, suggest
 from gridscope.files.policy import FILE_IN_A_RUN, PolicyNetwork, TrainedPolicy
 
-PolicyLike: TypeAlias = str | os.PathLike[str] | Policy | TrainedPolicy | Callable[..., object]
 
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    """A policy that draws one of its members for each episode, each with the same chance.
+
+    A pool that has several seats draws once for all of them. Two pools draw apart.
+
+    Args:
+        members: a list of policies of any kind, pools included.
+        name: what results call it. By default they list its members.
+    """
+
+    members: Sequence[PolicyLike]
+    name: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.members, list | tuple) or not 0 < len(self.members) <= MAX_POOL:
+            raise ConfigError(
+                f"gs.Pool takes a list of 1 to {MAX_POOL:,} policies, not {self.members!r:.80}. "
+                "The policy 'pool:DIR' has all the trained ones under a folder."
+            )
+        if not isinstance(self.name, str | None):
+            raise ConfigError(f"A pool's name must be a string, not {self.name!r:.80}.")
+        object.__setattr__(self, "members", tuple(map(unfolded, self.members)))
+
+
+PolicyLike: TypeAlias = (
+    str | os.PathLike[str] | Policy | TrainedPolicy | Pool | Callable[..., object]
+)
+
+MAX_POOL = 4096
 _KEPT_FILES = 128
 _WORDS = {"true": True, "false": False, "none": None}
 _TRAINED_OPTIONS = (
@@ -41,6 +72,8 @@ class Found(NamedTuple):
         settings: its options' values.
         weights: further arguments of its function. Compiled code takes their arrays as inputs.
         identity: equal for two that play alike.
+        family: equal for trained networks that the same code can play.
+        members: those of a pool, which has no part of its own.
     """
 
     label: str
@@ -49,10 +82,15 @@ class Found(NamedTuple):
     settings: Mapping[str, object]
     weights: dict[str, Any]
     identity: object
+    family: object = None
+    members: tuple[Found, ...] = ()
 
 
 def find(env: AnyEnv, source: PolicyLike) -> Found:
     """Return the policy that a name, a path, a part or a function stands for in `env`."""
+    if isinstance(pool := unfolded(source), Pool):
+        found = pooled([find(env, member) for member in pool.members], pool.name)
+        return found._replace(identity=(id(pool), found.identity)) if pool is source else found
     if isinstance(source, Policy):
         settings = _settings(source.name, source.options, {})
         return Found(source.name, "part", lambda world: source, settings, {}, source)
@@ -68,6 +106,51 @@ def find(env: AnyEnv, source: PolicyLike) -> Found:
         "A policy must be a function, policy(obs, key), a name such as 'random', or the path of a "
         f"trained policy, not {source!r:.80}."
     )
+
+
+def pooled(members: Sequence[Found], name: str | None = None) -> Found:
+    listed = ", ".join(each.label for each in members) if len(members) < 5 else len(members)
+    identity = tuple(each.identity for each in members)
+    name = name or f"pool({listed})"
+    return Found(name, "pool", functools.partial(_named, name), {}, {}, identity, None, (*members,))
+
+
+def unfolded(source: PolicyLike) -> PolicyLike:
+    """Turn `pool:DIR` into a pool of the trained policies that are under that folder now."""
+    if not isinstance(source, str) or not source.startswith("pool:") or _exists(source):
+        return source
+    folder, settings = _split(source.removeprefix("pool:"))
+    paths = []
+    for place, folders, files in os.walk(os.path.expanduser(folder), followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        alone = [name for name in files if name.endswith(".npz") and not name.startswith(".")]
+        names = [FILE_IN_A_RUN] if FILE_IN_A_RUN in files else alone
+        paths += [os.path.join(place, name) for name in names]
+    if not paths:
+        raise ConfigError(f"There are no trained policies under {folder!r:.200}. Check the path.")
+    return Pool([path + settings for path in sorted(paths, key=_in_counting_order)], source)
+
+
+def seeds_of(source: object) -> list[str]:
+    """Return the final policies in a folder of seeds, and nothing for any other policy."""
+    if not isinstance(source, str | os.PathLike):
+        return []
+    folder, settings = _split(os.fspath(source))
+    if not folder or _exists(os.path.join(folder, FILE_IN_A_RUN)):
+        return []
+    inside = os.listdir(path) if os.path.isdir(path := os.path.expanduser(folder)) else []
+    names = sorted((n for n in inside if re.fullmatch(r"seed_\d+", n)), key=_in_counting_order)
+    return [os.path.join(folder, name) + settings for name in names]
+
+
+def _in_counting_order(text: str) -> list[object]:
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", text))]
+
+
+def _split(text: str) -> tuple[str, str]:
+    """Return a name or a path, and its settings with their colon."""
+    name, colon, rest = text.rpartition(":")
+    return (text, "") if not name or "=" not in rest or _exists(text) else (name, colon + rest)
 
 
 def function(fn: Callable[..., object], params: object = None, memory: object = None) -> Found:
@@ -148,11 +231,9 @@ def _require_call(fn: Callable[..., object], *arguments: str) -> None:
 
 def _spelt(env: AnyEnv, text: str) -> Found:
     """Read `NAME` or `PATH`, either perhaps followed by `:SETTING=VALUE,...`."""
-    name, _, rest = text.rpartition(":")
-    if not name or "=" not in rest or _exists(text):
-        name, rest = text, ""
+    name, rest = _split(text)
     given: dict[str, str] = {}
-    for setting in rest.split(",") if rest else ():
+    for setting in rest[1:].split(",") if rest else ():
         key, equals, value = (part.strip() for part in setting.partition("="))
         if not equals or key in given:
             raise ConfigError(f"In the policy {text!r:.80}, give each setting once, as NAME=VALUE.")
@@ -164,7 +245,7 @@ def _spelt(env: AnyEnv, text: str) -> Found:
             if not _exists(name):
                 raise
         else:
-            if _exists(os.path.join(name, FILE_IN_A_RUN)):
+            if _exists(os.path.join(name, FILE_IN_A_RUN)) or seeds_of(name):
                 raise ConfigError(
                     f"{name!r} is the name of a policy, and also a folder with a trained one. "
                     f"Write './{name}' for the trained one, or rename the folder."
@@ -202,6 +283,11 @@ def _exists(path: str) -> bool:
 def _loaded(name: str) -> TrainedPolicy:
     if not _exists(name):
         raise ConfigError(f"There is no trained policy at {name}. Check the path.")
+    if seeds := seeds_of(name):
+        raise ConfigError(
+            f"{name} is a folder of seeds, which only scoring takes. Name one, as {seeds[0]}, or "
+            f"draw from all its policies with 'pool:{name}'."
+        )
     path = Path(name).expanduser().resolve()
     file = path / FILE_IN_A_RUN if (path / FILE_IN_A_RUN).is_file() else path
     try:
@@ -223,9 +309,9 @@ def _trained(env: AnyEnv, label: str, trained: TrainedPolicy, given: Mapping[str
         trained.check(env, transfer=bool(settings["transfer"]))
     except ConfigError as error:
         raise ConfigError(f"{label}: {error}") from None
-    part = functools.partial(_network_part, trained.network.memory_size, settings["deterministic"])
-    identity = id(trained.network), settings["deterministic"]
-    return Found(label, "named", part, {}, {"network": trained.network}, identity)
+    family = trained.network.memory_size, settings["deterministic"]
+    part, identity = functools.partial(_network_part, *family), (id(trained.network), family)
+    return Found(label, "named", part, {}, {"network": trained.network}, identity, family)
 
 
 def _network_part(memory_size: int, is_deterministic: object, world: World) -> Policy:

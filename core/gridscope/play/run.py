@@ -124,7 +124,6 @@ class Run:
         executor: the one that was chosen for all the steps to come.
         n_steps: the most that one call will play. It is refused if there is no room for them.
         first_index: the number of its first env.
-        weights: those of a lineup that is seated already. By default it is seated now.
     """
 
     def __init__(
@@ -135,22 +134,20 @@ class Run:
         n_steps: int,
         where: tuple[object, object] = (None, None),
         first_index: int = 0,
-        weights: Any = None,
     ) -> None:
         self.executor, self.size = executor, size
         self._indices = range(first_index, first_index + size)
         batch = executor_of(game.env).batch(size, *where, indices=self._indices, when=self._when)
         require_room(game.env, game.record, size, n_steps, executor.room(batch, host_memory()))
-        self.game = self._seated = game
-        if isinstance(game.lineup, Lineup):
-            lineup = game.lineup.seated(executor)
-            self._seated, weights = dataclasses.replace(game, lineup=lineup), lineup.weights
+        assert game.lineup
+        lineup = game.lineup.seated(executor)
+        self.game, self._seated = game, dataclasses.replace(game, lineup=lineup)
         self.loop: Loop
         if self._seated.asks:
             held = Games(self._seated, batch._replace(copy=False), executor)
             self.loop = SteppedLoop(executor, batch, held)
         else:
-            self.loop = executor.loop(Method(Unattended.step, self._seated), batch, weights)
+            self.loop = executor.loop(Method(Unattended.step, self._seated), batch, lineup.weights)
         self.description = executor.describe(batch)
 
     def __enter__(self) -> Run:

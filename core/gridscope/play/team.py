@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, tree_map
 from gridscope.backends.executor import Executor
-from gridscope.engine.env import AnyEnv, pipeline_of
+from gridscope.engine.env import AnyEnv
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError
 from gridscope.play.member import Answer, Member, Memory
-from gridscope.play.policies import Found, PolicyLike, find, require_env
+from gridscope.play.policies import Found, PolicyLike, find, require_env, unfolded
+from gridscope.play.pool import Drawn, member_of
 
 Seating: TypeAlias = PolicyLike | Sequence[PolicyLike] | Mapping[int, PolicyLike]
 
@@ -34,7 +34,10 @@ class Team:
 
     def __init__(self, env: AnyEnv, policies: Seating) -> None:
         require_env(env, "gs.Team")
-        self.env, self.sources = env, _by_seat(env, policies)
+        given = _by_seat(env, policies)
+        texts = {text: unfolded(text) for text in given.values() if isinstance(text, str)}
+        self.sources = {seat: texts[x] if isinstance(x, str) else x for seat, x in given.items()}
+        self.env = env
         distinct = {id(source): source for source in self.sources.values()}
         found = {key: find(env, source) for key, source in distinct.items()}
         seated = {seat: found[id(source)] for seat, source in self.sources.items()}
@@ -81,15 +84,15 @@ def lineup_of(team: Team) -> Lineup:
 class Lineup(NamedTuple):
     """Members, and the seats of each. Equal lineups compile to the same code."""
 
-    members: tuple[Member, ...]
+    members: tuple[Member | Drawn, ...]
     seats: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, env: AnyEnv, seated: Mapping[int, Found]) -> Lineup:
+    def of(cls, env: AnyEnv, seated: Mapping[int, Found], make: Any = member_of) -> Lineup:
         groups: dict[object, list[int]] = {}
         for seat, found in seated.items():
             groups.setdefault(found.identity, []).append(seat)
-        members = tuple(Member(env, seated[seats[0]]) for seats in groups.values())
+        members = tuple(make(env, seated[seats[0]]) for seats in groups.values())
         return cls(members, tuple(map(tuple, groups.values())))
 
     @property
@@ -103,7 +106,7 @@ class Lineup(NamedTuple):
 
     @property
     def asked(self) -> list[Member]:
-        return [member for member in self.members if member.is_asked]
+        return [each for member in self.members for each in member.asked]
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -119,9 +122,9 @@ class Lineup(NamedTuple):
         return self._replace(members=tuple(members))
 
     def questions(self, env: AnyEnv, state: State, obs: Array, key: Array, memory: Memory) -> Any:
-        """Return the arguments of each member that is asked."""
+        """Return a question for each member that is asked."""
         turns = self.turns(env, key, memory)
-        return [m.question(state, obs, key, before) for m, key, before in turns if m.is_asked]
+        return [q for m, key, old in turns if m.asked for q in m.questions(state, obs, key, old)]
 
     def act(
         self,
@@ -134,15 +137,10 @@ class Lineup(NamedTuple):
         """Return the joint action and the next memory, given the asked members' answers."""
         (state, obs, key, memory), waiting = cue, iter(answers)
         turns = zip(self.turns(env, key, memory), weights, strict=True)
-        everyone = [
-            _checked(env, next(waiting))
-            if member.is_asked
-            else member.act(own, state, obs, key, old)
-            for (member, key, old), own in turns
-        ]
+        everyone = [m.act(own, state, obs, key, old, waiting) for (m, key, old), own in turns]
         return self.joined(env, everyone, memory, actions)
 
-    def turns(self, env: AnyEnv, key: Array, memory: Memory) -> list[tuple[Member, Array, Memory]]:
+    def turns(self, env: AnyEnv, key: Array, memory: Memory) -> list[tuple[Any, Array, Memory]]:
         """Return each member with its key and its memory."""
         # Policies that shared a key would draw the same numbers.
         keys = [
@@ -157,50 +155,6 @@ class Lineup(NamedTuple):
         for seats, (chosen, _) in zip(self.seats, answers, strict=True):
             joint = with_seats(env, joint, seats, chosen)
         return joint, memory and tuple(kept for _, kept in answers)
-
-
-def _checked(env: AnyEnv, answer: Answer) -> Answer:
-    return env.world.actions.coerce(answer[0]), answer[1]
-
-
-class Pairing(NamedTuple):
-    """One of `members` in seat 0 and one in the others, so that all pairs share their code.
-
-    It acts as a lineup does. Its weights are the members', and then the indices of the two.
-    """
-
-    members: tuple[Member, ...]
-    asked: tuple[()] = ()
-
-    @property
-    def first_memory(self) -> Memory:
-        return (tuple(member.first_memory for member in self.members),) * 2
-
-    def on(self, env: AnyEnv) -> Pairing:
-        return Pairing(tuple(member.on(env) for member in self.members))
-
-    def act(self, env: AnyEnv, weights: Any, cue: Any, *_: object) -> Answer:
-        world, when = env.world, pipeline_of(env).runtime.when
-        (state, obs, key, memory), (*each, pair) = cue, weights
-
-        def play(side: int, key: Array) -> Answer:
-            actions, kept = world.actions.idle(), []
-            for number, (member, before) in enumerate(zip(self.members, memory[side], strict=True)):
-                act = functools.partial(member.act, each[number], state, obs, key)
-                chosen = pair[side] == number
-                actions, after = when(chosen, _of_memory(act), (actions, before), rare=True)
-                kept.append(after)
-            return actions, tuple(kept)
-
-        # These are the keys that a lineup of the two would give them, so the episodes are the same.
-        first, first_memory = play(0, key)
-        other_key = world.xp.where(pair[0] == pair[1], key, world.random.fold_in(key, 1))
-        rest, rest_memory = play(1, other_key)
-        return with_seats(env, rest, [0], first), (first_memory, rest_memory)
-
-
-def _of_memory(act: Callable[[Memory], Answer]) -> Callable[[Answer], Answer]:
-    return lambda answer: act(answer[1])
 
 
 def with_seats(env: AnyEnv, joint: Array, seats: Sequence[int], chosen: Array) -> Array:
