@@ -12,8 +12,8 @@ from typing import Any
 
 import gridscope as gs
 import typer.main
-from gridscope import hookspecs
 from gridscope.cli.commands import app
+from gridscope.engine.plugins import hookspecs
 
 MODULES = (
     "gridscope",

@@ -4,19 +4,20 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from gridscope.adapters.jaxmarl_view import JaxMarlView
 from gridscope.arrays.backend import Backend, backend_of, get_backend
 from gridscope.arrays.random import Random
 from gridscope.arrays.rules import rule
 from gridscope.arrays.tree import Array, ArrayLike, Record, static, tree_map
 from gridscope.engine.actions import ActionFault, Actions, ActionSet
-from gridscope.engine.build import make
 from gridscope.engine.config import Config, Layout
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import Env
 from gridscope.engine.files import atomic_write, interruptible, read_text
-from gridscope.engine.parts import FeatureExtractor, InteractionHandler, Policy, RewardTerm
+from gridscope.engine.parts import Policy
+from gridscope.engine.plugins.hookspecs import hookimpl
 from gridscope.engine.results import Step
-from gridscope.engine.scope import JaxMarlView, Scope
+from gridscope.engine.scope import Scope
 from gridscope.engine.state import State
 from gridscope.engine.world import World
 from gridscope.errors import (
@@ -29,7 +30,7 @@ from gridscope.errors import (
     StepError,
     suggest,
 )
-from gridscope.grid.contact.record import Contact
+from gridscope.grid.contact.record import Contact, InteractionHandler
 from gridscope.grid.descriptions import arrange, describe
 from gridscope.grid.draw.lettering import legible
 from gridscope.grid.draw.pen import AGENT_COLORS, Pen
@@ -40,7 +41,6 @@ from gridscope.grid.observe.features import CellImage
 from gridscope.grid.scope import GridScope
 from gridscope.grid.state import DIRECTIONS, STAY, GridState
 from gridscope.grid.world import GridWorld
-from gridscope.hookspecs import hookimpl
 
 if TYPE_CHECKING:
     from gridscope.adapters.gymnasium_env import gymnasium_env
@@ -58,6 +58,12 @@ if TYPE_CHECKING:
     from gridscope.play.scores import CrossPlay, Evaluation
     from gridscope.play.team import Team
     from gridscope.viewing.gif import save_gif
+
+if TYPE_CHECKING:
+    from gridscope.grid.typed import FeatureExtractor, RewardTerm, make
+else:
+    from gridscope.engine.build import make
+    from gridscope.engine.parts import FeatureExtractor, RewardTerm
 
 __version__ = "0.2.0"
 

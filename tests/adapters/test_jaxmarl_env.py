@@ -125,7 +125,7 @@ def viewed_as(view):
     class Plugin:
         @gs.hookimpl
         def gridscope_scopes(self):
-            yield gs.GridScope("namesake", layouts={"one": ["+ "]}, jaxmarl=view)
+            yield gs.GridScope("namesake", layouts={"one": ["+ "]}, adapters={"jaxmarl": view})
 
     return gs.jaxmarl_env("namesake", plugins=[Plugin(), toy_scopes])
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from gridscope.adapters.actions import JointAction
 from gridscope.adapters.arguments import EnvLike, Partners, read_partners
+from gridscope.adapters.jaxmarl_view import JaxMarlView
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Method, executor_of
 from gridscope.engine.plugins.catalog import Catalog
-from gridscope.engine.scope import JaxMarlView
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.grid.world import GridWorld
 from gridscope.play.team import Team, lineup_of
@@ -75,7 +75,7 @@ def _as_jaxmarl_means(id: EnvLike, plugins: object) -> EnvLike:
         return id
     name, slash, layout = id.partition("/")
     given = plugins if isinstance(plugins, list | tuple) else [plugins]
-    view = None if ":" in name else Catalog(name, given, {}).scope.jaxmarl
+    view = None if ":" in name else Catalog(name, given, {}).scope.adapters.get("jaxmarl")
     return view.instead + slash + layout if isinstance(view, JaxMarlView) and view.instead else id
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 from gridscope.adapters.game import WithLearners
+from gridscope.adapters.jaxmarl_view import JaxMarlView
 from gridscope.arrays.tree import Array, assemble
-from gridscope.engine.scope import JaxMarlView
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, PluginError
 from gridscope.play.game import Carry
@@ -194,11 +194,11 @@ class JaxMarlGame(WithLearners):
 
     @functools.cached_property
     def marl_view(self) -> JaxMarlView:
-        describe = self.env.definition.jaxmarl
-        view = describe(self.env.world) if describe else JaxMarlView()
+        describe = self.env.definition.adapters.get("jaxmarl", JaxMarlView())
+        view = describe(self.env.world) if callable(describe) else describe
         if not isinstance(view, JaxMarlView):
             scope = self.env.config.scope
-            raise PluginError(f"`jaxmarl` of scope {scope!r} must give a JaxMarlView.")
+            raise PluginError(f"Scope {scope!r} must give this adapter a JaxMarlView.")
         if view.instead and view is not describe:
             raise PluginError(
                 f"`jaxmarl` of scope {self.env.config.scope!r} has `instead`, so it must be the "

@@ -13,10 +13,10 @@ from gridscope.engine.build import choose_handlers, make, setup_for
 from gridscope.engine.config.frozen import thaw
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.parts import InteractionHandler
+from gridscope.engine.parts import Handler
 from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, offered_scopes
 from gridscope.engine.plugins.registry import all_plugins, installed
-from gridscope.engine.scope import strategy_of
+from gridscope.engine.strategy import strategy_of
 from gridscope.engine.world import World
 from gridscope.errors import ConfigError, GridscopeError, PluginError
 from gridscope.grid.map.tables import ObjectIds
@@ -170,7 +170,7 @@ def _handler_rows(catalog: Catalog, env: AnyEnv) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = []
 
     # A handler may add objects, so it is asked while a world is still a draft, as `make` does.
-    def describe(draft: World) -> list[InteractionHandler]:
+    def describe(draft: World) -> list[Handler]:
         offers: Offers = catalog.handlers(draft)
         in_use = dict.fromkeys(choose_handlers(catalog, draft, offers), "")
         with warnings.catch_warnings(record=True) as failures:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.tree import Array, ArrayLike, Record, is_traced
@@ -18,10 +19,11 @@ from gridscope.errors import ConfigError, PluginError, StepError, suggest
 if TYPE_CHECKING:
     from gymnasium import Space
 
-    from gridscope.engine.world import World
-
 INT32 = np.dtype(np.int32)
 _FEW = 64
+
+# A world holds its actions and its scope, so they are generic in it and cannot name its class.
+OwnerT = TypeVar("OwnerT", default=Any)
 
 # One integer for each agent, or the arrays of a scope's structured actions.
 ActionsLike: TypeAlias = ArrayLike | Sequence[object] | Mapping[str, object] | Record
@@ -76,10 +78,7 @@ def _has_bool(values: object) -> bool:
 
 @dataclass(frozen=True)
 class ActionSet:
-    """Numbered actions.
-
-    In a grid world the names `up`, `down`, `left`, `right`, `forward`, `rotate_left` and
-    `rotate_right` move the agent.
+    """Numbered actions. In a `GridScope`, those with the name of a move make that move.
 
     Args:
         idle: the action that does nothing. It replaces those of agents that have finished.
@@ -110,12 +109,12 @@ class ActionFault(NamedTuple):
     details: Mapping[str, ArrayLike]
 
 
-class Actions(ABC):
+class Actions(ABC, Generic[OwnerT]):
     """Subclass this for actions that are more than a number. Every leaf has the agent axis."""
 
     names: tuple[str, ...]
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: OwnerT) -> None:
         self.world = world
 
     @abstractmethod
@@ -152,7 +151,7 @@ class Actions(ABC):
             raise ConfigError(f"There is no action {name!r}. {suggest(name, self.names)}")
         return self.names.index(name)
 
-    def integers(self, values: object, what: str = "actions") -> Array:
+    def integers(self: Actions, values: object, what: str = "actions") -> Array:
         """Return one int32 for each agent, refusing whatever a cast would change."""
         shape = (self.world.n_agents,)
         array: Any = values
@@ -160,7 +159,7 @@ class Actions(ABC):
             array = self._converted(values, what, shape)
         return self.world.xp.asarray(array)
 
-    def _converted(self, values: object, what: str, shape: tuple[int]) -> Array:
+    def _converted(self: Actions, values: object, what: str, shape: tuple[int]) -> Array:
         given = read_array(values, what)
         if given.shape != shape:
             raise StepError(
@@ -181,7 +180,7 @@ class Actions(ABC):
 class DiscreteActions(Actions):
     """One integer for each agent."""
 
-    def __init__(self, world: World, action_set: ActionSet) -> None:
+    def __init__(self, world: Any, action_set: ActionSet) -> None:
         super().__init__(world)
         self.action_set = action_set
         self.names = tuple(action_set.names)

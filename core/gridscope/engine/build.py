@@ -18,7 +18,6 @@ from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, naming_othe
 from gridscope.engine.resolve import LayoutName, arguments_of, omitted_options, resolve
 from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, PluginWarning
-from gridscope.typevars import StateT, WorldT
 
 
 def make(
@@ -36,7 +35,7 @@ def make(
     checks: bool | None = None,
     plugins: Sequence[object] = (),
     **options: object,
-) -> Env[StateT, WorldT]:
+) -> AnyEnv:
     """Build an env. Whatever is left out comes from the config, the layout or the scope.
 
     Args:

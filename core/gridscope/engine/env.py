@@ -24,9 +24,9 @@ from gridscope.engine.pipeline import Pipeline
 from gridscope.engine.results import Step
 from gridscope.engine.scope import Scope
 from gridscope.engine.snapshot import Snapshot
-from gridscope.engine.state import State
+from gridscope.engine.state import State, StateT
+from gridscope.engine.world import WorldT
 from gridscope.errors import ConfigError, StepError, suggest
-from gridscope.typevars import StateT, WorldT
 
 if TYPE_CHECKING:
     from gymnasium import Space

@@ -11,8 +11,8 @@ from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array, ArrayLike, named_leaves, tree_map, updated
 from gridscope.engine.config import Config
-from gridscope.engine.scope import Strategy
 from gridscope.engine.state import State
+from gridscope.engine.strategy import Strategy
 from gridscope.engine.world import World
 from gridscope.errors import StepError
 

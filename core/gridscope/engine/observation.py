@@ -16,8 +16,8 @@ from gridscope.arrays.tree import Array, named_leaves
 from gridscope.engine.limits import MAX_OBSERVATION_VALUES
 from gridscope.engine.parts import FeatureExtractor
 from gridscope.engine.plugins.catalog import Offer
-from gridscope.engine.scope import Strategy
 from gridscope.engine.state import State
+from gridscope.engine.strategy import Strategy
 from gridscope.engine.validation import blaming, returning_array
 from gridscope.engine.world import World, is_checking
 from gridscope.errors import ConfigError, PluginError, PluginWarning, suggest

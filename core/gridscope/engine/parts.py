@@ -6,22 +6,18 @@ A declaration is checked as soon as it is made, so that the error points at its 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
 from typing import TYPE_CHECKING, Any, Generic
 
-from gridscope.arrays.tree import Array, ArrayLike
+from gridscope.arrays.tree import Array
 from gridscope.engine.config.options import Option
+from gridscope.engine.state import StateT
 from gridscope.errors import PluginError, suggest
-from gridscope.typevars import StateT
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike as Numbers
     from numpy.typing import DTypeLike
-
-    from gridscope.grid.contact.record import Contact
-    from gridscope.grid.objects import ObjectType
 
 INPUTS = ("obs", "state", "mask", "key", "memory")
 
@@ -110,57 +106,12 @@ class RewardTerm(Part, Generic[StateT]):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class InteractionHandler(Part, Generic[StateT]):
-    """What an action does.
+class Handler(Part):
+    """What the engine knows of an `InteractionHandler`. One with `on` is its strategy's to run."""
 
-    With `on`, it is `fn(state, contact) -> contact`, called for one agent and one cell. It may
-    also return a state. Of the handlers that fit, only the first applies: the caller's, then
-    the scope's, then the standard ones.
-
-    Without `on`, it is `fn(state, actions) -> state`, called once in every step.
-
-    Args:
-        on: the names of the object types that it acts on, or "agent".
-        action: the name of the action, by default the one that picks things up. With "enter", it
-            acts when an agent has moved onto the cell, and with "always", in every step.
-        reach: which cell it acts on: "faced", "underfoot", "adjacent" (each of the four), "bumped"
-            (the one that blocks a step), or a number n for the first thing within n cells ahead.
-        together: it is called once for each cell, for all the agents that reach it.
-        when: `when(state, contact)` tells whether it applies. By default it always does.
-        events: the names that it passes to `record`. Rewards read them in `state.events`.
-        writes: fields of the state that it replaces whole, through `contact.replace`.
-        layers: (height, width) fields of the state whose entry at the cell it reads or replaces.
-        objects: object types that it adds to the world.
-        memory: arrays of its own, as each episode starts. They are `state.memory[name]`.
-    """
-
-    fn: Callable[[StateT, Any], Contact | StateT] = field(kw_only=False)
     on: str | Sequence[str] | None = None
-    action: str | None = None
-    when: Callable[[StateT, Contact], ArrayLike] | None = None
     events: Sequence[str] = ()
-    writes: Sequence[str] = ()
-    layers: Sequence[str] = ()
-    objects: Sequence[ObjectType] = ()
     memory: object = None
-    reach: str | int = "faced"
-    together: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        for name in ("on", "events", "writes", "layers"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, as_names(getattr(self, name)))
-        check_fields(self, Callable, "a function", "when")
-        check_fields(self, str, "an action's name", "action")
-        check_fields(self, str | Integral, "a word or a number of cells", "reach")
-        check_fields(self, Hashable, "True or False", "together")
-        is_aimed = self.action or self.when or self.reach != "faced" or self.together
-        if self.on is None and (is_aimed or self.writes or self.layers):
-            raise PluginError(
-                f"Handler {self.name!r} needs `on`, the object types that it acts on. Without it "
-                "a handler is fn(state, actions), with no action, reach, when, writes or layers."
-            )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

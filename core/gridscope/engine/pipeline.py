@@ -16,8 +16,8 @@ from gridscope.engine.observation import GlobalState, Observation
 from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.results import Step, StepInfo, Transition, flag_ends
 from gridscope.engine.rewards import Rewards
-from gridscope.engine.scope import Strategy
 from gridscope.engine.state import State
+from gridscope.engine.strategy import Strategy
 from gridscope.engine.validation import blaming, naming_writers
 from gridscope.engine.world import World, agent_zeros, is_checking
 from gridscope.errors import PluginError

@@ -13,7 +13,8 @@ from gridscope.engine.config import Config, Layout
 from gridscope.engine.config.frozen import FrozenMap
 from gridscope.engine.config.options import Option
 from gridscope.engine.plugins.catalog import Catalog
-from gridscope.engine.scope import Scope, Strategy
+from gridscope.engine.scope import Scope
+from gridscope.engine.strategy import Strategy
 from gridscope.errors import ConfigError, LayoutError, suggest
 
 Arguments: TypeAlias = Mapping[str, Any]

@@ -4,9 +4,8 @@ from typing import Generic, NamedTuple, NotRequired, TypedDict
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, exportable
-from gridscope.engine.state import State
+from gridscope.engine.state import State, StateT
 from gridscope.engine.world import World
-from gridscope.typevars import StateT
 
 
 class StepInfo(TypedDict):

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Int, UInt32
+from typing_extensions import TypeVar
 
 from gridscope.arrays.tree import Array, ArrayLike, Record, static, with_dtype_of
 from gridscope.errors import PluginError, suggest
@@ -65,3 +66,6 @@ def _require_declared(used: Iterable[str], declared: Collection[str], kind: str,
     for name in used:
         if name not in declared:
             raise PluginError(f"There is no {kind} {name!r}. {cure} {suggest(name, declared)}")
+
+
+StateT = TypeVar("StateT", bound=State, default=Any)

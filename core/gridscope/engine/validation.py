@@ -12,8 +12,9 @@ from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, named_leaves
 from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.results import flag_ends
-from gridscope.engine.scope import Phase, Scope, Strategy
+from gridscope.engine.scope import Phase, Scope
 from gridscope.engine.state import State
+from gridscope.engine.strategy import Strategy
 from gridscope.engine.world import World
 from gridscope.errors import ConfigError, PluginError
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import FrozenInstanceError, dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
+from typing_extensions import TypeVar
 
 from gridscope.arrays.backend import Backend, runtime_of
 from gridscope.arrays.checks import Message
@@ -15,10 +16,8 @@ from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import Actions, ActionSet, DiscreteActions
 from gridscope.engine.config import Config, checks_are_on
 from gridscope.engine.config.frozen import FrozenMap
+from gridscope.engine.scope import Scope
 from gridscope.engine.state import State
-
-if TYPE_CHECKING:
-    from gridscope.engine.scope import Scope
 
 T = TypeVar("T")
 S = TypeVar("S", bound=State)
@@ -116,6 +115,9 @@ class World:
         if not self._checking:
             return value
         return self._runtime.raise_if(value, failed, message, details)
+
+
+WorldT = TypeVar("WorldT", bound=World, default=Any)
 
 
 def is_checking(world: World) -> bool:

@@ -1,17 +1,13 @@
 """The kinds of thing that a cell can hold."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from gridscope.errors import PluginError
 from gridscope.grid.draw import sprites
-
-if TYPE_CHECKING:
-    from gridscope.grid.draw.pen import Pen
+from gridscope.grid.draw.pen import Pen
 
 Property: TypeAlias = bool | Callable[[int], bool]
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from gridscope.engine.parts import FeatureExtractor, InteractionHandler
+from gridscope.engine.parts import FeatureExtractor
+from gridscope.engine.plugins.hookspecs import hookimpl
 from gridscope.grid.contact.handlers import standard_handlers
+from gridscope.grid.contact.record import InteractionHandler
 from gridscope.grid.observe.features import label_features, standard_features
 from gridscope.grid.observe.pixels import pixel_features
 from gridscope.grid.world import GridWorld
-from gridscope.hookspecs import hookimpl
 
 
 @hookimpl

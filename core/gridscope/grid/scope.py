@@ -11,15 +11,17 @@ from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.config import Config, Layout
 from gridscope.engine.config.options import Option
-from gridscope.engine.parts import InteractionHandler, as_names
-from gridscope.engine.scope import Bounds, Phase, Strategy, strategy_of
+from gridscope.engine.parts import as_names
+from gridscope.engine.scope import Bounds, Phase
 from gridscope.engine.state import State
+from gridscope.engine.strategy import Strategy, strategy_of
 from gridscope.engine.validation import blaming
 from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, GridscopeError
 from gridscope.grid import movement, plugin
 from gridscope.grid.contact.dispatch import ENTER, Dispatch, Occasion, occasion_of, try_handler
 from gridscope.grid.contact.handlers import usable_standard_handlers
+from gridscope.grid.contact.record import InteractionHandler
 from gridscope.grid.invariants import grid_bounds
 from gridscope.grid.map import layouts
 from gridscope.grid.map.layouts import read_layout
@@ -29,10 +31,9 @@ from gridscope.grid.objects import ObjectType
 from gridscope.grid.observe.features import VIEW_OPTIONS
 from gridscope.grid.render import draw_picture, draw_text
 from gridscope.grid.settings import GridSettings, LayoutSource
-from gridscope.grid.state import LAYOUT_WEIGHTS, GridState
+from gridscope.grid.state import LAYOUT_WEIGHTS, GridState, GridStateT
 from gridscope.grid.steering import CARDINAL, ROTATION, WALKING, Steering
 from gridscope.grid.world import GridWorld, contents_of
-from gridscope.typevars import StateT
 
 _MOST_STAND_INS = 256
 
@@ -48,7 +49,7 @@ _STANDARD_OPTIONS = (
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class GridScope(GridSettings[StateT, GridWorld]):
+class GridScope(GridSettings[GridStateT, GridWorld]):
     """A `Scope` with a map, objects and walking agents. Its hooks get a `GridWorld`.
 
     Args:
@@ -196,7 +197,7 @@ class GridStrategy(Strategy):
             return self.scope.actions or WALKING
         return _ACTION_SETS[config.options["action_set"]]
 
-    def world(self, setup: Setup, choose: Callable[[World], list[InteractionHandler]]) -> World:
+    def world(self, setup: Setup, choose: Callable[[World], list[Any]]) -> World:
         return build_world(self.scope, setup, choose)
 
     def identity(self, world: GridWorld) -> object:
@@ -239,12 +240,10 @@ class GridStrategy(Strategy):
             warn_if_walled_in(world, started)
         return started
 
-    def phase_of(self, handler: InteractionHandler) -> str:
+    def phase_of(self, handler: Any) -> str:
         return "move" if handler.action == ENTER or handler.reach == "bumped" else "interact"
 
-    def phases(
-        self, world: GridWorld, handlers: Sequence[InteractionHandler]
-    ) -> dict[str, list[Phase]]:
+    def phases(self, world: GridWorld, handlers: Sequence[Any]) -> dict[str, list[Phase]]:
         steering = world.cached(_steering)
         groups: dict[Occasion, list[InteractionHandler]] = {}
         for handler in handlers:
@@ -276,7 +275,7 @@ class GridStrategy(Strategy):
             with blaming(f"The `respawn` of scope {self.scope.name!r}"):
                 runtime_of(world.backend).probe(world.cached(Absence).homes, example)
 
-    def try_contact(self, world: GridWorld, handler: InteractionHandler, state: GridState) -> None:
+    def try_contact(self, world: GridWorld, handler: Any, state: GridState) -> None:
         try_handler(world, handler, world.cached(_steering), state)
 
     def draw(self, world: GridWorld, state: GridState) -> object:

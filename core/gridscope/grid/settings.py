@@ -10,6 +10,8 @@ from gridscope.engine.actions import ActionSet
 from gridscope.engine.config import Config, Layout
 from gridscope.engine.parts import as_names, check_fields
 from gridscope.engine.scope import Options, Scope
+from gridscope.engine.state import StateT
+from gridscope.engine.world import WorldT
 from gridscope.errors import PluginError, suggest
 from gridscope.grid import presets
 from gridscope.grid.draw.pen import Pen
@@ -17,7 +19,6 @@ from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.objects import ObjectType
 from gridscope.grid.state import DIRECTIONS
 from gridscope.grid.steering import MOVES, RULES
-from gridscope.typevars import StateT, WorldT
 
 LayoutSource: TypeAlias = str | Sequence[str] | os.PathLike[str]
 

@@ -2,10 +2,11 @@
 
 import operator
 from contextvars import ContextVar
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Int
+from typing_extensions import TypeVar
 
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.rules import current_checker
@@ -20,7 +21,8 @@ STAY = len(DIRECTIONS)
 
 # What only some scopes need is kept in `state.memory`, so that the others do not carry it.
 TOP_TYPES, TOP_STATES, AWAY, LAYOUT_WEIGHTS = "top_types", "top_states", "away", "layout_weights"
-_COGRID_WALL = 6
+# The default preset's id for a wall, which states that were stored without one have.
+_DEFAULT_WALL = 6
 
 _BOUNDED = ("object_type_map", "object_state_map", "agent_inv", "agent_dir", "agent_pos")
 _NOTED = {*_BOUNDED, "memory"}
@@ -53,7 +55,7 @@ class GridState(State):
     height: int = static()
     width: int = static()
     action_set: str = static()
-    _wall_id: int = static(default=_COGRID_WALL)
+    _wall_id: int = static(default=_DEFAULT_WALL)
 
     @classmethod
     def extending(cls, state: State, **fields: object) -> Self:
@@ -77,6 +79,7 @@ class GridState(State):
 
 
 S = TypeVar("S", bound=GridState)
+GridStateT = TypeVar("GridStateT", bound=State, default=GridState)
 
 
 def bounded_arrays(state: GridState) -> dict[str, Array]:

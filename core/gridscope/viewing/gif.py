@@ -91,10 +91,10 @@ def save_gif(
 
     Args:
         path: the file to write. An old one is replaced only once the new one is whole.
-        env: an env from `gs.make` or `gs.jaxmarl_env`, or a JaxMARL wrapper of one.
+        env: an env from `gs.make`, or an adapter or wrapper that has one as `functional`.
         states: a `gs.Rollout` that recorded "state", a list of states or of `env.step`'s
-            results, or one state stacked over time, as `jax.lax.scan` returns it. The states
-            of JaxMARL's wrappers will do too.
+            results, or one state stacked over time, as `jax.lax.scan` returns it. A wrapper's
+            states will do too, if they keep the env's as `env_state`.
         fps: frames a second, from 0.01 to 50.
         index: which env to show, where each state is a batch. Time is the first axis.
 
@@ -103,9 +103,7 @@ def save_gif(
     """
     functional = getattr(env, "functional", env)
     if not isinstance(path, str | os.PathLike) or not isinstance(functional, Env):
-        raise ConfigError(
-            "Call it as save_gif(path, env, states), with an env from gs.make or gs.jaxmarl_env."
-        )
+        raise ConfigError("Call it as save_gif(path, env, states), with an env from gs.make.")
     milliseconds = 10 * round(100 / _FPS.resolve(fps))
     frames = list(_single_states(states, _INDEX.resolve(index)))
     if not frames:
@@ -183,7 +181,7 @@ def _moments(states: object) -> Iterator[State]:
 
 
 def _unwrapped(value: object) -> object:
-    """Return the state in a step's result, or inside the states of JaxMARL's wrappers."""
+    """Return the state in a step's result, or inside the states of wrappers."""
     value = value.state if isinstance(value, Step) else value
     while not isinstance(value, State) and hasattr(value, "env_state"):
         value = value.env_state

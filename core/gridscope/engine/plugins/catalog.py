@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridscope.engine.config import Layout
-from gridscope.engine.parts import FeatureExtractor, InteractionHandler, RewardTerm
+from gridscope.engine.parts import FeatureExtractor, Handler, RewardTerm
 from gridscope.engine.plugins.registry import Plugin, all_plugins, installed, normalized, register
-from gridscope.engine.scope import Scope, strategy_of
+from gridscope.engine.scope import Scope
+from gridscope.engine.strategy import strategy_of
 from gridscope.engine.world import World
 from gridscope.errors import (
     ConfigError,
@@ -104,7 +105,7 @@ class Offers:
             parts = self._ask(plugin)
             for part in parts:
                 if not isinstance(part, self._part_type):
-                    raise TypeError(f"it gave {part!r:.80}, not a gs.{self._part_type.__name__}")
+                    raise TypeError(f"it gave {part!r:.80}, not a {self._kind}")
         except Exception as error:
             is_stranger = plugin in self._others
             if isinstance(error, GridscopeError) and not is_stranger:
@@ -177,7 +178,7 @@ class Catalog:
         self.layouts = self._offers("layout", Layout, self._layouts_of)
 
     def handlers(self, world: World) -> Offers:
-        return self.parts("handler", InteractionHandler, "gridscope_interaction_handlers", world)
+        return self.parts("handler", Handler, "gridscope_interaction_handlers", world)
 
     def reward_terms(self, world: World) -> Offers:
         return self.parts("reward term", RewardTerm, "gridscope_reward_terms", world)

@@ -13,7 +13,7 @@ from typing import Any, TypeGuard
 
 import pluggy
 
-from gridscope import hookspecs
+from gridscope.engine.plugins import hookspecs
 from gridscope.errors import PluginError, PluginWarning, suggest
 
 HOOKS = tuple(name for name in vars(hookspecs) if name.startswith("gridscope_"))

@@ -12,14 +12,13 @@ import numpy as np
 from gridscope.arrays.backend import Backend, runtime_of
 from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import Array
-from gridscope.engine.parts import InteractionHandler
 from gridscope.engine.validation import require_same_form
 from gridscope.engine.world import agent_zeros, is_checking
 from gridscope.errors import PluginError, PluginWarning, suggest
 from gridscope.grid.contact import reach
 from gridscope.grid.contact.handlers import moves_only
 from gridscope.grid.contact.reach import Touch, Touches, touches_underfoot
-from gridscope.grid.contact.record import CellAccess, Contact, Outcome
+from gridscope.grid.contact.record import CellAccess, Contact, InteractionHandler, Outcome
 from gridscope.grid.state import GridState
 from gridscope.grid.steering import Steering
 from gridscope.grid.world import GridWorld, contents_of, layers_of

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gridscope.arrays.tree import Array, ArrayLike
-from gridscope.engine.parts import InteractionHandler
-from gridscope.grid.contact.record import Contact
+from gridscope.grid.contact.record import Contact, InteractionHandler
 from gridscope.grid.objects import EMPTY, MAX_CELL_STATE
 from gridscope.grid.presets import DOOR_CLOSED, DOOR_LOCKED, DOOR_OPEN
 from gridscope.grid.settings import CARRYING

@@ -1,20 +1,30 @@
 """The small record that a handler works on: how it is read from a state, and written back."""
 
 import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, Generic, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int
 
 from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, ArrayLike, Record, assemble, static, updated
-from gridscope.engine.parts import InteractionHandler
+from gridscope.engine.parts import Handler, as_names, check_fields
 from gridscope.engine.state import with_counts, with_values
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.contact.reach import Touch
 from gridscope.grid.map.cells import with_entry
-from gridscope.grid.state import CHECKED, GridState, note_changes, note_writes, with_walls
+from gridscope.grid.objects import ObjectType
+from gridscope.grid.state import (
+    CHECKED,
+    GridState,
+    GridStateT,
+    note_changes,
+    note_writes,
+    with_walls,
+)
 from gridscope.grid.world import GridWorld, contents_of, layers_of
 
 _OWN_FIELDS = ("held", "object_type", "object_state")
@@ -95,7 +105,7 @@ class Outcome(NamedTuple):
 
 
 class CellAccess:
-    def __init__(self, world: GridWorld, handlers: Sequence[InteractionHandler]) -> None:
+    def __init__(self, world: GridWorld, handlers: Sequence["InteractionHandler"]) -> None:
         self._world, self._runtime = world, runtime_of(world.backend)
         self._topmost = layers_of(world).topmost
         self._contents = contents_of(world)
@@ -242,3 +252,54 @@ class CellAccess:
             return with_entry(self._world, walls, place, value)
 
         return self._runtime.shortcut(lambda: changed, rebuilt, walls)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InteractionHandler(Handler, Generic[GridStateT]):
+    """What an action does.
+
+    With `on`, it is `fn(state, contact) -> contact`, called for one agent and one cell. It may
+    also return a state. Of the handlers that fit, only the first applies: the caller's, then
+    the scope's, then the standard ones.
+
+    Without `on`, it is `fn(state, actions) -> state`, called once in every step.
+
+    Args:
+        on: the names of the object types that it acts on, or "agent".
+        action: the name of the action, by default the one that picks things up. With "enter", it
+            acts when an agent has moved onto the cell, and with "always", in every step.
+        reach: which cell it acts on: "faced", "underfoot", "adjacent" (each of the four), "bumped"
+            (the one that blocks a step), or a number n for the first thing within n cells ahead.
+        together: it is called once for each cell, for all the agents that reach it.
+        when: `when(state, contact)` tells whether it applies. By default it always does.
+        events: the names that it passes to `record`. Rewards read them in `state.events`.
+        writes: fields of the state that it replaces whole, through `contact.replace`.
+        layers: (height, width) fields of the state whose entry at the cell it reads or replaces.
+        objects: object types that it adds to the world.
+        memory: arrays of its own, as each episode starts. They are `state.memory[name]`.
+    """
+
+    fn: Callable[[GridStateT, Any], Contact | GridStateT] = field(kw_only=False)
+    action: str | None = None
+    when: Callable[[GridStateT, Contact], ArrayLike] | None = None
+    writes: Sequence[str] = ()
+    layers: Sequence[str] = ()
+    objects: Sequence[ObjectType] = ()
+    reach: str | int = "faced"
+    together: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("on", "events", "writes", "layers"):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, as_names(getattr(self, name)))
+        check_fields(self, Callable, "a function", "when")
+        check_fields(self, str, "an action's name", "action")
+        check_fields(self, str | Integral, "a word or a number of cells", "reach")
+        check_fields(self, Hashable, "True or False", "together")
+        is_aimed = self.action or self.when or self.reach != "faced" or self.together
+        if self.on is None and (is_aimed or self.writes or self.layers):
+            raise PluginError(
+                f"Handler {self.name!r} needs `on`, the object types that it acts on. Without it "
+                "a handler is fn(state, actions), with no action, reach, when, writes or layers."
+            )

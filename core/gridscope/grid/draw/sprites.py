@@ -8,8 +8,7 @@ from typing import Generic
 from gridscope.arrays.tree import Array
 from gridscope.errors import PluginError
 from gridscope.grid.draw.pen import INK, SHADOW, Pen, color_of
-from gridscope.grid.state import OFFSETS
-from gridscope.typevars import StateT
+from gridscope.grid.state import OFFSETS, GridStateT
 
 _GOLD, _DARK_GOLD = "#f6c935", "#8a6410"
 _WHOLE = (0, 0, 1, 1)
@@ -18,7 +17,7 @@ _HANDS = ((0.74, 0.7), (0.74, 0.75), (0.26, 0.7), (0.74, 0.58))
 
 
 @dataclass(frozen=True)
-class Decal(Generic[StateT]):
+class Decal(Generic[GridStateT]):
     """A drawing on some cells, which shows a part of the state that the maps do not hold.
 
     Pixel observations draw each of its looks once, and then only look them up. So give each
@@ -35,8 +34,8 @@ class Decal(Generic[StateT]):
 
     sprite: Callable[[Pen, int], None]
     count: int
-    looks: Callable[[StateT], Array]
-    cells: Callable[[StateT], Array] | None = None
+    looks: Callable[[GridStateT], Array]
+    cells: Callable[[GridStateT], Array] | None = None
 
     def __post_init__(self) -> None:
         functions = self.sprite, self.looks, self.looks if self.cells is None else self.cells

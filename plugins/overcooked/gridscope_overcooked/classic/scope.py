@@ -88,6 +88,6 @@ _SCOPE = gs.GridScope(
     rewards=_default_rewards,
     cooperative=True,
     events=["order_expired"],
-    jaxmarl=gs.JaxMarlView(instead="overcooked_v1"),
+    adapters={"jaxmarl": gs.JaxMarlView(instead="overcooked_v1")},
 )
 GAME = Game(_SCOPE, ClassicKitchen, features, decals)

@@ -37,7 +37,7 @@ _SCOPE = gs.GridScope(
         gs.Option("random_reset", False, "Start anywhere, with random hands and pots."),
         SWAP_AGENTS,
     ],
-    jaxmarl=_for_jaxmarl,
+    adapters={"jaxmarl": _for_jaxmarl},
     features=["jaxmarl_v1"],
     **SHARED_SETTINGS,
 )

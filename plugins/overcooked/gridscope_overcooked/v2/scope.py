@@ -134,6 +134,6 @@ _SCOPE = gs.GridScope(
     phases=["move", "interact", "tick"],
     collisions="involved_stay",
     standard_handlers=["dispense", "counter"],
-    jaxmarl=_for_jaxmarl,
+    adapters={"jaxmarl": _for_jaxmarl},
 )
 GAME = Game(_SCOPE, V2Kitchen, features, decals)

@@ -8,12 +8,9 @@ from __future__ import annotations
 
 import operator
 import struct
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from gridscope.backends.native.compiler.code import Code
 
 DType: TypeAlias = np.dtype[Any]
 Operand: TypeAlias = "Scalar | int | float"
@@ -91,7 +88,7 @@ class Scalar:
 
     __slots__ = ("code", "dtype", "known", "text")
 
-    def __init__(self, code: Code, text: str, dtype: DType, known: Any = None) -> None:
+    def __init__(self, code: Any, text: str, dtype: DType, known: Any = None) -> None:
         self.code, self.text, self.dtype, self.known = code, text, dtype, known
 
     def __str__(self) -> str:
@@ -252,7 +249,7 @@ class Scalar:
         return self.equals(self).choose(key, np.iinfo(whole).max)
 
 
-def literal(code: Code, value: Any, dtype: DType) -> Scalar:
+def literal(code: Any, value: Any, dtype: DType) -> Scalar:
     """Return a number as `dtype`. Integers wrap around."""
     if dtype.kind == "f":
         value = float(dtype.type(value))

@@ -5,18 +5,14 @@ scope and the caller choose among them, so installing a plugin changes no existi
 Omit an argument that you do not need, but give it no default: pluggy would never pass it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
 import pluggy
 
-if TYPE_CHECKING:
-    from gridscope.engine.config import Layout
-    from gridscope.engine.parts import FeatureExtractor, InteractionHandler, Policy, RewardTerm
-    from gridscope.engine.scope import Scope
-    from gridscope.engine.world import World
+from gridscope.engine.config import Layout
+from gridscope.engine.parts import FeatureExtractor, Handler, Policy, RewardTerm
+from gridscope.engine.scope import Scope
+from gridscope.engine.world import World
 
 hookspec = pluggy.HookspecMarker("gridscope")
 hookimpl = pluggy.HookimplMarker("gridscope")
@@ -32,8 +28,8 @@ def gridscope_scopes() -> Iterable[Scope]:
 
 
 @hookspec
-def gridscope_interaction_handlers(world: World) -> Iterable[InteractionHandler]:
-    """Offer handlers, which say what an action does to an object.
+def gridscope_interaction_handlers(world: World) -> Iterable[Handler]:
+    """Offer each `gs.InteractionHandler`, which says what an action does to an object.
 
     `world.scope` names the scope being built: yield nothing for one that you do not know.
     A handler for another package's scope acts only where `handlers=` names it.
