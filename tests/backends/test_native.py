@@ -417,7 +417,7 @@ def test_an_env_pickles_as_its_config():
 
 def paint(env, weights, canvas, given):
     """Each kind of write, so that the two buffers of a large array come to differ in every way."""
-    xp, runtime = env.world.xp, pipeline_of(env).runtime
+    xp, backend = env.world.xp, pipeline_of(env).backend
     kind, place, value = given
 
     def stripe(old):
@@ -433,7 +433,7 @@ def paint(env, weights, canvas, given):
         stripe,
         lambda old: old + value,
     ]
-    new = runtime.switch(kind, writes, canvas)
+    new = backend.raw_switch(kind, writes, canvas)
     # The check comes after the writes, and so leaves them behind in the spare buffer.
     new = env.world.check(new, value < 0, "Negative paint.")
     return new, [new[place] - canvas[place]], value == 7

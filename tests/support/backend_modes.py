@@ -5,7 +5,6 @@ import importlib.util
 
 import gridscope as gs
 import numpy as np
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import named_leaves
 
 MODES = ["numpy"]
@@ -24,9 +23,7 @@ def run(mode, rule, arrays):
         from gridscope.backends.native.compiler.function import CompiledFunction
         from gridscope.backends.native.operations import BACKEND
 
-        return CompiledFunction(runtime_of(BACKEND).entry(functools.partial(rule, BACKEND)))(
-            *arrays
-        )
+        return CompiledFunction(BACKEND.entry(functools.partial(rule, BACKEND)))(*arrays)
     import jax
 
     fn = functools.partial(rule, gs.get_backend("jax"))

@@ -4,17 +4,17 @@ import functools
 import operator
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gridscope.arrays import branch_forms
-from gridscope.arrays.checks import is_trial
+from gridscope.arrays.checks import Message, flagging, is_trial
 from gridscope.arrays.dtypes import (
     NUMPY_TYPES,
     as_compiled,
@@ -25,15 +25,18 @@ from gridscope.arrays.dtypes import (
     surely_fits,
 )
 from gridscope.arrays.rules import Checker, current_checker
-from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import Array, ArrayLike, is_traced, named_leaves, tree_map
 from gridscope.errors import ConfigError, PluginError, suggest
 
 T = TypeVar("T")
+P = ParamSpec("P")
+
+# 32 bits of a key: a Python integer on NumPy, and a uint32 array on JAX.
+Word: TypeAlias = Any
 
 # Each backend's class, and the packages that it needs. The extra of its name installs them.
 _BACKENDS = {
-    "auto": ("numpy_backend:NumpyBackend", ()),
+    "auto": ("numpy.operations:NumpyBackend", ()),
     "numpy": ("numpy.operations:NumpyBackend", ()),
     "jax": ("jax.operations:JaxBackend", ("jax", "equinox")),
     "native": ("numpy.operations:NativeBackend", ("jax", "equinox", "llvmlite")),
@@ -64,9 +67,6 @@ class Backend(ABC):
 
     name: str
     xp: Any
-
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self.xp = runtime, runtime.xp
 
     def __repr__(self) -> str:
         return f"get_backend({self.name!r})"
@@ -122,9 +122,9 @@ class Backend(ABC):
         into booleans.
         """
 
-    @abstractmethod
     def materialize(self, value: T) -> T:
         """Return `value`, and keep the compiler from recomputing it inside its consumers."""
+        return value
 
     def is_concrete(self, value: object) -> bool:
         """Tell whether the array's values are known now, rather than being traced."""
@@ -141,7 +141,7 @@ class Backend(ABC):
         if convert:
             branches = [_then(branch, convert) for branch in branches]
         number = self.take(np.arange(len(branches), dtype=np.int32), index)
-        return self._runtime.switch(number, branches, value)
+        return self.raw_switch(number, branches, value)
 
     def either(
         self, condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]
@@ -149,7 +149,7 @@ class Backend(ABC):
         """Return the result of one function, chosen by a scalar. On JAX both run."""
         if convert := self._converter("either", (if_false, if_true)):
             if_true, if_false = _then(if_true, convert), _then(if_false, convert)
-        return self._runtime.either(_one(condition, "either"), if_true, if_false)
+        return self.raw_either(_one(condition, "either"), if_true, if_false)
 
     def when(
         self, condition: ArrayLike, fn: Callable[[T], T], value: T, *, rare: bool = False
@@ -161,10 +161,8 @@ class Backend(ABC):
         condition = _one(condition, "when")
         if convert := self._converter("when", (fn,), value, or_else=(value,)):
             given = value
-            return self._runtime.when(
-                condition, lambda _: convert(fn(given)), convert(given), rare=rare
-            )
-        return self._runtime.when(condition, fn, value, rare=rare)
+            return self.raw_when(condition, lambda _: convert(fn(given)), convert(given), rare=rare)
+        return self.raw_when(condition, fn, value, rare=rare)
 
     def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
         """Return `fn()`, which the caller promises to equal `usual` if `needed()` is all zero.
@@ -173,12 +171,12 @@ class Backend(ABC):
         """
         if convert := self._converter("shortcut", (fn,), or_else=(usual,)):
             fn, usual = _then(fn, convert), convert(usual)
-        return self._runtime.shortcut(needed, fn, usual)
+        return self.raw_shortcut(needed, fn, usual)
 
     def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
         """Apply `value = body(i, value)` for i below `count`. Compile time stays flat."""
         convert, value = self._carried("fori_loop", body, value, 0)
-        return self._runtime.fori_loop(count, _then(body, convert) if convert else body, value)
+        return self.raw_fori_loop(count, _then(body, convert) if convert else body, value)
 
     def while_loop(self, going: Callable[[T], ArrayLike], body: Callable[[T], T], value: T) -> T:
         """Apply `value = body(value)` as long as `going(value)`."""
@@ -186,7 +184,119 @@ class Backend(ABC):
         if is_trial():
             # A loop in a branch that is not taken might never end.
             return value
-        return self._runtime.while_loop(going, _then(body, convert) if convert else body, value)
+        return self.raw_while_loop(going, _then(body, convert) if convert else body, value)
+
+    # The rest is for the engine. As written here, each suits arrays whose values are known.
+    #
+    # A raw operation makes nothing agree across backends. The caller promises that indices are in
+    # range, and that all branches, and all turns of a loop, give one shape and dtype.
+
+    @abstractmethod
+    def raw_take(self, table: Array, index: ArrayLike) -> Array: ...
+
+    def raw_switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
+        return branches[index](value)
+
+    def raw_either(self, condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+        return if_true() if condition else if_false()
+
+    def raw_when(self, condition: Any, fn: Callable[[T], T], value: T, *, rare: bool = False) -> T:
+        return fn(value) if condition else value
+
+    def raw_shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
+        return fn()
+
+    def raw_fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
+        for index in range(count):
+            value = body(index, value)
+        return value
+
+    def raw_while_loop(self, going: Callable[[T], Any], body: Callable[[T], T], value: T) -> T:
+        while going(value):
+            value = body(value)
+        return value
+
+    def non_negative(self, index: Array) -> Array:
+        """Mark an index for `take`, `set` or `scatter`, so that JAX need not count from the end."""
+        return index
+
+    @abstractmethod
+    def flat_index(self, pairs: Array, strides: Array) -> Array:
+        """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
+
+    def argmax(self, values: Any) -> Array:
+        """Return the int32 position of the first largest of a row of integers."""
+        return values.argmax().astype(np.int32)
+
+    @abstractmethod
+    def raise_if(self, value: T, failed: Any, message: Message, details: Mapping[str, Any]) -> T:
+        """Implement `World.check`."""
+
+    def check_if(self, is_doubtful: ArrayLike, check: Callable[[Any], Any], zero: Array) -> Array:
+        """Return `check(zero)`, a costly check that can fail only if the scalar `is_doubtful`."""
+        return self.raw_when(is_doubtful, check, zero)
+
+    def tie(self, array: Array, zero: Any) -> Array:
+        """Return `array`, made to depend on the zero that a check returned."""
+        return array
+
+    def flagged(self, fn: Callable[P, T]) -> Callable[P, tuple[T, Array]]:
+        """Return a function that gives `(fn(...), failed)`, and whose checks never raise.
+
+        Compiled, it holds no callback. To learn what failed, call `fn` itself on that env's
+        values, uncompiled. Put it inside `vmap`, `scan` and `jit`, not around them.
+        """
+
+        def run(*arguments: P.args, **keywords: P.kwargs) -> tuple[T, Array]:
+            with flagging(self._trace()) as flag:
+                result = fn(*arguments, **keywords)
+            return result, self.xp.asarray(flag.failed)
+
+        return run
+
+    def _trace(self) -> object:
+        """Return a value that is equal only within one trace, which a flag cannot leave."""
+        return self
+
+    def building(self) -> AbstractContextManager[object]:
+        """Make arrays concrete, even if an env is built inside a traced function."""
+        return nullcontext()
+
+    @abstractmethod
+    def probe(self, fn: Callable[..., T], *arguments: object) -> T:
+        """Return a tree with the shapes and dtypes of `fn(*arguments)`. No check fires."""
+
+    def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:
+        """Return `fn`, for a program that calls it twice and need not trace it twice."""
+        return fn
+
+    def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
+        """Return `fn` as callers may use it, whatever settings they have given the library."""
+        return fn
+
+    @abstractmethod
+    def admit(self, state: T) -> T:
+        """Return a state in this backend's arrays, with no gradient."""
+
+    def owned(self, array: Array) -> Array:
+        """Return an array that the caller may write to without harming anything."""
+        return array
+
+    def read_only(self, tree: T, like: T | None = None) -> T:
+        """Return a tree whose arrays a rule cannot write to, as those of `like` are already."""
+        return tree
+
+    @abstractmethod
+    def key_words(self, key: Array) -> tuple[Word, Word]:
+        """Return a random key's two halves."""
+
+    @abstractmethod
+    def word(self, value: ArrayLike) -> Word:
+        """Return an integer as a word that mixes with those of `key_words`."""
+
+    @abstractmethod
+    def key(self, first: Word, second: Word) -> Array:
+        """Undo `key_words`."""
 
     def _written(self, array: Array, index: Any, value: Any, *, is_flat: bool = False) -> Any:
         """Return `value`, tied to a check that the entries that `set` or `scatter` stores fit."""
@@ -242,7 +352,7 @@ class Backend(ABC):
             return None
         cases = [functools.partial(_itself, value) for value in or_else]
         cases += [functools.partial(branch, *arguments) for branch in branches]
-        return branch_forms.converter(self._runtime, what, place, cases)
+        return branch_forms.converter(self, what, place, cases)
 
     def _carried(
         self, what: str, body: Callable[..., T], value: T, *leading: object
@@ -253,7 +363,7 @@ class Backend(ABC):
             return None, value
         for _ in range(_MOST_WIDENINGS):
             cases = functools.partial(_itself, value), functools.partial(body, *leading, value)
-            convert = branch_forms.converter(self._runtime, what, place, cases)
+            convert = branch_forms.converter(self, what, place, cases)
             if convert is None or branch_forms.is_same(widened := convert(value), value):
                 return convert, value
             place, value = place and (place, "widened"), widened
@@ -330,9 +440,8 @@ def check_padding(array: Array, shape: Sequence[int]) -> None:
         raise PluginError(f"An array of shape {array.shape} cannot be padded to {tuple(shape)}.")
 
 
-def runtime_of(backend: Backend) -> Runtime:
-    """Return the engine's side of `backend`."""
-    return backend._runtime  # noqa: SLF001
+def runtime_of(backend: Backend) -> Backend:
+    return backend
 
 
 def get_backend(name: str) -> Backend:

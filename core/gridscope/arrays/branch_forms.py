@@ -8,18 +8,23 @@ import functools
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from gridscope.arrays.checks import is_trial
 from gridscope.arrays.dtypes import DType, narrowed, range_of
 from gridscope.arrays.rules import known_places
-from gridscope.arrays.runtime import Runtime
 from gridscope.arrays.tree import named_leaves, tree_map
 from gridscope.errors import PluginError
 
 T = TypeVar("T")
+
+
+class _Prober(Protocol):
+    xp: Any
+
+    def probe(self, fn: Callable[..., T], *arguments: object) -> T: ...
 
 
 class _Leaf(NamedTuple):
@@ -49,12 +54,12 @@ def place_of(*functions: Callable[..., object]) -> Hashable:
 
 
 def converter(
-    runtime: Runtime, what: str, place: Hashable, branches: Sequence[Callable[[], object]]
+    backend: _Prober, what: str, place: Hashable, branches: Sequence[Callable[[], object]]
 ) -> Callable[[T], T] | None:
     """Return what gives any branch's result their common form, or None if they all have it."""
     places = known_places() if place else None
     if places is None or place not in places:
-        found = _compare(runtime, what, branches)
+        found = _compare(backend, what, branches)
         if places is not None and not is_trial():
             places[place] = found
     else:
@@ -64,8 +69,8 @@ def converter(
 
     def convert(result: T) -> T:
         # A helper may branch at one place on values of several forms.
-        own = found if _outline(result) in found.outlines else _compare(runtime, what, branches)
-        return tree_map(functools.partial(_cast, runtime.xp), result, own.forms) if own else result
+        own = found if _outline(result) in found.outlines else _compare(backend, what, branches)
+        return tree_map(functools.partial(_cast, backend.xp), result, own.forms) if own else result
 
     return convert
 
@@ -81,9 +86,9 @@ class _Difference(NamedTuple):
 
 
 def _compare(
-    runtime: Runtime, what: str, branches: Sequence[Callable[[], object]]
+    backend: _Prober, what: str, branches: Sequence[Callable[[], object]]
 ) -> _Difference | None:
-    results = [result for branch in branches for result in _tried(runtime, branch)]
+    results = [result for branch in branches for result in _tried(backend, branch)]
     if not results:
         return None
     names = [[name for name, _ in named_leaves(result)] for result in results]
@@ -115,7 +120,7 @@ def is_same(one: object, other: object) -> bool:
     return all(new is old for (_, new), (_, old) in pairs)
 
 
-def _tried(runtime: Runtime, branch: Callable[[], object]) -> list[object]:
+def _tried(backend: _Prober, branch: Callable[[], object]) -> list[object]:
     numbers: dict[str, float] = {}
 
     def run() -> object:
@@ -126,7 +131,7 @@ def _tried(runtime: Runtime, branch: Callable[[], object]) -> list[object]:
     # A branch that is not taken may well index out of range or divide by zero.
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         try:
-            result = runtime.probe(run)
+            result = backend.probe(run)
         except Exception:
             return []
     # JAX's probe forgets the values of Python numbers.

@@ -11,8 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gridscope.arrays.backend import Backend, runtime_of
-from gridscope.arrays.runtime import Word
+from gridscope.arrays.backend import Backend, Word
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 from gridscope.errors import ConfigError
 
@@ -33,11 +32,11 @@ class Random:
     """Random draws on one backend. Give every draw a fresh key, from `split`."""
 
     def __init__(self, backend: Backend) -> None:
-        self._runtime = runtime_of(backend)
+        self._backend = backend
         self._xp = backend.xp
-        self._mix = self._runtime.traced_once(self._mixed)
+        self._mix = self._backend.traced_once(self._mixed)
         constants = (0xFFFFFFFF, _GOLDEN_RATIO, 0x85EBCA6B, 0xC2B2AE35)
-        self._mask, self._stride, self._first, self._second = map(self._runtime.word, constants)
+        self._mask, self._stride, self._first, self._second = map(self._backend.word, constants)
         self._pair = self._split_offsets(2)
 
     def _mixed(self, word: Word) -> Word:
@@ -46,7 +45,7 @@ class Random:
         return word ^ (word >> 16)
 
     def _block(self, key: Array, offset: Word) -> tuple[Word, Word]:
-        return self._scrambled(*self._runtime.key_words(key), offset)
+        return self._scrambled(*self._backend.key_words(key), offset)
 
     def _scrambled(self, high: Word, low: Word, offset: Word) -> tuple[Word, Word]:
         mix, mask = self._mix, self._mask
@@ -55,12 +54,12 @@ class Random:
         return mix((high + low) & mask), low
 
     def _offset(self, counter: int) -> Word:
-        return self._runtime.word((counter + 1) * _GOLDEN_RATIO % 2**32)
+        return self._backend.word((counter + 1) * _GOLDEN_RATIO % 2**32)
 
     def split(self, key: Array, count: int = 2) -> tuple[Array, ...]:
         """Return `count` new keys. For many, or inside a loop, use `fold_in`."""
         offsets = self._pair[:count] if count in (1, 2) else self._split_offsets(count)
-        (high, low), as_key = self._runtime.key_words(key), self._runtime.key
+        (high, low), as_key = self._backend.key_words(key), self._backend.key
         return tuple([as_key(*self._scrambled(high, low, offset)) for offset in offsets])
 
     def _split_offsets(self, count: int) -> list[Word]:
@@ -72,9 +71,9 @@ class Random:
             # Python's integers, unlike NumPy's, give no warning of the overflow that is meant.
             offset = self._offset(_FOLD_COUNTERS + int(number))
         else:
-            word = self._runtime.word(number)
+            word = self._backend.word(number)
             offset = (word * self._stride + self._offset(_FOLD_COUNTERS)) & self._mask
-        return self._runtime.key(*self._block(key, offset))
+        return self._backend.key(*self._block(key, offset))
 
     def bits(self, key: Array, shape: Shape = ()) -> Array:
         """Return uniform uint32 values."""
@@ -113,7 +112,7 @@ class Random:
         if not allowed.size:
             return self._xp.zeros((), np.int32)
         scores = (self.bits(key, allowed.size) >> 1).astype(np.int32)
-        return self._runtime.argmax(self._xp.where(allowed.ravel(), scores, -1))
+        return self._backend.argmax(self._xp.where(allowed.ravel(), scores, -1))
 
 
 def as_key(seed: object, backend: Backend) -> Array:

@@ -31,7 +31,7 @@ class _Guarded(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def read_only(tree: Any) -> Any:
+def read_only(tree: Any, like: Any = None) -> Any:
     """Return a tree with read-only views for NumPy arrays. The arrays' owners can still write."""
     if type(tree) is _ARRAY:
         if tree.flags.writeable:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import EllipsisType
 
-from gridscope.arrays.backend import Backend, get_backend, runtime_of
+from gridscope.arrays.backend import Backend, get_backend
 from gridscope.arrays.rules import as_rules
 from gridscope.backends.auto import open_executor
 from gridscope.engine.config import Config
@@ -144,7 +144,7 @@ def _all_text(providers: object) -> bool:
 def build_pipeline(catalog: Catalog, config: Config, backend: Backend) -> Pipeline:
     strategy = catalog.strategy
     setup = setup_for(catalog, config, backend)
-    with runtime_of(backend).building():
+    with backend.building():
         world, parts, providers = _choose_parts(catalog, setup)
         # Errors have named a layout's file by its path, which a config must not keep.
         layouts = [dataclasses.replace(each, name=Path(each.name).name) for each in config.layouts]

@@ -196,7 +196,7 @@ class Env(Generic[StateT, WorldT]):
                 self.world, self.world.actions.coerce(actions), finished
             )
             rewards, _ = pipeline.rewards(previous, self._for_rules(state), vetted, finished)
-            return pipeline.runtime.tie(rewards, checked)
+            return pipeline.backend.tie(rewards, checked)
 
         return pipeline.entry(pay)(prev_state, state, actions)
 
@@ -247,7 +247,7 @@ class Env(Generic[StateT, WorldT]):
         return self._pipeline.step(*given, auto_reset=self.config.auto_reset)
 
     def _tried_step(self, state: StateT, actions: ActionsLike) -> Any:
-        return self._pipeline.runtime.flagged(self._checked_step)(state, actions)
+        return self._pipeline.backend.flagged(self._checked_step)(state, actions)
 
     def _observed(self, state: StateT) -> Array:
         return self._pipeline.observe(self._for_rules(state))
@@ -256,7 +256,7 @@ class Env(Generic[StateT, WorldT]):
         return self._pipeline.entry(lambda given: fn(self._for_rules(given)))(state)
 
     def _for_rules(self, state: State) -> Any:
-        return self._pipeline.runtime.read_only(self._pipeline.admit(state))
+        return self._pipeline.backend.read_only(self._pipeline.admit(state))
 
     def _run_phase(self, name: str, state: StateT, actions: ActionsLike) -> StateT:
         pipeline = self._pipeline
@@ -297,6 +297,6 @@ class Method(NamedTuple):
 
     def __call__(self, env: AnyEnv, /) -> Callable[..., Any]:
         pipeline = pipeline_of(env)
-        with pipeline.runtime.building():
+        with pipeline.backend.building():
             owner = env if self.owner is None else self.owner.on(env)
         return pipeline.entry(functools.partial(self.fn, owner))

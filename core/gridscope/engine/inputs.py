@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array, ArrayLike, named_leaves, tree_map, updated
 from gridscope.engine.config import Config
@@ -47,7 +46,7 @@ def title_of(config: Config) -> str:
 class Admission:
     def __init__(self, strategy: Strategy, world: World, example: State) -> None:
         self._strategy, self._world, self._example = strategy, world, example
-        self._convert = runtime_of(world.backend).admit
+        self._convert = world.backend.admit
         self._names = [name for name, value in vars(example).items() if hasattr(value, "shape")]
         self._forms_of = operator.attrgetter(
             *(f"{name}.{part}" for name in self._names for part in ("shape", "dtype"))
@@ -118,11 +117,11 @@ def check_actions(world: World, actions: A, finished: Array) -> tuple[A, ArrayLi
 
     Also returns a zero, which every output must use so that the check is never dropped.
     """
-    runtime, zero, barred = runtime_of(world.backend), _ZERO, finished
+    backend, zero, barred = world.backend, _ZERO, finished
     for failed, message, details in world.actions.faults(actions):
         zero = world.check(zero, failed, message, **details)
         barred = barred | failed
-    barred = runtime.tie(barred, zero)
+    barred = backend.tie(barred, zero)
 
     def idle_if_barred(idle: Array, own: Array) -> Array:
         return world.xp.where(barred.reshape(barred.shape + (1,) * (own.ndim - 1)), idle, own)
@@ -130,7 +129,7 @@ def check_actions(world: World, actions: A, finished: Array) -> tuple[A, ArrayLi
     def replaced() -> A:
         return tree_map(idle_if_barred, world.actions.idle(), actions)
 
-    return runtime.read_only(runtime.shortcut(lambda: barred, replaced, actions)), zero
+    return backend.read_only(backend.raw_shortcut(lambda: barred, replaced, actions)), zero
 
 
 def action_mask(world: World, state: State) -> Array:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.dtypes import DType, as_compiled, fitted, narrowed, range_of
 from gridscope.arrays.rules import checked_by
 from gridscope.arrays.tree import Array, named_leaves
@@ -78,7 +77,7 @@ class Observation:
     def __init__(
         self, world: World, chosen: Mapping[str, Offer], example: State, standard_plugin: object
     ) -> None:
-        self._world, self._owned = world, runtime_of(world.backend).owned
+        self._world, self._owned = world, world.backend.owned
         self._features = []
         self.slices: dict[str, slice] = {}
         size = 0
@@ -124,7 +123,7 @@ class Observation:
 
 
 def measure(world: World, extractor: FeatureExtractor[State], example: State) -> Feature:
-    value = runtime_of(world.backend).probe(returning_array(extractor.fn), example)
+    value = world.backend.probe(returning_array(extractor.fn), example)
     if not extractor.shared and value.shape[:1] != (world.n_agents,):
         raise PluginError(
             f"it returned shape {tuple(value.shape)}, but the first axis must be the agent, as in "

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.dtypes import cannot_hold, fitted, narrowed
 from gridscope.arrays.rules import Checker, Places, as_rules, checked_by
 from gridscope.arrays.tree import Array, children, tree_map, updated, with_children
@@ -46,7 +45,7 @@ class Pipeline:
 
     def __init__(self, strategy: Strategy, world: World, parts: Parts) -> None:
         self.strategy, self.scope, self.world, self.parts = strategy, strategy.scope, world, parts
-        self.runtime = runtime_of(world.backend)
+        self.backend = self.runtime = world.backend
         handlers = [offer.part for offer in parts.handlers]
         events = {*strategy.events(), *(name for h in handlers for name in h.events)}
         self.no_events = dict.fromkeys(sorted(events), agent_zeros(world))
@@ -57,7 +56,7 @@ class Pipeline:
         self._named_rules = validation.named_rules(self.scope, *parts)
 
         with blaming(f"The start of scope {self.scope.name!r}"):
-            self.example = self.runtime.probe(self.start, world.backend.constant([0, 0], "u4"))
+            self.example = self.backend.probe(self.start, world.backend.constant([0, 0], "u4"))
         self._checker = Checker(world.check, self.example) if is_checking(world) else None
         validation.try_rules(strategy, world, parts.handlers, self.example)
         self.unreachable = validation.unreachable_rules(strategy, parts.handlers)
@@ -65,7 +64,7 @@ class Pipeline:
         self.rewards = Rewards(world, parts.terms, self.example)
         self.observe = Observation(world, parts.features, self.example, strategy.standard_plugin)
         self.example_obs = self.observe.example
-        self._observe_twice = self.runtime.traced_once(self.observe)
+        self._observe_twice = self.backend.traced_once(self.observe)
 
         rules = strategy.phases(world, handlers)
         self.phases = {name: rules[name] for name in self.scope.phases if rules.get(name)}
@@ -74,7 +73,7 @@ class Pipeline:
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         """Wrap a function that runs this env's rules, and returns arrays to a caller."""
         fn = checked_by(naming_writers(fn, self._named_rules), self._checker)
-        return self.runtime.entry(as_rules(fn, self._places))
+        return self.backend.entry(as_rules(fn, self._places))
 
     def start(self, key: Array, **choices: object) -> State:
         world = self.world
@@ -92,7 +91,7 @@ class Pipeline:
         state = self.strategy.start(world, blank, fresh, **choices)
         if not isinstance(state, State):
             raise PluginError(f"it returned {state!r:.60}, but must return the state.")
-        return self.runtime.read_only(_narrowed(world, "", state))
+        return self.backend.read_only(_narrowed(world, "", state))
 
     def restart(self, state: State) -> State:
         """Start the episode that follows the one of `state`."""
@@ -100,8 +99,8 @@ class Pipeline:
 
     def transition(self, previous: State, actions: object, auto_reset: bool) -> Transition:
         """Apply the rules and pay the rewards. Nothing is restarted or observed."""
-        world, runtime = self.world, self.runtime
-        previous = runtime.read_only(previous)
+        world, backend = self.world, self.backend
+        previous = backend.read_only(previous)
         finished = previous.terminated | previous.truncated
         # The results depend on this zero, so that a compiler cannot drop the check of the actions.
         actions, checked = check_actions(world, actions, finished)
@@ -110,22 +109,22 @@ class Pipeline:
             state = updated(state, events=self.no_events.copy(), memory=state.memory.copy())
             for rule in self._rules:
                 state = rule(state, actions)
-            state = updated(state, time=runtime.tie(state.time + _ONE, checked))
+            state = updated(state, time=backend.tie(state.time + _ONE, checked))
             state = self.rewards.update_memory(previous, state, actions)
-            return runtime.read_only(flag_ends(world, previous, state, finished))
+            return backend.read_only(flag_ends(world, previous, state, finished))
 
         if auto_reset:
             state = advance(previous)
         else:
-            state = runtime.when(~world.backend.all(finished), advance, previous)
+            state = backend.raw_when(~world.backend.all(finished), advance, previous)
         rewards, terms = self.rewards(previous, state, actions, finished)
         info: StepInfo = {
-            "terminated": runtime.owned(state.terminated),
-            "truncated": runtime.owned(state.truncated),
+            "terminated": backend.owned(state.terminated),
+            "truncated": backend.owned(state.truncated),
             "reward_terms": terms,
         }
         done = world.backend.all(state.terminated | state.truncated)
-        return Transition(state, runtime.tie(rewards, checked), done, info)
+        return Transition(state, backend.tie(rewards, checked), done, info)
 
     def step(
         self, previous: State, actions: object, *, auto_reset: bool, events: bool = False
@@ -140,7 +139,7 @@ class Pipeline:
             info["events"] = {name: counts * playing for name, counts in last.events.items()}
         if not auto_reset:
             return Step(last, self.observe(last), rewards, done, info)
-        state = self.runtime.when(done, self.restart, last, rare=True)
+        state = self.backend.raw_when(done, self.restart, last, rare=True)
         obs = self._observe_twice(state)
         info["final_obs"] = self._final_obs(last, done, obs)
         return Step(state, obs, rewards, done, info)
@@ -150,13 +149,13 @@ class Pipeline:
 
     @functools.cached_property
     def global_state(self) -> GlobalState:
-        with self.runtime.building():
+        with self.backend.building():
             return GlobalState(self.strategy, self.world, self.example)
 
     def _final_obs(self, last: State, done: Array, obs: Array) -> Array:
         # Without a restart it is the observation that has been made already.
-        final = self.runtime.shortcut(lambda: done, lambda: self._observe_twice(last), obs)
-        return self.runtime.owned(final)
+        final = self.backend.raw_shortcut(lambda: done, lambda: self._observe_twice(last), obs)
+        return self.backend.owned(final)
 
 
 def _narrowed(world: World, name: str, node: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from typing import Generic, NamedTuple, NotRequired, TypedDict
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, exportable
 from gridscope.engine.state import State, StateT
 from gridscope.engine.world import World
@@ -57,4 +56,4 @@ def flag_ends(world: World, previous: State, state: State, finished: Array) -> S
         spared = finished if scope.truncate_terminated else state.terminated
         return state.replace(truncated=state.truncated | (out_of_time & ~spared))
 
-    return runtime_of(world.backend).shortcut(lambda: out_of_time, truncate, state)
+    return world.backend.raw_shortcut(lambda: out_of_time, truncate, state)

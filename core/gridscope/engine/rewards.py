@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.parts import RewardTerm
 from gridscope.engine.plugins.catalog import Offer
@@ -22,11 +21,7 @@ _FLOAT32 = np.dtype(np.float32)
 
 class Rewards:
     def __init__(self, world: World, chosen: Mapping[str, Offer], example: State) -> None:
-        self._world, self._runtime, self._no_counts = (
-            world,
-            runtime_of(world.backend),
-            agent_zeros(world),
-        )
+        self._world, self._backend, self._no_counts = world, world.backend, agent_zeros(world)
         self._zeros = world.backend.constant(np.zeros(world.n_agents, np.float32))
         # Sorted, so that equal configs round alike.
         self._terms = {name: chosen[name].part for name in sorted(chosen)}
@@ -49,7 +44,7 @@ class Rewards:
                 require_same_form(updated, state, "memory")
             return returning_array(term.fn)(state, state, actions)
 
-        value = self._runtime.probe(transition, example)
+        value = self._backend.probe(transition, example)
         if tuple(value.shape) != (self._world.n_agents,):
             raise PluginError(
                 f"it returned shape {tuple(value.shape)}, but must return one value for each "
@@ -68,13 +63,13 @@ class Rewards:
         self, previous: State, state: State, actions: object, finished: Array
     ) -> tuple[Array, dict[str, Array]]:
         """Return the weighted sum and each term, all zero for agents that had finished."""
-        runtime, terms, total = self._runtime, {}, self._zeros
+        backend, terms, total = self._backend, {}, self._zeros
         for name, term in self._terms.items():
             value = self._value(term, previous, state, actions, finished)
-            terms[name] = runtime.owned(value)
+            terms[name] = backend.owned(value)
             if value is not self._zeros and self._weights[name]:
                 total = total + self._weights[name] * value
-        return runtime.owned(self._checked(total, terms)), terms
+        return backend.owned(self._checked(total, terms)), terms
 
     def _value(
         self,
@@ -95,7 +90,7 @@ class Rewards:
         if not counts:
             return self._zeros
         happened = functools.partial(functools.reduce, operator.or_, counts)
-        return self._runtime.shortcut(happened, compute, self._zeros)
+        return self._backend.raw_shortcut(happened, compute, self._zeros)
 
     def _checked(self, total: Array, terms: dict[str, Array]) -> Array:
         if not self._float_terms:

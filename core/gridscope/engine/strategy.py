@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import Actions, ActionSet
 from gridscope.engine.config import Config, Layout
@@ -81,7 +80,7 @@ class Strategy:
     def start(self, world: Any, state: State, key: Array, **choices: object) -> State:
         if not self.scope.start:
             return state
-        return self.scope.start(world, runtime_of(world.backend).read_only(state), key, **choices)
+        return self.scope.start(world, world.backend.read_only(state), key, **choices)
 
     def phases(self, world: Any, handlers: Sequence[Handler]) -> dict[str, list[Phase]]:
         """Return the functions that each phase applies, in order."""

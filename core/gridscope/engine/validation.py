@@ -7,7 +7,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, named_leaves
 from gridscope.engine.plugins.catalog import Offer
@@ -125,13 +124,13 @@ def form_of(leaf: Array) -> str:
 
 
 def try_rules(strategy: Strategy, world: World, handlers: Sequence[Offer], example: State) -> None:
-    scope, runtime = strategy.scope, runtime_of(world.backend)
+    scope, backend = strategy.scope, world.backend
 
     def probe(rule: Phase) -> None:
         def apply(state: State) -> None:
             require_same_form(rule(state, world.actions.idle()), state, "state")
 
-        runtime.probe(apply, example)
+        backend.probe(apply, example)
 
     strategy.try_rules(world, example)
     if tick := scope.tick:
@@ -142,7 +141,7 @@ def try_rules(strategy: Strategy, world: World, handlers: Sequence[Offer], examp
             probe(lambda state, _: flag_ends(world, state, state, np.zeros(world.n_agents, bool)))
     if own_mask := scope.action_mask:
         with blaming(f"The action mask of scope {scope.name!r}"):
-            mask = runtime.probe(returning_array(lambda state: own_mask(world, state)), example)
+            mask = backend.probe(returning_array(lambda state: own_mask(world, state)), example)
             shape = world.n_agents, len(world.actions.valid_mask())
             if mask.shape not in (shape, shape[1:]) or mask.dtype.kind == "f":
                 raise PluginError(

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from typing_extensions import TypeVar
 
-from gridscope.arrays.backend import Backend, runtime_of
+from gridscope.arrays.backend import Backend
 from gridscope.arrays.checks import Message
 from gridscope.arrays.random import Random
 from gridscope.arrays.tree import Array, ArrayLike, updated
@@ -62,7 +62,6 @@ class World:
         self.n_agents = config.n_agents
         self.max_steps = config.max_steps
         self.options: Mapping[str, Any] = FrozenMap({**setup.omitted_options, **config.options})
-        self._runtime = runtime_of(self.backend)
         self._checking = checks_are_on(config)
         self._cache: dict[object, Any] = {}
         self._zeros = agent_zeros(self)
@@ -85,10 +84,10 @@ class World:
     def cached(self, builder: Callable[[Self], T]) -> T:
         """Return `builder(world)`, computed once. Use it for tables that several parts share."""
         if builder not in self._cache:
-            with self._runtime.building():
+            with self.backend.building():
                 made = builder(self)
             is_table = isinstance(made, np.ndarray | tuple)
-            self._cache[builder] = self._runtime.read_only(made) if is_table else made
+            self._cache[builder] = self.backend.read_only(made) if is_table else made
         return self._cache[builder]
 
     def draw_key(self, state: S) -> tuple[S, Array]:
@@ -114,7 +113,7 @@ class World:
         """
         if not self._checking:
             return value
-        return self._runtime.raise_if(value, failed, message, details)
+        return self.backend.raise_if(value, failed, message, details)
 
 
 WorldT = TypeVar("WorldT", bound=World, default=Any)

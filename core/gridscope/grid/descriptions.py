@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, is_traced
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
 from gridscope.engine.limits import MAX_STEPS
@@ -89,7 +88,7 @@ def arrange(
         if not world.agents_leave:
             raise ConfigError(f"The agents of scope {world.scope!r} never leave. Omit `away`.")
         changes["memory"] = state.memory | {AWAY: [*map(_absence, _per_agent(world, "away", away))]}
-    state = runtime_of(world.backend).admit(state.replace(**changes))
+    state = world.backend.admit(state.replace(**changes))
     if objects is not None:
         state = _with_objects(world, state, objects)
     for problem in misplaced_agents(world, state):

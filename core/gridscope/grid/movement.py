@@ -4,7 +4,6 @@ import warnings
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, updated
 from gridscope.engine.scope import Phase
 from gridscope.engine.state import State
@@ -148,7 +147,7 @@ class Movement:
             return self._named.settle(here, wanted, fresh_key)
         assert callable(self._rule)
         world = self._world
-        here, wanted = runtime_of(world.backend).read_only((here, wanted))
+        here, wanted = world.backend.read_only((here, wanted))
         cells = world.xp.asarray(self._rule(world, state, here, wanted, fresh_key()), np.int32)
         message = (
             "The scope's `collisions` gave agent {index} the cell {cell}, which is off the map."
@@ -159,13 +158,13 @@ class Movement:
 
 def try_moves(world: GridWorld, example: GridState) -> None:
     """Try the scope's own rules of movement, and raise if a result has the wrong form."""
-    scope, probe = world.definition, runtime_of(world.backend).probe
+    scope, probe = world.definition, world.backend.probe
 
     def passable(state: GridState) -> Array:
         return may_step_onto(world, state, world.agent_cells(state))
 
     def settled(state: GridState) -> Array:
-        here = runtime_of(world.backend).read_only(world.agent_cells(state))
+        here = world.backend.read_only(world.agent_cells(state))
         assert callable(scope.collisions)
         return scope.collisions(world, state, here, here, state.rng_key)
 
@@ -209,7 +208,7 @@ class Absence:
 
     def bring_back(self, state: GridState, actions: Array) -> GridState:
         """Put each agent that is due on a random cell. One that finds no room waits a step."""
-        world, backend, runtime = self._world, self._world.backend, runtime_of(self._world.backend)
+        world, backend = self._world, self._world.backend
         state, key = world.draw_key(state)
         cells = np.arange(world.n_cells, dtype=np.int32)
 
@@ -226,9 +225,9 @@ class Absence:
                     **{AWAY: state.memory[AWAY] * ~returns}
                 )
 
-            return runtime.fori_loop(world.n_agents, place, state)
+            return backend.raw_fori_loop(world.n_agents, place, state)
 
-        return runtime.when(backend.any(state.memory[AWAY] == 1), place_all, state, rare=True)
+        return backend.raw_when(backend.any(state.memory[AWAY] == 1), place_all, state, rare=True)
 
     def homes(self, state: GridState) -> Array:
         """Return the cells where each agent may come back, (agents, cells)."""

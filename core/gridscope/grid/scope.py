@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.config import Config, Layout
@@ -273,7 +272,7 @@ class GridStrategy(Strategy):
         movement.try_moves(world, example)
         if self.scope.respawn:
             with blaming(f"The `respawn` of scope {self.scope.name!r}"):
-                runtime_of(world.backend).probe(world.cached(Absence).homes, example)
+                world.backend.probe(world.cached(Absence).homes, example)
 
     def try_contact(self, world: GridWorld, handler: Any, state: GridState) -> None:
         try_handler(world, handler, world.cached(_steering), state)

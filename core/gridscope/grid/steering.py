@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.world import World
@@ -51,7 +50,7 @@ class Steering:
     def __init__(
         self, world: World, moves: Mapping[str, str | None], *, has_facing: bool, has_preset: bool
     ) -> None:
-        names, self._take = world.actions.names, runtime_of(world.backend).take
+        names, self._take = world.actions.names, world.backend.raw_take
         for name in moves.keys() - set(names):
             raise PluginError(
                 f"Scope {world.scope!r} has {name!r} in `moves`, but no such action. "
@@ -94,7 +93,7 @@ def _effect(move: str | None, facing: int) -> tuple[int, int]:
 class Collisions:
     def __init__(self, world: World, rule: str) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
-        self._runtime, self._rule = runtime_of(world.backend), getattr(self, f"_{rule}")
+        self._rule = getattr(self, f"_{rule}")
         others = ~np.eye(world.n_agents, dtype=bool)
         self._agents = world.backend.constant(np.arange(world.n_agents))
         self._others = world.backend.constant(others)
@@ -111,7 +110,7 @@ class Collisions:
                 return (wanted == wanted[::-1]) | (wanted == here[::-1])
             return (wanted[:, None] == self._xp.concatenate((wanted, here))) & self._others_twice
 
-        return self._runtime.shortcut(crowded, lambda: self._rule(here, wanted, key()), wanted)
+        return self._backend.raw_shortcut(crowded, lambda: self._rule(here, wanted, key()), wanted)
 
     def _contested(self, wanted: Array) -> Array:
         return self._backend.any((wanted[:, None] == wanted) & self._others, axis=1)
@@ -145,7 +144,7 @@ class Collisions:
         cells = send_back(wanted)
         # An agent sent back blocks the one behind it, which takes a third agent.
         if self._world.n_agents > 2:
-            cells = self._runtime.while_loop(unsettled, send_back, cells)
+            cells = self._backend.raw_while_loop(unsettled, send_back, cells)
         return cells
 
     def _involved_stay(self, here: Array, wanted: Array, key: Array) -> Array:
@@ -161,10 +160,10 @@ class Collisions:
             target = backend.sum(wanted * mover)
             return xp.where(mover & ~backend.any(cells == target), target, cells)
 
-        return self._runtime.fori_loop(len(here), take_turn, here)
+        return self._backend.raw_fori_loop(len(here), take_turn, here)
 
     def _longest_queue(self, here: Array, wanted: Array, key: Array) -> Array:
-        backend, xp, take, agents = self._backend, self._xp, self._runtime.take, self._agents
+        backend, xp, take, agents = self._backend, self._xp, self._backend.raw_take, self._agents
         lots = self._world.random.bits(key, len(here))
         here, wanted, lots = backend.materialize((here, wanted, lots))
         follows = wanted[:, None] == here

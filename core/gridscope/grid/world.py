@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.config.frozen import FrozenMap
@@ -227,7 +226,7 @@ class GridWorld(Geometry):
         inside = backend.all(
             (places >= 0) & (places < np.array([self.height, self.width])), axis=-1
         )
-        cells = self._runtime.flat_index(places, self._strides) * inside
+        cells = self.backend.flat_index(places, self._strides) * inside
         ends = ~self.can_enter(state, cells) | self.at(self.occupied(state), cells)
         reached = inside & (xp.cumsum(ends, axis=1, dtype=np.int32) == ends)
         return xp.where(reached & self.on_map(state)[:, None], cells, self.n_cells)
@@ -279,7 +278,7 @@ class GridWorld(Geometry):
         if self.objects[self.ids[name]].on_top:
             raise PluginError(f"{name!r} lies on top, where things move, so it is no fixture.")
         if name not in self._fixtures:
-            with self._runtime.building():
+            with self.backend.building():
                 self._fixtures[name] = Fixtures(self, name, self.ids[name], self.layout_maps)
         return self._fixtures[name]
 
@@ -289,8 +288,8 @@ class GridWorld(Geometry):
 
 def may_step_onto(world: GridWorld, state: GridState, cells: Array) -> Array:
     if own := world.definition.passable:
-        return own(world, state, runtime_of(world.backend).read_only(cells))
-    return world.can_enter(state, runtime_of(world.backend).non_negative(cells))
+        return own(world, state, world.backend.read_only(cells))
+    return world.can_enter(state, world.backend.non_negative(cells))
 
 
 def layers_of(world: GridWorld) -> Layers:

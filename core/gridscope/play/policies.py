@@ -205,7 +205,7 @@ def standard_policies(world: World) -> dict[str, Policy]:
 def can_wait(env: AnyEnv) -> bool:
     """A scope may keep its idle action for itself, and refuse it from a caller."""
     actions = env.world.actions
-    with pipeline_of(env).runtime.building():
+    with pipeline_of(env).backend.building():
         return not any(np.any(fault.failed) for fault in actions.faults(actions.idle()))
 
 

@@ -111,14 +111,14 @@ class Drawn:
     def act(
         self, weights: Any, state: State, obs: Array, key: Array, memory: Memory, answers: Any = ()
     ) -> Answer:
-        runtime, (bounds, places, each) = pipeline_of(self._env).runtime, weights
+        backend, (bounds, places, each) = pipeline_of(self._env).backend, weights
         choice, group, row = self._chosen(bounds, places, key, memory[0])
 
         def play(number: int, before: Answer) -> Answer:
             member, own, cue = self._members[number], each[number], (state, obs, key, before[1])
             if not self._stacks[number]:
                 return member.act(own, *cue, answer)
-            return member.play(tree_map(lambda stack: runtime.take(stack, row), own), *cue)
+            return member.play(tree_map(lambda stack: backend.raw_take(stack, row), own), *cue)
 
         actions, kept = self._env.world.actions.idle(), []
         for number, (member, before) in enumerate(zip(self._members, memory[1], strict=True)):
@@ -127,7 +127,9 @@ class Drawn:
             if len(self._members) == 1:
                 actions, after = turn((actions, before))
             else:
-                actions, after = runtime.when(group == number, turn, (actions, before), rare=True)
+                actions, after = backend.raw_when(
+                    group == number, turn, (actions, before), rare=True
+                )
             kept.append(after)
         return actions, (choice, tuple(kept))
 
@@ -140,7 +142,7 @@ class Drawn:
 
     def _chosen(self, bounds: Array, places: Array, key: Array, before: Array) -> tuple[Any, ...]:
         """Return the number of the policy that plays, its member, and its row in the stack."""
-        world, runtime = self._env.world, pipeline_of(self._env).runtime
+        world, backend = self._env.world, pipeline_of(self._env).backend
 
         def draw(_: Array) -> Array:
             luck = world.random.uniform(world.random.fold_in(key, _DRAW)) if self._draws else 0
@@ -148,8 +150,8 @@ class Drawn:
 
         # A rollout may be resumed with a smaller pool.
         is_open = (before < 0) | (before >= len(bounds))
-        choice = runtime.when(is_open, draw, before) if self._draws else draw(before)
-        group, row = runtime.take(places, choice)
+        choice = backend.raw_when(is_open, draw, before) if self._draws else draw(before)
+        group, row = backend.raw_take(places, choice)
         return choice, group, row
 
     def _with(self, **changes: object) -> Drawn:

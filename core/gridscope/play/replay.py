@@ -51,7 +51,7 @@ class _Replay(Game):
             ]
 
         rest: Any = before, np.zeros(self.env.n_agents, np.float32), np.False_
-        state, rewards, done = self.pipeline.runtime.when(is_live, take, rest)
+        state, rewards, done = self.pipeline.backend.raw_when(is_live, take, rest)
         outputs = [self.cue(carry)[0], rewards, ~(before.terminated | before.truncated), done]
         return Carry(state, None), outputs, done & is_followed
 

@@ -82,7 +82,7 @@ class Unattended(Game):
         # Nobody reads what follows an episode's end.
         rest = carry, self._blanks
         needed = functools.partial(self.wants_answers, carry)
-        return *self.pipeline.runtime.shortcut(needed, lambda: step()[:2], rest), False
+        return *self.pipeline.backend.raw_shortcut(needed, lambda: step()[:2], rest), False
 
     def apply(self, carry: Carry, actions: Any) -> Outcome:
         env, before, own = self.env, carry.state, carry.own
@@ -96,7 +96,7 @@ class Unattended(Game):
             name: count + (playing & (state.events[name] != 0)).astype(np.int32)
             for name, count in own.event_counts.items()
         }
-        memory = self.pipeline.runtime.when(done, lambda _: self.first_memory, carry.memory)
+        memory = self.pipeline.backend.raw_when(done, lambda _: self.first_memory, carry.memory)
         seen = {"state": before, "obs": own.obs, "actions": actions, "rewards": rewards}
         seen |= {"done": done, **info}
         outputs = _leaves({name: seen[name] for name in self.record})

@@ -128,7 +128,7 @@ def add_step(
     rows = [rewards, *(terms[name] for name in env.config.rewards)]
     amounts, lost = _add(sums.amounts, env.world.xp.asarray(rows) + sums.lost)
     length = sums.length + playing.astype(np.int32)
-    finished = pipeline_of(env).runtime.when(ends, lambda _: (length, amounts), sums[-2:])
+    finished = pipeline_of(env).backend.raw_when(ends, lambda _: (length, amounts), sums[-2:])
     return Sums(sums.episodes + ends.astype(np.int32), length, amounts, lost, *finished)
 
 

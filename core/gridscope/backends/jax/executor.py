@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gridscope.arrays.backend import get_backend, runtime_of
+from gridscope.arrays.backend import get_backend
 from gridscope.arrays.tree import Array, is_traced, tree_index, tree_map
 from gridscope.backends.executor import (
     KEPT_PROGRAMS,
@@ -135,7 +135,7 @@ def _jit(trace: Trace, first_donated: int, count: int) -> Callable[..., Any]:
 
 
 def _flagged(fn: Callable[..., T]) -> Callable[..., tuple[T, Array]]:
-    return runtime_of(get_backend("jax")).flagged(fn)
+    return get_backend("jax").flagged(fn)
 
 
 def _eager(trees: T, row: int) -> T:

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from gridscope.arrays import checks
 from gridscope.arrays.backend import (
     Backend,
+    Word,
     check_padding,
     check_taken,
     flat_indices,
@@ -28,7 +29,6 @@ from gridscope.arrays.backend import (
 from gridscope.arrays.checks import Message
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.rules import Scatter, noted
-from gridscope.arrays.runtime import Runtime, Word
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 from gridscope.backends.guards import watching
 from gridscope.backends.jax import failures, tuning
@@ -63,10 +63,10 @@ _LONGEST_UNROLLED_REDUCTION = 4
 _LARGEST_MASKED_SCATTER = 256
 
 
-class JaxRuntime(Runtime):
-    xp = XP
+class JaxBackend(Backend):
+    name, xp = "jax", XP
 
-    def take(self, table: Array, index: Any) -> Array:
+    def raw_take(self, table: Array, index: Any) -> Array:
         if not is_traced((table, index)) and is_tracing() and table.size:
             values = np.take(np.asarray(table), np.asarray(index), 0, mode="clip")
             with self.building():
@@ -92,7 +92,7 @@ class JaxRuntime(Runtime):
         places = lax.iota(np.int32, len(values))
         return jnp.where(values == jnp.max(values), places, np.int32(len(values))).min()
 
-    def switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
+    def raw_switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
         if not is_traced(index):
             return branches[int(index)](value)
         # Under vmap `lax.switch` runs every branch too, but first copies its tables to each env.
@@ -109,9 +109,7 @@ class JaxRuntime(Runtime):
             result = select(index == number, kept, result)
         return result
 
-    def either(
-        self, condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]
-    ) -> T:
+    def raw_either(self, condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
         if not is_traced(condition):
             return if_true() if condition else if_false()
         truth = jnp.asarray(condition, bool)
@@ -120,9 +118,7 @@ class JaxRuntime(Runtime):
         with branch(lambda: ~truth):
             return select(truth, chosen, if_false())
 
-    def when(
-        self, condition: ArrayLike, fn: Callable[[T], T], value: T, *, rare: bool = False
-    ) -> T:
+    def raw_when(self, condition: Any, fn: Callable[[T], T], value: T, *, rare: bool = False) -> T:
         if not is_traced(condition):
             return fn(value) if condition else value
         truth = jnp.asarray(condition, bool)
@@ -138,16 +134,11 @@ class JaxRuntime(Runtime):
         failures.report(failed)
         return value
 
-    def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
-        return fn()
-
-    def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
+    def raw_fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
         # On a CPU even two turns compile sooner as a loop. On a GPU each turn launches kernels.
         longest_unrolled = 1 if jax.default_backend() == "cpu" else 2
         if not is_traced(count) and (count <= longest_unrolled or not is_tracing()):
-            for index in range(count):
-                value = body(index, value)
-            return value
+            return super().raw_fori_loop(count, body, value)
         turn = carrying_flag(body)
 
         def advance(index: Array, carry: tuple[T, ArrayLike | None]) -> object:
@@ -158,7 +149,7 @@ class JaxRuntime(Runtime):
         failures.report(failed)
         return value
 
-    def while_loop(self, going: Callable[[T], ArrayLike], body: Callable[[T], T], value: T) -> T:
+    def raw_while_loop(self, going: Callable[[T], Any], body: Callable[[T], T], value: T) -> T:
         while not is_traced(condition := if_taken(going(value))):
             if not condition:
                 return value
@@ -180,9 +171,7 @@ class JaxRuntime(Runtime):
         failures.report(failed)
         return value
 
-    def raise_if(
-        self, value: T, failed: ArrayLike, message: Message, details: Mapping[str, ArrayLike]
-    ) -> T:
+    def raise_if(self, value: T, failed: Any, message: Message, details: Mapping[str, Any]) -> T:
         if checks.is_trial() or not (is_traced(failed) or np.any(np.asarray(failed))):
             return value
         failed = if_taken(failed)
@@ -210,7 +199,7 @@ class JaxRuntime(Runtime):
     def tie(self, array: Array, zero: Any) -> Array:
         return array + zero.astype(array.dtype) if is_traced(zero) else array
 
-    def trace(self) -> object:
+    def _trace(self) -> object:
         return current_trace()
 
     @contextlib.contextmanager
@@ -255,9 +244,6 @@ class JaxRuntime(Runtime):
 
         return varying(tree_map(adopt, state))
 
-    def owned(self, array: Array) -> Array:
-        return array
-
     def key_words(self, key: Array) -> tuple[Word, Word]:
         key = jnp.asarray(key)  # NumPy's scalars would warn of each overflow.
         return key[0], key[1]
@@ -270,40 +256,8 @@ class JaxRuntime(Runtime):
     def key(self, first: Word, second: Word) -> Array:
         return jnp.where(np.array([True, False]), first, second)
 
-
-def _like(old: Array, new: Array) -> Array:
-    new = conform(new, old)
-    return new if new.shape == old.shape else jnp.broadcast_to(new, old.shape)
-
-
-@contextlib.contextmanager
-def _numpy_s_promotion() -> Iterator[None]:
-    """Rules are written for NumPy too, so a caller's stricter settings do not apply to them."""
-    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        yield
-
-
-def _unshared(tree: T) -> T:
-    """Give each leaf a buffer of its own, so that donating it deletes nothing else."""
-    seen: set[int] = set()
-    is_eager = not is_tracing()
-
-    def own(leaf: Array) -> Array:
-        is_shared = is_eager or (id(leaf) in seen and is_traced(leaf))
-        seen.add(id(leaf))
-        return jnp.copy(leaf) if is_shared else leaf
-
-    return jax.tree.map(own, tree)
-
-
-class JaxBackend(Backend):
-    name = "jax"
-
-    def __init__(self, runtime: JaxRuntime | None = None) -> None:
-        super().__init__(runtime or JaxRuntime())
-
     def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
-        with self._runtime.building():
+        with self.building():
             return jnp.asarray(table_of(values, dtype))
 
     def take(self, table: Array, index: ArrayLike) -> Array:
@@ -312,11 +266,11 @@ class JaxBackend(Backend):
         if not len(table):
             return jnp.zeros((*np.shape(index), *table.shape[1:]), table.dtype)
         if is_traced(index) and index.dtype.kind == "u":
-            return self._runtime.take(table, jnp.asarray(index, np.uint32))
+            return self.raw_take(table, jnp.asarray(index, np.uint32))
         index = _from_start(index, len(table))
         if not is_traced(index) and not index.ndim:
             index = min(max(int(index), 0), len(table) - 1)
-        return self._runtime.take(table, index)
+        return self.raw_take(table, index)
 
     def set(self, array: Array, index: object, value: ArrayLike) -> Array:
         value = self._written(array, index, value)
@@ -379,6 +333,31 @@ class JaxBackend(Backend):
 
     def materialize(self, value: T) -> T:
         return tuning.materialize(value)
+
+
+def _like(old: Array, new: Array) -> Array:
+    new = conform(new, old)
+    return new if new.shape == old.shape else jnp.broadcast_to(new, old.shape)
+
+
+@contextlib.contextmanager
+def _numpy_s_promotion() -> Iterator[None]:
+    """Rules are written for NumPy too, so a caller's stricter settings do not apply to them."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
+def _unshared(tree: T) -> T:
+    """Give each leaf a buffer of its own, so that donating it deletes nothing else."""
+    seen: set[int] = set()
+    is_eager = not is_tracing()
+
+    def own(leaf: Array) -> Array:
+        is_shared = is_eager or (id(leaf) in seen and is_traced(leaf))
+        seen.add(id(leaf))
+        return jnp.copy(leaf) if is_shared else leaf
+
+    return jax.tree.map(own, tree)
 
 
 def _array(value: object) -> Array:

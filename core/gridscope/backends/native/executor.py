@@ -36,7 +36,7 @@ from gridscope.backends.executor import (
     retry_step,
     row_of,
 )
-from gridscope.backends.jax.operations import JaxBackend, JaxRuntime
+from gridscope.backends.jax.operations import JaxBackend
 from gridscope.backends.jax.traces import signed
 from gridscope.backends.native.compiler import graph, machine
 from gridscope.backends.native.compiler.calls import Caller, aligned_bytes
@@ -83,7 +83,7 @@ class NativeExecutor(Executor):
             env = build(get_backend("native"))
         except PluginError as error:
             try:
-                env = build(JaxBackend(_ReturningNumpy()))
+                env = build(_ReturningNumpy())
             except PluginError:
                 raise error from error.__cause__
         return cls(env, build)
@@ -139,7 +139,7 @@ class NativeExecutor(Executor):
         return _Stretches(self, step, batch, weights)
 
 
-class _ReturningNumpy(JaxRuntime):
+class _ReturningNumpy(JaxBackend):
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         on_jax = super().entry(fn)
 

@@ -13,15 +13,23 @@ from jax import lax
 from numpy.typing import DTypeLike
 
 from gridscope.arrays import checks
-from gridscope.arrays.backend import check_padding, get_backend, kind_of, table_of, tracing_with
+from gridscope.arrays.backend import (
+    Backend,
+    Word,
+    check_padding,
+    get_backend,
+    kind_of,
+    table_of,
+    tracing_with,
+)
+from gridscope.arrays.checks import Message
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.rules import Scatter, noted
-from gridscope.arrays.runtime import Word
 from gridscope.arrays.tree import Array, ArrayLike, is_traced, tree_map
 from gridscope.backends import xp
 from gridscope.backends.jax import operations
 from gridscope.backends.jax.internals import is_tracing
-from gridscope.backends.jax.operations import JaxBackend, JaxRuntime
+from gridscope.backends.jax.operations import JaxBackend
 from gridscope.backends.native.compiler import graph
 from gridscope.backends.native.compiler.code import SMALL
 from gridscope.backends.native.compiler.graph import fail_if
@@ -120,62 +128,52 @@ def _member(numpy: ModuleType, jax_numpy: ModuleType, name: str) -> Any:
 # It is JAX's, less what serves XLA and `vmap`: branches are real, and a failed check ends the call.
 
 
-class TracingRuntime(JaxRuntime):
+class TracingBackend(JaxBackend):
     xp = Namespace()
+    # XLA's forms of these would only slow the compiler's code.
+    argmax, check_if, materialize = Backend.argmax, Backend.check_if, Backend.materialize
 
-    def take(self, table: Array, index: Any) -> Array:
+    def __init__(self) -> None:
+        for name in _ARRAY_METHODS:
+            setattr(self, name, traced_or(getattr(get_backend("numpy"), name), getattr(self, name)))
+
+    def raw_take(self, table: Array, index: Any) -> Array:
         if is_traced((table, index)):
-            return super().take(table, index)
+            return super().raw_take(table, index)
         return as_tables(np.asarray(table).take(index, 0, mode="clip"))
 
-    def argmax(self, values: Array) -> Array:
-        return self.xp.argmax(values).astype(np.int32)
-
-    def switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
+    def raw_switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
         if not is_traced(index):
             return branches[int(index)](value)
         return _branch(index, [functools.partial(branch, value) for branch in branches])
 
-    def either(
-        self, condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]
-    ) -> T:
+    def raw_either(self, condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
         if not is_traced(condition):
             return if_true() if condition else if_false()
         return _branch(lax.convert_element_type(condition, bool), [if_false, if_true])
 
-    def when(
-        self, condition: ArrayLike, fn: Callable[[T], T], value: T, *, rare: bool = False
-    ) -> T:
-        return self.either(condition, lambda: fn(value), lambda: value)
+    def raw_when(self, condition: Any, fn: Callable[[T], T], value: T, *, rare: bool = False) -> T:
+        return self.raw_either(condition, lambda: fn(value), lambda: value)
 
-    def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
-        return self.either(_any(needed()), fn, lambda: usual)
+    def raw_shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
+        return self.raw_either(_any(needed()), fn, lambda: usual)
 
-    def fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
+    def raw_fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
         if is_traced(count) or (count > 1 and is_tracing()):
             return lax.fori_loop(0, count, body, value)
-        for index in range(count):
-            value = body(index, value)
-        return value
+        return Backend.raw_fori_loop(self, count, body, value)
 
-    def while_loop(self, going: Callable[[T], ArrayLike], body: Callable[[T], T], value: T) -> T:
+    def raw_while_loop(self, going: Callable[[T], Any], body: Callable[[T], T], value: T) -> T:
         if is_tracing():
             return lax.while_loop(lambda current: jnp.any(going(current)), body, value)
-        while going(value):
-            value = body(value)
-        return value
+        return Backend.raw_while_loop(self, going, body, value)
 
-    def raise_if(
-        self, value: T, failed: ArrayLike, message: checks.Message, details: Mapping[str, ArrayLike]
-    ) -> T:
+    def raise_if(self, value: T, failed: Any, message: Message, details: Mapping[str, Any]) -> T:
         if not is_tracing():
             return super().raise_if(value, failed, message, details)
         if is_traced(failed) or np.any(failed):
             fail_if(_any(failed))
         return value
-
-    def check_if(self, is_doubtful: ArrayLike, check: Callable[[Any], Any], zero: Array) -> Array:
-        return self.when(is_doubtful, check, zero)
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
@@ -209,13 +207,6 @@ class TracingRuntime(JaxRuntime):
 
     def key(self, first: Word, second: Word) -> Array:
         return self.xp.stack([first, second])
-
-
-class TracingBackend(JaxBackend):
-    def __init__(self) -> None:
-        super().__init__(TracingRuntime())
-        for name in _ARRAY_METHODS:
-            setattr(self, name, traced_or(getattr(get_backend("numpy"), name), getattr(self, name)))
 
     def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
         table = np.asarray(table_of(values, dtype))
@@ -259,9 +250,6 @@ class TracingBackend(JaxBackend):
     def join(self, pieces: Sequence[Array], dtype: DTypeLike, count: int) -> Array:
         rows = [piece.reshape(len(piece), -1).astype(narrowed(dtype)) for piece in pieces]
         return lax.concatenate([jnp.broadcast_to(row, (count, row.shape[1])) for row in rows], 1)
-
-    def materialize(self, value: T) -> T:
-        return value
 
 
 def _as_dtype(values: ArrayLike, dtype: DTypeLike) -> Array:

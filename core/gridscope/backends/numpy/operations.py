@@ -7,7 +7,7 @@ import contextlib
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 from gridscope.arrays import checks
 from gridscope.arrays.backend import (
     Backend,
+    Word,
     check_padding,
     check_taken,
     flat_indices,
@@ -24,14 +25,12 @@ from gridscope.arrays.backend import (
 from gridscope.arrays.branch_forms import is_agreed
 from gridscope.arrays.checks import Message
 from gridscope.arrays.dtypes import NUMPY_TYPES, narrowed
-from gridscope.arrays.runtime import Runtime, Word
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 from gridscope.backends.guards import read_only, refusing_unstable_ties, watching
 from gridscope.backends.xp import XP
 from gridscope.errors import StepError
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 _BOOL = np.dtype(bool)
 # For one index, brackets are several times quicker than `take`. For an array they are slower.
@@ -42,37 +41,18 @@ _BOOLS: tuple[Any, Any] = (np.False_, np.True_)
 _INT32 = np.dtype(np.int32)
 
 
-class NumpyRuntime(Runtime):
-    xp = XP
+class NumpyBackend(Backend):
+    name, xp = "numpy", XP
 
-    def take(self, table: Array, index: Any) -> Array:
+    def raw_take(self, table: Array, index: Any) -> Array:
         return table[index] if type(index) in ONE_INDEX else table.take(index, 0)
-
-    def non_negative(self, index: Array) -> Array:
-        return index
 
     # A step makes dozens of these calls, so the simplest are C functions.
     flat_index: Any = staticmethod(np.ndarray.dot)
     owned: Any = staticmethod(operator.methodcaller("copy"))
     read_only: Any = staticmethod(read_only)
 
-    def argmax(self, values: Any) -> Array:
-        return values.argmax().astype(np.int32)
-
-    def switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
-        return branches[index](value)
-
-    def either(
-        self, condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]
-    ) -> T:
-        return if_true() if condition else if_false()
-
-    def when(
-        self, condition: ArrayLike, fn: Callable[[T], T], value: T, *, rare: bool = False
-    ) -> T:
-        return fn(value) if condition else value
-
-    def shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
+    def raw_shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
         counts = needed()
         if type(counts) is np.ndarray:
             counts = counts.tobytes().lstrip(b"\0")
@@ -80,19 +60,7 @@ class NumpyRuntime(Runtime):
             counts = has_true(counts)
         return fn() if counts else usual
 
-    def fori_loop(self, count: int, body: Callable[[int, T], T], value: T) -> T:
-        for index in range(count):
-            value = body(index, value)
-        return value
-
-    def while_loop(self, going: Callable[[T], ArrayLike], body: Callable[[T], T], value: T) -> T:
-        while going(value):
-            value = body(value)
-        return value
-
-    def raise_if(
-        self, value: T, failed: ArrayLike, message: Message, details: Mapping[str, ArrayLike]
-    ) -> T:
+    def raise_if(self, value: T, failed: Any, message: Message, details: Mapping[str, Any]) -> T:
         if has_true(failed):
             if flag := checks.current_flag():
                 flag.failed = True
@@ -100,25 +68,10 @@ class NumpyRuntime(Runtime):
                 checks.fail(checks.describe_failure(failed, message, details))
         return value
 
-    def tie(self, array: Array, zero: ArrayLike) -> Array:
-        return array
-
-    def trace(self) -> object:
-        return self
-
-    def building(self) -> contextlib.AbstractContextManager[object]:
-        return contextlib.nullcontext()
-
     def probe(self, fn: Callable[..., T], *arguments: object) -> T:
         # Branches, which take no arguments, are tried in the middle of steps.
         with checks.flagging(), refusing_unstable_ties() if arguments else contextlib.nullcontext():
             return watching(fn)(*arguments)
-
-    def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:
-        return fn
-
-    def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
-        return fn
 
     def admit(self, state: T) -> T:
         if NUMPY_TYPES.issuperset(map(type, vars(state).values())):
@@ -138,20 +91,6 @@ class NumpyRuntime(Runtime):
 
     def key(self, first: Word, second: Word) -> Array:
         return np.array((first, second), np.uint32)
-
-
-def has_true(array: Any) -> bool:
-    # On the small arrays of a step, this is several times quicker than NumPy's own `any`.
-    if getattr(array, "dtype", None) is not _BOOL:
-        array = np.asarray(array, bool)
-    return 1 in array.tobytes()
-
-
-class NumpyBackend(Backend):
-    name = "numpy"
-
-    def __init__(self) -> None:
-        super().__init__(NumpyRuntime())
 
     def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
         table = np.asarray(table_of(values, dtype))
@@ -243,17 +182,21 @@ class NumpyBackend(Backend):
 
     def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
         if is_agreed(getattr(fn, "__code__", None)):
-            return self._runtime.shortcut(needed, fn, usual)
+            return self.raw_shortcut(needed, fn, usual)
         return super().shortcut(needed, fn, usual)
-
-    def materialize(self, value: T) -> T:
-        return value
 
 
 class NativeBackend(NumpyBackend):
     """A native env's arrays are NumPy's, so code outside its compiled step works as on NumPy."""
 
     name = "native"
+
+
+def has_true(array: Any) -> bool:
+    # On the small arrays of a step, this is several times quicker than NumPy's own `any`.
+    if getattr(array, "dtype", None) is not _BOOL:
+        array = np.asarray(array, bool)
+    return 1 in array.tobytes()
 
 
 def _set_within_range(array: NDArray[Any], index: object, value: ArrayLike) -> Array:

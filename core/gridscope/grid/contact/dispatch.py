@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gridscope.arrays.backend import Backend, runtime_of
-from gridscope.arrays.runtime import Runtime
+from gridscope.arrays.backend import Backend
 from gridscope.arrays.tree import Array
 from gridscope.engine.validation import require_same_form
 from gridscope.engine.world import agent_zeros, is_checking
@@ -36,14 +35,14 @@ _NOBODY: Any = np.int32(0)
 
 
 def if_any(
-    runtime: Runtime, needed: Array, play: Callable[[], GridState], state: GridState
+    backend: Backend, needed: Array, play: Callable[[], GridState], state: GridState
 ) -> GridState:
     """Return `play()`, which leaves `state` as it is if `needed` is all zero."""
-    return runtime.shortcut(lambda: needed, play, state)
+    return backend.raw_shortcut(lambda: needed, play, state)
 
 
 def in_turn(
-    runtime: Runtime, acting: Array, find: Find, apply: Apply, state: GridState
+    backend: Backend, acting: Array, find: Find, apply: Apply, state: GridState
 ) -> GridState:
     """For each turn that is acting, `apply(turn, find(turn, state), state, None)`.
 
@@ -53,12 +52,12 @@ def in_turn(
     def take_turn(turn: Array, state: GridState) -> GridState:
         def act() -> GridState:
             job = find(turn, state) * acts
-            return runtime.shortcut(lambda: job, lambda: apply(turn, job, state, None), state)
+            return backend.raw_shortcut(lambda: job, lambda: apply(turn, job, state, None), state)
 
-        acts = runtime.take(acting, turn)
-        return runtime.shortcut(lambda: acts, act, state)
+        acts = backend.raw_take(acting, turn)
+        return backend.raw_shortcut(lambda: acts, act, state)
 
-    return runtime.fori_loop(len(acting), take_turn, state)
+    return backend.raw_fori_loop(len(acting), take_turn, state)
 
 
 def in_groups(
@@ -68,16 +67,15 @@ def in_groups(
 
     `apply` also gets their mask. Compiled code visits only the turns that are acting.
     """
-    runtime = runtime_of(backend)
 
     def take_next(carry: tuple[Array, GridState]) -> tuple[Array, GridState]:
         waiting, state = carry
         turn = backend.xp.argmax(waiting).astype(np.int32)
-        group = waiting & (labels == runtime.take(labels, turn))
+        group = waiting & (labels == backend.raw_take(labels, turn))
         return waiting & ~group, apply(turn, find(turn, state), state, group)
 
     start = backend.materialize(acting), state
-    return runtime.while_loop(lambda carry: backend.any(carry[0]), take_next, start)[1]
+    return backend.raw_while_loop(lambda carry: backend.any(carry[0]), take_next, start)[1]
 
 
 class Occasion(NamedTuple):
@@ -110,7 +108,7 @@ class Dispatch:
         self, world: GridWorld, handlers: Sequence[InteractionHandler], steering: Steering
     ) -> None:
         self._world, self._backend, self._steering = world, world.backend, steering
-        self._runtime, self._layers = runtime_of(world.backend), layers_of(world)
+        self._layers = layers_of(world)
         self._handlers, self._access = list(handlers), CellAccess(world, handlers)
         self._numbers: dict[InteractionHandler, Any] = {
             h: np.int32(n) for n, h in enumerate(handlers, 1)
@@ -157,7 +155,7 @@ class Dispatch:
     def __call__(self, state: GridState, actions: Array) -> GridState:
         acting = self._acting(state, actions)
         return if_any(
-            self._runtime, acting, lambda: self._guarded_play(state, actions, acting), state
+            self._backend, acting, lambda: self._guarded_play(state, actions, acting), state
         )
 
     def _acting(self, state: GridState, actions: Array) -> Array:
@@ -166,11 +164,11 @@ class Dispatch:
         if self._occasion.on_any_action:
             acting = ~state.terminated
         else:
-            acting = self._runtime.take(self._has_handlers, actions)
+            acting = self._backend.raw_take(self._has_handlers, actions)
         return acting & self._world.on_map(state) if self._world.agents_leave else acting
 
     def _play(self, before: GridState, actions: Array, acting: Array) -> GridState:
-        backend, runtime, take = self._backend, self._runtime, self._runtime.take
+        backend, take = self._backend, self._backend.raw_take
         touches = self._touches(before, actions)
         if (per_agent := len(touches.cells) // self._world.n_agents) > 1:
             acting, actions = acting.repeat(per_agent), actions.repeat(per_agent)
@@ -179,7 +177,7 @@ class Dispatch:
 
         def find(turn: Array, state: GridState) -> Array:
             # In the form in which `CellAccess` reads it, so that XLA reads it once for both.
-            cell = runtime.non_negative(take(touches.cells, turn))
+            cell = backend.non_negative(take(touches.cells, turn))
             return self._chain(state, take(rows, turn), cell)
 
         def apply(turn: Array, chain: Array, state: GridState, group: Array | None) -> GridState:
@@ -188,10 +186,10 @@ class Dispatch:
             contact = self._access.contact(given, touch, before)
             number = self._choose(chain, state, contact)
             run = functools.partial(self._run, number, given, contact, touch)
-            return if_any(runtime, number, run, state)
+            return if_any(backend, number, run, state)
 
         if per_agent == 1 and not self._occasion.together:
-            return in_turn(runtime, acting, find, apply, before)
+            return in_turn(backend, acting, find, apply, before)
         # These touch only what is there as the phase begins.
         acting = acting & (self._chain(before, rows, touches.cells) > 0)
         return in_groups(backend, acting, self._labels(touches, actions), find, apply, before)
@@ -217,7 +215,7 @@ class Dispatch:
         return (actions + actions + has_agent) * self._row_length
 
     def _chain(self, state: GridState, rows: Array, cells: Array) -> Array:
-        return self._runtime.take(self._table, rows + self._layers.topmost_types(state, cells))
+        return self._backend.raw_take(self._table, rows + self._layers.topmost_types(state, cells))
 
     def _labels(self, touches: Touches, actions: Array) -> Array:
         """Give the same number to the touches that count as one."""
@@ -231,7 +229,7 @@ class Dispatch:
         """Return the number, from 1, of the chain's first handler whose `when` holds, or 0."""
         choices = [functools.partial(self._first_fit, own, state, contact) for own in self._chains]
         # Without this, the compiler would redo the choosing for each result of the handler.
-        return self._backend.materialize(self._runtime.switch(chain, choices, _NOBODY))
+        return self._backend.materialize(self._backend.raw_switch(chain, choices, _NOBODY))
 
     def _first_fit(
         self,
@@ -246,7 +244,7 @@ class Dispatch:
         if first.when is None:
             return number
         next_fit = functools.partial(self._first_fit, handlers[1:], state, contact, none)
-        return self._runtime.either(first.when(state, contact), lambda: number, next_fit)
+        return self._backend.raw_either(first.when(state, contact), lambda: number, next_fit)
 
     def _run(self, number: Array, given: Outcome, contact: Contact, touch: Touch) -> GridState:
         def run(handler: InteractionHandler, given: Outcome) -> Outcome:
@@ -256,7 +254,7 @@ class Dispatch:
             return self._access.judged(given, outcome)
 
         runs = [functools.partial(run, handler) for handler in self._handlers]
-        outcome = self._runtime.switch(number, [lambda unchanged: unchanged, *runs], given)
+        outcome = self._backend.raw_switch(number, [lambda unchanged: unchanged, *runs], given)
         return self._access.write(given, outcome, touch)
 
 
@@ -293,7 +291,7 @@ def try_handler(
 
     if handler.on:
         first = handler.on[0]
-        runtime_of(world.backend).probe(lambda state: attempt(state, first), example)
+        world.backend.probe(lambda state: attempt(state, first), example)
 
 
 def _warn_if_out_of_reach(world: GridWorld, handler: InteractionHandler) -> None:

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.limits import MAX_SIDE
 from gridscope.errors import PluginError, suggest
@@ -39,7 +38,7 @@ class Touch:
         self, world: GridWorld, touches: Touches, turn: ArrayLike, group: Array | None = None
     ) -> None:
         self._world, self._touches, self._turn, self._group = world, touches, turn, group
-        self._take = take = runtime_of(world.backend).take
+        self._take = take = world.backend.raw_take
         self.agent, self.cell = take(touches.agents, turn), take(touches.cells, turn)
 
     def direction(self) -> Array:

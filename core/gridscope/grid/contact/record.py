@@ -9,7 +9,6 @@ from typing import Any, Generic, NamedTuple, Self
 import numpy as np
 from jaxtyping import Int
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, ArrayLike, Record, assemble, static, updated
 from gridscope.engine.parts import Handler, as_names, check_fields
 from gridscope.engine.state import with_counts, with_values
@@ -106,7 +105,7 @@ class Outcome(NamedTuple):
 
 class CellAccess:
     def __init__(self, world: GridWorld, handlers: Sequence["InteractionHandler"]) -> None:
-        self._world, self._runtime = world, runtime_of(world.backend)
+        self._world, self._backend = world, world.backend
         self._topmost = layers_of(world).topmost
         self._contents = contents_of(world)
         self._events = sorted({name for handler in handlers for name in handler.events})
@@ -117,8 +116,8 @@ class CellAccess:
 
     def read(self, state: GridState, touch: Touch) -> Outcome:
         """Return the outcome of a turn in which nothing happens."""
-        take, cell = self._runtime.take, touch.cell
-        kind, kind_state = self._topmost(state, self._runtime.non_negative(cell))
+        take, cell = self._backend.raw_take, touch.cell
+        kind, kind_state = self._topmost(state, self._backend.non_negative(cell))
         # Adding an int32 widens a NumPy scalar many times sooner than `astype` does.
         return Outcome(
             state,
@@ -193,7 +192,7 @@ class CellAccess:
             if array is not getattr(given.state, field):
                 # The whole array was written too, so an entry counts only if it differs.
                 index = world.xp.where(new != old, index, array.size)
-            changes[field] = with_entry(world, array, self._runtime.non_negative(index), new)
+            changes[field] = with_entry(world, array, self._backend.non_negative(index), new)
 
         put("agent_inv", touch.agent, given.held, outcome.held)
         if world.has_top:
@@ -247,11 +246,11 @@ class CellAccess:
         changed = is_wall != (given.object_type == wall_id)
 
         def rebuilt() -> Array:
-            place = self._runtime.non_negative(cell)
+            place = self._backend.non_negative(cell)
             value = self._world.xp.where(changed, is_wall, self._world.at(walls, place))
             return with_entry(self._world, walls, place, value)
 
-        return self._runtime.shortcut(lambda: changed, rebuilt, walls)
+        return self._backend.raw_shortcut(lambda: changed, rebuilt, walls)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

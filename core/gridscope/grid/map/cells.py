@@ -7,7 +7,6 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array, ArrayLike, conform, updated
 from gridscope.backends.numpy.operations import ONE_INDEX
 from gridscope.engine.world import World
@@ -70,7 +69,7 @@ class Geometry(World):
 
     def agent_cells(self, state: GridState) -> Array:
         """Return the cell of each agent. One that has left the map keeps its last."""
-        return self._runtime.flat_index(state.agent_pos, self._strides)
+        return self.backend.flat_index(state.agent_pos, self._strides)
 
     def positions(self, cells: ArrayLike) -> Array:
         """Return (row, column) on a new last axis. Nowhere is (height, 0), just off the map."""
@@ -196,7 +195,7 @@ def draw_cells(world: Geometry, key: Array, masks: Array, count: int) -> tuple[A
         return backend.set(cells, number, cell), found, free & (every_cell != cell)
 
     start = xp.zeros(count, np.int32), xp.zeros(count, bool), xp.ones(world.n_cells, bool)
-    return runtime_of(backend).fori_loop(count, draw, start)[:2] if count else start[:2]
+    return backend.raw_fori_loop(count, draw, start)[:2] if count else start[:2]
 
 
 def with_entry(world: Geometry, array: Array, index: ArrayLike, value: ArrayLike) -> Array:
@@ -211,7 +210,7 @@ class Layers:
 
     def __init__(self, world: Geometry, types: Sequence[ObjectType]) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
-        self._take = runtime_of(world.backend).take
+        self._take = world.backend.raw_take
         self._wall_id = [kind.name for kind in types].index("wall")
         self.has_top = any(kind.on_top for kind in types)
         self.has_top_states = any(

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.rules import Scatter, scatters
 from gridscope.arrays.tree import Array, is_traced, updated
 from gridscope.engine.world import is_checking
@@ -121,7 +120,7 @@ class Contents:
             and (name in noted or CHECKED not in noted)
             and getattr(after[name], "shape", None) == array.shape
         }
-        world, runtime = self._world, runtime_of(self._world.backend)
+        world, backend = self._world, self._world.backend
         if world.backend.name != "jax":
             names = {name for name in names if after[name].tobytes() != before[name].tobytes()}
         if not names:
@@ -151,11 +150,11 @@ class Contents:
                 continue
             if len(group) == 2 and own == [group[1]]:
                 doubt = self._is_doubtful(after[group[0]], before[group[1]], after[group[1]], log)
-                zero = runtime.check_if(doubt, functools.partial(check, own), _ZERO)
+                zero = backend.check_if(doubt, functools.partial(check, own), _ZERO)
             else:
                 zero = check(own, _ZERO)
             if zero is not _ZERO:
-                checked.update({name: runtime.tie(after[name], zero) for name in own})
+                checked.update({name: backend.tie(after[name], zero) for name in own})
         tops = {name: checked.pop(name) for name in _LAYERS[1] if name in checked}
         return updated(new, **checked, memory=new.memory | tops) if checked or tops else new
 

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gridscope.arrays.backend import runtime_of
 from gridscope.arrays.tree import Array
 from gridscope.engine.parts import FeatureExtractor
 from gridscope.errors import PluginError
@@ -34,12 +33,12 @@ _TYPE, _STATE, _AGENT, _FACING, _HELD, _TOP_TYPE, _TOP_STATE = range(7)
 
 
 def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
-    backend, take = world.backend, runtime_of(world.backend).take
+    backend, take = world.backend, world.backend.raw_take
     one_hot = backend.constant(np.eye(4, dtype=np.int32))
     inventory_codes = backend.constant(
         [[0], *([held + 1] for held in range(1, len(world.objects)))]
     )
-    non_negative = runtime_of(backend).non_negative
+    non_negative = backend.non_negative
 
     def can_move_direction(state: GridState) -> Array:
         if world.definition.passable:
@@ -105,7 +104,7 @@ def _surroundings(world: GridWorld) -> Array:
 
 def _full_map_encoding(world: GridWorld) -> FeatureExtractor:
     """CoGrid's map: each cell's type and state, or an agent's facing id and held id."""
-    backend, xp, take = world.backend, world.xp, runtime_of(world.backend).take
+    backend, xp, take = world.backend, world.xp, world.backend.raw_take
     facing_ids = backend.constant([world.ids[f"agent_{name}"] for name in DIRECTIONS])
     high = max(len(world.objects) - 1, *(kind.max_state for kind in world.objects))
     dtype = np.int8 if high <= np.iinfo(np.int8).max else np.int16
@@ -167,7 +166,7 @@ def _hidden_id(world: GridWorld) -> int:
 class _Labels:
     def __init__(self, world: GridWorld) -> None:
         self._world, highs = world, _highs(world)
-        self._take, self._cells_of = runtime_of(world.backend).take, shown_cells(world)
+        self._take, self._cells_of = world.backend.raw_take, shown_cells(world)
         self._numbers = world.backend.constant(np.arange(1, world.n_agents + 1)[:, None])
         is_small = max(*highs, _hidden_id(world)) <= np.iinfo(np.int8).max
         blank = np.zeros((world.n_cells + 2, len(highs)), np.int8 if is_small else np.int16)
@@ -250,7 +249,7 @@ class CellImage:
             raise PluginError(f"`transposed` must be True or False, not {transposed!r:.80}.")
         self._world, self._view = world, view if radius is None else View(world, radius)
         self._outside, self._hidden = (int(c) % len(looks) for c in (outside, hidden))
-        self._transposed, self._runtime = transposed, runtime_of(world.backend)
+        self._transposed, self._backend = transposed, world.backend
         self._cells_of = shown_cells(world)
         self._looks = world.backend.constant(looks)
         self._code_starts = world.backend.constant(
@@ -304,7 +303,7 @@ class CellImage:
             codes = backend.materialize(codes)
         if self._transposed:
             codes = codes.swapaxes(-1, -2)
-        image = backend.materialize(self._runtime.take(self._looks, codes))
+        image = backend.materialize(self._backend.raw_take(self._looks, codes))
         if codes.ndim == 2:
             image = backend.materialize(world.for_each_agent(image.ravel()))
         if marks is not None:
@@ -315,7 +314,7 @@ class CellImage:
         world, cells = self._world, self._cells_of(state)
         if world.agents_leave or world.agents_share_cells:
             cells = world.xp.where(cells < world.n_cells, cells, world.n_agents * world.n_cells)
-        return self._runtime.non_negative(self._code_starts + cells)
+        return self._backend.non_negative(self._code_starts + cells)
 
     def _marked(self, state: GridState) -> Array:
         """Return where each agent's channels start in each image, past the end if it is unseen."""
@@ -323,7 +322,7 @@ class CellImage:
         places, seen = self._view.places(state) if self._view else (state.agent_pos, None)
         if seen is None and world.agents_leave:
             seen = world.on_map(state)
-        starts = self._runtime.flat_index(places, self._strides) + self._image_starts
+        starts = self._backend.flat_index(places, self._strides) + self._image_starts
         return starts if seen is None else world.xp.where(seen, starts, math.prod(self._shape))
 
     def _windows(self, cells: Array, codes: Array) -> Array:
@@ -333,4 +332,4 @@ class CellImage:
         blank: Array | int = self._outside
         if self._hidden != self._outside:
             blank = xp.where(cells == n_cells, np.int32(self._outside), np.int32(self._hidden))
-        return xp.where(inside, self._runtime.take(codes.ravel(), places), blank)
+        return xp.where(inside, self._backend.raw_take(codes.ravel(), places), blank)

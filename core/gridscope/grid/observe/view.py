@@ -7,7 +7,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from gridscope.arrays.backend import Backend, runtime_of
+from gridscope.arrays.backend import Backend
 from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.config.frozen import freeze
 from gridscope.engine.config.options import Option
@@ -50,14 +50,18 @@ class SpreadingSight:
         ]
 
     def __call__(self, clear: Array) -> Array:
-        runtime, (straight, diagonal) = runtime_of(self._backend), self._inner
+        backend, (straight, diagonal) = self._backend, self._inner
 
         def spread(ring: Array, visible: Array) -> Array:
             passing = visible & clear
-            return self._nearby | runtime.take(passing, straight) | runtime.take(passing, diagonal)
+            return (
+                self._nearby
+                | backend.raw_take(passing, straight)
+                | backend.raw_take(passing, diagonal)
+            )
 
-        nearby = runtime.xp.broadcast_to(self._nearby, clear.shape)
-        return runtime.fori_loop(self._passes, spread, nearby)
+        nearby = backend.xp.broadcast_to(self._nearby, clear.shape)
+        return backend.raw_fori_loop(self._passes, spread, nearby)
 
 
 class LineOfSight:
@@ -78,7 +82,7 @@ class LineOfSight:
     def __call__(self, clear: Array) -> Array:
         backend, xp = self._backend, self._backend.xp
         places, agents = clear.shape
-        passes = runtime_of(backend).take(clear, self._rays)
+        passes = backend.raw_take(clear, self._rays)
         stops = xp.where(passes, len(self._rays), self._distances)
         lit = xp.where(self._distances <= stops.min(axis=0), self._reached, places)
         own = xp.broadcast_to(self._own, clear.shape)
@@ -186,7 +190,7 @@ class View:
     ) -> None:
         require_first(world, GridWorld)
         self._world, constant = world, world.backend.constant
-        self._take = runtime_of(world.backend).take
+        self._take = world.backend.raw_take
         reach, self._rotates, rule = (
             option.resolve(value)
             for option, value in zip(WINDOW_OPTIONS, (radius, rotation, occlusion), strict=True)
