@@ -253,3 +253,19 @@ def test_a_faulty_part_is_named_when_the_env_is_built(install, backend, fault):
     install(point("parts", hooks(**{hook: lambda: [part]})))
     with pytest.raises(gs.PluginError, match=f"(?s)'bad' of 'parts'.*{cause}"):
         gs.make("yard", backend=backend, **choice)
+
+
+def test_a_published_id_is_translated_unless_a_scope_has_its_name():
+    import toy_scopes
+
+    @gs.hookimpl
+    def gridscope_published_ids(id, arguments):
+        if id in ("Tally-v1", "tally"):
+            yield "tally", {"max_steps": 7, **arguments}
+
+    plugins = [toy_scopes, gridscope_published_ids]
+    assert gs.make("Tally-v1", plugins=plugins).config.max_steps == 7
+    assert gs.make("Tally-v1", plugins=plugins, max_steps=9).config.max_steps == 9
+    assert gs.make("tally", plugins=plugins).config.max_steps != 7
+    with pytest.raises(gs.ConfigError, match="no scope 'Tally-v2'"):
+        gs.make("Tally-v2", plugins=plugins)

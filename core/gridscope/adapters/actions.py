@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from gridscope.adapters.game import WithLearners
 from gridscope.arrays.tree import Array, children, with_children
-from gridscope.engine.actions import INT32, read_array, read_integers
+from gridscope.engine.actions import INT32, read_array, read_integers, without_enums
 from gridscope.errors import StepError, suggest
 
 # Python's own operations read these exactly, so they skip the general reader.
@@ -74,6 +74,7 @@ class JointAction:
 
 
 def _integer(value: Any, agent: str) -> int:
+    value = without_enums(value)
     try:
         number = operator.index(value if hasattr(value, "__index__") else np.asarray(value))
         # That would take True, or a tensor that holds it, for 1.

@@ -12,7 +12,7 @@ import typer
 from gridscope.engine.build import make
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.plugins.catalog import Catalog
+from gridscope.engine.plugins.catalog import find_scope
 from gridscope.errors import ConfigError
 
 EnvId = Annotated[
@@ -87,7 +87,7 @@ def _wants_text(id: str | None, key: str, number: object, text: str) -> bool:
         return True
     if id is None:
         return False
-    strategy = Catalog(id.partition("/")[0], (), {}).strategy
+    strategy = find_scope(id, {})[0].strategy
     option = strategy.options().get(strategy.scope.aliases.get(key, key))
     if option is None or _accepts(option, number):
         return False

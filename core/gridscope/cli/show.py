@@ -14,7 +14,7 @@ from gridscope.engine.config.frozen import thaw
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.parts import Handler
-from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, offered_scopes
+from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, find_scope, offered_scopes
 from gridscope.engine.plugins.registry import all_plugins, installed
 from gridscope.engine.strategy import strategy_of
 from gridscope.engine.world import World
@@ -84,7 +84,7 @@ def show(id: EnvId, layout: LayoutFile = None, settings: Settings = None) -> Non
     It lists layouts, options, actions, features, reward terms, handlers and policies.
     """
     keywords = env_keywords(layout, settings, id)
-    catalog = Catalog(id.partition("/")[0], (), {})
+    catalog = find_scope(id, {})[0]
     try:
         env = make(id, **keywords)
     except ConfigError as error:

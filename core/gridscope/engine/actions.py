@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias
 
 import numpy as np
@@ -38,6 +39,7 @@ def read_array(values: Any, what: str) -> Array:
             f"The {what} are a dict, but must be an array with one for each agent. For dicts, use "
             "gs.parallel_env."
         )
+    values = without_enums(values)
     # A tensor on a GPU cannot be read where it is.
     values = values.cpu() if hasattr(values, "cpu") else values
     items = values if isinstance(values, list | tuple) else [values]
@@ -45,6 +47,13 @@ def read_array(values: Any, what: str) -> Array:
         return backend_of(*items).xp.asarray(values)
     except (ValueError, TypeError, OverflowError, RuntimeError) as error:
         raise StepError(f"The {what} cannot be read as one array of numbers: {error}") from error
+
+
+def without_enums(values: Any) -> Any:
+    """Other libraries name their actions with enums, whose values are the numbers."""
+    if isinstance(values, list | tuple):
+        return [*map(without_enums, values)]
+    return values.value if isinstance(values, Enum) else values
 
 
 def read_integers(values: object, what: str = "actions") -> Array:

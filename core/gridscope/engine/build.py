@@ -14,7 +14,7 @@ from gridscope.engine.env import AnyEnv, Env, Moment, config_as_made, pipeline_o
 from gridscope.engine.limits import MAX_STEPS
 from gridscope.engine.parts import as_names
 from gridscope.engine.pipeline import Parts, Pipeline
-from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, naming_other_scopes
+from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, find_scope, naming_other_scopes
 from gridscope.engine.resolve import LayoutName, arguments_of, omitted_options, resolve
 from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, PluginWarning
@@ -39,7 +39,8 @@ def make(
     """Build an env. Whatever is left out comes from the config, the layout or the scope.
 
     Args:
-        id: "scope", "scope/layout", a config, also as a dict, or an env to make again with changes.
+        id: "scope", "scope/layout", an id that another library published, a config, also as a
+            dict, or an env to make again with changes.
         backend: "auto" (the default) starts on NumPy and changes to machine code in long use.
             "numpy", "native" and "jax" each keep to one.
         layout: a name, text, a sequence of rows, or a `Path`.
@@ -117,8 +118,8 @@ def configure(
         return catalog, resolve(catalog, arguments_of(stored, catalog.scope, given), given, plugins)
     if not isinstance(id, str):
         raise ConfigError(f"The id must be 'scope', 'scope/layout' or a config, not {id!r:.80}.")
+    catalog, id, given = find_scope(id, given, plugins)
     scope_name, slash, layout_name = id.partition("/")
-    catalog = Catalog(scope_name, plugins, {})
     given = _with_limit_read(catalog, given)
     if slash:
         if "layout" in given:

@@ -14,10 +14,13 @@ from gridscope_foraging.walls import has_walls
 
 MOST_FOODS, HIGHEST_LEVEL, LONGEST_SIDE = 1024, 10_000, 256
 _ID = re.compile(
-    r"(grid-)?(?:(\d{1,9})s-)?(\d{1,9})x(\d{1,9})-(\d{1,9})p-(\d{1,9})f(-coop)?(-ind)?(-pen)?",
+    r"(grid-)?(?:(\d{1,9})s-)?(\d{1,9})x(\d{1,9})-(\d{1,9})p-(\d{1,9})f(-coop)?(-ind)?(-pen)?"
+    r"(?:-v([12]))?",
     re.ASCII,
 )
-# The first is the default, so it changes no option. Papers use the others.
+_PUBLISHED = re.compile(r"(?:lbforaging(?:\.foraging)?:)?Foraging-(.+?)(?:-v(\d{1,9}))?", re.ASCII)
+LATEST = 3
+# The first is the default, so it changes no option. The others are the papers' settings.
 _LISTED = (
     "8x8-2p-2f",
     "8x8-2p-2f-coop",
@@ -69,8 +72,15 @@ OPTIONS = (
     ),
     _view("grid_observation", False, "Observe an image of the window, in place of a vector."),
     _view("observe_agent_levels", True, "Show the agents' levels in the observation."),
-    # It changes only how an episode starts, so a state may move between envs that differ in it.
+    # These change only how an episode starts, so a state may move between envs that differ in them.
     _view("liftable_food", True, "Among walls, place food only where the team can lift it."),
+    _view(
+        "version",
+        LATEST,
+        "Start episodes as lbforaging's ids of this version do.",
+        choices=(1, 2, LATEST),
+        omit_default=True,
+    ),
 )
 
 
@@ -78,7 +88,7 @@ def layout_named(name: str) -> gs.Layout | None:
     """Return the field for an id such as `2s-8x8-2p-2f-coop`."""
     if not (match := _ID.fullmatch(name)):
         return None
-    image, sight, rows, columns, agents, foods, coop, light, penalty = match.groups()
+    image, sight, rows, columns, agents, foods, coop, light, penalty, version = match.groups()
     defaults: dict[str, object] = {"n_agents": int(agents), "max_num_food": int(foods)}
     for is_named, option, value in (
         (image, "grid_observation", True),
@@ -86,10 +96,34 @@ def layout_named(name: str) -> gs.Layout | None:
         (coop, "force_coop", True),
         (light, "max_food_level", 1),
         (penalty, "penalty", 0.1),
+        (version, "version", int(version or 0)),
     ):
         if is_named:
             defaults[option] = value
     return gs.Layout(name, _open_field((int(rows), int(columns))), defaults=defaults)
+
+
+def translated(id: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """Return our id and keywords for one of lbforaging's, such as `Foraging-8x8-2p-2f-v3`."""
+    match = _PUBLISHED.fullmatch(id)
+    if not (match and (parts := _ID.fullmatch(match[1]))) or parts[10]:
+        return None
+    version, keywords = int(match[2] or LATEST), dict(given)
+    if match[2] is None or not 1 <= version <= LATEST:
+        raise gs.ConfigError(
+            f"The rules of {id!r} are not here: the versions are v1, v2 and v3. The nearest is "
+            f"'Foraging-{match[1]}-v{1 if version < 1 else LATEST}'."
+        )
+    if "field_size" in given and not parts[2]:
+        keywords.setdefault("sight", max(int(parts[3]), int(parts[4])))
+    if version < LATEST:
+        if "max_food" in given and "max_num_food" not in given:
+            keywords["max_num_food"] = keywords.pop("max_food")
+        # Those releases draw an agent's level from below this bound.
+        if "max_player_level" in given:
+            bound = gs.Option("max_player_level", 3, low=2).resolve(given["max_player_level"])
+            keywords["max_player_level"] = bound - 1
+    return f"foraging/{match[1]}" + (f"-v{version}" if version < LATEST else ""), keywords
 
 
 def resized(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:

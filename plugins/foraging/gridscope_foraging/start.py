@@ -3,6 +3,7 @@
 import gridscope as gs
 import numpy as np
 
+from gridscope_foraging.settings import LATEST
 from gridscope_foraging.state import ForagingState
 from gridscope_foraging.walls import Walls, has_walls
 
@@ -54,6 +55,8 @@ class Start:
                 )
         rows, columns = np.divmod(np.arange(world.n_cells), world.width)
         self._rows, self._columns = world.backend.constant(rows), world.backend.constant(columns)
+        if options["version"] == 1 and any("".join(each.rows).strip() for each in config.layouts):
+            raise gs.ConfigError("version=1 chooses starts on an open field. For a map, use 2.")
         self._walls = None
         if options["liftable_food"] and has_walls(config):
             self._walls = world.cached(Walls)
@@ -88,6 +91,8 @@ class Start:
     def __call__(self, state: gs.GridState, key: gs.Array) -> ForagingState:
         world, random = self._world, self._world.random
         agents_key, foods_key, agent_order, food_order, cell_key = random.split(key, 5)
+        if world.options["version"] == 1:
+            state = self._off_the_far_edges(state, random.fold_in(key, 0))
         low, high = self._shuffled(self._agent_bounds, agent_order)
         levels = random.randint(agents_key, low, high + 1, world.n_agents)
 
@@ -96,6 +101,8 @@ class Start:
             weakest = world.xp.sort(levels)[:_LIFTERS] if world.n_agents > _LIFTERS else levels
             high = world.xp.broadcast_to(world.backend.sum(weakest), self._n_foods)
         if not world.options["force_coop"]:
+            if world.options["version"] < LATEST:
+                high = world.xp.maximum(high - 1, low)
             high = random.randint(foods_key, low, high + 1, self._n_foods)
 
         cells = self._food_cells(state, levels, high, cell_key)
@@ -103,6 +110,14 @@ class Start:
         state = world.put(state, cells, "food", high)
         nothing = np.zeros(world.n_agents, np.float32)
         return ForagingState.extending(state, levels=levels, total_food=total, earned=nothing)
+
+    def _off_the_far_edges(self, state: gs.GridState, key: gs.Array) -> gs.GridState:
+        """lbforaging 1.0 starts no agent in the last row or column."""
+        world = self._world
+        height, width = world.layout_size(state)
+        cells = world.random_cells(key, (self._rows < height - 1) & (self._columns < width - 1))
+        places = world.xp.stack(divmod(cells, world.width), axis=1)
+        return state.replace(agent_pos=places.astype(state.agent_pos.dtype))
 
     def _shuffled(self, bounds: np.ndarray, key: gs.Array) -> tuple[gs.Array, gs.Array]:
         """Deal out the pairs of bounds in a random order, as the published game does."""

@@ -1,6 +1,6 @@
 """The hooks that offer the scope `warehouse` and its parts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import gridscope as gs
 
@@ -53,6 +53,14 @@ SCOPE: gs.GridScope[WarehouseState] = gs.GridScope(
 @gs.hookimpl
 def gridscope_scopes() -> Iterator[gs.Scope[WarehouseState]]:
     yield SCOPE
+
+
+@gs.hookimpl
+def gridscope_published_ids(
+    id: str, arguments: Mapping[str, object]
+) -> Iterator[tuple[str, Mapping[str, object]]]:
+    if found := settings.translated(id, arguments):
+        yield found
 
 
 @gs.hookimpl

@@ -14,6 +14,15 @@ REWARD_TYPES = ("individual", "global", "two_stage")
 _BLOCKS = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}
 _COLUMN_HEIGHT, _ROBOTS = 8, 2
 _ID = re.compile(rf"({'|'.join(_BLOCKS)})(?:-(\d{{1,9}})ag(-easy|-hard)?)?", re.ASCII)
+# The parts beyond a size, robots and a level are those of rware's `full_registration()`.
+_PUBLISHED = re.compile(
+    r"(?:(?:rware|robotic_warehouse):)?(?P<name>rware(?P<image>-img(?:dict)?(?:-Nd)?)?"
+    rf"(?:-(?P<sensor_range>N)s)?-(?:(?P<size>{'|'.join(_BLOCKS)})|"
+    r"(?P<shelf_rows>N)x(?P<shelf_columns>N))(?:-(?P<column_height>N)h)?"
+    r"-(?P<robots>N)ag(?P<level>-easy|-hard)?"
+    r"(?:-(?P<request_queue_size>N)req-(?P<reward>indiv|global|twostage))?)"
+    r"(?:-v(?P<version>N))?".replace("N)", "[0-9]{1,9})")
+)
 _COMMON = ("tiny", "tiny-2ag", "tiny-4ag", "tiny-4ag-hard", "small-4ag", "medium-6ag", "large-8ag")
 
 
@@ -46,6 +55,7 @@ OPTIONS = (
         "End an episode after this many steps without a delivery.",
         high=2**31 - 1,
     ),
+    gs.Option("msg_bits", 0, "Robots send no messages.", choices=(0,), omit_default=True),
     gs.Option(
         "sensor_range",
         1,
@@ -83,6 +93,31 @@ def layout_named(name: str) -> gs.Layout | None:
     if level:
         defaults["request_queue_size"] = robots * 2 if level == "-easy" else robots // 2
     return gs.Layout(name, _floor_plan(*_BLOCKS[size], _COLUMN_HEIGHT), defaults=defaults)
+
+
+def translated(id: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]] | None:
+    """Return our id and keywords for one of rware's, such as `rware-tiny-2ag-v2`."""
+    if not (match := _PUBLISHED.fullmatch(id)):
+        return None
+    if match["version"] != "2" or match["image"]:
+        nearest = match["name"].replace(match["image"] or "", "")
+        raise gs.ConfigError(
+            f"The rules of {id!r} are not here, only those of rware 2.0.0 with flat observations. "
+            f"The nearest is '{nearest}-v2'."
+        )
+    own = f"{match['size'] or 'tiny'}-{match['robots']}ag{match['level'] or ''}"
+    counts = ("sensor_range", "request_queue_size", *(option.name for option in _SHAPE))
+    keywords: dict[str, Any] = {name: int(match[name]) for name in counts if match[name]}
+    if reward := match["reward"]:
+        keywords["reward_type"] = next(n for n in REWARD_TYPES if n[0] == reward[0])
+    if not given.keys() & {"layout", "layouts"}:
+        return f"warehouse/{own}", {**keywords, **given}
+    # In rware a map of one's own replaces the id's, and the robots and requests stay.
+    named = layout_named(own)
+    assert named
+    keywords = {"request_queue_size": int(match["robots"]), **named.defaults, **keywords, **given}
+    shape = [option.name for option in _SHAPE]
+    return "warehouse", {name: value for name, value in keywords.items() if name not in shape}
 
 
 def settled(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:

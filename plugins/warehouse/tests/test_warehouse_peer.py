@@ -116,3 +116,43 @@ def test_episodes_start_as_the_published_ones_do():
         lambda start: str(start["requested"]),
     ):
         assert_alike(map(measure, ours), map(measure, theirs))
+
+
+@pytest.mark.parametrize(
+    ("id", "ours", "options"),
+    [
+        ("rware:rware-medium-5ag-hard-v2", "medium-5ag-hard", {"msg_bits": 0}),
+        ("rware-2s-small-4h-2ag-v2", "small-2ag", {"sensor_range": 2, "column_height": 4}),
+        (
+            "rware-2x3-8h-3ag-7req-twostage-v2",
+            "tiny-3ag",
+            {"shelf_rows": 2, "shelf_columns": 3, "column_height": 8}
+            | {"request_queue_size": 7, "reward_type": "two_stage"},
+        ),
+    ],
+)
+def test_a_published_id_is_one_of_ours(id, ours, options):
+    assert gs.make(id) == gs.make(f"warehouse/{ours}", **options)
+
+
+def test_a_published_id_takes_a_map_and_keeps_its_robots_and_requests():
+    env = gs.make("rware-tiny-1ag-easy-v2", layout="x.xx\n.gg.")
+    assert (env.n_agents, env.world.width, env.config.options["request_queue_size"]) == (1, 4, 2)
+
+
+@pytest.mark.parametrize("id", ["rware-tiny-2ag-v1", "rware:rware-tiny-2ag"])
+def test_another_version_is_refused_with_the_nearest(id):
+    with pytest.raises(gs.ConfigError, match="nearest is 'rware-tiny-2ag-v2'"):
+        gs.make(id)
+
+
+@pytest.mark.peers
+def test_the_published_keywords_and_actions_are_accepted():
+    import gymnasium
+    from rware.warehouse import Action
+
+    id = "rware-small-3ag-hard-v2"
+    envs = [gs.make(id), *(gs.make(n, **gymnasium.spec(id).kwargs) for n in (id, "warehouse"))]
+    plans = [[1, 2, 4], *[[Action.FORWARD, Action.LEFT, Action.TOGGLE_LOAD]] * 2]
+    seen = [env.step(env.reset(0)[0], plan).obs for env, plan in zip(envs, plans, strict=True)]
+    assert seen[0].tolist() == seen[1].tolist() == seen[2].tolist()

@@ -199,6 +199,41 @@ class Catalog:
         return built_in + [Layout(*item) if isinstance(item, tuple) else item for item in offered]
 
 
+def find_scope(
+    id: str, arguments: Mapping[str, object], given: Sequence[object] = ()
+) -> tuple[Catalog, str, dict[str, object]]:
+    """Return the catalog of an id's scope, and the id and arguments in gridscope's own words."""
+    try:
+        return Catalog(id.partition("/")[0], given, {}), id, dict(arguments)
+    except ConfigError:
+        if not (found := translation(id, arguments, given)):
+            raise
+    return Catalog(found[0].partition("/")[0], given, {}), *found
+
+
+def translation(
+    id: str, arguments: Mapping[str, object], given: Sequence[object] = ()
+) -> tuple[str, dict[str, object]] | None:
+    """Return what a published id stands for. A plugin that is passed in wins."""
+    found: dict[Plugin, tuple[str, dict[str, object]]] = {}
+    for plugin in all_plugins(given):
+        try:
+            for own, keywords in plugin.call("gridscope_published_ids", id=id, arguments=arguments):
+                found[plugin] = str(own), dict(keywords)
+        except ConfigError:
+            raise
+        except Exception as error:
+            failure = f"Package {plugin.package!r} failed on the id {id!r:.80}: {error!r}"
+            if not plugin.installed:
+                raise PluginError(failure) from error
+            warnings.warn(failure, PluginWarning, stacklevel=2)
+    found = {plugin: own for plugin, own in found.items() if not plugin.installed} or found
+    if len({own for own, _ in found.values()}) > 1:
+        meanings = [f"{own!r} to {plugin.package}" for plugin, (own, _) in found.items()]
+        raise ConfigError(f"The id {id!r} means {' and '.join(meanings)}. Use one of those ids.")
+    return next(iter(found.values()), None)
+
+
 @contextmanager
 def naming_other_scopes(
     id: object,

@@ -5,7 +5,7 @@ scope and the caller choose among them, so installing a plugin changes no existi
 Omit an argument that you do not need, but give it no default: pluggy would never pass it.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import pluggy
 
@@ -23,6 +23,19 @@ def gridscope_scopes() -> Iterable[Scope]:
     """Offer scopes: kinds of world, each with its actions, options and defaults.
 
     If two packages offer one name, choosing it is an error, and `package:name` settles it.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def gridscope_published_ids(
+    id: str, arguments: Mapping[str, object]
+) -> Iterable[tuple[str, Mapping[str, object]]]:
+    """Translate an id that another library published: yield the id and keywords for `gs.make`.
+
+    Called only for an id that names no scope. `arguments` are the caller's keywords: pass them on.
+    Yield nothing for an id that you do not know, and raise `ConfigError` for a version whose rules
+    you do not have. If two packages translate one id differently, choosing it is an error.
     """
     raise NotImplementedError
 
