@@ -9,7 +9,6 @@ import gridscope_foraging
 import numpy as np
 from gridscope_arc import BboxAction, Operation
 from gridscope_overcooked import build_state
-from gridscope_search_rescue import scripted_actions
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 OFFSETS = {"right": (0, 1), "down": (1, 0), "left": (0, -1), "up": (-1, 0)}
@@ -109,9 +108,9 @@ def overcooked_v2():
 def search_rescue():
     """The scripted team, soon after it has started to dig."""
     env = gs.make("search_rescue/m3minimap_reduced")
-    state, _ = env.reset(0)
+    team, (state, obs) = gs.Team(env, "scripted"), env.reset(0)
     for _ in range(12):
-        state = env.step(state, scripted_actions(env, state)).state
+        state, obs, *_ = env.step(state, team.act(state, obs, state.rng_key, None)[0])
     return env, state
 
 

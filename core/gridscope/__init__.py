@@ -65,7 +65,7 @@ else:
     from gridscope.engine.build import make
     from gridscope.engine.parts import FeatureExtractor, RewardTerm
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "AGENT_COLORS",

@@ -102,7 +102,6 @@ def right_calls():
         "testing.replay": ("spaces", id, {"steps": 1}),
         "_overcooked.generate_kitchens": ("overcooked_ai", 1, {}),
         "_search_rescue.random_layout": ({},),
-        "_search_rescue.scripted_actions": (env, state, {}),
         "_arc.arc_reset": (0, arc.config, {}),
         "_arc.arc_step": (puzzle, edit, arc.config, {}),
         "_arc.task_ids": (arc, {}),

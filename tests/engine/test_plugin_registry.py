@@ -54,7 +54,7 @@ def test_installing_a_plugin_changes_no_existing_env(install):
     install()
     before = gs.make("yard")
     greedy = paying("exit", 9)
-    greedy.gridscope_layouts = gs.hookimpl(lambda scope: {"small": ["++"], "aaa": ["++"]})
+    greedy.gridscope_layouts = gs.hookimpl(lambda: [gs.Layout(n, ["++"]) for n in ("small", "aaa")])
     greedy.gridscope_interaction_handlers = gs.hookimpl(
         lambda: [gs.InteractionHandler("warp", lambda state, _: state.replace(time=7))]
     )

@@ -72,11 +72,6 @@ def test_an_env_without_weights_carries_none():
         env.world.weigh_layouts(state, [1, 1, 1])
 
 
-def test_a_scope_s_own_option_of_that_name_is_left_alone():
-    env = grid(["+"], options=[gs.Option("layout_weights", "heavy")])
-    assert (env.reset(0)[0].memory, env.config.options["layout_weights"]) == ({}, "heavy")
-
-
 @pytest.mark.parametrize(
     ("id", "arguments", "scope"),
     [

@@ -28,10 +28,10 @@ def test_strafing_and_backing_up_keep_the_facing(facing, action, cell):
     assert (words["pos"], words["dir"]) == ([cell], [facing])
 
 
-def test_with_the_preset_an_action_called_backward_moves_only_if_it_is_listed():
-    with pytest.warns(gs.PluginWarning, match="'backward' of scope 'small' does not move"):
-        env = grid([" +"], actions=SIDEWAYS, preset="cogrid")
-    assert after(env, "backward").agent_pos.tolist() == [[0, 1]]
+@pytest.mark.parametrize(("moves", "cell"), [({}, [0, 0]), ({"backward": None}, [0, 1])])
+def test_with_the_preset_too_an_action_makes_the_move_of_its_name(moves, cell):
+    env = grid([" +"], actions=SIDEWAYS, preset="cogrid", moves=moves)
+    assert after(env, "backward", dir=["right"]).agent_pos.tolist() == [cell]
 
 
 def test_agents_without_a_facing_only_walk():

@@ -83,15 +83,12 @@ def test_the_tile_size_is_in_no_config_that_leaves_it_out_and_in_no_world_id():
     assert gs.make(larger.config).observe(state).shape == (1, 12, 24, 3)
 
 
-def test_a_plugins_own_pixels_and_tile_size_stay_its_own():
-    class Own:
-        @gs.hookimpl
-        def gridscope_feature_extractors(self, world):
-            size = np.full((1, 1), world.options["tile_size"])
-            yield gs.FeatureExtractor("pixels", lambda state: size)
-
-    env, state = seen(["+ "], parts=[Own()], options=[gs.Option("tile_size", 500)])
-    assert env.observe(state).tolist() == [[500]]
+def test_a_scope_s_own_tile_size_is_a_default_with_the_standard_limit():
+    env, state = seen(["+ "], options=[gs.Option("tile_size", 4)])
+    assert env.observe(state).shape == (1, 4, 8, 3)
+    assert env.config.options["tile_size"] == 4
+    with pytest.raises(gs.ConfigError, match="limit of 128"):
+        seen(["+ "], options=[gs.Option("tile_size", 500)])
 
 
 def test_an_overlay_that_pixels_cannot_show_is_warned_of():

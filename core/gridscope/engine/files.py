@@ -20,7 +20,7 @@ from gridscope.errors import ConfigError, GridscopeError
 _ENDINGS = [getattr(signal, n) for n in ("SIGTERM", "SIGHUP", "SIGQUIT") if hasattr(signal, n)]
 
 
-class _Handler:
+class _HeldSignal:
     def __init__(self) -> None:
         self.received: int | None = None
         self.is_held = False
@@ -43,12 +43,12 @@ def interruptible() -> Iterator[Callable[[], None]]:
     saving, after which a signal only waits. A signal that the program ignores or handles itself is
     left alone, as are all signals outside the main thread.
     """
-    handler, usual = _Handler(), {}
+    handler, usual = _HeldSignal(), {}
     notes: list[str] = []
     try:
         for number in _ENDINGS if threading.current_thread() is threading.main_thread() else ():
             before = signal.getsignal(number)
-            if before == signal.SIG_DFL or isinstance(before, _Handler):
+            if before == signal.SIG_DFL or isinstance(before, _HeldSignal):
                 usual[number] = before
                 signal.signal(number, handler)
         yield handler.hold
@@ -132,10 +132,7 @@ def located(path: str | os.PathLike[str], refusal: type[GridscopeError] = Config
             f"{path!r:.80} cannot be the path: {error}. A file's path comes first."
         ) from error
     if is_special:
-        raise refusal(
-            f"{path} is a folder or a device, so it cannot be written or read. "
-            "Give the path of a file."
-        )
+        raise refusal(f"{path} is a folder or a device. Give the path of a file.")
     return target
 
 

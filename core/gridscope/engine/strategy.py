@@ -19,9 +19,8 @@ from gridscope.errors import ConfigError, PluginError
 class Strategy:
     """Serves a plain `Scope`. A layer with its own kind of scope registers a subclass."""
 
-    # Offers the standard parts. Those in `yielding_names` give way to any plugin's of that name.
+    # Offers the standard parts.
     standard_plugin: ClassVar[object] = None
-    yielding_names: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, scope: Scope[Any, Any]) -> None:
         self.scope = scope

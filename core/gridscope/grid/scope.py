@@ -28,6 +28,7 @@ from gridscope.grid.map.tables import ObjectIds, legend_of, spawn_cells, unknown
 from gridscope.grid.movement import Absence, Spawner, warn_if_walled_in
 from gridscope.grid.objects import ObjectType
 from gridscope.grid.observe.features import VIEW_OPTIONS
+from gridscope.grid.presets import PRESETS
 from gridscope.grid.render import draw_picture, draw_text
 from gridscope.grid.settings import GridSettings, LayoutSource
 from gridscope.grid.state import LAYOUT_WEIGHTS, GridState, GridStateT
@@ -52,7 +53,7 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
     """A `Scope` with a map, objects and walking agents. Its hooks get a `GridWorld`.
 
     Args:
-        preset: "cogrid" gives it CoGrid's counters, doors and keys, type ids and observation.
+        preset: the default gives it counters, doors and keys, their type ids and an observation.
             With None it has only `empty`, `wall` and its own types.
         options: its own. One with a standard option's name, as in `gs.Option("view_radius", 2)`,
             changes that option's default.
@@ -66,8 +67,7 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
         actions: an `ActionSet`. By default the option `action_set` chooses a standard one.
         moves: `{action name: move}`. A move is up, down, left, right, forward, backward,
             strafe_left, strafe_right, rotate_left or rotate_right, or None for no move.
-            An action with such a name makes that move, but with the preset, backward and the
-            strafes must be listed.
+            An action with such a name makes that move.
         facing: whether agents have a facing.
         passable: `passable(world, state, cells)` tells whether each agent may step onto its entry
             of `cells`, ignoring other agents. By default it is `world.can_enter`.
@@ -113,7 +113,7 @@ def build_world(
     own = list(scope.objects(config) if callable(scope.objects) else scope.objects)
 
     def ids_with(added: Sequence[ObjectType]) -> ObjectIds:
-        return ObjectIds(scope.preset, own, [*scope.extra_objects, *added])
+        return ObjectIds(PRESETS[scope.preset], own, [*scope.extra_objects, *added])
 
     unknown = unknown_characters(
         config.layouts, legend_of(ids_with(()), scope.legend, marks), marks
@@ -137,27 +137,24 @@ def build_world(
 
 
 def _overridden(standard: Option, own: Option | None) -> Option:
-    """A scope's option that gives only a default and help keeps the standard one's checks.
-
-    The options that configs omit are younger than some scopes, whose own of that name win wholly.
-    """
+    """A scope's option that gives only a default and help keeps the standard one's checks."""
     if own is None:
         return standard
-    if standard.omit_default or own != Option(own.name, own.default, own.help):
+    if own != Option(own.name, own.default, own.help):
         return own
-    return replace(standard, default=own.default, help=own.help or standard.help)
+    # A config records a scope's own default, which its next version may change.
+    help = own.help or standard.help
+    return replace(standard, default=own.default, help=help, omit_default=False)
 
 
 def _steering(world: GridWorld) -> Steering:
-    moves = world.definition.moves
-    return Steering(world, moves, has_facing=world.has_facing, has_preset=bool(world.preset))
+    return Steering(world, world.definition.moves, has_facing=world.has_facing)
 
 
 class GridStrategy(Strategy):
     scope: GridScope[Any]
 
     standard_plugin: ClassVar[object] = plugin
-    yielding_names = ("pixels", "local_pixels", "map", "on_map")
 
     def options(self) -> dict[str, Option]:
         has_choice = self.scope.facing and not self.scope.actions

@@ -13,10 +13,10 @@ from gridscope.engine.scope import Options, Scope
 from gridscope.engine.state import StateT
 from gridscope.engine.world import WorldT
 from gridscope.errors import PluginError, suggest
-from gridscope.grid import presets
 from gridscope.grid.draw.pen import Pen
 from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.objects import ObjectType
+from gridscope.grid.presets import DEFAULT, PRESETS
 from gridscope.grid.state import DIRECTIONS
 from gridscope.grid.steering import MOVES, RULES
 
@@ -24,17 +24,16 @@ LayoutSource: TypeAlias = str | Sequence[str] | os.PathLike[str]
 
 CARRYING = ("pick_up", "drop", "dispense", "counter")
 STANDARD_HANDLERS = (*CARRYING, "door")
-PRESETS = ("cogrid",)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GridSettings(Scope[StateT, WorldT]):
-    preset: str | None = "cogrid"
+    preset: str | None = DEFAULT
     layouts: Mapping[str, LayoutSource] | Sequence[Layout] = field(default_factory=dict)
     objects: Sequence[ObjectType] | Callable[[Config], Sequence[ObjectType]] = ()
     extra_objects: Sequence[ObjectType] = ()
     legend: Mapping[str, str] | None = None
-    features: Sequence[str] | Callable[[Options], Sequence[str]] = presets.FEATURES
+    features: Sequence[str] | Callable[[Options], Sequence[str]] = PRESETS[DEFAULT].features
     standard_handlers: Sequence[str] = STANDARD_HANDLERS
 
     actions: ActionSet | None = None
@@ -63,7 +62,7 @@ class GridSettings(Scope[StateT, WorldT]):
         super().__post_init__()
         self._check_types()
         for setting, values, known in (
-            ("preset", [self.preset], PRESETS),
+            ("preset", [self.preset], [*filter(None, PRESETS)]),
             ("collisions", [] if callable(self.collisions) else [self.collisions or ""], RULES),
             ("start_facing", [self.start_facing or None], DIRECTIONS),
             ("standard_handlers", as_names(self.standard_handlers), STANDARD_HANDLERS),
@@ -76,9 +75,9 @@ class GridSettings(Scope[StateT, WorldT]):
             raise self._fault("`respawn`, so it needs `agents_leave=True` too.")
         if self.start_facing and not self.facing:
             raise self._fault("both `start_facing` and `facing=False`. Give only one.")
-        if self.features is presets.FEATURES and not self.preset:
-            facing = ("agent_dir",) if self.facing else ()
-            object.__setattr__(self, "features", ("agent_pos", *facing, "map"))
+        if self.features is PRESETS[DEFAULT].features and self.preset != DEFAULT:
+            names = [n for n in PRESETS[self.preset].features if self.facing or n != "agent_dir"]
+            object.__setattr__(self, "features", tuple(names))
 
     def _check_types(self) -> None:
         functions = ("passable", "respawn", "agent_sprite", "decals", "overlay", "caption")

@@ -1,6 +1,5 @@
 """Which way each action turns and steps an agent, and the named rules for moves that conflict."""
 
-import warnings
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.world import World
-from gridscope.errors import PluginError, PluginWarning, suggest
+from gridscope.errors import PluginError, suggest
 from gridscope.grid.state import DIRECTIONS, STAY, GridState
 
 CARDINAL = ActionSet(
@@ -29,8 +28,6 @@ WALKING = ActionSet("walking", ("up", "down", "left", "right", "noop"), idle="no
 _STEPS = {"forward": 0, "strafe_right": 1, "backward": 2, "strafe_left": 3}
 _TURNS = {"rotate_right": 1, "rotate_left": 3}
 MOVES = (*DIRECTIONS, *_STEPS, *_TURNS)
-# Scopes with the preset may give these names to actions of their own, so there they imply no move.
-_ON_REQUEST = ("backward", "strafe_left", "strafe_right")
 _FACINGS = np.array(len(DIRECTIONS), np.int32)
 
 RULES = (
@@ -47,26 +44,14 @@ SHARING_CELLS = ("sole_claim", "shared_cells")
 
 
 class Steering:
-    def __init__(
-        self, world: World, moves: Mapping[str, str | None], *, has_facing: bool, has_preset: bool
-    ) -> None:
+    def __init__(self, world: World, moves: Mapping[str, str | None], *, has_facing: bool) -> None:
         names, self._take = world.actions.names, world.backend.raw_take
         for name in moves.keys() - set(names):
             raise PluginError(
                 f"Scope {world.scope!r} has {name!r} in `moves`, but no such action. "
                 f"{suggest(name, names)}"
             )
-        implied = {name: name for name in names if name in MOVES and name not in moves}
-        for name in _ON_REQUEST:
-            if has_preset and name in implied:
-                del implied[name]
-                warnings.warn(
-                    f"The action {name!r} of scope {world.scope!r} does not move the agent. Give "
-                    f"the scope moves={{{name!r}: {name!r}}} if it should, or map it to None.",
-                    PluginWarning,
-                    stacklevel=2,
-                )
-        chosen = [moves.get(name, implied.get(name)) for name in names]
+        chosen = [moves.get(name, name if name in MOVES else None) for name in names]
         if not has_facing:
             for move in set(chosen) - {None, *DIRECTIONS}:
                 raise PluginError(

@@ -43,7 +43,7 @@ class GridWorld(Geometry):
         can_overlap: `can_overlap(object_type, object_state)` looks that property up, on arrays.
         can_pick_up: likewise.
         see_through: likewise.
-        preset: "cogrid" or None.
+        preset: the name of the scope's preset, or None.
         has_facing: whether agents have a facing. Without one, `agent_dir` is always down.
         has_top: whether any type lies on top of the ground.
         agents_leave: whether agents can leave the map.

@@ -31,7 +31,7 @@ from gridscope.engine.state import State
 from gridscope.grid.invariants import broken_invariants
 from gridscope.grid.scope import GridScope
 from gridscope.grid.world import GridWorld
-from gridscope.testing.episodes import Episode, Frame, actions_of, copied, frames, key_of
+from gridscope.testing.episodes import Episode, Results, actions_of, copied, frames, key_of
 from gridscope.testing.parity import backends, jit, native, vmap
 from gridscope.testing.report import Mismatch, entry, first_index, require_equal, require_same_form
 from gridscope.testing.subject import Functions, Subject, fingerprints, seeded_globals
@@ -232,7 +232,7 @@ def shapes(subject: Subject, episode: Episode) -> Iterator[None]:
     """Every array keeps its shape and dtype."""
     env = subject.numpy
     yield
-    first: Frame = {}
+    first: Results = {}
     sides = ("at first", "now")
 
     def step(state: State, actions: ActionsLike) -> Step[State]:
@@ -285,17 +285,17 @@ def _through_pickle(value: T, plugins: tuple[object, ...]) -> T:
     """Objects in `plugins=` are kept by identity, since those of a notebook need not pickle."""
     numbers = {id(plugin): number for number, plugin in enumerate(plugins)}
 
-    class Writer(pickle.Pickler):
+    class PluginPickler(pickle.Pickler):
         def persistent_id(self, obj: object) -> int | None:
             return numbers.get(id(obj))
 
-    class Reader(pickle.Unpickler):
+    class PluginUnpickler(pickle.Unpickler):
         def persistent_load(self, pid: int) -> object:
             return plugins[pid]
 
     file = io.BytesIO()
-    (Writer if plugins else pickle.Pickler)(file).dump(value)
-    return Reader(io.BytesIO(file.getvalue())).load()
+    (PluginPickler if plugins else pickle.Pickler)(file).dump(value)
+    return PluginUnpickler(io.BytesIO(file.getvalue())).load()
 
 
 def pettingzoo(subject: Subject, episode: Episode) -> Iterator[None]:

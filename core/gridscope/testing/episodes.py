@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # The results of a reset or a step, by name.
-Frame: TypeAlias = dict[str, Any]
+Results: TypeAlias = dict[str, Any]
 
 _TRIES_TO_GO_ON = 5
 
@@ -63,7 +63,7 @@ def actions_of(episode: Episode, env: AnyEnv) -> Iterator[ActionsLike]:
     return (copied(idle if actions is None else actions) for actions in episode.actions)
 
 
-def frames(run: AnyEnv | Functions, episode: Episode, env: AnyEnv) -> Iterator[Frame]:
+def frames(run: AnyEnv | Functions, episode: Episode, env: AnyEnv) -> Iterator[Results]:
     """Yield the result of the reset, then that of each step."""
     state, obs = run.reset(key_of(episode.seed))
     yield {"state": state, "obs": obs}

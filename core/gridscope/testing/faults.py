@@ -149,7 +149,7 @@ def _transposed(rows: list[str]) -> list[str]:
 
 
 def replay_line(check: str, subject: Subject, episode: Episode) -> str:
-    writer = _Writer()
+    writer = _SourceWriter()
     arguments: dict[str, object] = {"seed": episode.seed, "steps": len(episode.actions)}
     if acts := {step: each for step, each in enumerate(episode.actions, 1) if each is not None}:
         arguments["actions"] = acts
@@ -175,7 +175,7 @@ def actions_like(idle: object, written: object) -> Any:
     return tree_map(lambda like, leaf: np.array(leaf, like.dtype), idle, written)
 
 
-class _Writer:
+class _SourceWriter:
     def __init__(self) -> None:
         self.imports: dict[str, None] = {"from gridscope import testing": None}
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gridscope.arrays.tree import tree_index, tree_stack
 from gridscope.errors import PluginError
-from gridscope.testing.episodes import Episode, Frame, actions_of, copied, frames, key_of
+from gridscope.testing.episodes import Episode, Results, actions_of, copied, frames, key_of
 from gridscope.testing.report import TOLERANCE, require_equal
 from gridscope.testing.subject import Functions, Subject
 
@@ -79,7 +79,7 @@ def vmap(subject: Subject, episode: Episode) -> Iterator[None]:
     # The episode runs between two others, so that anything that leaks across the batch shows.
     keys = np.stack([key_of((episode.seed + offset) % 2**32) for offset in (-1, 0, 1)])
     states, obs = batched.reset(keys)
-    batch: Frame = {"state": states, "obs": obs}
+    batch: Results = {"state": states, "obs": obs}
     plan = actions_of(episode, env)
     for step, alone in enumerate(frames(jitted, episode, env)):
         if step:

@@ -117,7 +117,7 @@ class Viewer:
 
     def __init__(self, fps: float = 8) -> None:
         self._fps = fps
-        self._screen: _Notebook | _Desktop | _Terminal | None = None
+        self._screen: _Notebook | _Desktop | _TextScreen | None = None
         self._next_frame = 0.0
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -174,7 +174,7 @@ class _Desktop:
             self.window.show(env.render(state))
 
 
-class _Terminal:
+class _TextScreen:
     def is_watched(self) -> bool:
         return sys.stdout.isatty()
 
@@ -182,7 +182,7 @@ class _Terminal:
         print(plain(env.render(state, "ansi")), end="\n\n", flush=True)
 
 
-def _best_screen(env: AnyEnv, state: State) -> _Notebook | _Desktop | _Terminal:
+def _best_screen(env: AnyEnv, state: State) -> _Notebook | _Desktop | _TextScreen:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     try:
         if hasattr(shell, "kernel"):
@@ -191,4 +191,4 @@ def _best_screen(env: AnyEnv, state: State) -> _Notebook | _Desktop | _Terminal:
         return _Desktop(env, state)
     except ConfigError:
         # There is no window to be had, or the scope has only a picture in characters.
-        return _Terminal()
+        return _TextScreen()

@@ -7,7 +7,7 @@ import gridscope as gs
 from gridscope_foraging import rules, settings, sprites
 from gridscope_foraging.features import surroundings
 from gridscope_foraging.greedy import greedy_actions
-from gridscope_foraging.start import Start, highest_agent_level, highest_food_level
+from gridscope_foraging.start import FieldStart, highest_agent_level, highest_food_level
 from gridscope_foraging.state import ForagingState
 
 
@@ -41,7 +41,7 @@ SCOPE: gs.GridScope[ForagingState] = gs.GridScope(
     standard_handlers=(),
     features=["surroundings"],
     rewards={"food": 1.0, "penalty": 1.0},
-    start=lambda world, state, key: world.cached(Start)(state, key),
+    start=lambda world, state, key: world.cached(FieldStart)(state, key),
     tick=rules.forget_earnings,
     terminated=rules.all_eaten,
     action_mask=rules.action_mask,

@@ -36,7 +36,7 @@ def _for_each(config: gs.Config, name: str, count: int) -> np.ndarray:
     return np.broadcast_to(levels, count)
 
 
-class Start:
+class FieldStart:
     def __init__(self, world: gs.GridWorld) -> None:
         self._world, config, options = world, world.config, world.options
         self._n_foods = options["max_num_food"]

@@ -12,7 +12,7 @@ from gridscope_overcooked.kitchen import AnyKitchen
 K = TypeVar("K", bound=AnyKitchen)
 
 
-class Game(Generic[K]):
+class KitchenGame(Generic[K]):
     """Completes `scope` with what every kitchen does alike: its start, its tick and its look."""
 
     def __init__(

@@ -6,17 +6,17 @@ import gridscope as gs
 
 from gridscope_overcooked.ai import scope as ai
 from gridscope_overcooked.classic import scope as classic
-from gridscope_overcooked.game import Game
+from gridscope_overcooked.game import KitchenGame
 from gridscope_overcooked.kitchen import AnyKitchen
 from gridscope_overcooked.v1 import scope as v1
 from gridscope_overcooked.v2 import scope as v2
 
-GAMES: dict[str, Game[Any]] = {
+GAMES: dict[str, KitchenGame[Any]] = {
     game.scope.name: game for game in (classic.GAME, ai.GAME, v1.GAME, v2.GAME)
 }
 
 
-def game_of(world: gs.World) -> Game[Any] | None:
+def game_of(world: gs.World) -> KitchenGame[Any] | None:
     """Go by the rules and not the name, which a caller's own scope may have too."""
     start = world.definition.start
     return next((game for game in GAMES.values() if game.scope.start is start), None)

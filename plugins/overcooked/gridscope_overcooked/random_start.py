@@ -14,7 +14,7 @@ RANDOM_POSITIONS = gs.Option(
 )
 
 
-class Scatter:
+class CookScatter:
     """Gives each cook a random facing, and a random cell of the room that it starts in."""
 
     def __init__(self, world: gs.GridWorld) -> None:

@@ -1,7 +1,6 @@
 """Search and rescue for gridscope: a team frees victims from rubble, with tools and roles."""
 
 from gridscope_search_rescue.layouts import random_layout
-from gridscope_search_rescue.scripted import scripted_actions
 from gridscope_search_rescue.state import RescueState
 
-__all__ = ["RescueState", "random_layout", "scripted_actions"]
+__all__ = ["RescueState", "random_layout"]

@@ -7,12 +7,12 @@ import numpy as np
 
 from gridscope_search_rescue.objects import COUNTDOWN, POINTS
 from gridscope_search_rescue.roles import Roles
-from gridscope_search_rescue.scatter import Scatter
+from gridscope_search_rescue.scatter import RescueScatter
 from gridscope_search_rescue.state import RescueState
 
 
 def start(world: gs.GridWorld, state: gs.GridState, key: gs.Array) -> RescueState:
-    state = world.cached(Scatter)(state, key)
+    state = world.cached(RescueScatter)(state, key)
     nobody = world.xp.zeros((world.height, world.width), np.int16)
     return RescueState.extending(state, red_starter=nobody)
 

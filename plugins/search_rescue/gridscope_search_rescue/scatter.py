@@ -29,7 +29,7 @@ COUNTS = tuple(
 )
 
 
-class Scatter:
+class RescueScatter:
     def __init__(self, world: gs.GridWorld) -> None:
         self._world = world
         layouts = range(len(world.layout_maps))

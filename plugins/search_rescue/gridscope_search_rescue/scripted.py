@@ -1,7 +1,7 @@
 """A scripted team: a baseline, and a proof that a map can be cleared."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gridscope as gs
 import numpy as np
@@ -17,50 +17,11 @@ _DOORS = ("locked_door", "closed_door", "open_door")
 _MOST_HEADINGS = 2**14
 
 
-def scripted_actions(env: gs.Env[Any, Any], state: gs.GridState) -> gs.Array:
-    """Return the next actions of a team that sees the whole map and rescues every victim.
-
-    It clears the built-in layouts and random maps; a puzzle of tools and narrow passages may defeat
-    it. For batches and compiled code, the same team is the policy `"scripted"`.
-
-    Args:
-        env: an env of the scope `search_rescue`, on any backend.
-        state: one of its states.
-
-    Returns:
-        A NumPy array with one action for each agent.
-    """
-    world = env.world if isinstance(env, gs.Env) else None
-    if not (isinstance(world, gs.GridWorld) and "rubble" in world.ids) or not isinstance(
-        state, RescueState
-    ):
-        raise gs.StepError(
-            "scripted_actions takes an env of search_rescue from gs.make, and then its state, "
-            f"but got {env!r:.60} and a {type(state).__name__}."
-        )
-    if np.ndim(state.time) or not gs.backend_of(state.time).is_concrete(state):
-        raise gs.StepError(
-            "scripted_actions is plain Python. Call it on one state, outside jit, or use the "
-            "policy 'scripted'."
-        )
-    sizes = state.object_type_map.shape, state.n_agents
-    if sizes != ((world.height, world.width), world.n_agents):
-        raise gs.StepError(f"The state is not one of {env!r}. Pass the env that made it.")
-    state = gs.tree_map(np.asarray, state)
-    # The team looks at neither an observation nor a key.
-    return world.cached(_seated_on_numpy).act(state, state.rng_key, state.rng_key, None)[0]
-
-
 def policy(world: gs.GridWorld) -> gs.Policy:
     def scripted(state: RescueState) -> gs.Array:
-        return world.cached(_Team).act(state)
+        return world.cached(_Rescuers).act(state)
 
     return gs.Policy("scripted", scripted, help="Sees the whole map, and rescues every victim.")
-
-
-def _seated_on_numpy(world: gs.GridWorld) -> gs.Team:
-    env: gs.Env[RescueState] = gs.make(world.config, backend="numpy")
-    return gs.Team(env, policy(env.world))
 
 
 class _Scene(NamedTuple):
@@ -82,7 +43,7 @@ class _Scene(NamedTuple):
     jobs: gs.Array
 
 
-class _Team:
+class _Rescuers:
     def __init__(self, world: gs.GridWorld) -> None:
         backend = self._backend = world.backend
         self._xp = world.xp

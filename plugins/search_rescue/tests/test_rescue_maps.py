@@ -4,15 +4,15 @@ import gridscope as gs
 import numpy as np
 import pytest
 from gridscope import testing
-from gridscope_search_rescue import random_layout, scripted_actions
+from gridscope_search_rescue import random_layout
 
 
 def scripted_episode(env, seed, **choices):
     """Return the first state, and the actions and result of each step."""
     start = state = env.reset(seed, **choices)[0]
-    actions, steps = [], []
+    actions, steps, team = [], [], gs.Team(env, "scripted")
     while not (steps and steps[-1].done):
-        actions.append(scripted_actions(env, state))
+        actions.append(team.act(state, env.observe(state), state.rng_key, None)[0])
         steps.append(env.step(state, actions[-1]))
         state = steps[-1].state
     return start, actions, steps
@@ -136,20 +136,6 @@ def test_the_scripted_team_plays_as_it_always_has():
     rows = ["########", "#T+   X#", "#      #", "#      #", "#Y    M#", "########"]
     actions = scripted_episode(gs.make("search_rescue", layout=rows, n_agents=1), 0)[1]
     assert "".join(str(action) for (action,) in actions) == "24333514314122225"
-
-
-def test_scripted_actions_refuses_what_is_not_an_env_and_its_state():
-    env, other = gs.make("search_rescue"), gs.make("search_rescue/random")
-    state = env.reset(0)[0]
-    for arguments, words in [
-        ((state, env), "takes an env of search_rescue"),
-        ((env, env.reset(0)), "and a tuple"),
-        (("search_rescue", state), "takes an env of search_rescue"),
-        ((other, state), "Pass the env that made it"),
-        ((env, stacked([state, state])), "policy 'scripted'"),
-    ]:
-        with pytest.raises(gs.StepError, match=words):
-            scripted_actions(*arguments)
 
 
 def test_pixels_show_each_role():

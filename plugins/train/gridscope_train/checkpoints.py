@@ -17,13 +17,13 @@ from gridscope_train.playing import Envs, TrainingTask
 from gridscope_train.settings import AnyEnv, Settings
 
 CHECKPOINT = "checkpoint"
-# Version 0 is that of examples/ippo.py in gridscope 0.1, which wrote no number. Before version 2,
+# Version 0 is that of gridscope 0.1's IPPO example, which wrote no number. Before version 2,
 # every term of weight 0 was shaping, and a run had no copy of its partner.
 RUN_VERSION = 2
 _LAYERS = ("first", "second", "output")
 
 
-class Run(NamedTuple):
+class TrainingRun(NamedTuple):
     seed: int
     learner: Learner
     envs: Envs
@@ -42,7 +42,7 @@ class TrainingPlan(NamedTuple):
     partner: Copy | None
 
 
-def save(path: Path, task: TrainingTask, run: Run, plan: TrainingPlan) -> None:
+def save(path: Path, task: TrainingTask, run: TrainingRun, plan: TrainingPlan) -> None:
     notes = {"run_version": RUN_VERSION, "seeds": plan.seeds}
     notes |= {"settings": vars(task.settings) | {"seed": run.seed}, "curve": run.curve}
     notes |= {name: getattr(run, name) for name in ("updates_done", "seconds", "cpu_seconds")}
@@ -69,7 +69,7 @@ def plan_in(path: Path, plugins: Sequence[object]) -> TrainingPlan:
         return TrainingPlan(env, settings, notes.get("seeds", [settings.seed]), partner)
 
 
-def load(path: Path, task: TrainingTask) -> Run:
+def load(path: Path, task: TrainingTask) -> TrainingRun:
     """A learner from version 0 comes without `usual`, which only a survey can give."""
     with _opened(path, task.env.config.plugins) as saved:
         notes, extra = saved.hyperparameters, saved.extra
@@ -79,7 +79,7 @@ def load(path: Path, task: TrainingTask) -> Run:
         networks = {role: gs.PolicyNetwork(**parts) for role, parts in fields["networks"].items()}
         envs = Envs(**extra["envs"] | {"state": saved.state})
         form = jax.tree.structure(task.partner and task.partner.first_memory)
-        return Run(
+        return TrainingRun(
             notes["settings"]["seed"],
             Learner(**fields | {"networks": networks}),
             envs._replace(partner_memory=jax.tree.unflatten(form, envs.partner_memory)),

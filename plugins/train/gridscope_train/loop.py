@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from gridscope_train import checkpoints, curves, inputs, learner, playing, ppo, report
-from gridscope_train.checkpoints import CHECKPOINT, Run, TrainingPlan
+from gridscope_train.checkpoints import CHECKPOINT, TrainingPlan, TrainingRun
 from gridscope_train.learner import Learner
 from gridscope_train.playing import Envs, Log, TrainingTask
 from gridscope_train.settings import AnyEnv, Settings
@@ -40,7 +40,9 @@ class Trainer:
         n_devices = max(n for n in range(1, most + 1) if settings.n_envs % n == 0)
         self._mesh = Mesh(jax.devices()[:n_devices], (ppo.AXIS,))
 
-    def train(self, seed: int, folder: Path, began: tuple[float, float], deadline: float) -> Run:
+    def train(
+        self, seed: int, folder: Path, began: tuple[float, float], deadline: float
+    ) -> TrainingRun:
         """Start or go on. However this ends, the folder holds the last whole update."""
         settings = self.task.settings
         console = Console(file=cast(TextIO, report.Screen(sys.stderr)))
@@ -64,10 +66,10 @@ class Trainer:
                     self._save(run, folder)
         return run
 
-    def _opened(self, seed: int, path: Path) -> Run:
+    def _opened(self, seed: int, path: Path) -> TrainingRun:
         if not path.exists():
             first = learner.randomised(self._surveyed, seed)
-            return Run(seed, first, _begin(self.task, _key(seed, 0)))
+            return TrainingRun(seed, first, _begin(self.task, _key(seed, 0)))
         run = checkpoints.load(path, self.task)
         if run.learner.usual:
             return run
@@ -84,7 +86,9 @@ class Trainer:
         envs = _begin(task, _key(0, 0))
         return learner.surveyed(networks, self._checked(envs, _survey(task, networks, envs)).seen)
 
-    def _updated(self, run: Run, first: Run, began: tuple[float, float]) -> Run:
+    def _updated(
+        self, run: TrainingRun, first: TrainingRun, began: tuple[float, float]
+    ) -> TrainingRun:
         settings, done = self.task.settings, run.updates_done + 1
         n_inputs = sum(len(network.entry) for network in run.learner.networks.values())
         _check_size(self.task, n_inputs)
@@ -110,7 +114,7 @@ class Trainer:
             point = {"steps": done * settings.steps_per_update, "seconds": round(seconds, 2)}
             point |= {"episodes": len(returns), "mean_return": float(returns.mean())}
             curve = curves.extended(curve, point)
-        return Run(run.seed, grown, envs, done, curve, seconds, cpu_seconds)
+        return TrainingRun(run.seed, grown, envs, done, curve, seconds, cpu_seconds)
 
     def _checked(self, envs: Envs, log: Log) -> Log:
         """Fetch the log. If a check failed, take that env's steps again uncompiled, to raise it."""
@@ -129,7 +133,7 @@ class Trainer:
             f"A check failed in env {index} on JAX, but passes on NumPy. Run `gridscope check`."
         )
 
-    def _save(self, run: Run, folder: Path) -> None:
+    def _save(self, run: TrainingRun, folder: Path) -> None:
         checkpoints.save(folder / CHECKPOINT, self.task, run, self._plan)
         settings = vars(self.task.settings) | {"seed": run.seed}
         notes = {
@@ -139,7 +143,7 @@ class Trainer:
         gs.TrainedPolicy(self.task.env, learner.actor_of(run.learner), notes).save(folder)
         curves.write(folder, run.curve)
 
-    def _status(self, run: Run) -> str:
+    def _status(self, run: TrainingRun) -> str:
         text = f"seed {run.seed}: {run.updates_done * self.task.settings.steps_per_update:,} steps"
         return f"{text}, return {run.curve[-1]['mean_return']:.2f}" if run.curve else text
 

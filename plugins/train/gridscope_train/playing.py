@@ -157,7 +157,7 @@ def collect(
     return envs, batch, _look(task, networks, envs.state, obs, envs.memory).values, log
 
 
-class _View(NamedTuple):
+class _Sight(NamedTuple):
     seen: dict[str, Array]
     inputs: dict[str, Array]
     logits: Array
@@ -167,7 +167,7 @@ class _View(NamedTuple):
 
 def _look(
     task: TrainingTask, networks: Networks, state: gs.State, obs: Array, memory: Array
-) -> _View:
+) -> _Sight:
     """Run the networks for the learner's seats in every env."""
     axes, n_rows = memory.shape[:2], math.prod(memory.shape[:2])
     seen = {"actor": obs[:, task.seats].reshape(*axes, -1)}
@@ -180,7 +180,7 @@ def _look(
         inputs["actor"], memory.reshape(n_rows, memory.shape[2])
     )
     rows = inputs, outputs[:, :-1], values_of(networks, inputs, outputs), memory
-    return _View(seen, *jax.tree.map(lambda x: x.reshape(*axes, *x.shape[1:]), rows))
+    return _Sight(seen, *jax.tree.map(lambda x: x.reshape(*axes, *x.shape[1:]), rows))
 
 
 def _joined(

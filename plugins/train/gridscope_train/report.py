@@ -11,7 +11,7 @@ from typing import Any, TextIO
 import gridscope as gs
 
 from gridscope_train import curves
-from gridscope_train.checkpoints import Run
+from gridscope_train.checkpoints import TrainingRun
 from gridscope_train.playing import TrainingTask
 from gridscope_train.settings import AnyEnv
 
@@ -37,7 +37,7 @@ class Screen:
             self._stream.flush()
 
 
-def write(task: TrainingTask, run: Run, folder: Path) -> float:
+def write(task: TrainingTask, run: TrainingRun, folder: Path) -> float:
     """Score the policy on fresh episodes, and draw it. Return its mean return."""
     env, steps = (
         task.env,

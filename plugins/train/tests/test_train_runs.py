@@ -333,19 +333,13 @@ def test_several_seeds_beside_a_partner_stop_and_resume_from_the_command_line(tm
 
 
 @pytest.mark.slow
-def test_the_example_resumes_a_run_that_version_0_1_began(tmp_path):
-    """That version wrote the fixture, with `examples/ippo.py TINY --minutes 0`."""
+def test_it_resumes_a_run_that_version_0_1_began(tmp_path):
+    """That version wrote the fixture, with its IPPO example and the settings of `TINY`."""
     shutil.copytree(Path(__file__).with_name("release_run"), tmp_path, dirs_exist_ok=True)
     old = gs.load(tmp_path / "checkpoint", backend="numpy").extra[0]
-    example = [
-        sys.executable,
-        Path(__file__).parents[3] / "examples" / "ippo.py",
-        "--out",
-        tmp_path,
-    ]
-    refused = subprocess.run([*example, *TINY.split()], capture_output=True, text=True)
-    assert "Add --resume" in refused.stderr
-    subprocess.run([*example, "--resume"], check=True)
+    with pytest.raises(gs.ConfigError, match="--resume"):
+        train(gs.make("overcooked_ai/cramped_room"), tmp_path)
+    train(None, tmp_path, resume=True)
 
     assert column(tmp_path, "episodes") == [4, 8, 4, 8]
     new = gs.load(tmp_path / "checkpoint", backend="numpy").extra["learner"]

@@ -107,7 +107,7 @@ class JaxExecutor(Executor):
         return _Scan(self, step, batch, weights)
 
 
-class _Program:
+class _SharedJit:
     """Like `jax.jit(fn)`, except that functions with equal traces share their compiled code."""
 
     def __init__(self, fn: Callable[..., Any], *, donates_last: bool = False) -> None:
@@ -169,11 +169,11 @@ def _function(env: Subject, job: Job) -> Callable[..., Any]:
     return call
 
 
-def _mapped(env: Subject, job: Job, size: int) -> _Program:
-    return _Program(_over_rows(job(env), size))
+def _mapped(env: Subject, job: Job, size: int) -> _SharedJit:
+    return _SharedJit(_over_rows(job(env), size))
 
 
-def _stepped(env: Subject, job: Job, structure: Any, size: int) -> _Program:
+def _stepped(env: Subject, job: Job, structure: Any, size: int) -> _SharedJit:
     fn = job(env)
 
     def step(weights: Any, leaves: list[Array], given: Any) -> Any:
@@ -181,10 +181,10 @@ def _stepped(env: Subject, job: Job, structure: Any, size: int) -> _Program:
         (carries, outputs, again), failed = advance(structure.unflatten(leaves), given)
         return jax.tree.leaves(carries), outputs, jnp.stack([again, failed])
 
-    return _Program(step)
+    return _SharedJit(step)
 
 
-def _restarted(env: Subject, job: Job, structure: Any, count: int) -> _Program:
+def _restarted(env: Subject, job: Job, structure: Any, count: int) -> _SharedJit:
     restart_all = _over_rows(job(env), count)
 
     def restart(leaves: list[jax.Array], rows: Array) -> Any:
@@ -192,7 +192,7 @@ def _restarted(env: Subject, job: Job, structure: Any, count: int) -> _Program:
         pairs = zip(leaves, jax.tree.leaves(carries), strict=True)
         return [old.at[rows].set(new) for old, new in pairs], outputs, failed
 
-    return _Program(restart)
+    return _SharedJit(restart)
 
 
 class _OnDevice(Held):
@@ -342,14 +342,14 @@ def _in_loop(fn: Callable[..., T], is_inside: bool) -> Callable[..., tuple[T, Ar
     return jax.vmap((lambda *given: (fn(*given), jnp.array(False))) if is_inside else _flagged(fn))
 
 
-def _started(env: Subject, job: Job, devices: Devices, is_inside: bool) -> _Program:
+def _started(env: Subject, job: Job, devices: Devices, is_inside: bool) -> _SharedJit:
     start = _in_loop(job(env), is_inside)
-    return _Program(devices.sharded(lambda rows: start(*rows), (BY_ENV,), BY_ENV))
+    return _SharedJit(devices.sharded(lambda rows: start(*rows), (BY_ENV,), BY_ENV))
 
 
 def _played(
     env: Subject, job: Job, devices: Devices, fixed_length: int | None, is_inside: bool
-) -> _Program:
+) -> _SharedJit:
     fn = job(env)
 
     def play(shared: Any, carries: Carry, outputs: list[Array]) -> object:
@@ -366,7 +366,7 @@ def _played(
         return jax.lax.fori_loop(0, length if fixed_length is None else fixed_length, body, loop)
 
     inputs, results = (EVERYWHERE, BY_ENV, BY_STEP_AND_ENV), (BY_ENV, BY_STEP_AND_ENV, BY_ENV)
-    return _Program(devices.sharded(play, inputs, results), donates_last=True)
+    return _SharedJit(devices.sharded(play, inputs, results), donates_last=True)
 
 
 def _with_row(index: Array, rows: Array, row: Array) -> Array:

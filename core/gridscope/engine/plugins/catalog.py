@@ -40,7 +40,6 @@ class Offers:
         others: the rest. They are asked only for a name that the trusted ones lack.
         ask: calls the hook on one plugin.
         providers: the packages that an earlier build of this config chose.
-        yielding: names for which the others come before the last trusted group.
     """
 
     def __init__(
@@ -51,11 +50,10 @@ class Offers:
         others: Sequence[Plugin],
         ask: Callable[[Plugin], list[object]],
         providers: Mapping[str, str],
-        yielding: Sequence[str] = (),
     ) -> None:
         self._kind, self._part_type, self._ask = kind, part_type, ask
         self._trusted, self._others, self._providers = trusted, others, providers
-        self._yielding = yielding
+        self._public = "InteractionHandler" if part_type is Handler else part_type.__name__
         self._answers: dict[Plugin, list[Offer]] = {}
         self._failures: list[tuple[str, Exception]] = []
         self.chosen_providers: dict[str, str] = {}
@@ -74,8 +72,6 @@ class Offers:
         package = package or remembered
         if package:
             groups = [[p for p in self._plugins() if normalized(p.package) == normalized(package)]]
-        elif bare in self._yielding:
-            groups = [*map(list, self._trusted[:-1]), list(self._others), list(self._trusted[-1])]
         else:
             groups = [*map(list, self._trusted), list(self._others)]
         for group in groups:
@@ -105,7 +101,7 @@ class Offers:
             parts = self._ask(plugin)
             for part in parts:
                 if not isinstance(part, self._part_type):
-                    raise TypeError(f"it gave {part!r:.80}, not a {self._kind}")
+                    raise TypeError(f"it gave {part!r:.80}, not a gs.{self._public}")
         except Exception as error:
             is_stranger = plugin in self._others
             if isinstance(error, GridscopeError) and not is_stranger:
@@ -190,13 +186,11 @@ class Catalog:
         return self._offers(kind, part_type, lambda plugin: plugin.call(hook, world=world))
 
     def _offers(self, kind: str, part_type: type, ask: Callable[[Plugin], list[object]]) -> Offers:
-        yielding = self.strategy.yielding_names
-        return Offers(kind, part_type, self._trusted, self._others, ask, self._providers, yielding)
+        return Offers(kind, part_type, self._trusted, self._others, ask, self._providers)
 
     def _layouts_of(self, plugin: Plugin) -> list[object]:
         built_in = self.strategy.named_layouts() if plugin is self._home else []
-        offered = plugin.call("gridscope_layouts", scope=self.scope.name)
-        return built_in + [Layout(*item) if isinstance(item, tuple) else item for item in offered]
+        return [*built_in, *plugin.call("gridscope_layouts", scope=self.scope.name)]
 
 
 def find_scope(

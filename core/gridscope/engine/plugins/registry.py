@@ -6,7 +6,7 @@ import operator
 import re
 import types
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any, TypeGuard
@@ -32,8 +32,6 @@ class Plugin:
         """Return all that one hook yields or returns."""
         offers: list[Any] = []
         for result in getattr(self.manager.hook, hook)(**arguments):
-            if isinstance(result, Mapping):
-                result = result.items()
             offers += result if isinstance(result, Iterable) else [result]
         return offers
 

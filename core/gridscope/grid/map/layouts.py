@@ -244,8 +244,7 @@ class Checked(NamedTuple):
 
 
 def is_weighted(world: World) -> bool:
-    is_scopes_own = any(option.name == LAYOUT_WEIGHTS for option in world.definition.options)
-    return not is_scopes_own and world.options[LAYOUT_WEIGHTS] is not None
+    return world.options[LAYOUT_WEIGHTS] is not None
 
 
 def read_weights(world: World, given: Any) -> Array:

@@ -9,8 +9,8 @@ from gridscope.arrays.tree import Array
 from gridscope.engine.config import Layout
 from gridscope.engine.config.frozen import UnknownName
 from gridscope.errors import LayoutError, PluginError, suggest
-from gridscope.grid import presets
 from gridscope.grid.objects import BARE_FLOOR, EMPTY, MAX_CELL_STATE, WALL_TYPE, ObjectType
+from gridscope.grid.presets import Preset
 
 MAX_TABLE_ENTRIES = 2**26
 
@@ -27,22 +27,21 @@ class ObjectIds(Mapping[str, int]):
     """
 
     def __init__(
-        self, preset: str | None, own: Sequence[ObjectType], added: Sequence[ObjectType]
+        self, preset: Preset, own: Sequence[ObjectType], added: Sequence[ObjectType]
     ) -> None:
         for kind in (*own, *added):
             if not isinstance(kind, ObjectType):
                 raise PluginError(f"Objects must be gs.ObjectType, but one is {kind!r:.80}.")
-        self.common = presets.FIRST_TYPES if preset else (BARE_FLOOR, WALL_TYPE)
-        facings = presets.FACING_TYPES if preset else ()
+        self.common = preset.first_types
         by_name = sorted(own, key=lambda kind: kind.name)
-        self.types = (*self.common, *by_name, *facings, *dict.fromkeys(added))
+        self.types = (*self.common, *by_name, *preset.last_types, *dict.fromkeys(added))
         if len(self.types) > MAX_CELL_STATE:
             raise PluginError(f"A world can have at most {MAX_CELL_STATE} object types.")
         self.missed: dict[str, None] = {}
         self._ids: dict[str, int] = {}
         for number, kind in enumerate(self.types):
             if (first := self._ids.setdefault(kind.name, number)) != number:
-                is_presets = self.types[first] in (*self.common, *facings)
+                is_presets = self.types[first] in (*self.common, *preset.last_types)
                 can_decline = is_presets and kind.name not in (BARE_FLOOR.name, WALL_TYPE.name)
                 other_cure = ", or decline the preset with `preset=None`" if can_decline else ""
                 raise PluginError(

@@ -20,6 +20,7 @@ from gridscope.grid.observe.view import (
     require_first,
     shown_cells,
 )
+from gridscope.grid.presets import PRESETS
 from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.world import GridWorld
 
@@ -103,7 +104,7 @@ def _surroundings(world: GridWorld) -> Array:
 
 
 def _full_map_encoding(world: GridWorld) -> FeatureExtractor:
-    """CoGrid's map: each cell's type and state, or an agent's facing id and held id."""
+    """The preset's map: each cell's type and state, or an agent's facing id and held id."""
     backend, xp, take = world.backend, world.xp, world.backend.raw_take
     facing_ids = backend.constant([world.ids[f"agent_{name}"] for name in DIRECTIONS])
     high = max(len(world.objects) - 1, *(kind.max_state for kind in world.objects))
@@ -160,7 +161,8 @@ def _highs(world: GridWorld) -> list[int]:
 
 
 def _hidden_id(world: GridWorld) -> int:
-    return world.ids["unused"] if world.preset else len(world.objects)
+    unseen = PRESETS[world.preset].unseen
+    return world.ids[unseen] if unseen else len(world.objects)
 
 
 class _Labels:

@@ -30,7 +30,7 @@ _URGENT_STEPS = 40
 _LONGEST_TABULATED_TIME = 60
 
 
-class Encoding:
+class LosslessEncoding:
     """Every cell has one code: an object or held item, an item on a counter, or a pot's state."""
 
     def __init__(self, kitchen: SoupKitchen, *, as_jaxmarl: bool) -> None:
@@ -113,7 +113,7 @@ class Encoding:
 
 
 def features(kitchen: SoupKitchen) -> Iterator[gs.FeatureExtractor[KitchenState]]:
-    original, ported = (Encoding(kitchen, as_jaxmarl=flag) for flag in (False, True))
+    original, ported = (LosslessEncoding(kitchen, as_jaxmarl=flag) for flag in (False, True))
     feature = functools.partial(gs.FeatureExtractor[KitchenState], low=0, high=original.high)
     yield feature("lossless", original, help="Overcooked-AI's encoding, [column, row, 26].")
     yield feature("jaxmarl_v1", ported, help="JaxMARL's variant of it, [row, column, 26].")

@@ -15,7 +15,7 @@ from gridscope_overcooked.ai.random_contents import RandomContents
 from gridscope_overcooked.ai.start_state import start_arrays
 from gridscope_overcooked.checks import naming
 from gridscope_overcooked.kitchen import IDLE, Bounds, Kitchen, KitchenState, Mix, all_mixes
-from gridscope_overcooked.random_start import Scatter
+from gridscope_overcooked.random_start import CookScatter
 
 _NEEDED = {"P": "pot", "D": "dish supply", "S": "serving window", "OT": "onion or tomato supply"}
 
@@ -161,7 +161,7 @@ class AiKitchen(SoupKitchen):
         self._starts = self._start_tables(menus)
         self._contents = RandomContents(self, menus) if world.options["random_reset"] else None
         scatters = self._contents or world.options["random_agent_positions"]
-        self._scatter = Scatter(world) if scatters else None
+        self._scatter = CookScatter(world) if scatters else None
 
     def _start_tables(self, menus: Sequence[Menu]) -> dict[str, Callable[..., gs.Array]]:
         world, starts = self.world, {}

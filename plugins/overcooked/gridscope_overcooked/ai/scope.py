@@ -12,7 +12,7 @@ from gridscope_overcooked.ai.menu import soup_name
 from gridscope_overcooked.ai.options import INGREDIENTS, OPTIONS
 from gridscope_overcooked.ai.rules import AiKitchen
 from gridscope_overcooked.ai.settling import settle_layout, upgrade
-from gridscope_overcooked.game import Game
+from gridscope_overcooked.game import KitchenGame
 from gridscope_overcooked.kitchen import Mix, all_mixes
 
 _MAPS = {
@@ -81,4 +81,4 @@ _SCOPE = gs.GridScope(
     features=["lossless"],
     **SHARED_SETTINGS,
 )
-GAME = Game(_SCOPE, AiKitchen, features)
+GAME = KitchenGame(_SCOPE, AiKitchen, features)

@@ -9,7 +9,7 @@ from gridscope_overcooked import sprites
 from gridscope_overcooked.classic.decals import decals
 from gridscope_overcooked.classic.features import features
 from gridscope_overcooked.classic.rules import ClassicKitchen
-from gridscope_overcooked.game import Game
+from gridscope_overcooked.game import KitchenGame
 
 _MAPS = {
     "cramped_room": "CCUCC/O   O/C   C/C=C@C",
@@ -90,4 +90,4 @@ _SCOPE = gs.GridScope(
     events=["order_expired"],
     adapters={"jaxmarl": gs.JaxMarlView(instead="overcooked_v1")},
 )
-GAME = Game(_SCOPE, ClassicKitchen, features, decals)
+GAME = KitchenGame(_SCOPE, ClassicKitchen, features, decals)

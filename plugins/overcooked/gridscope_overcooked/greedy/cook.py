@@ -4,7 +4,7 @@ import gridscope as gs
 import numpy as np
 
 from gridscope_overcooked.greedy.jobs import JobChooser
-from gridscope_overcooked.greedy.routes import STEP, Routes
+from gridscope_overcooked.greedy.routes import STEP, CookRoutes
 from gridscope_overcooked.greedy.traffic import STAY, Traffic
 from gridscope_overcooked.kitchen import AnyKitchen, KitchenState
 
@@ -48,7 +48,7 @@ def first_memory(world: gs.GridWorld) -> Memory:
 class Greedy:
     def __init__(self, kitchen: AnyKitchen) -> None:
         self._world = world = kitchen.world
-        self._choose_jobs, self._routes = JobChooser(kitchen), Routes(world)
+        self._choose_jobs, self._routes = JobChooser(kitchen), CookRoutes(world)
         self._traffic = Traffic(world, self._routes)
         effects = [_action(world, move, facing) for move in range(_USE + 1) for facing in range(4)]
         self._actions, self._facings = map(world.backend.constant, zip(*effects, strict=True))

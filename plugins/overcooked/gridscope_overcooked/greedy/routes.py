@@ -9,7 +9,7 @@ FAR = np.int32(2**28)
 NEVER = FAR // STEP
 
 
-class Routes:
+class CookRoutes:
     """Costs and tolls are (walkers, cells). A toll is the cost of walking on from a cell."""
 
     def __init__(self, world: gs.GridWorld) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import gridscope as gs
 import numpy as np
 
-from gridscope_overcooked.greedy.routes import FAR, STEP, Routes
+from gridscope_overcooked.greedy.routes import FAR, STEP, CookRoutes
 
 # Moves are the four directions, then this.
 STAY = np.int32(len(gs.DIRECTIONS))
@@ -18,7 +18,7 @@ class Traffic:
     If it is cornered, the other backs out until there is room to pass.
     """
 
-    def __init__(self, world: gs.GridWorld, routes: Routes) -> None:
+    def __init__(self, world: gs.GridWorld, routes: CookRoutes) -> None:
         self._world, self._routes = world, routes
         self._others = world.backend.constant(~np.eye(world.n_agents, dtype=bool))
 

@@ -4,7 +4,7 @@ import gridscope as gs
 
 from gridscope_overcooked.ai.features import CHANNELS, features
 from gridscope_overcooked.ai.scope import SHARED_SETTINGS, objects
-from gridscope_overcooked.game import Game
+from gridscope_overcooked.game import KitchenGame
 from gridscope_overcooked.random_start import SWAP_AGENTS
 from gridscope_overcooked.v1.layouts import LAYOUTS, from_indices, from_json, to_indices
 from gridscope_overcooked.v1.rules import MIXES, V1Kitchen
@@ -41,4 +41,4 @@ _SCOPE = gs.GridScope(
     features=["jaxmarl_v1"],
     **SHARED_SETTINGS,
 )
-GAME = Game(_SCOPE, V1Kitchen, features)
+GAME = KitchenGame(_SCOPE, V1Kitchen, features)

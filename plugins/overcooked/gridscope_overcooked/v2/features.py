@@ -68,7 +68,7 @@ class Looks:
         self._families.append(rows)
 
 
-class Encoding:
+class V2Encoding:
     def __init__(self, kitchen: V2Kitchen, dtype: type[np.integer]) -> None:
         world, constant = kitchen.world, kitchen.backend.constant
         self._kitchen, self._world = kitchen, world
@@ -142,5 +142,5 @@ def features(kitchen: V2Kitchen) -> Iterator[gs.FeatureExtractor[V2State]]:
         ("channels", np.int32, "OvercookedV2's observation, [row, column, 25 + 5n]."),
         ("channels_uint8", np.uint8, "The same values in a quarter of the memory."),
     ):
-        encoding = Encoding(kitchen, dtype)
+        encoding = V2Encoding(kitchen, dtype)
         yield gs.FeatureExtractor(name, encoding, low=0, high=encoding.high, help=text)

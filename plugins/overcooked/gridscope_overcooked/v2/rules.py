@@ -9,7 +9,7 @@ import numpy as np
 from gridscope_overcooked.checks import is_whole, listed
 from gridscope_overcooked.kitchen import IDLE, Bounds, Kitchen, Mix, all_mixes
 from gridscope_overcooked.v2.recipes import Recipes, kinds_in
-from gridscope_overcooked.v2.start import Start
+from gridscope_overcooked.v2.start import V2Start
 from gridscope_overcooked.v2.state import BUTTON_TIME, COOK_TIME, RECIPE_SIZE, V2State
 
 _DEFAULT_RADIUS = 3
@@ -42,7 +42,7 @@ class V2Kitchen(Kitchen[V2State]):
         )
         self.recipes = Recipes(world, self.kinds, self.numbers)
         self.mix_of = self.recipes.mix_of
-        self._start = Start(self, self.recipes)
+        self._start = V2Start(self, self.recipes)
         held_counts = np.zeros((len(self.mixes), len(world.objects)), np.int8)
         held_counts[:, [world.ids[name] for name in self.ingredients]] = self.counts
         self._held_counts = self.backend.constant(held_counts.ravel())

@@ -6,7 +6,7 @@ import gridscope as gs
 import numpy as np
 
 from gridscope_overcooked import sprites
-from gridscope_overcooked.game import Game
+from gridscope_overcooked.game import KitchenGame
 from gridscope_overcooked.kitchen import all_mixes
 from gridscope_overcooked.random_start import RANDOM_POSITIONS, SWAP_AGENTS
 from gridscope_overcooked.v2.decals import decals
@@ -136,4 +136,4 @@ _SCOPE = gs.GridScope(
     standard_handlers=["dispense", "counter"],
     adapters={"jaxmarl": _for_jaxmarl},
 )
-GAME = Game(_SCOPE, V2Kitchen, features, decals)
+GAME = KitchenGame(_SCOPE, V2Kitchen, features, decals)

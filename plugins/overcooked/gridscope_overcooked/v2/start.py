@@ -4,7 +4,7 @@ import gridscope as gs
 import numpy as np
 
 from gridscope_overcooked.kitchen import IDLE, Kitchen
-from gridscope_overcooked.random_start import Scatter, swapped
+from gridscope_overcooked.random_start import CookScatter, swapped
 from gridscope_overcooked.v2.recipes import Recipes, kinds_in
 from gridscope_overcooked.v2.state import COOK_TIME, RECIPE_SIZE, V2State
 
@@ -15,14 +15,14 @@ _HAND_ODDS, _COUNTER_ODDS = (50, 10, 25, 15), (50, 10, 30, 10)
 _POT_ODDS = (40, 35, 15, 10)
 
 
-class Start:
+class V2Start:
     def __init__(self, kitchen: Kitchen[V2State], recipes: Recipes) -> None:
         self._kitchen, self._recipes = kitchen, recipes
         self._world = world = kitchen.world
         self._kinds = world.per_layout([kinds_in(layout) for layout in world.config.layouts])
         self._ingredients = world.backend.constant([world.ids[n] for n in kitchen.ingredients])
         scatters = world.options["random_agent_positions"] or world.options["random_reset"]
-        self._scatter = Scatter(world) if scatters else None
+        self._scatter = CookScatter(world) if scatters else None
 
     def __call__(self, blank: gs.GridState, key: gs.Array) -> V2State:
         world = self._world
