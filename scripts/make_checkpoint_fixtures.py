@@ -11,7 +11,7 @@ from typing import Any
 import gridscope as gs
 import numpy as np
 from gridscope.arrays.tree import named_leaves
-from gridscope.files.checkpoint.records import FORMAT_VERSION
+from gridscope.files.checkpoint.records import FORMAT
 
 FOLDER = Path(__file__).parent.parent / "tests" / "across" / "checkpoints"
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("--replace", action="store_true", help="overwrite existing files")
     replace = parser.parse_args().replace
     for name in SETTINGS:
-        path = FOLDER / f"{name}.v{FORMAT_VERSION}.ckpt"
+        path = FOLDER / f"{name}.v{FORMAT.version}.ckpt"
         if replace or not path.exists():
             write(name, path)
             print(f"wrote {path.name}, {path.stat().st_size:,} bytes")

@@ -46,10 +46,11 @@ if TYPE_CHECKING:
     from gridscope.adapters.gymnasium_env import gymnasium_env
     from gridscope.adapters.jaxmarl_env import jaxmarl_env
     from gridscope.adapters.pettingzoo_env import parallel_env
+    from gridscope.adapters.resuming import Checkpoint, load, save
     from gridscope.adapters.sb3 import sb3_env
     from gridscope.adapters.vector import vector_env
-    from gridscope.files.checkpoint import Checkpoint, load, save
-    from gridscope.files.policy import PolicyNetwork, TrainedPolicy
+    from gridscope.files.network import PolicyNetwork
+    from gridscope.files.policy import TrainedPolicy
     from gridscope.grid.observe.view import View
     from gridscope.play.evaluate import cross_play, evaluate
     from gridscope.play.policies import Pool
@@ -148,10 +149,10 @@ __all__ = [
 
 # These load on first use, so that `import gridscope` stays light.
 _EDGES = {
-    "Checkpoint": "files.checkpoint",
+    "Checkpoint": "adapters.resuming",
     "CrossPlay": "play.scores",
     "Evaluation": "play.scores",
-    "PolicyNetwork": "files.policy",
+    "PolicyNetwork": "files.network",
     "Recording": "play.replay",
     "Pool": "play.policies",
     "Rollout": "play.rollout",
@@ -164,10 +165,10 @@ _EDGES = {
     "sb3_env": "adapters.sb3",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",
-    "load": "files.checkpoint",
+    "load": "adapters.resuming",
     "parallel_env": "adapters.pettingzoo_env",
     "rollout": "play.rollout",
-    "save": "files.checkpoint",
+    "save": "adapters.resuming",
     "save_gif": "viewing.gif",
     "vector_env": "adapters.vector",
 }

@@ -145,6 +145,39 @@ def test_a_training_layout_that_is_observed_otherwise_alone_is_refused():
     policy.check(gs.make("overcooked", layouts=layouts[::-1], max_steps=3))
 
 
+def start_state(**more):
+    players = [{"position": [x, 1], "orientation": [0, 1]} for x in (1, 2)]
+    return {"players": players, "objects": [], **more}
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        {"random_reset": True},
+        {"random_agent_positions": True},
+        {"start_state": start_state()},
+        {"start_state": start_state(all_orders=[{"ingredients": ["onion"] * 3}], bonus_orders=[])},
+    ],
+)
+def test_another_start_does_not_make_another_env(start):
+    gs.TrainedPolicy.load(FIXTURE).check(kitchen(**start))
+    trained_on(kitchen(**start)).check(kitchen())
+
+
+@pytest.mark.parametrize("scope", ["overcooked_ai", "overcooked_v1", "overcooked_v2"])
+def test_a_policy_from_random_starts_in_several_layouts_fits_each(scope):
+    names = [layout.name for layout in gs.make(scope).definition.layouts]
+    layouts = [name for name in names if name.startswith(("coord", "forced"))][:2]
+    policy = trained_on(gs.make(scope, layouts=layouts, random_reset=True, layout_weights=[1, 2]))
+    policy.check(gs.make(scope, layout=layouts[1]))
+
+
+def test_the_orders_of_a_start_state_outlast_the_start():
+    tomatoes = kitchen(start_state=start_state(all_orders=[{"ingredients": ["tomato"] * 3}]))
+    with pytest.raises(gs.ConfigError, match=r"start_all_orders .*onion.* has .*tomato"):
+        gs.TrainedPolicy.load(FIXTURE).check(tomatoes)
+
+
 def test_padding_does_not_matter_to_a_policy_that_sees_only_a_window(every_backend, tmp_path):
     trained_on(gs.make("search_rescue", layouts=["random", "m3minimap"])).save(tmp_path)
     env = gs.make("search_rescue/random", max_steps=2, backend=every_backend)

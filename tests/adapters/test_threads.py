@@ -62,6 +62,25 @@ def test_no_step_of_two_threads_is_lost(make, every_backend):
 
 
 @each_adapter
+def test_no_step_comes_between_a_saved_state_and_its_settings(make, tmp_path):
+    env = started(make)
+    held = getattr(env, "_parallel", env)
+    settings, times = type(held).resume_settings.fget, []
+
+    with ThreadPoolExecutor(1) as pool:
+
+        def after_inviting_a_step(self):
+            wait([pool.submit(env.step, WAITS[make])], timeout=0.05)
+            times.append(int(np.sum(env.functional_state.time)))
+            return settings(self)
+
+        with mock.patch.object(type(held), "resume_settings", property(after_inviting_a_step)):
+            gs.save(tmp_path / "run", env)
+    assert times == [0]
+    assert env.functional_state.time == 1
+
+
+@each_adapter
 def test_every_use_waits_for_a_step_under_way(make):
     env = started(make)
     state = env.functional_state

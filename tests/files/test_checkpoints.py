@@ -100,6 +100,27 @@ def test_a_run_goes_on_natively_and_comes_back_where_that_backend_is_missing(pat
     assert gs.load(path, plugins=PLUGINS).env == TALLY
 
 
+def test_files_of_the_default_backend_open_with_numpy_alone(path):
+    envs = gs.vector_env("yard", 2, plugins=PLUGINS)
+    envs.reset(seed=0)
+    gs.save(path, envs)
+    gs.evaluate(gs.make("yard", plugins=PLUGINS, max_steps=3), episodes=1, record=f"{path}.rec")
+    done = run_python(
+        """
+        import sys
+        sys.modules.update(jax=None, equinox=None, llvmlite=None)
+        import gridscope as gs, toy_scopes
+        run = gs.load(sys.argv[1], plugins=[toy_scopes])
+        envs = run.vector_env()
+        envs.step(envs.action_space.sample())
+        played = gs.load_recording(sys.argv[1] + ".rec", plugins=[toy_scopes])
+        print(run.env.config.backend, envs.functional_state.time, len(played.states()))
+        """,
+        path,
+    )
+    assert done.stdout.strip() == "auto [1 1] 4"
+
+
 @pytest.mark.parametrize("mode", ["same_step", "next_step"])
 def test_a_vector_env_resumes_with_its_settings(mode, path):
     envs = gs.vector_env("yard", 3, plugins=PLUGINS, max_steps=4, autoreset_mode=mode)

@@ -164,9 +164,9 @@ def test_no_cut_or_changed_byte_is_misread(path):
     [
         ({"header": {"format_version": 2}}, "Upgrade gridscope"),
         ({"header": {"format": "other"}}, "not a gridscope recording"),
-        ({"header": {"policies": None}}, "no policies"),
+        ({"header": {"policies": None}}, "no valid 'policies'"),
         ({"header": {"config": {}}}, "not a config"),
-        ({"header": {"action_names": ["down"]}}, r"with the actions \['down'\]"),
+        ({"header": {"action_names": ["down"]}}, r"actions were numbered \['down'\]"),
         ({"lengths": lambda lengths: lengths + 1}, "actions are missing, or do not fit"),
         ({"lengths": lambda lengths: lengths * 0}, "no steps"),
         ({"lengths": lambda lengths: lengths + np.array([1, -1])}, "ends too soon"),
@@ -188,7 +188,7 @@ def test_other_rules_are_refused(path):
         yield dataclasses.replace(ENV.definition, rules_version=2)
 
     hooks = [toy_scopes.gridscope_interaction_handlers, toy_scopes.gridscope_reward_terms]
-    with pytest.raises(gs.CheckpointError, match=r"rules version 1 .* version 2"):
+    with pytest.raises(gs.CheckpointError, match=r"rules version 1, .* version 2"):
         load(path, plugins=[gridscope_scopes, *hooks])
     with pytest.raises(gs.CheckpointError, match="does not replay as it was played"):
         load(path, rewards={"moved": 1}).states()
@@ -200,11 +200,13 @@ def test_other_files_are_refused(path, tmp_path, monkeypatch):
     for other in ("checkpoint", "arrays.npz"):
         with pytest.raises(gs.CheckpointError, match="not a gridscope recording"):
             load(tmp_path / other)
-    with pytest.raises(gs.CheckpointError, match="cannot be read"):
+    with pytest.raises(gs.CheckpointError, match="is a folder"):
         load(tmp_path)
+    with pytest.raises(gs.CheckpointError, match="cannot be read"):
+        load(tmp_path / "missing")
     with pytest.raises(gs.ConfigError, match="path of a file"):
         load(ENV)
-    monkeypatch.setattr(recording_file, "MAX_BYTES", 100)
+    monkeypatch.setattr(recording_file, "FORMAT", recording_file.FORMAT._replace(max_bytes=100))
     with pytest.raises(gs.CheckpointError, match="limit of a recording"):
         load(path)
 
@@ -240,3 +242,12 @@ def test_held_episodes_that_could_not_be_replayed_are_refused(n_steps, returns, 
     episodes = [(0, [ENV.sample_actions(0)] * n_steps)]
     with pytest.raises(gs.GridscopeError, match=message):
         gs.Recording(ENV, episodes, ["human"] * ENV.n_agents, returns)
+
+
+@pytest.mark.parametrize("stored", sorted(STORED.glob("*.rec")), ids=lambda path: path.name)
+def test_what_a_stored_file_holds_is_written_as_the_same_members(stored, tmp_path):
+    recording_file.FORMAT.write(tmp_path / "copy", *recording_file.FORMAT.read(stored))
+    with zipfile.ZipFile(stored) as old, zipfile.ZipFile(tmp_path / "copy") as new:
+        assert [(m.filename, m.CRC) for m in new.infolist()] == [
+            (m.filename, m.CRC) for m in old.infolist()
+        ]

@@ -1,6 +1,7 @@
 """The backend as a value: what rules need beyond the array namespace, and what each call means."""
 
 import functools
+import importlib.util
 import operator
 import pkgutil
 from abc import ABC, abstractmethod
@@ -449,6 +450,11 @@ def get_backend(name: str) -> Backend:
     if not isinstance(name, str) or name not in _BACKENDS:
         raise ConfigError(f"There is no backend {name!r}. {suggest(name, _BACKENDS)}")
     return _load_backend("numpy" if name == "auto" else name)
+
+
+def is_installed(name: str) -> bool:
+    """Tell whether there is such a backend, and its packages, without importing them."""
+    return name in _BACKENDS and all(map(importlib.util.find_spec, _BACKENDS[name][1]))
 
 
 @functools.cache

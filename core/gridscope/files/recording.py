@@ -1,12 +1,8 @@
 """A recording's file: a zip archive of a JSON header and NumPy arrays."""
 
 import contextlib
-import io
 import itertools
-import json
 import os
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,17 +12,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.env import AnyEnv
-from gridscope.engine.files import atomic_write, interruptible
+from gridscope.engine.files import interruptible
 from gridscope.engine.limits import require_writable
 from gridscope.errors import CheckpointError
+from gridscope.files.archive import FilePath, Format
 
-FORMAT, FORMAT_VERSION = "gridscope recording", 1
-MAX_BYTES = 2**32
-
-_HEADER = "header.json"
 _FIELDS = {"config": dict, "rules_version": int, "action_names": list, "policies": list}
-# All that reading a damaged archive or array may raise.
-_UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OSError)
+FORMAT = Format("recording", 1, "record it anew", _FIELDS, max_bytes=2**32)
 
 
 class Episodes(NamedTuple):
@@ -62,7 +54,7 @@ class Header(NamedTuple):
 
 @contextlib.contextmanager
 def recording_to(
-    path: str | os.PathLike[str] | None,
+    path: FilePath | None,
     env: AnyEnv,
     policies: Sequence[str],
     seed: object,
@@ -112,18 +104,10 @@ def joined(tape: Sequence[Episodes]) -> Episodes:
     return tree_map(lambda *parts: np.concatenate(parts), *tape)
 
 
-def write(path: str | os.PathLike[str], header: Header, tape: Sequence[Episodes]) -> None:
+def write(path: FilePath, header: Header, tape: Sequence[Episodes]) -> None:
     episodes = joined(tape)
-    opening = {"format": FORMAT, "format_version": FORMAT_VERSION}
-    members = {_HEADER: json.dumps(opening | header._asdict()).encode()}
-    for name, array in named_leaves(episodes._replace(actions=tree_map(_small, episodes.actions))):
-        np.save(buffer := io.BytesIO(), array)
-        members[f"{name}.npy"] = buffer.getvalue()
-    _require_size(path, sum(map(len, members.values())))
-    with atomic_write(path, CheckpointError) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, content in members.items():
-            # A bare ZipInfo has no date, so the same episodes give the same bytes.
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    small = episodes._replace(actions=tree_map(_small, episodes.actions))
+    FORMAT.write(path, header._asdict(), dict(named_leaves(small)))
 
 
 def _small(array: np.ndarray) -> np.ndarray:
@@ -131,60 +115,24 @@ def _small(array: np.ndarray) -> np.ndarray:
     return narrow if np.array_equal(narrow, array) else array
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Header, dict[str, np.ndarray]]:
-    """Return the header, and the arrays by name. The archive's checksums cover both."""
-    try:
-        file = Path(path).expanduser().open("rb")
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", error)
-        raise CheckpointError(f"{path} cannot be read: {reason}. Check the path.") from error
-    try:
-        with file, zipfile.ZipFile(file) as archive:
-            _require_size(path, sum(member.file_size for member in archive.infolist()))
-            names = archive.namelist()
-            header = _header(path, json.loads(archive.read(_HEADER)) if _HEADER in names else None)
-            return header, {
-                name.removesuffix(".npy"): np.load(io.BytesIO(archive.read(name)))
-                for name in names
-                if name.endswith(".npy")
-            }
-    except _UNREADABLE as error:
-        raise CheckpointError(
-            f"{path} is damaged, or is not a gridscope recording: {error}. Copy it again, or "
-            "record it anew."
-        ) from error
+def read(path: FilePath) -> tuple[Header, dict[str, np.ndarray]]:
+    header, arrays = FORMAT.read(path)
+    return Header(**{name: header[name] for name in _FIELDS}, seed=header.get("seed")), arrays
 
 
-def _header(path: str | os.PathLike[str], data: object) -> Header:
-    if not isinstance(data, dict) or data.get("format") != FORMAT:
-        raise ValueError("it has no recording's header")
-    version = data.get("format_version")
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise CheckpointError(
-            f"{path} has format version {version}, which is newer than the {FORMAT_VERSION} that "
-            "this gridscope reads. Upgrade gridscope."
-        )
-    for name, kind in {"format_version": int, **_FIELDS}.items():
-        if not isinstance(data.get(name), kind):
-            raise ValueError(f"its header has no {name}")
-    return Header(**{name: data[name] for name in _FIELDS}, seed=data.get("seed"))
-
-
-def episodes_in(
-    path: str | os.PathLike[str], arrays: dict[str, np.ndarray], env: AnyEnv
-) -> Episodes:
+def episodes_in(path: FilePath, arrays: dict[str, np.ndarray], env: AnyEnv) -> Episodes:
     """Return the file's arrays as episodes, if they have the forms that `env` needs."""
 
     def checked(name: str, dtype: DTypeLike, *shape: int) -> np.ndarray:
         array = arrays.get(name)
         if array is None or not np.can_cast(array.dtype, dtype) or array.shape != shape:
-            raise _damaged(path, f"its {name} are missing, or do not fit the env")
+            raise FORMAT.damaged(path, f"its {name} are missing, or do not fit the env")
         return array.astype(dtype)
 
     count = max(1, np.size(arrays.get("lengths", ())))
     lengths, follows = checked("lengths", np.int64, count), checked("follows", bool, count)
     if lengths.min() < 1 or follows[0]:
-        raise _damaged(path, "an episode has no steps or no start")
+        raise FORMAT.damaged(path, "an episode has no steps or no start")
     idle, n_steps = env.world.actions.idle(), sum(lengths.tolist())
     # Fields may share one array, so each gets a copy of its own, by which it can be told apart.
     idle = tree_map(np.array, idle)
@@ -195,15 +143,3 @@ def episodes_in(
         checked("returns", float, count, env.n_agents),
     )
     return Episodes(keys, follows, lengths, returns, actions)
-
-
-def _damaged(path: str | os.PathLike[str], reason: str) -> CheckpointError:
-    return CheckpointError(f"{path} is damaged: {reason}. Copy it again, or record it anew.")
-
-
-def _require_size(path: str | os.PathLike[str], n_bytes: int) -> None:
-    if n_bytes > MAX_BYTES:
-        raise CheckpointError(
-            f"{path} would hold {n_bytes:,} bytes unpacked, but the limit of a recording is "
-            f"{MAX_BYTES:,}. Record fewer episodes in one file."
-        )

@@ -42,7 +42,12 @@ _ACTION_SET = Option(
     "action_set", "cardinal", "Step in four directions, or turn and walk.", choices=[*_ACTION_SETS]
 )
 _STANDARD_OPTIONS = (
-    Option("resample_layout", True, "With several layouts, draw anew at each automatic reset."),
+    Option(
+        "resample_layout",
+        True,
+        "With several layouts, draw anew at each automatic reset.",
+        start_only=True,
+    ),
     layouts.WEIGHTS,
     *VIEW_OPTIONS,
 )

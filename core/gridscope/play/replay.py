@@ -16,6 +16,7 @@ from gridscope.engine.env import AnyEnv, Env, executor_of, pipeline_of
 from gridscope.engine.limits import bytes_of, host_memory, in_gib
 from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError, StepError
+from gridscope.files.fit import require_rules
 from gridscope.files.recording import Episodes, Header, episodes_in, joined, read, write
 from gridscope.play.game import Carry, Game, Games, Outcome, is_brief
 
@@ -290,13 +291,6 @@ def load_recording(path: str | os.PathLike[str], **changes: Any) -> Recording:
         raise ConfigError(f"gs.load_recording takes the path of a file, not {path!r:.80}.")
     header, arrays = read(path)
     env = make(header.config, **{"backend": "auto", **changes, "auto_reset": False})
-    names = list(env.action_names)[: len(header.action_names)]
-    if (header.rules_version, header.action_names) != (env.definition.rules_version, names):
-        raise CheckpointError(
-            f"{path} was played under rules version {header.rules_version} of scope "
-            f"{env.config.scope!r}, with the actions {header.action_names!r:.200}. The env has "
-            f"version {env.definition.rules_version} and {names!r:.200}. Use the version of the "
-            "plugin that recorded it."
-        )
+    require_rules(env, path, rules_version=header.rules_version, actions=header.action_names)
     episodes = episodes_in(path, arrays, env)
     return _blank()._hold(env, episodes, header.policies, header.seed, os.fspath(path))  # noqa: SLF001

@@ -8,9 +8,11 @@ import numpy as np
 from gridscope_overcooked.floor import rooms_of
 from gridscope_overcooked.kitchen import S
 
-SWAP_AGENTS = gs.Option("swap_agents", False, "Number the agents in reverse.", per_layout=True)
+SWAP_AGENTS = gs.Option(
+    "swap_agents", False, "Number the agents in reverse.", per_layout=True, start_only=True
+)
 RANDOM_POSITIONS = gs.Option(
-    "random_agent_positions", False, "Start anywhere in the agent's own room."
+    "random_agent_positions", False, "Start anywhere in the agent's own room.", start_only=True
 )
 
 

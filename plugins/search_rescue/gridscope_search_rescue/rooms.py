@@ -12,6 +12,7 @@ ONE_ROOM = gs.Option(
     True,
     "Scatter victims and agents only in the map's largest room, so that all can be reached.",
     observation_only=True,
+    start_only=True,
 )
 _FLOOR, _VICTIMS, _SOLID = " +", "GYRP", "#C"
 

@@ -1,7 +1,7 @@
 """A scope's own settings, and the checks on their values."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -25,6 +25,9 @@ class Option:
         per_layout: layouts in one env may each set their own; see `GridWorld.per_layout`.
         observation_only: it does not affect the rules, so a state may move between envs that
             differ in it.
+        start_only: it changes only how an episode starts, so a trained policy fits an env that
+            differs in it. If its value can also override other options, give a function from the
+            value to a dict of those.
         identity: for an option that points at outside data, gives the part of the stored value
             that tells which data it is, such as a hash. States and checkpoints then stay valid
             when the data moves.
@@ -43,6 +46,7 @@ class Option:
     parse: Callable[[Any], object] | None = None
     per_layout: bool = False
     observation_only: bool = False
+    start_only: bool | Callable[[Any], Mapping[str, object]] = False
     identity: Callable[[Any], object] | None = None
     omit_default: bool = False
 

@@ -1,91 +1,46 @@
-"""`gs.save` and `gs.load`."""
+"""Write a checkpoint, and read one into the env that it describes."""
 
-import dataclasses
 import functools
-import importlib.util
 import inspect
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from gridscope.arrays.backend import get_backend
-from gridscope.arrays.tree import Array, named_leaves, tree_map
+from gridscope.arrays.backend import get_backend, is_installed
+from gridscope.arrays.tree import Array, named_leaves, with_leaves
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
 from gridscope.engine.config.frozen import freeze, thaw
-from gridscope.engine.env import AnyEnv, Env, pipeline_of
+from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError, GridscopeError
-from gridscope.files.checkpoint import records, versions
+from gridscope.files import fit
+from gridscope.files.archive import FilePath
+from gridscope.files.checkpoint import records
 from gridscope.files.checkpoint.extras import outline
-from gridscope.files.checkpoint.records import Damaged, Entry, FilePath, read_record
+from gridscope.files.checkpoint.records import Damaged, Entry, read_record
 from gridscope.files.checkpoint.restoring import NO_TEMPLATE, Restorer
-from gridscope.files.checkpoint.versions import (
-    changed_rules,
-    describe_rules,
-    plugin_names,
-    plugin_versions,
-)
-
-if TYPE_CHECKING:
-    from gridscope.adapters.pettingzoo_env import ParallelEnv
-    from gridscope.adapters.vector import VectorEnv
-
-_NEEDED_PACKAGES = {"jax": ("jax",), "native": ("jax", "llvmlite")}
-_HEADER_TYPES = {
-    "rules_version": int,
-    "actions": list,
-    "objects": list,
-    "hyperparameters": dict,
-    "config": dict,
-    "plugins": list,
-    "batch_shape": list,
-    "state": list,
-    "extra": object,
-    "extra_arrays": list,
-    "versions": dict,
-    "adapter": dict,
-}
 
 
-def save(
-    path: FilePath,
-    env: object,
-    state: State | None = None,
-    *,
-    hyperparameters: Mapping[str, object] | None = None,
-    extra: object = None,
+def write(
+    path: FilePath, env: AnyEnv, state: Any, hyperparameters: object, extra: object, adapter: object
 ) -> None:
-    """Write a checkpoint. Whatever goes wrong, an earlier file at `path` stays whole.
-
-    Args:
-        path: the file to write. Its folder must exist.
-        env: a `gs.Env`, or an adapter such as `gs.parallel_env` and `gs.vector_env` make, which
-            needs no `state`.
-        state: one state, or a batch with any leading axes.
-        hyperparameters: JSON-like data, stored in the header.
-        extra: whatever else the run needs, such as weights and an optimiser's state. All its data
-            is saved, also that in plain objects, closures and partials. Code is not.
-
-    Raises:
-        CheckpointError: if some data cannot be saved, or the file cannot be written.
-    """
-    env, state, settings = _functional(env, state)
+    """`adapter` is what a saved adapter needs to go on, besides its state."""
     own = _arrays_of(env, state)
     others: list[tuple[str, Array]] = []
     outlines = {"extra": outline(extra, "extra", others)}
-    if settings:
-        outlines["adapter"] = outline(settings, "adapter", others)
-    described = [records.entry_for(name, array) for name, array in (*own, *others)]
+    if adapter:
+        outlines["adapter"] = outline(adapter, "adapter", others)
+    described = [_entry_for(name, array) for name, array in (*own, *others)]
     entries = [entry.to_json() for entry, _ in described]
     header = {
-        **describe_rules(env),
+        **fit.rules_of(env),
         "hyperparameters": _as_json(hyperparameters),
         "config": env.config.to_dict(),
-        "plugins": plugin_names(env),
-        "versions": plugin_versions(env),
+        "plugins": fit.plugin_names(env),
+        "versions": fit.plugin_versions(env),
         "batch_shape": list(state.time.shape),
         "state": entries[: len(own)],
         **outlines,
@@ -93,30 +48,13 @@ def save(
     }
     arrays = [array for _, array in described]
     with records.writing(path, header) as file:
-        if env.config.backend == "jax":
+        if any(map(records.is_on_device, arrays)):
             from gridscope.files.checkpoint.jax_records import write_records
 
             write_records(file, arrays)
         else:
             for array in arrays:
                 records.write_record(file, array)
-
-
-def _functional(env: object, state: State | None) -> tuple[AnyEnv, Any, object]:
-    """Return the env underneath, the state to save, and what an adapter needs to go on."""
-    if isinstance(env, Env):
-        return env, state, None
-    adapter: Any = getattr(env, "unwrapped", None)
-    if not isinstance(getattr(adapter, "functional", None), Env):
-        raise CheckpointError(
-            f"gs.save takes a path, an env and a state, but the env is {env!r:.80}. Pass one from "
-            "gs.make, gs.parallel_env or gs.vector_env."
-        )
-    if state is not None:
-        return adapter.functional, state, None
-    if (state := adapter.functional_state) is None:
-        raise CheckpointError("The env has no state to save yet. Call `reset` first.")
-    return adapter.functional, state, getattr(adapter, "resume_settings", None)
 
 
 def _arrays_of(env: AnyEnv, state: Any) -> list[tuple[str, Array]]:
@@ -141,6 +79,22 @@ def _arrays_of(env: AnyEnv, state: Any) -> list[tuple[str, Array]]:
     return list(found.items())
 
 
+def _entry_for(name: str, array: Array) -> tuple[Entry, Array]:
+    """Describe an array that is to be saved, and return what its record will hold."""
+    kind, generator = "scalar" if isinstance(array, np.generic) else "numpy", None
+    if not isinstance(array, np.ndarray | np.generic):
+        from gridscope.files.checkpoint import jax_records
+
+        array, generator = jax_records.untyped(name, array)
+        kind = "key" if generator else "jax"
+    if not records.is_storable(array.dtype.name) or isinstance(array, np.ma.MaskedArray):
+        raise CheckpointError(
+            f"{name} is a {type(array).__name__} of dtype {array.dtype}, which cannot be saved. "
+            "Use plain arrays of numbers or booleans."
+        )
+    return Entry(name, array.dtype.name, tuple(array.shape), kind, generator), array
+
+
 def _as_json(hyperparameters: object) -> dict[str, object]:
     if hyperparameters is None:
         return {}
@@ -158,100 +112,38 @@ def _as_json(hyperparameters: object) -> dict[str, object]:
     return data
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Checkpoint:
-    """What `gs.load` gives: the arguments of `gs.save`, on the backend that was asked for.
-
-    Attributes:
-        env: the env, rebuilt from its config. For a saved adapter, it is the env underneath.
-        state: one state, or a batch.
-        hyperparameters: those that were saved, with lists in place of tuples.
-        extra: the saved tree, in the classes of `like` if that was given.
-    """
-
-    env: AnyEnv
-    state: Any
-    hyperparameters: dict[str, Any]
-    extra: Any
-    _adapter: dict[str, object] = dataclasses.field(default_factory=dict, repr=False)
-
-    def parallel_env(self, *, render_mode: str | None = None, **settings: object) -> "ParallelEnv":
-        """Return a PettingZoo env that goes on from the saved state, with no need to reset.
-
-        Args:
-            render_mode: as `gs.parallel_env` takes it.
-            settings: its other own arguments. By default, those of the env that was saved.
-        """
-        from gridscope.adapters.resuming import resumed_parallel_env
-
-        settings["render_mode"] = render_mode
-        return resumed_parallel_env(self.env, self.state, self._adapter, settings)
-
-    def vector_env(self, **settings: object) -> "VectorEnv":
-        """Return a vector env that goes on from the saved batch, with no need to reset.
-
-        Args:
-            settings: the own arguments of `gs.vector_env`, such as `threads`. By default, those of
-                the env that was saved.
-        """
-        from gridscope.adapters.resuming import resumed_vector_env
-
-        return resumed_vector_env(self.env, self.state, self._adapter, settings)
-
-
-def load(
+def read(
     path: FilePath,
-    *,
-    backend: str | None = None,
-    like: object = None,
-    plugins: Sequence[object] = (),
-    **moved: object,
-) -> Checkpoint:
-    """Read a checkpoint. It never unpickles, and never imports anything that the file names.
-
-    It warns if a plugin has another version than when the file was written, or if part of `extra`
-    may differ from what was saved.
-
-    Args:
-        path: a file that `gs.save` wrote.
-        backend: "numpy", "jax" or "native". By default the one that wrote the file, or "auto"
-            where that one is not installed.
-        like: a tree of the same form as the saved `extra`, which gives its classes and functions;
-            or a function `like(env, hyperparameters)` that builds one. Without it, `extra` comes
-            as dicts, lists and tuples.
-        plugins: what the env had in `plugins=`.
-        moved: for options that point at outside data, where the same data lies now.
-
-    Raises:
-        CheckpointError: if the file is damaged, its rules have changed, or `like` does not fit.
-    """
+    backend: str | None,
+    like: object,
+    plugins: Sequence[object],
+    moved: dict[str, object],
+) -> tuple[AnyEnv, State, dict[str, Any], Any, dict[str, object]]:
+    """Return what `write` was given."""
     if backend is not None:
         get_backend(backend)
     with records.reading(path) as (header, file, size):
         own, others = _entries(header, size)
         env = _rebuilt(header, backend, plugins, moved, path)
-        versions.check_rules(header, env, path)
-        versions.check_moved_data(header["config"]["options"], moved, env, path)
+        fit.require_rules(env, path, **{name: header[name] for name in fit.rules_of(env)})
+        fit.check_moved_data(header["config"]["options"], moved, env, path)
         state = _read_state(file, own, tuple(header["batch_shape"]), env, path)
-        restore = Restorer(file, others, env.config.backend == "jax")
+        to_device = records.is_on_device(state.time)
+        restore = Restorer(file, others, to_device)
         hyperparameters = header["hyperparameters"]
-        extra = restore(header["extra"], _template(like, env, hyperparameters), "extra")
+        extra = restore(header["extra"], _template(like, env, hyperparameters, to_device), "extra")
         adapter = restore(header["adapter"], NO_TEMPLATE, "adapter") if header["adapter"] else {}
         if not isinstance(adapter, dict):
             raise Damaged("its header has no valid 'adapter'")
-    for doubt in (*versions.version_changes(header["versions"], env), *restore.doubts):
-        warnings.warn(f"{path}: {doubt}", stacklevel=2)
-    return Checkpoint(
-        env=env, state=state, hyperparameters=hyperparameters, extra=extra, _adapter=adapter
-    )
+    for doubt in (*fit.version_changes(header["versions"], env), *restore.doubts):
+        warnings.warn(f"{path}: {doubt}", stacklevel=3)
+    return env, state, hyperparameters, extra, adapter
 
 
 def _entries(header: dict[str, Any], size: int) -> tuple[list[Entry], list[Entry]]:
     for optional in ("versions", "adapter"):
-        header.setdefault(optional, {})
-    for key, kind in _HEADER_TYPES.items():
-        if key not in header or not isinstance(header[key], kind):
-            raise Damaged(f"its header has no valid {key!r}")
+        if not isinstance(header.setdefault(optional, {}), dict):
+            raise Damaged(f"its header has no valid {optional!r}")
     own, others = ([*map(Entry.from_json, header[key])] for key in ("state", "extra_arrays"))
     if sum(entry.size_in_bytes for entry in (*own, *others)) > size:
         raise Damaged("its header describes more data than it holds")
@@ -272,8 +164,7 @@ def _rebuilt(
     hint = f" It was made with plugins=[{names:.200}]; pass them to gs.load." if names else ""
     try:
         config = Config.from_dict(header["config"])
-        needed = _NEEDED_PACKAGES.get(str(config.backend), ())
-        if backend is None and not all(map(importlib.util.find_spec, needed)):
+        if backend is None and not is_installed(str(config.backend)):
             backend = "auto"
         env: AnyEnv = make(config, backend=backend, plugins=plugins, **moved)
     except GridscopeError as error:
@@ -297,13 +188,13 @@ def _read_state(
     forms = {name: ((*batch_shape, *leaf.shape), leaf.dtype) for name, leaf in wanted.items()}
     saved = {entry.name: entry for entry in entries}
     for name in sorted(saved.keys() ^ wanted.keys()):
-        if not versions.may_be_missing(name):
+        if not fit.may_be_missing(name):
             change = "no longer has" if name in saved else "has gained"
-            raise changed_rules(env, path, f"its state {change} {name}")
+            raise fit.changed_rules(env, path, f"its state {change} {name}")
     for entry in entries:
         shape, _ = forms.setdefault(entry.name, (entry.shape, np.dtype(np.int32)))
         if entry.shape != shape:
-            raise changed_rules(env, path, f"{entry.name} had shape {entry.shape}, not {shape}")
+            raise fit.changed_rules(env, path, f"{entry.name} had shape {entry.shape}, not {shape}")
 
     upcoming = iter(entries)
 
@@ -314,11 +205,11 @@ def _read_state(
             with np.errstate(invalid="ignore"):
                 narrow = values.real.astype(dtype)
             if not np.array_equal(narrow, values):
-                raise changed_rules(env, path, f"{entry.name} was {entry.dtype}, not {dtype}")
+                raise fit.changed_rules(env, path, f"{entry.name} was {entry.dtype}, not {dtype}")
             values = narrow
         return env.world.xp.asarray(values)
 
-    if env.config.backend == "jax":
+    if records.is_on_device(env.world.xp.zeros(0)):
         from gridscope.files.checkpoint import jax_records
 
         like = [jax_records.abstract(*forms[entry.name]) for entry in entries]
@@ -328,17 +219,12 @@ def _read_state(
     found = {entry.name: array for entry, array in zip(entries, arrays, strict=True)}
     for name in wanted.keys() - found.keys():
         found[name] = env.world.xp.zeros(*forms[name])
-    return _filled(example, found)
+    return with_leaves(example, (found[name] for name in wanted))
 
 
-def _filled(example: State, arrays: dict[str, Array]) -> State:
-    # Fields may share one array, so each first gets a placeholder of its own.
-    skeleton = tree_map(lambda _: object(), example)
-    by_place = {place: arrays[name] for name, place in named_leaves(skeleton)}
-    return tree_map(by_place.__getitem__, skeleton)
-
-
-def _template(like: object, env: AnyEnv, hyperparameters: dict[str, object]) -> object:
+def _template(
+    like: object, env: AnyEnv, hyperparameters: dict[str, object], to_device: bool
+) -> object:
     if like is None:
         return NO_TEMPLATE
     # A model is callable too, but is no function.
@@ -353,7 +239,7 @@ def _template(like: object, env: AnyEnv, hyperparameters: dict[str, object]) -> 
             f"{like!r:.80} does not take those. If it is the template itself, pass "
             "`like=lambda env, hyperparameters: template`."
         ) from error
-    if env.config.backend != "jax":
+    if not to_device:
         return build()
     from gridscope.files.checkpoint import jax_records
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import json
 import math
 import os
 import re
@@ -16,13 +15,20 @@ from numpy.lib import format as npy
 from gridscope.arrays.backend import backend_of, get_backend
 from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array
-from gridscope.engine.files import atomic_write, located
+from gridscope.engine.files import atomic_write
 from gridscope.engine.limits import MAX_HEADER_BYTES
 from gridscope.errors import CheckpointError
+from gridscope.files.archive import FilePath, Format, opened
 
-FilePath = str | os.PathLike[str]
-
-FORMAT_VERSION = 1
+_FIELDS = {
+    "rules_version": int,
+    "extra": object,
+    **dict.fromkeys(["hyperparameters", "config"], dict),
+    **dict.fromkeys(
+        ["actions", "objects", "plugins", "batch_shape", "state", "extra_arrays"], list
+    ),
+}
+FORMAT = Format("checkpoint", 1, "use an earlier one that gs.save wrote", _FIELDS)
 # Every version must open like this, so that an older release can say what it has been given.
 _OPENING = re.compile(rb'\{"format": "gridscope checkpoint", "format_version": (\d{1,9}),')
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -51,8 +57,7 @@ class SummingWriter:
 @contextlib.contextmanager
 def writing(path: FilePath, header: dict[str, object]) -> Iterator[SummingWriter]:
     """Yield where the arrays go. `path` is replaced only once all of it is on the disk."""
-    opening = {"format": "gridscope checkpoint", "format_version": FORMAT_VERSION}
-    line = json.dumps(opening | header).encode() + b"\n"
+    line = FORMAT.encode(header) + b"\n"
     if len(line) > MAX_HEADER_BYTES:
         raise CheckpointError(
             f"The config, hyperparameters and plain values take more than the limit of "
@@ -68,40 +73,20 @@ def writing(path: FilePath, header: dict[str, object]) -> Iterator[SummingWriter
 @contextlib.contextmanager
 def reading(path: FilePath) -> Iterator[tuple[Any, BinaryIO, int]]:
     """Check the whole file. Yield its header, the file at its first array, and the arrays' size."""
-    try:
-        with located(path, CheckpointError).open("rb") as file:
-            end = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
-            _check_opening(file, path, end)
-            if not _is_intact(file, end):
+    with opened(path) as file:
+        end = os.fstat(file.fileno()).st_size - _CHECKSUM_BYTES
+        opening = _OPENING.match(file.read(100))
+        is_intact = bool(opening) and _is_intact(file, end)
+        doubt = "" if is_intact else " If that does not help, the file is damaged."
+        FORMAT.require_version(path, opening and int(opening[1]), doubt)
+        try:
+            if not is_intact:
                 raise Damaged("its checksum is wrong, so it has been cut short or altered")
             file.seek(0)
-            try:
-                header = json.loads(file.readline(min(end, MAX_HEADER_BYTES)))
-            except (ValueError, RecursionError) as error:
-                raise Damaged(f"its header is not JSON ({error})") from error
+            header = FORMAT.decode(path, file.readline(min(end, MAX_HEADER_BYTES)))
             yield header, file, end - file.tell()
-    except OSError as error:
-        reason = error.strerror or error
-        raise CheckpointError(f"{path} cannot be read: {reason}. Check the path.") from error
-    except Damaged as error:
-        raise CheckpointError(
-            f"{path} is damaged: {error}. Copy it again, or use an earlier checkpoint."
-        ) from error
-
-
-def _check_opening(file: BinaryIO, path: FilePath, end: int) -> None:
-    opening = _OPENING.match(file.read(100))
-    if opening is None or int(opening[1]) == 0:
-        raise CheckpointError(
-            f"{path} is not a gridscope checkpoint, or it is empty or damaged at its start. "
-            "Pass a file that gs.save wrote."
-        )
-    if (version := int(opening[1])) > FORMAT_VERSION:
-        doubt = "" if _is_intact(file, end) else " If that does not help, the file is damaged."
-        raise CheckpointError(
-            f"{path} has format version {version}, which is newer than the {FORMAT_VERSION} that "
-            f"this gridscope reads. Upgrade gridscope.{doubt}"
-        )
+        except Damaged as error:
+            raise FORMAT.damaged(path, error) from error
 
 
 def _is_intact(file: BinaryIO, end: int) -> bool:
@@ -136,7 +121,7 @@ class Entry(NamedTuple):
                 kind = rest.get("kind")
                 has_shape = len(shape) <= 32 and all(type(n) is int and n >= 0 for n in shape)
                 has_shape = has_shape and math.prod(filter(None, shape)) < 2**56
-                if has_shape and _is_storable(dtype) and kind in _KINDS:
+                if has_shape and is_storable(dtype) and kind in _KINDS:
                     generator = str(rest.get("generator")) if kind == "key" else None
                     return cls(name, dtype, tuple(shape), str(kind), generator)
         raise Damaged(f"its header describes an array as {data!r:.120}")
@@ -152,39 +137,30 @@ class Entry(NamedTuple):
         return math.prod(self.shape) * self.stored_dtype.itemsize
 
 
-def _is_storable(dtype: str) -> bool:
+def is_storable(dtype: str) -> bool:
     return bool(_PLAIN.fullmatch(dtype) or _NARROW.fullmatch(dtype))
 
 
+def is_on_device(value: object) -> bool:
+    """Tell whether it is an array of JAX's, or the shape of one."""
+    return (
+        backend_of(value) is not get_backend("numpy")
+        and hasattr(value, "dtype")
+        and hasattr(value, "shape")
+    )
+
+
 def is_array(value: object) -> TypeGuard[Array]:
-    if isinstance(value, np.ndarray | np.generic):
-        return True
-    return backend_of(value).name == "jax" and hasattr(value, "shape") and hasattr(value, "dtype")
+    return isinstance(value, np.ndarray | np.generic) or is_on_device(value)
 
 
 def is_stand_in(field: object) -> bool:
-    """Tell whether a state's field only acts as an array, as some of `gs.jaxmarl_env`'s do."""
+    """Tell whether a state's field only acts as an array, by JAX's protocol for that."""
     return hasattr(field, "__jax_array__") and not is_array(field)
 
 
 def bare(field: Array) -> Array:
-    return get_backend("jax").xp.asarray(field) if is_stand_in(field) else field
-
-
-def entry_for(name: str, array: Array) -> tuple[Entry, Array]:
-    """Describe an array that is to be saved, and return what its record will hold."""
-    kind, generator = "scalar" if isinstance(array, np.generic) else "numpy", None
-    if backend_of(array).name == "jax":
-        from gridscope.files.checkpoint import jax_records
-
-        array, generator = jax_records.untyped(name, array)
-        kind = "key" if generator else "jax"
-    if not _is_storable(array.dtype.name) or isinstance(array, np.ma.MaskedArray):
-        raise CheckpointError(
-            f"{name} is a {type(array).__name__} of dtype {array.dtype}, which cannot be saved. "
-            "Use plain arrays of numbers or booleans."
-        )
-    return Entry(name, array.dtype.name, tuple(array.shape), kind, generator), array
+    return field.__jax_array__() if is_stand_in(field) else field
 
 
 def write_record(file: SummingWriter, array: Array) -> None:

@@ -21,11 +21,12 @@ from gridscope.files.checkpoint.records import (
     Damaged,
     Entry,
     is_array,
+    is_on_device,
     is_stand_in,
     read_record,
     skip_record,
 )
-from gridscope.files.checkpoint.versions import may_be_missing
+from gridscope.files.fit import may_be_missing
 
 NO_TEMPLATE = object()
 # gridscope 0.1 noted only the type of what it left out. These are the types of ordinary code.
@@ -42,8 +43,8 @@ class Restorer:
         doubts: sentences on what the template supplied that may not be what was saved.
     """
 
-    def __init__(self, file: BinaryIO, entries: list[Entry], on_jax: bool) -> None:
-        self._file, self._on_jax = file, on_jax
+    def __init__(self, file: BinaryIO, entries: list[Entry], to_device: bool) -> None:
+        self._file, self._to_device = file, to_device
         # Each is read when its turn comes, so that the host never holds what devices will.
         self._unread = {i: (entry, skip_record(file, entry)) for i, entry in enumerate(entries)}
         self.doubts: list[str] = []
@@ -148,18 +149,15 @@ class Restorer:
         entry, start = self._unread.pop(number)
         self._file.seek(start)
         array = read_record(self._file, entry)
-        on_jax = self._on_jax and entry.kind in ("jax", "key")
-        if is_array(like) and not isinstance(like, np.ndarray | np.generic):
-            on_jax = True
-        elif is_array(like):
-            on_jax = False
-        if on_jax:
+        was_on_device = self._to_device and entry.kind in ("jax", "key")
+        to_device = is_on_device(like) if is_array(like) else was_on_device
+        if to_device:
             from gridscope.files.checkpoint import jax_records
 
             array = jax_records.to_device(array, entry, like)
         if like is not NO_TEMPLATE and not _fits(array, like):
             raise _mismatch(entry.name, _shown(array), _shown(like))
-        return array[()] if entry.kind == "scalar" and not on_jax else array
+        return array[()] if entry.kind == "scalar" and not to_device else array
 
 
 def _plain(saved: object, like: object, name: str) -> object:

@@ -232,6 +232,7 @@ WEIGHTS = Option(
     None,
     "How often each of `layouts` is drawn. By default, all alike.",
     parse=_parse_weights,
+    start_only=True,
     observation_only=True,
     omit_default=True,
 )

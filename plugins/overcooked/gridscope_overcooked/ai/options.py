@@ -89,6 +89,12 @@ def _start_state(value: object) -> object:
     return value
 
 
+def _orders_in(start: Mapping[str, object] | None) -> dict[str, object]:
+    """The orders that a start state lists last for the whole episode."""
+    keys = ("all_orders", "bonus_orders")
+    return {f"start_{key}": start[key] for key in keys if start and start.get(key)}
+
+
 def _key(name: str, default: object, text: str, parse: Callable[[object], object]) -> gs.Option:
     def parse_given(value: object) -> object:
         return None if value is None and default is None else parse(value)
@@ -111,14 +117,17 @@ _FILE_OPTIONS = (
     _key("onion_time", None, "Or a time for each onion.", _time),
     _key("tomato_time", None, "And for each tomato.", _time),
     _key("rew_shaping_params", SHAPING, "The amounts in the term `shaping`.", _shaping),
-    _key("start_state", None, "Players, objects and orders to start with.", _start_state),
+    dataclasses.replace(
+        _key("start_state", None, "Players, objects and orders to start with.", _start_state),
+        start_only=_orders_in,
+    ),
     _key("num_items_for_soup", None, "The size of a soup, in a layout of the 2019 game.", _time),
 )
 FILE_KEYS = tuple(option.name for option in _FILE_OPTIONS)
 _LATER_OPTIONS = (
     _key("start_order_list", None, "Soups to serve in turn. Then the episode ends.", _order_list),
     RANDOM_POSITIONS,
-    gs.Option("random_reset", False, "The same, with random hands and pots."),
+    gs.Option("random_reset", False, "The same, with random hands and pots.", start_only=True),
     gs.Option(
         "literal_zeros",
         None,

@@ -34,7 +34,9 @@ _SCOPE = gs.GridScope(
     spawn_marks="A",
     objects=objects(MIXES, window="X", supplies={"onion": "O", "dish": "B"}),
     options=[
-        gs.Option("random_reset", False, "Start anywhere, with random hands and pots."),
+        gs.Option(
+            "random_reset", False, "Start anywhere, with random hands and pots.", start_only=True
+        ),
         SWAP_AGENTS,
     ],
     adapters={"jaxmarl": _for_jaxmarl},

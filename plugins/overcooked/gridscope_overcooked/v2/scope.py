@@ -118,7 +118,12 @@ _SCOPE = gs.GridScope(
             observation_only=True,
         ),
         RANDOM_POSITIONS,
-        gs.Option("random_reset", False, "The same, with random hands, counters and pots."),
+        gs.Option(
+            "random_reset",
+            False,
+            "The same, with random hands, counters and pots.",
+            start_only=True,
+        ),
         gs.Option(
             "op_ingredient_permutations",
             None,
