@@ -49,6 +49,7 @@ def parts(world: gs.GridWorld) -> Iterator[gs.RewardTerm[Garden]]:
 
 garden: gs.Env[Garden] = gs.make("garden")
 assert_type(garden.reset(0)[0].water, gs.Array)
+assert_type(gs.make("garden").world, gs.GridWorld)
 gs.GridScope("garden", tick=dry)
 gs.RewardTerm("moved", lambda previous, state, actions: state.agent_dir)
 gs.FeatureExtractor("place", lambda state: state.agent_pos)
@@ -57,3 +58,4 @@ gs.GridScope("garden", tick=wet)  # wrong
 gs.RewardTerm("x", lambda: 0)  # wrong
 gs.FeatureExtractor("place", lambda state: state.place)  # wrong
 gs.InteractionHandler("water", lambda state, contact: "wet", on="plant")  # wrong
+gs.make("garden", n_agents="two")  # wrong

@@ -310,7 +310,7 @@ def test_the_viewer_draws_in_a_window_that_can_be_closed(env, states, monkeypatc
     other.show(env, states[0])
     for state in states[:2]:
         viewer.show(env, state)
-    window = viewer._screen.window
+    window = viewer._screen
     on_screen = pygame.surfarray.array3d(window._window.get_surface()).swapaxes(0, 1)
     np.testing.assert_array_equal(on_screen, env.render(states[1]))
     assert pickle.loads(pickle.dumps(viewer))._screen is copy.deepcopy(viewer)._screen is None
@@ -318,7 +318,7 @@ def test_the_viewer_draws_in_a_window_that_can_be_closed(env, states, monkeypatc
     pygame.event.post(pygame.event.Event(pygame.WINDOWCLOSE, window=window._window))
     for each in (other, viewer, viewer):
         each.show(env, states[2])
-    assert (window.is_open, other._screen.window.is_open) == (False, True)
+    assert (window.is_open, other._screen.is_open) == (False, True)
     for each in (other, viewer, viewer):
         each.close()
     assert "step" not in capsys.readouterr().out

@@ -10,16 +10,17 @@ from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.config import Config, Layout
 from gridscope.engine.config.options import Option
-from gridscope.engine.parts import as_names
+from gridscope.engine.parts import FeatureExtractor, as_names
+from gridscope.engine.plugins.hookspecs import hookimpl
 from gridscope.engine.scope import Bounds, Phase
 from gridscope.engine.state import State
 from gridscope.engine.strategy import Strategy, strategy_of
 from gridscope.engine.validation import blaming
 from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, GridscopeError
-from gridscope.grid import movement, plugin
+from gridscope.grid import movement
 from gridscope.grid.contact.dispatch import ENTER, Dispatch, Occasion, occasion_of, try_handler
-from gridscope.grid.contact.handlers import usable_standard_handlers
+from gridscope.grid.contact.handlers import standard_handlers, usable_standard_handlers
 from gridscope.grid.contact.record import InteractionHandler
 from gridscope.grid.invariants import grid_bounds
 from gridscope.grid.map import layouts
@@ -27,7 +28,8 @@ from gridscope.grid.map.layouts import read_layout
 from gridscope.grid.map.tables import ObjectIds, legend_of, spawn_cells, unknown_characters
 from gridscope.grid.movement import Absence, Spawner, warn_if_walled_in
 from gridscope.grid.objects import ObjectType
-from gridscope.grid.observe.features import VIEW_OPTIONS
+from gridscope.grid.observe.features import VIEW_OPTIONS, label_features, standard_features
+from gridscope.grid.observe.pixels import pixel_features
 from gridscope.grid.presets import PRESETS
 from gridscope.grid.render import draw_picture, draw_text
 from gridscope.grid.settings import GridSettings, LayoutSource
@@ -100,18 +102,16 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
     """
 
 
-# Build a world that has the object types that its handlers add.
-#
-# Handlers are offered for a world, yet their hooks and the layouts may already name the types that
-# they add. A world is always complete and strict, so the hooks are asked about one in which a plain
-# stand-in is declared for each such name or character. Then the real types replace the stand-ins.
-
-
 def build_world(
     scope: GridSettings[Any, Any],
     setup: Setup,
     choose: Callable[[GridWorld], list[InteractionHandler]],
 ) -> GridWorld:
+    """Build a world that has the object types that its handlers add.
+
+    Hooks and layouts may name those types already, so the hooks are asked about a world with a
+    plain stand-in for each unknown name or character. Then the real types replace the stand-ins.
+    """
     config, marks = setup.config, scope.spawn_marks
     if not config.layouts:
         raise ConfigError(f"Scope {scope.name!r} has no default layout. Pass `layout=`.")
@@ -156,10 +156,22 @@ def _steering(world: GridWorld) -> Steering:
     return Steering(world, world.definition.moves, has_facing=world.has_facing)
 
 
+class _StandardParts:
+    """What every grid scope gets, offered through the same hooks as anyone's parts."""
+
+    @hookimpl
+    def gridscope_interaction_handlers(self, world: GridWorld) -> list[InteractionHandler]:
+        return [*standard_handlers(world)]
+
+    @hookimpl
+    def gridscope_feature_extractors(self, world: GridWorld) -> list[FeatureExtractor]:
+        return [*standard_features(world), *label_features(world), *pixel_features(world)]
+
+
 class GridStrategy(Strategy):
     scope: GridScope[Any]
 
-    standard_plugin: ClassVar[object] = plugin
+    standard_plugin: ClassVar[object] = _StandardParts()
 
     def options(self) -> dict[str, Option]:
         has_choice = self.scope.facing and not self.scope.actions

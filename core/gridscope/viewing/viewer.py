@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -117,24 +117,32 @@ class Viewer:
 
     def __init__(self, fps: float = 8) -> None:
         self._fps = fps
-        self._screen: _Notebook | _Desktop | _TextScreen | None = None
+        self._screen: _Notebook | Window | Literal["text"] | None = None
         self._next_frame = 0.0
 
     def __reduce__(self) -> tuple[object, ...]:
         return Viewer, (self._fps,)
 
     def show(self, env: AnyEnv, state: State) -> None:
-        if self._screen is None:
-            self._screen = _best_screen(env, state)
-        if self._screen.is_watched():
-            time.sleep(max(0.0, self._next_frame - time.monotonic()))
-            self._next_frame = time.monotonic() + 1 / self._fps
-        self._screen.show(env, state)
+        screen = self._screen = self._screen or _best_screen(env, state)
+        if isinstance(screen, Window):
+            screen.keys()
+        if screen == "text":
+            if sys.stdout.isatty():
+                self._wait()
+            print(plain(env.render(state, "ansi")), end="\n\n", flush=True)
+        elif isinstance(screen, _Notebook) or screen.is_open:
+            self._wait()
+            screen.show(env.render(state))
+
+    def _wait(self) -> None:
+        time.sleep(max(0.0, self._next_frame - time.monotonic()))
+        self._next_frame = time.monotonic() + 1 / self._fps
 
     def close(self) -> None:
         """Close the window, if there is one. A later `show` opens another."""
-        if isinstance(self._screen, _Desktop):
-            self._screen.window.close()
+        if isinstance(self._screen, Window):
+            self._screen.close()
         self._screen = None
 
 
@@ -144,51 +152,25 @@ class _Notebook:
         self._handle: Any = None
         self._cell = None
 
-    def is_watched(self) -> bool:
-        return True
-
-    def show(self, env: AnyEnv, state: State) -> None:
+    def show(self, picture: np.ndarray) -> None:
         from PIL import Image
 
-        image = Image.fromarray(env.render(state))
+        image = Image.fromarray(picture)
         # Frames replace each other within a cell, but a new cell gets a picture of its own.
         if self._handle is not None and self._cell == self._shell.execution_count:
             self._handle.update(image)
         else:
-            self._handle = importlib.import_module("IPython.display").display(
-                image, display_id=True
-            )
-            self._cell = self._shell.execution_count
+            display = importlib.import_module("IPython.display").display
+            self._handle, self._cell = display(image, display_id=True), self._shell.execution_count
 
 
-class _Desktop:
-    def __init__(self, env: AnyEnv, state: State) -> None:
-        self.window = Window(f"gridscope: {env.config.scope}", env.render(state))
-
-    def is_watched(self) -> bool:
-        return self.window.is_open
-
-    def show(self, env: AnyEnv, state: State) -> None:
-        self.window.keys()
-        if self.window.is_open:
-            self.window.show(env.render(state))
-
-
-class _TextScreen:
-    def is_watched(self) -> bool:
-        return sys.stdout.isatty()
-
-    def show(self, env: AnyEnv, state: State) -> None:
-        print(plain(env.render(state, "ansi")), end="\n\n", flush=True)
-
-
-def _best_screen(env: AnyEnv, state: State) -> _Notebook | _Desktop | _TextScreen:
+def _best_screen(env: AnyEnv, state: State) -> _Notebook | Window | Literal["text"]:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     try:
+        picture = env.render(state)
         if hasattr(shell, "kernel"):
-            env.render(state)
             return _Notebook(shell)
-        return _Desktop(env, state)
+        return Window(f"gridscope: {env.config.scope}", picture)
     except ConfigError:
         # There is no window to be had, or the scope has only a picture in characters.
-        return _TextScreen()
+        return "text"

@@ -38,7 +38,7 @@ class Layout:
         object.__setattr__(self, "defaults", freeze(self.defaults))
 
     def locate(self, row: int, column: int) -> str:
-        """Name a cell for an error message, both as an editor counts and as the grid does."""
+        """Name a cell for an error message, both as an editor counts and as arrays do."""
         line, indent = self.origin
         return f"{self.name}:{line + row}:{indent + column}: row {row}, column {column} (from 0)"
 
