@@ -54,6 +54,15 @@ def test_the_core_uses_no_plugin_s_vocabulary():
     assert {name: words for name, words in found.items() if words} == {}
 
 
+@pytest.mark.parametrize(
+    ("word", "homes"), [("cogrid", ("grid/presets.py",)), ("jaxmarl", ("adapters/", "__init__.py"))]
+)
+def test_another_library_is_named_only_where_it_is_served(word, homes):
+    files = [name for name, text in core_files("*.py").items() if word in text.lower()]
+    assert files
+    assert [name for name in files if not name.startswith(homes)] == []
+
+
 def test_the_core_imports_no_plugin():
     found = {name: plugin_imports(text) for name, text in core_files("*.py").items()}
     assert {name: modules for name, modules in found.items() if modules} == {}
