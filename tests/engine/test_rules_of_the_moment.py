@@ -143,3 +143,19 @@ def test_a_partner_uses_its_present_weights(every_backend, as_part):
         before = envs.functional_state.total
         envs.step(np.zeros(2, int))
         assert (envs.functional_state.total - before)[:, 1].tolist() == [weights[1]] * 2
+
+
+@pytest.mark.native
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("id", ["search_rescue", "overcooked_ai"])
+def test_a_rule_that_logs_its_calls_is_still_compiled_in_long_use(id):
+    calls = []
+
+    @gs.hookimpl
+    def gridscope_reward_terms(world):
+        yield gs.RewardTerm("wage", lambda *_: calls.append(1) or world.xp.ones(world.n_agents))
+
+    env = gs.make(id, plugins=[gridscope_reward_terms], rewards={"wage": 1}, max_steps=5)
+    gs.evaluate(env, episodes=2)
+    assert gs.evaluate(env, episodes=1000).mean_return.tolist() == [5, 5]
+    assert len(calls) < 50

@@ -16,6 +16,7 @@ from gridscope.engine.parts import as_names
 from gridscope.engine.pipeline import Parts, Pipeline
 from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, find_scope, naming_other_scopes
 from gridscope.engine.resolve import LayoutName, arguments_of, omitted_options, resolve
+from gridscope.engine.snapshot import Snapshot
 from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, PluginWarning
 
@@ -99,9 +100,22 @@ def _env_of(catalog: Catalog, config: Config) -> AnyEnv:
             return build(backend)
         return Env(build_pipeline(*configure(kept, {}, ()), backend))
 
+    def gives_same_rules() -> bool:
+        own = pipeline_of(executor.env)
+        again = build_pipeline(*configure(own.world.config, {}, ()), own.world.backend)
+        return _captured(own, catalog) == _captured(again, catalog)
+
     executor = open_executor(config.backend, build, rebuild)
-    moment = Moment(executor.env.config, catalog.source)
+    moment = Moment(executor.env.config, catalog.source, gives_same_rules)
     return Env(pipeline_of(executor.env), executor, moment)
+
+
+def _captured(pipeline: Pipeline, catalog: Catalog) -> list[object]:
+    """Return all that the rules have closed over."""
+    handlers, terms, features = pipeline.parts
+    parts = [offer.part for offer in (*handlers, *terms.values(), *features.values())]
+    roots = [catalog.source, *pipeline.world.config.plugins, pipeline.scope, *parts]
+    return Snapshot(roots, stops=(World, Backend, Config, Env)).contents
 
 
 def configure(

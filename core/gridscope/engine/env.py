@@ -41,10 +41,13 @@ class Moment:
 
     Args:
         source: the plugin that offered the scope.
+        gives_same_rules: tells whether the plugins, as they are now, offer the env's own rules.
     """
 
-    def __init__(self, config: Config, source: object) -> None:
-        self._config = config
+    def __init__(
+        self, config: Config, source: object, gives_same_rules: Callable[[], bool]
+    ) -> None:
+        self._config, self._gives_same_rules = config, gives_same_rules
         self._others = [] if any(source is plugin for plugin in config.plugins) else [source]
         self._copies = [*map(_copied, config.plugins)]
         self.settings = Snapshot([*config.plugins, *self._others])
@@ -55,6 +58,9 @@ class Moment:
             return self._config
         if Snapshot([*self._copies, *self._others]) == self.settings:
             return dataclasses.replace(self._config, plugins=tuple(self._copies))
+        # The change may be the rules' own doing, such as a log of their calls.
+        if self._gives_same_rules():
+            return self._config
         raise ConfigError(
             f"A plugin of this env has changed since the env was made: {change} is different. So "
             "its rules cannot be built again as they were. Call gs.make again."

@@ -29,12 +29,17 @@ class Snapshot:
 
     It follows the user's own code and the roots' packages, but not other libraries.
 
+    Args:
+        stops: with these, it follows gridscope's own objects too, up to those of these classes.
+
     Attributes:
+        contents: with `stops`, what it reached. Copies give the same as their originals.
         has_stream: whether it reached an iterator or a random generator, which change unseen.
     """
 
-    def __init__(self, roots: Sequence[object]) -> None:
-        self.has_stream = False
+    def __init__(self, roots: Sequence[object], stops: tuple[type, ...] = ()) -> None:
+        self.has_stream, self._stops = False, stops
+        self.contents: list[object] = []
         self._packages = {_module_of(root).partition(".")[0] for root in roots} - {"gridscope"}
         self._readings: list[_Reading] = []
         seen: dict[int, object] = {}
@@ -42,7 +47,9 @@ class Snapshot:
         seen.update((id(root), root) for root in roots)
         while waiting:
             value = waiting.pop()
-            if not isinstance(value, _VALUES) and id(value) not in seen:
+            if stops:
+                self.contents.append(_content_of(value))
+            if not isinstance(value, (*_VALUES, *stops)) and id(value) not in seen:
                 seen[id(value)] = value
                 waiting += self._children(value)
 
@@ -93,7 +100,7 @@ class Snapshot:
         names = [name for name in used if name in scope and not _is_cache(name, scope[name])]
         found = [
             *self._watch(names, lambda: [scope.get(name) for name in names]),
-            *self._watch(fn.__code__.co_freevars, lambda: [*map(_content, cells)]),
+            *self._watch(fn.__code__.co_freevars, lambda: [*map(_in_cell, cells)]),
         ]
         for module in found.copy():
             if isinstance(module, types.ModuleType) and self._follows(module):
@@ -115,7 +122,7 @@ class Snapshot:
         name = _module_of(value)
         package = name.partition(".")[0]
         if package == "gridscope" or package in sys.stdlib_module_names:
-            return False
+            return package == "gridscope" and bool(self._stops)
         file = getattr(sys.modules.get(name), "__file__", None) or ""
         return package in self._packages or "-packages" not in file
 
@@ -146,11 +153,19 @@ def _attribute(owner: object, name: str) -> object:
     return getattr(owner, name, _MISSING) if is_slot else getattr(value, "__func__", value)
 
 
+def _content_of(value: object) -> object:
+    if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        return value.dtype, value.shape, _digest(value)
+    if isinstance(value, _VALUES):
+        return type(value), repr(value)
+    return getattr(value, "__code__", None) or type(value).__qualname__
+
+
 def _is_cache(name: str, value: object) -> bool:
     return name.startswith("_") and isinstance(value, dict | list | set)
 
 
-def _content(cell: types.CellType) -> object:
+def _in_cell(cell: types.CellType) -> object:
     try:
         return cell.cell_contents
     except ValueError:
