@@ -14,7 +14,7 @@ ENVS = 256
 BUDGETS = {
     "overcooked_ai": (208, 8_500, 95),
     "overcooked_v2": (244, 9_800, 95),
-    "overcooked": (208, 12_400, 160),
+    "overcooked": (208, 12_400, 130),
     "arc": (1070, 37_500, 115),
 }
 

@@ -1,5 +1,6 @@
 """A value that its field or its cell cannot hold is an error, by whatever way a rule writes it."""
 
+import dataclasses
 import functools
 
 import gridscope as gs
@@ -37,8 +38,17 @@ def late(state, value):
     return state.time * value
 
 
+def narrow_time(state):
+    return state.time.astype(np.int8)
+
+
+def looked_up(world, state, value, dtype=np.int16):
+    """Like `late`, but from a table, whose range a compiler knows."""
+    return world.backend.take(world.backend.constant([0, value], dtype), state.time)
+
+
 def stocking(write):
-    return lambda w, s: s.replace(stock=write(w.backend, s.stock, late(s, 256)))
+    return lambda w, s: s.replace(stock=write(w.backend, s.stock.astype("u1"), late(s, 256)))
 
 
 def with_lamp(world, state, field, value):
@@ -57,11 +67,22 @@ TICKS = {
     "events.used is int32.* 2147483648": lambda w, s: s.record(
         used=s.time.astype(np.uint32) * np.uint32(2**31)
     ),
-    "set.* stock, is uint8.* 256": stocking(lambda b, stock, n: b.set(stock, np.int32(1), n)),
-    "set.* stock.* -256": stocking(lambda b, stock, n: b.set(stock, slice(2), -n)),
-    "scatter.* stock.* 256": stocking(lambda b, stock, n: b.scatter(stock, np.int32([0]), n)),
+    "set.* is uint8.* 256": stocking(lambda b, stock, n: b.set(stock, np.int32(1), n)),
+    "set.* -256": stocking(lambda b, stock, n: b.set(stock, slice(2), -n)),
+    "scatter.* uint8.* 256": stocking(lambda b, stock, n: b.scatter(stock, np.int32([0]), n)),
     "scatter.* 256.0": stocking(lambda b, stock, n: b.scatter(stock, 0, n.astype(np.float32))),
-    "select.* count.* 200": lambda w, s: s.replace(count=w.backend.select(s.time, 200, s.count)),
+    "select.* int8.* 200": lambda w, s: s.replace(count=w.backend.select(s.time, 200, np.int8(0))),
+    "stock is uint8.* 300": lambda w, s: s.replace(stock=w.backend.set(s.stock, 1, late(s, 300))),
+    "count is int8.* 200": lambda w, s: s.replace(count=(s.count + 100) * (1 + narrow_time(s))),
+    "stock is uint8.* -1": lambda w, s: s.replace(stock=s.stock - (s.time > 0)),
+    "pair.0 is int16.* 32768": lambda w, s: s.replace(
+        pair=(s.pair[0] + 32767 + narrow_time(s), s.pair[1])
+    ),
+    "object_state_map.* value 5": lambda w, s: s.replace(
+        object_state_map=w.backend.scatter(
+            s.object_state_map, w.fixtures("lamp").standing(s), looked_up(w, s, 5)
+        )
+    ),
     r"`put` gave object_state at \(0, 1\) the value 65536": lambda w, s: w.put(
         s, 1, "lamp", late(s, 2**16)
     ),
@@ -80,6 +101,9 @@ HANDLERS = {
     "object_state.* value -1": lambda s, c: c.replace(object_state=late(s, -1)),
     "object_type.* id 655": lambda s, c: c.replace(object_type=c.object_type + late(s, 2**16)),
     "held the type id 99": lambda s, c: c.replace(held=late(s, 99)),
+    "heat is int8.* 129": lambda s, c: c.replace(heat=(c.heat + 127) * narrow_time(s) + 1),
+    "use is int8.* 128": lambda s, c: c.remember(use=c.memory["use"] + 64),
+    "count is int8.* 128": lambda s, c: s.replace(count=s.count + 64),
     "heat is int8.* 300": lambda s, c: c.replace(heat=late(s, 300)),
     "memory.use is int8.* 300": lambda s, c: c.remember(use=late(s, 300)),
     "handler gave agent_inv.* 99": lambda s, c: s.replace(agent_inv=s.agent_inv + late(s, 99)),
@@ -150,6 +174,50 @@ def test_a_handler_cannot_store_what_does_not_fit(words, every_backend):
     assert not env.try_step(state, idle)[1]
 
 
+def test_a_sum_is_stored_whole_or_refused(every_backend):
+    @gs.hookimpl
+    def gridscope_reward_terms(world):
+        def update(previous, state, actions):
+            return previous.memory["tally"] + 60
+
+        yield gs.RewardTerm("tally", lambda *_: np.zeros(1), memory=np.int8(0), update=update)
+
+    def tick(world, state):
+        return state.replace(count=world.xp.minimum(state.count + 100, 127))
+
+    plugins = [*world_with("numpy", tick).config.plugins, gridscope_reward_terms]
+    env = gs.make("small", plugins=plugins, rewards={"tally": 1}, backend=every_backend)
+    state = env.step(env.step(env.reset(0)[0], [0]).state, [0]).state
+    assert (state.count, state.count.dtype, state.memory["tally"].dtype) == (127, "i1", "i1")
+    with pytest.raises(gs.StepError, match=r"memory\.tally is int8.* 180"):
+        env.step(state, [0])
+
+
+def test_a_table_spares_a_check_only_if_all_its_values_fit(every_backend):
+    def handlers(world):
+        yield gs.InteractionHandler(
+            "use", lambda s, c: c.replace(held=looked_up(world, s, 99, np.int32)), on="lamp"
+        )
+
+    env = grid(["+L"], objects=[LAMP], handlers=handlers, make={"backend": every_backend})
+    state = env.step(env.reset(0)[0], use := numbers(env, "pickup_drop")).state
+    with pytest.raises(gs.StepError, match="held the type id 99"):
+        env.step(state, use)
+
+
+def test_counting_down_stops_at_zero_and_spares_other_types(every_backend):
+    def tick(world, state):
+        return world.count_down(world.count_down(state, "lamp"), "crate")
+
+    dial = gs.ObjectType("dial", char="d", max_state=3, start_state=3)
+    timed = [dataclasses.replace(kind, start_state=2) for kind in (LAMP, CRATE)]
+    env = grid(["+Lcd"], objects=[*timed, dial], tick=tick, make={"backend": every_backend})
+    state = env.reset(0)[0]
+    for left in (1, 0, 0):
+        state = env.step(state, [0]).state
+        assert env.world.object_at(state, np.int32([1, 2, 3]))[1].tolist() == [left, left, 3]
+
+
 def test_without_checks_values_wrap_or_stay_as_written(every_backend):
     def tick(world, state):
         state = with_lamp(world, state, "object_state_map", 4).replace(count=late(state, 129))
@@ -163,7 +231,7 @@ def test_without_checks_values_wrap_or_stay_as_written(every_backend):
 def test_what_is_never_stored_is_no_error(every_backend):
     def tick(world, state):
         backend, large = world.backend, late(state, 300)
-        stock = backend.set(state.stock, state.time + 11, large)
+        stock = backend.set(state.stock.astype(np.uint8), state.time + 11, large)
         stock = backend.scatter(stock, np.int32([12, 0]), world.xp.stack([large, state.time]))
         stock = backend.set(stock, stock > 9, large)
         state = world.put(state, world.n_cells, "lamp", large)

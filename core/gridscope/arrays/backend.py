@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import ModuleType
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,8 +25,8 @@ from gridscope.arrays.dtypes import (
     range_of,
     surely_fits,
 )
-from gridscope.arrays.rules import Checker, current_checker
-from gridscope.arrays.tree import Array, ArrayLike, is_traced, named_leaves, tree_map
+from gridscope.arrays.rules import current_checker
+from gridscope.arrays.tree import Array, ArrayLike, is_traced, tree_map
 from gridscope.errors import ConfigError, PluginError, suggest
 
 T = TypeVar("T")
@@ -46,7 +46,132 @@ _MOST_WIDENINGS = 8
 _tracing: ContextVar["Backend | None"] = ContextVar("tracing", default=None)
 
 
-class Backend(ABC):
+class Scatter(NamedTuple):
+    """A fact about a traced array: `backend.scatter` made it, so only these entries are new."""
+
+    array: Any
+    places: Any
+    values: Any
+
+
+class RawOperations(ABC):
+    """The part of a `Backend` that only the engine uses. The defaults suit known values.
+
+    Nothing here is made to agree across backends. The caller promises that indices are in range,
+    and that the results of all branches, and all turns of a loop, have one shape and dtype.
+    """
+
+    xp: Any
+
+    @abstractmethod
+    def raw_take(self, table: Array, index: ArrayLike) -> Array: ...
+
+    def raw_switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
+        return branches[index](value)
+
+    def raw_either(self, condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+        return if_true() if condition else if_false()
+
+    def raw_when(self, condition: Any, fn: Callable[[T], T], value: T, *, rare: bool = False) -> T:
+        return fn(value) if condition else value
+
+    def raw_shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
+        return fn()
+
+    def raw_fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
+        for index in range(count):
+            value = body(index, value)
+        return value
+
+    def raw_while_loop(self, going: Callable[[T], Any], body: Callable[[T], T], value: T) -> T:
+        while going(value):
+            value = body(value)
+        return value
+
+    def non_negative(self, index: Array) -> Array:
+        """Mark an index for `take`, `set` or `scatter`, so that JAX need not count from the end."""
+        return index
+
+    @abstractmethod
+    def flat_index(self, pairs: Array, strides: Array) -> Array:
+        """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
+
+    def argmax(self, values: Any) -> Array:
+        """Return the int32 position of the first largest of a row of integers."""
+        return values.argmax().astype(np.int32)
+
+    @abstractmethod
+    def raise_if(self, value: T, failed: Any, message: Message, details: Mapping[str, Any]) -> T:
+        """Implement `World.check`."""
+
+    def check_if(self, is_doubtful: ArrayLike, check: Callable[[Any], Any], zero: Array) -> Array:
+        """Return `check(zero)`, a costly check that can fail only if the scalar `is_doubtful`."""
+        return self.raw_when(is_doubtful, check, zero)
+
+    def tie(self, array: Array, zero: Any) -> Array:
+        """Return `array`, made to depend on the zero that a check returned."""
+        return array
+
+    def flagged(self, fn: Callable[P, T]) -> Callable[P, tuple[T, Array]]:
+        """Return a function that gives `(fn(...), failed)`, and whose checks never raise.
+
+        Compiled, it holds no callback. To learn what failed, call `fn` itself on that env's
+        values, uncompiled. Put it inside `vmap`, `scan` and `jit`, not around them.
+        """
+
+        def run(*arguments: P.args, **keywords: P.kwargs) -> tuple[T, Array]:
+            with flagging(self._trace()) as flag:
+                result = fn(*arguments, **keywords)
+            return result, self.xp.asarray(flag.failed)
+
+        return run
+
+    def _trace(self) -> object:
+        """Return a value that is equal only within one trace, which a flag cannot leave."""
+        return self
+
+    def building(self) -> AbstractContextManager[object]:
+        """Make arrays concrete, even if an env is built inside a traced function."""
+        return nullcontext()
+
+    @abstractmethod
+    def probe(self, fn: Callable[..., T], *arguments: object) -> T:
+        """Return a tree with the shapes and dtypes of `fn(*arguments)`. No check fires."""
+
+    def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:
+        """Return `fn`, for a program that calls it twice and need not trace it twice."""
+        return fn
+
+    def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
+        """Return `fn` as callers may use it, whatever settings they have given the library."""
+        return fn
+
+    @abstractmethod
+    def admit(self, state: T) -> T:
+        """Return a state in this backend's arrays, with no gradient."""
+
+    def owned(self, array: Array) -> Array:
+        """Return an array that the caller may write to without harming anything."""
+        return array
+
+    def read_only(self, tree: T, is_new: bool = False) -> T:
+        """Return a tree whose arrays a rule cannot write to. If it `is_new`, nobody else may."""
+        return tree
+
+    @abstractmethod
+    def key_words(self, key: Array) -> tuple[Word, Word]:
+        """Return a random key's two halves."""
+
+    @abstractmethod
+    def word(self, value: ArrayLike) -> Word:
+        """Return an integer as a word that mixes with those of `key_words`."""
+
+    @abstractmethod
+    def key(self, first: Word, second: Word) -> Array:
+        """Undo `key_words`."""
+
+
+class Backend(RawOperations):
     """Functional updates and control flow that mean the same on every backend.
 
     **Indices.** A negative index counts from the end. One that is still out of range reads the
@@ -187,124 +312,12 @@ class Backend(ABC):
             return value
         return self.raw_while_loop(going, _then(body, convert) if convert else body, value)
 
-    # The rest is for the engine. As written here, each suits arrays whose values are known.
-    #
-    # A raw operation makes nothing agree across backends. The caller promises that indices are in
-    # range, and that all branches, and all turns of a loop, give one shape and dtype.
-
-    @abstractmethod
-    def raw_take(self, table: Array, index: ArrayLike) -> Array: ...
-
-    def raw_switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
-        return branches[index](value)
-
-    def raw_either(self, condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
-        return if_true() if condition else if_false()
-
-    def raw_when(self, condition: Any, fn: Callable[[T], T], value: T, *, rare: bool = False) -> T:
-        return fn(value) if condition else value
-
-    def raw_shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
-        return fn()
-
-    def raw_fori_loop(self, count: int, body: Callable[[Any, T], T], value: T) -> T:
-        for index in range(count):
-            value = body(index, value)
-        return value
-
-    def raw_while_loop(self, going: Callable[[T], Any], body: Callable[[T], T], value: T) -> T:
-        while going(value):
-            value = body(value)
-        return value
-
-    def non_negative(self, index: Array) -> Array:
-        """Mark an index for `take`, `set` or `scatter`, so that JAX need not count from the end."""
-        return index
-
-    @abstractmethod
-    def flat_index(self, pairs: Array, strides: Array) -> Array:
-        """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
-
-    def argmax(self, values: Any) -> Array:
-        """Return the int32 position of the first largest of a row of integers."""
-        return values.argmax().astype(np.int32)
-
-    @abstractmethod
-    def raise_if(self, value: T, failed: Any, message: Message, details: Mapping[str, Any]) -> T:
-        """Implement `World.check`."""
-
-    def check_if(self, is_doubtful: ArrayLike, check: Callable[[Any], Any], zero: Array) -> Array:
-        """Return `check(zero)`, a costly check that can fail only if the scalar `is_doubtful`."""
-        return self.raw_when(is_doubtful, check, zero)
-
-    def tie(self, array: Array, zero: Any) -> Array:
-        """Return `array`, made to depend on the zero that a check returned."""
-        return array
-
-    def flagged(self, fn: Callable[P, T]) -> Callable[P, tuple[T, Array]]:
-        """Return a function that gives `(fn(...), failed)`, and whose checks never raise.
-
-        Compiled, it holds no callback. To learn what failed, call `fn` itself on that env's
-        values, uncompiled. Put it inside `vmap`, `scan` and `jit`, not around them.
-        """
-
-        def run(*arguments: P.args, **keywords: P.kwargs) -> tuple[T, Array]:
-            with flagging(self._trace()) as flag:
-                result = fn(*arguments, **keywords)
-            return result, self.xp.asarray(flag.failed)
-
-        return run
-
-    def _trace(self) -> object:
-        """Return a value that is equal only within one trace, which a flag cannot leave."""
-        return self
-
-    def building(self) -> AbstractContextManager[object]:
-        """Make arrays concrete, even if an env is built inside a traced function."""
-        return nullcontext()
-
-    @abstractmethod
-    def probe(self, fn: Callable[..., T], *arguments: object) -> T:
-        """Return a tree with the shapes and dtypes of `fn(*arguments)`. No check fires."""
-
-    def traced_once(self, fn: Callable[[T], Array]) -> Callable[[T], Array]:
-        """Return `fn`, for a program that calls it twice and need not trace it twice."""
-        return fn
-
-    def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
-        """Return `fn` as callers may use it, whatever settings they have given the library."""
-        return fn
-
-    @abstractmethod
-    def admit(self, state: T) -> T:
-        """Return a state in this backend's arrays, with no gradient."""
-
-    def owned(self, array: Array) -> Array:
-        """Return an array that the caller may write to without harming anything."""
-        return array
-
-    def read_only(self, tree: T, like: T | None = None) -> T:
-        """Return a tree whose arrays a rule cannot write to, as those of `like` are already."""
-        return tree
-
-    @abstractmethod
-    def key_words(self, key: Array) -> tuple[Word, Word]:
-        """Return a random key's two halves."""
-
-    @abstractmethod
-    def word(self, value: ArrayLike) -> Word:
-        """Return an integer as a word that mixes with those of `key_words`."""
-
-    @abstractmethod
-    def key(self, first: Word, second: Word) -> Array:
-        """Undo `key_words`."""
-
     def _written(self, array: Array, index: Any, value: Any, *, is_flat: bool = False) -> Any:
         """Return `value`, tied to a check that the entries that `set` or `scatter` stores fit."""
         dtype, checker = array.dtype, current_checker()
         if not checker or getattr(value, "dtype", None) is dtype or dtype.kind not in "iu":
             return value
-        if self.name != "jax" and surely_fits(value, dtype):
+        if surely_fits(value, dtype):
             return value
 
         def stored(failed: Any) -> Array:
@@ -322,8 +335,8 @@ class Backend(ABC):
         given = as_compiled(value, dtype)
         if isinstance(given, list | tuple):
             given = (self.xp if is_traced(given) else np).asarray(given)
-        describe = _misfit(checker, "scatter" if is_flat else "set", array)
-        return fitted(checker.check, value, given, dtype, describe, stored)
+        describe = _misfit("scatter" if is_flat else "set", array)
+        return fitted(checker, value, given, dtype, describe, stored)
 
     def _selected(self, condition: Any, chosen: T, otherwise: T) -> T:
         """Return `chosen`, tied to a check that, if taken, it fits the dtypes of `otherwise`."""
@@ -336,8 +349,8 @@ class Backend(ABC):
         def checked(old: Any, new: Any) -> object:
             if new is old or not hasattr(old, "dtype") or kind_of(new) not in "iu":
                 return new
-            given, describe = as_compiled(new, old.dtype), _misfit(checker, "select", old)
-            return fitted(checker.check, new, given, old.dtype, describe, taken)
+            given, describe = as_compiled(new, old.dtype), _misfit("select", old)
+            return fitted(checker, new, given, old.dtype, describe, taken)
 
         return tree_map(checked, otherwise, chosen)
 
@@ -375,17 +388,9 @@ def _is_one(index: object) -> bool:
     return getattr(index, "shape", None) == ()
 
 
-def _misfit(checker: Checker, method: str, array: Array) -> Callable[[object], str]:
-    """An array has no name of its own, so an error gives those of the fields that have its form."""
-    form = array.shape, array.dtype
-
-    def describe(value: object) -> str:
-        leaves = named_leaves(checker.example)
-        names = [name for name, leaf in leaves if (leaf.shape, leaf.dtype) == form]
-        like = f"of the form of {' or '.join(names[:4])}" if names else f"of shape {form[0]}"
-        return cannot_hold(f"The array given to `backend.{method}`, {like},", form[1], value)
-
-    return describe
+def _misfit(method: str, array: Array) -> Callable[[object], str]:
+    name = f"The array given to `backend.{method}`, of shape {array.shape},"
+    return functools.partial(cannot_hold, name, array.dtype)
 
 
 def _itself(value: T) -> T:

@@ -6,23 +6,39 @@ A number that a narrower integer dtype would wrap round is refused.
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
+
+from gridscope.arrays.rules import Check, fact_about
 
 DType: TypeAlias = np.dtype[Any]
 
 # What a NumPy env's values usually are. Looking a type up here is the quickest test for that.
 NUMPY_TYPES = {np.ndarray, *np.sctypeDict.values(), dict, tuple, int, str, bool, type(None)}
 
-# `World.check`, or anything that is called like it.
-Check = Callable[..., Any]
-
 _INTEGERS = {int, bool, np.bool_, np.int8, np.uint8, np.int16, np.int32, np.int64}
 _MOST_LISTED = 32
 
 
+class Rows(NamedTuple):
+    """A fact about a traced array: it was taken from this known table."""
+
+    table: Any
+
+
+def is_within(value: Any, low: float, high: float) -> bool:
+    """Tell whether all entries are sure to be in a range, even if they are traced."""
+    if is_tracer(value):
+        if (rows := fact_about(value, Rows)) is None:
+            return False
+        value = rows.table
+    value = np.asarray(value)
+    return bool(((value >= low) & (value <= high)).all())
+
+
+@functools.cache
 def narrowed(dtype: DTypeLike) -> DType:
     """Return the dtype that JAX uses by default for `dtype`: at most 32 bits wide."""
     dtype = np.dtype(dtype)
@@ -55,10 +71,10 @@ def fitted(
     if (failed := _misfits(value, dtype)) is None:
         return result
     stored = counts(failed) if counts else failed
-    if _is_tracer(value):
+    if is_tracer(value):
         return check(result, stored, lambda found: describe(found["value"]), value=value)
     # A known value goes into the text, since JAX would cut it to 32 bits.
-    if not _is_tracer(stored):
+    if not is_tracer(stored):
         if not np.any(stored):
             return result
         failed = np.asarray(stored)
@@ -102,7 +118,7 @@ def _misfits(value: Any, dtype: DType) -> Any:
     if type(value) is int:
         low, high = _ends(dtype, dtype) or (value, value)
         return None if low <= value <= high else np.True_
-    if not (is_traced := _is_tracer(value)):
+    if not (is_traced := is_tracer(value)):
         value = np.asarray(value)
     if (given := value.dtype) == dtype or (ends := _ends(given, dtype)) is None:
         return None
@@ -110,6 +126,8 @@ def _misfits(value: Any, dtype: DType) -> Any:
         value = value.astype(np.promote_types(given, np.float32))
         failed = ~((value > float(ends[0] - 1)) & (value < float(ends[1] + 1)))
     elif is_traced:
+        if is_within(value, *ends):
+            return None
         failed = (value < given.type(ends[0])) | (value > given.type(ends[1]))
     else:
         failed = value.astype(dtype) != value
@@ -127,6 +145,6 @@ def _ends(given: DType, wanted: DType) -> tuple[int, int] | None:
     return int(max(least, low)), int(min(most, high))
 
 
-def _is_tracer(value: object) -> bool:
+def is_tracer(value: object) -> bool:
     jax = sys.modules.get("jax")
     return jax is not None and isinstance(value, jax.core.Tracer)

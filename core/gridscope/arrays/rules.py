@@ -1,9 +1,10 @@
-"""Whether rules are running now, what checks them, and what is known about their branches."""
+"""Whether rules are running now, what checks them, and what is known about their values."""
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec, TypeAlias, TypeVar
+from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from gridscope.errors import PluginError
 
@@ -18,44 +19,29 @@ _places: ContextVar[Places | None] = ContextVar("places", default=None)
 # Gives None outside any rules.
 known_places = _places.get
 
+# `World.check`, or anything that is called like it.
+Check: TypeAlias = Callable[..., Any]
 
-class Checker(NamedTuple):
-    """How the running env reports a number that does not fit.
-
-    Attributes:
-        check: its `World.check`.
-        example: a state, by whose shapes and dtypes an array can be given a name.
-    """
-
-    check: Callable[..., Any]
-    example: object
-
-
-_checker: ContextVar[Checker | None] = ContextVar("checker", default=None)
+_checker: ContextVar[Check | None] = ContextVar("checker", default=None)
 
 # Gives None outside an env's rules, and if its checks are off.
 current_checker = _checker.get
 
-
-class Scatter(NamedTuple):
-    """A traced `backend.scatter`, so that a check of its result need only look at its entries."""
-
-    array: Any
-    places: Any
-    values: Any
-    result: Any
+_facts: dict[int, object] = {}
 
 
-scatters: ContextVar[list[Scatter] | None] = ContextVar("scatters", default=None)
+def noted(traced: T, fact: object) -> T:
+    """Remember how a traced array was made, while it lives, so that a check of it can be spared."""
+    _facts[id(traced)] = fact
+    weakref.finalize(traced, _facts.pop, id(traced), None)
+    return traced
 
 
-def noted(scatter: Scatter) -> Any:
-    if (log := scatters.get()) is not None:
-        log.append(scatter)
-    return scatter.result
+def fact_about(value: object, kind: type[T]) -> T | None:
+    return fact if isinstance(fact := _facts.get(id(value)), kind) else None
 
 
-def checked_by(fn: Callable[P, T], checker: Checker | None) -> Callable[P, T]:
+def checked_by(fn: Callable[P, T], checker: Check | None) -> Callable[P, T]:
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:
         token = _checker.set(checker)
         try:

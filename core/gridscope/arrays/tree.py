@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias, TypeVar, datac
 import numpy as np
 from wrapt import when_imported
 
-from gridscope.arrays.dtypes import Check, as_compiled, cannot_hold, fitted, surely_fits
-from gridscope.arrays.rules import current_checker, known_places
+from gridscope.arrays.dtypes import as_compiled, cannot_hold, fitted, surely_fits
+from gridscope.arrays.rules import Check, current_checker, known_places
 from gridscope.errors import StepError, suggest
 
 C = TypeVar("C", bound=type)
@@ -178,7 +178,7 @@ def _checked(name: str, given: Any, converted: Any) -> Any:
         return converted
     check: Check = _refuse_known
     if checker := current_checker():
-        check, given = checker.check, as_compiled(given, dtype)
+        check, given = checker, as_compiled(given, dtype)
     elif known_places() is not None or is_traced(given):
         return converted
     given = _as_array(given) if isinstance(given, list | tuple) else given

@@ -31,31 +31,38 @@ class _Guarded(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def read_only(tree: Any, like: Any = None) -> Any:
-    """Return a tree with read-only views for NumPy arrays. The arrays' owners can still write."""
+def read_only(tree: Any, is_new: bool = False) -> Any:
+    """Return a tree with read-only views for NumPy arrays. The arrays' owners can still write.
+
+    A tree that `is_new` was made by rules, so its arrays themselves are locked, which is quicker.
+    """
     if type(tree) is _ARRAY:
         if tree.flags.writeable:
-            tree = tree.view()
+            tree = tree if is_new else tree.view()
             tree.setflags(False)
         return tree
-    if type(tree) is dict:
-        return _guard(tree.copy())
     if isinstance(tree, Record):
-        fields = tree.__dict__
-        return tree if type(fields) is _Guarded else assemble(type(tree), _guard(_Guarded(fields)))
-    return with_children(tree, map(read_only, tree)) if isinstance(tree, tuple | list) else tree
+        if type(fields := tree.__dict__) is _Guarded:
+            return tree
+        return assemble(type(tree), _guard(_Guarded(fields), is_new))
+    if type(tree) is dict:
+        return _guard(tree.copy(), is_new)
+    if isinstance(tree, tuple | list):
+        return with_children(tree, [read_only(part, is_new) for part in tree])
+    return tree
 
 
-def _guard(fields: dict[Any, Any]) -> dict[Any, Any]:
-    # Every step comes here, and most of its arrays are read-only already.
+def _guard(fields: dict[Any, Any], is_new: bool) -> dict[Any, Any]:
     for name, value in fields.items():
-        if type(value) is _ARRAY:
-            if value.flags.writeable:
-                view: Any = value.view()
-                fields[name] = view
-                view.setflags(False)
-        elif type(value) not in _PLAIN:
-            fields[name] = read_only(value)
+        if (kind := type(value)) is _ARRAY:
+            if is_new:
+                value.setflags(False)
+            elif value.flags.writeable:
+                fields[name] = read_only(value)
+        elif kind is dict:
+            fields[name] = _guard(value.copy(), is_new) if value else {}
+        elif kind not in _PLAIN:
+            fields[name] = read_only(value, is_new)
     return fields
 
 

@@ -1,6 +1,7 @@
 """What `xp` is on every backend: an array library, less its differences from the others."""
 
 import functools
+import inspect
 import pkgutil
 from collections.abc import Callable, Iterable
 from types import ModuleType
@@ -10,6 +11,7 @@ import numpy as np
 
 from gridscope.arrays.dtypes import narrowed, range_of
 from gridscope.arrays.tree import with_children
+from gridscope.backends.guards import read_only
 
 _RUNNING_TOTALS = {
     *("cumsum", "nancumsum", "cumulative_sum", "cumprod", "nancumprod", "cumulative_prod")
@@ -22,7 +24,7 @@ _HALF, _BYTE = np.dtype(np.float16), np.dtype(np.int8)
 _AGREED = frozenset(map(np.dtype, ("?", "u1", "i2", "u2", "i4", "u4", "f4")))
 _UFUNC_METHODS = ("reduce", "accumulate", "outer", "reduceat")
 # Steps call these often. The first never widen an array, and the others are quicker as methods.
-_UNCHANGED = {"broadcast_to", "isfinite", "logical_and", "zeros_like"}
+_UNCHANGED = {"isfinite", "logical_and", "zeros_like"}
 _METHODS = {"all", "any", "argmax", "argmin", "cumsum", "max", "min", "sum"}
 # JAX works these out in floats, even for integers.
 _IN_FLOATS = {"convolve", "correlate", "frexp", "modf", "reciprocal", "trapezoid", "unwrap"}
@@ -76,9 +78,11 @@ def _adjust(name: str, member: Any) -> Any:
         return Adjusted(member, _adjust, f"{__name__}:XP.linalg")
     if name == "where":
         return _where
+    if name == "broadcast_to":
+        return _broadcast_to
     if name in _UNCHANGED or not callable(member) or isinstance(member, type):
         return member
-    fn = _as_method(member) if name in _METHODS else _REPLACED.get(name, member)
+    fn = _as_method(member) if name in _METHODS else _REPLACED.get(name) or _direct(member)
     if name in _IN_FLOATS:
         fn = functools.partial(_call_as, np.float32, fn)
     adjusted = functools.wraps(member, updated=())(_in_32_bits(fn, getattr(member, "__name__", "")))
@@ -86,6 +90,19 @@ def _adjust(name: str, member: Any) -> Any:
         methods = {each: _in_32_bits(getattr(member, each), each) for each in _UFUNC_METHODS}
         vars(adjusted).update(methods, at=functools.partial(_write, member.at))
     return adjusted
+
+
+def _direct(fn: Any) -> Any:
+    """Skip NumPy's search for other libraries' arrays, which takes as long as a small call."""
+    return inspect.unwrap(fn) if type(fn) is type(np.where) else fn
+
+
+_choose = _direct(np.where)
+
+
+def _broadcast_to(array: Any, shape: Any, **how: Any) -> Any:
+    is_plain = type(array) is np.ndarray and array.shape == shape
+    return read_only(array) if is_plain else np.broadcast_to(array, shape, **how)
 
 
 def _write(fn: Any, array: Any, *arguments: Any, inplace: bool = True, **keywords: Any) -> Any:
@@ -189,6 +206,14 @@ def _split_after(ordered: Any, kth: Any, axis: int) -> Any:
     return np.split(ordered, [places[np.asarray(kth)].max() + 1], axis or 0)
 
 
+def _stack(arrays: Any, axis: int = 0, *more: Any, **how: Any) -> Any:
+    # NumPy's own takes five times as long over numbers.
+    are_alike = type(arrays) is list and len(kinds := {*map(type, arrays)}) == 1
+    if are_alike and issubclass(kinds.pop(), np.number) and not (axis or more or how):
+        return np.array(arrays)
+    return np.stack(arrays, axis, *more, **how)
+
+
 def _searchsorted(*arguments: Any, method: object = None, **keywords: Any) -> Any:
     return np.searchsorted(*arguments, **keywords)
 
@@ -272,7 +297,7 @@ def _where(condition: Any, x: Any = None, y: Any = None, **how: Any) -> Any:
     if x is None:
         return _narrow(_nonzero(condition, **how))
     # A step calls this more than all the others together, so it narrows its own result.
-    chosen = np.where(condition, x, y)
+    chosen = _choose(condition, x, y)
     return chosen if chosen.itemsize < 8 or not _are_narrow((x, y)) else _narrow(chosen)
 
 
@@ -328,6 +353,7 @@ _REPLACED: dict[str, Callable[..., Any]] = {
     "repeat": _repeat,
     "searchsorted": _searchsorted,
     "sort": _sort,
+    "stack": _stack,
     "take": _take,
     "take_along_axis": _take_along_axis,
     "unique": _unique,

@@ -4,7 +4,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,12 +46,14 @@ class Feature:
                 f"Feature {self.extractor.name!r} gave dtype {self.dtype} when the env was built, "
                 f"and now gives {value.dtype}. Keep to one dtype, or declare it with `dtype=`."
             )
-        if value.dtype.kind == "f" and self.dtype.kind in "iu" and self.world.backend.name != "jax":
+        if value.dtype.kind == "f" and self.dtype.kind in "iu" and isinstance(value, np.ndarray):
             self._warn_of_fractions(value)
         return self.converted(value, self.dtype)
 
     def converted(self, value: Array, dtype: DType) -> Array:
         """Return `value` as `dtype`, refusing numbers that would wrap round."""
+        if value.dtype.kind == "b":
+            return value.astype(dtype)
 
         def describe(misfit: object) -> str:
             return (
@@ -81,15 +83,17 @@ class Observation:
         self._features = []
         self.slices: dict[str, slice] = {}
         size = 0
+        standard: list[int] = []
+        own: list[int] = []
         for name, (plugin, extractor) in chosen.items():
             with blaming(f"Feature {name!r} of {plugin.package!r}"):
                 feature = measure(world, extractor, example)
-            if plugin.source is standard_plugin:
-                # These size their arrays by the world's own limits, which the rules are held to.
-                unchecked = replace(extractor, fn=checked_by(extractor.fn, None))
-                feature = replace(feature, extractor=unchecked)
+            (standard if plugin.source is standard_plugin else own).append(len(self._features))
             self._features.append(feature)
             self.slices[name] = slice(size, size := size + math.prod(feature.shape))
+        # The standard ones size their arrays by the world's own limits, which rules are held to.
+        groups = (standard, checked_by(self._compute, None)), (own, self._compute)
+        self._groups = [(numbers, compute) for numbers, compute in groups if numbers]
         if len(self._features) == 1:
             self._dtype = self._features[0].dtype
         else:
@@ -101,7 +105,10 @@ class Observation:
         self.example = np.broadcast_to(np.zeros((), self._dtype), (world.n_agents, *shape))
 
     def __call__(self, state: State) -> Array:
-        world, values = self._world, [feature.compute(state) for feature in self._features]
+        world = self._world
+        values: list[Any] = [None] * len(self._features)
+        for numbers, compute in self._groups:
+            compute(state, numbers, values)
         if len(values) > 1:
             for number in self._unsigned:
                 values[number] = self._features[number].converted(values[number], self._dtype)
@@ -109,6 +116,10 @@ class Observation:
         if self._features[0].extractor.shared:
             return world.for_each_agent(values[0].ravel()).reshape(-1, *values[0].shape[1:])
         return self._owned(values[0])
+
+    def _compute(self, state: State, numbers: list[int], values: list[Array]) -> None:
+        for number in numbers:
+            values[number] = self._features[number].compute(state)
 
     def space(self) -> "Box":
         from gymnasium.spaces import Box

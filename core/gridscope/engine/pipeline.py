@@ -1,5 +1,6 @@
 """The order of events in a reset and a step."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -7,15 +8,15 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from gridscope.arrays.dtypes import cannot_hold, fitted, narrowed
-from gridscope.arrays.rules import Checker, Places, as_rules, checked_by
-from gridscope.arrays.tree import Array, children, tree_map, updated, with_children
+from gridscope.arrays.rules import Places, as_rules, checked_by
+from gridscope.arrays.tree import Array, children, named_leaves, tree_map, updated, with_children
 from gridscope.engine import validation
 from gridscope.engine.inputs import Admission, action_mask, check_actions, world_id
 from gridscope.engine.observation import GlobalState, Observation
 from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.results import Step, StepInfo, Transition, flag_ends
 from gridscope.engine.rewards import Rewards
-from gridscope.engine.state import State
+from gridscope.engine.state import State, is_narrow, widening
 from gridscope.engine.strategy import Strategy
 from gridscope.engine.validation import blaming, naming_writers
 from gridscope.engine.world import World, agent_zeros, is_checking
@@ -57,18 +58,35 @@ class Pipeline:
 
         with blaming(f"The start of scope {self.scope.name!r}"):
             self.example = self.backend.probe(self.start, world.backend.constant([0, 0], "u4"))
-        self._checker = Checker(world.check, self.example) if is_checking(world) else None
+        self._checker = world.check if is_checking(world) else None
         validation.try_rules(strategy, world, parts.handlers, self.example)
         self.unreachable = validation.unreachable_rules(strategy, parts.handlers)
         self.admit = Admission(strategy, world, self.example)
-        self.rewards = Rewards(world, parts.terms, self.example)
+        widen = self._widening()
+        self.rewards = Rewards(world, parts.terms, self.example, widen or (lambda rule: rule))
         self.observe = Observation(world, parts.features, self.example, strategy.standard_plugin)
         self.example_obs = self.observe.example
         self._observe_twice = self.backend.traced_once(self.observe)
 
+        if widen:
+            handlers = [
+                h
+                if plugin.source is strategy.standard_plugin
+                else dataclasses.replace(h, fn=widen(h.fn))
+                for plugin, h in parts.handlers
+            ]
         rules = strategy.phases(world, handlers)
+        if widen:
+            rules["tick"] = [*map(widen, rules["tick"])]
         self.phases = {name: rules[name] for name in self.scope.phases if rules.get(name)}
         self._rules = [rule for rules in self.phases.values() for rule in rules]
+
+    def _widening(self) -> Callable[[Any], Any] | None:
+        """Return what wraps a rule, if there is a narrow field whose range nothing else checks."""
+        spared = self.strategy.state_bounds(self.world).keys()
+        if all(name in spared for name, leaf in named_leaves(self.example) if is_narrow(leaf)):
+            return None
+        return functools.partial(widening, self.backend, {n.rpartition(".")[2] for n in spared})
 
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         """Wrap a function that runs this env's rules, and returns arrays to a caller."""
@@ -111,12 +129,12 @@ class Pipeline:
                 state = rule(state, actions)
             state = updated(state, time=backend.tie(state.time + _ONE, checked))
             state = self.rewards.update_memory(previous, state, actions)
-            return backend.read_only(flag_ends(world, previous, state, finished))
+            return backend.read_only(flag_ends(world, previous, state, finished), True)
 
         if auto_reset:
             state = advance(previous)
         else:
-            state = backend.raw_when(~world.backend.all(finished), advance, previous)
+            state = backend.raw_when(~backend.all(finished), advance, previous)
         rewards, terms = self.rewards(previous, state, actions, finished)
         info: StepInfo = {
             "terminated": backend.owned(state.terminated),

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,13 +20,19 @@ _FLOAT32 = np.dtype(np.float32)
 
 
 class Rewards:
-    def __init__(self, world: World, chosen: Mapping[str, Offer], example: State) -> None:
+    def __init__(
+        self,
+        world: World,
+        chosen: Mapping[str, Offer],
+        example: State,
+        widening: Callable[[Any], Any],
+    ) -> None:
         self._world, self._backend, self._no_counts = world, world.backend, agent_zeros(world)
         self._zeros = world.backend.constant(np.zeros(world.n_agents, np.float32))
         # Sorted, so that equal configs round alike.
         self._terms = {name: chosen[name].part for name in sorted(chosen)}
         self._weights = {name: np.float32(world.config.rewards[name]) for name in self._terms}
-        self._updating = [term for term in self._terms.values() if term.update]
+        self._updating = {t.name: widening(t.update) for t in self._terms.values() if t.update}
         self._float_terms = []
         for name, (plugin, term) in chosen.items():
             with blaming(f"Reward term {name!r} of {plugin.package!r}"):
@@ -56,7 +62,7 @@ class Rewards:
         if not self._updating:
             return state
         return state.remember(
-            **{t.name: t.update(previous, state, actions) for t in self._updating}
+            **{name: update(previous, state, actions) for name, update in self._updating.items()}
         )
 
     def __call__(

@@ -1,13 +1,23 @@
 """What every world's state has."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Int, UInt32
 from typing_extensions import TypeVar
 
-from gridscope.arrays.tree import Array, ArrayLike, Record, static, with_dtype_of
+from gridscope.arrays.backend import Backend
+from gridscope.arrays.tree import (
+    Array,
+    ArrayLike,
+    Record,
+    children,
+    static,
+    updated,
+    with_children,
+    with_dtype_of,
+)
 from gridscope.errors import PluginError, suggest
 
 
@@ -69,3 +79,69 @@ def _require_declared(used: Iterable[str], declared: Collection[str], kind: str,
 
 
 StateT = TypeVar("StateT", bound=State, default=Any)
+
+
+# A sum of two int8 wraps round before anything can check it. So a rule that changes the state gets
+# its fields of 8 and 16 bits as int32, and what it returns is checked as it is narrowed again.
+
+
+# The parts of a tree that lead to narrow arrays. That of such an array itself is empty.
+_Plan: TypeAlias = dict[Any, "_Plan"]
+_INT32 = np.dtype(np.int32)
+
+
+def is_narrow(leaf: object) -> bool:
+    dtype = getattr(leaf, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in "iu" and dtype.itemsize < 4
+
+
+def widening(
+    backend: Backend, spared: Collection[str], rule: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Return `rule`, run on records whose narrow fields, other than the `spared`, are int32."""
+
+    plans: list[_Plan] = []
+
+    def plan_of(node: Any) -> _Plan:
+        own = {name: part for name, part in (children(node) or {}).items() if name not in spared}
+        plans = {name: plan_of(part) for name, part in own.items()}
+        return {name: plan for name, plan in plans.items() if plan or is_narrow(own[name])}
+
+    def widened(node: Any, plan: _Plan) -> Any:
+        if not plan:
+            return backend.read_only(node.astype(_INT32))
+        parts = _parts(node)
+        return _changed(node, {name: widened(parts[name], plan[name]) for name in plan})
+
+    def run(*given: object) -> object:
+        if not plans:
+            plans[:] = [plan_of(each) if isinstance(each, Record) else {} for each in given]
+        wide = [widened(old, plan) if plan else old for old, plan in zip(given, plans, strict=True)]
+        result = rule(*wide)
+        for own, old, plan in zip(wide, given, plans, strict=True):
+            if plan and type(result) is type(own):
+                return _restored("", result, own, old, plan)
+        return result
+
+    return run
+
+
+def _restored(path: str, new: Any, wide: Any, old: Any, plan: _Plan) -> Any:
+    if new is wide:
+        return old
+    if not plan:
+        return with_dtype_of(path[1:], new, old)
+    news, wides, olds = _parts(new), _parts(wide), _parts(old)
+    return _changed(
+        new, {k: _restored(f"{path}.{k}", news[k], wides[k], olds[k], plan[k]) for k in plan}
+    )
+
+
+def _parts(node: Any) -> Any:
+    return node.__dict__ if isinstance(node, Record) else children(node)
+
+
+def _changed(node: Any, changes: dict[Any, Any]) -> Any:
+    if isinstance(node, Record):
+        return updated(node, **changes)
+    return with_children(node, (_parts(node) | changes).values())

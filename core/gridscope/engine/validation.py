@@ -107,12 +107,14 @@ def require_same_form(result: object, expected: object, what: str) -> None:
     """Raise unless `result` has the type, fields, shapes and dtypes of `expected`."""
     if type(result) is not type(expected):
         raise PluginError(f"it returned {result!r:.60}, but must return the {what}.")
+    if result is expected:
+        return
     found, wanted = dict(named_leaves(result)), dict(named_leaves(expected))
     if found.keys() != wanted.keys():
         names = ", ".join(sorted(found.keys() ^ wanted.keys()))
         raise PluginError(f"it added or removed {names}, but the {what} must keep its fields.")
     for name, leaf in found.items():
-        if form_of(leaf) != form_of(wanted[name]):
+        if leaf is not wanted[name] and form_of(leaf) != form_of(wanted[name]):
             raise PluginError(
                 f"it made {name} {form_of(leaf)}, but it must stay {form_of(wanted[name])}."
             )

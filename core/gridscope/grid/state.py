@@ -69,8 +69,9 @@ class GridState(State):
     def replace(self, **changes: object) -> Self:
         """Return a copy with some fields changed. Known positions and facings are checked."""
         state = super().replace(**changes)
-        if not _NOTED.isdisjoint(changes):
-            note_changes(self, state)
+        if _NOTED.isdisjoint(changes):
+            return state
+        note_changes(self, state)
         if "agent_pos" in changes:
             _require_below("agent_pos", state.agent_pos, (self.height, self.width))
         if "agent_dir" in changes:
@@ -96,13 +97,25 @@ def note_writes(*names: str) -> None:
 
 
 def note_changes(old: GridState, new: GridState) -> None:
-    if (noted := noted_writes.get()) is None:
-        return
-    before, after = vars(old), vars(new)
-    noted.update([name for name in _BOUNDED if after[name] is not before[name]])
-    if new.memory is not old.memory:
-        tops = TOP_TYPES, TOP_STATES
-        noted.update([name for name in tops if new.memory.get(name) is not old.memory.get(name)])
+    if (noted := noted_writes.get()) is not None:
+        noted.update(replaced_arrays(old, new))
+
+
+def replaced_arrays(old: GridState, new: GridState) -> list[str]:
+    """Name the `bounded_arrays` that may differ."""
+    names, before, after = [], old.__dict__, new.__dict__
+    for name in _BOUNDED:
+        if after[name] is not before[name] and not _is_copy(after[name], before[name]):
+            names.append(name)
+    if (after := new.memory) is not (before := old.memory) and TOP_TYPES in before:
+        for name in before.keys() & after.keys() & {TOP_TYPES, TOP_STATES}:
+            if after[name] is not before[name] and not _is_copy(after[name], before[name]):
+                names.append(name)
+    return names
+
+
+def _is_copy(one: object, other: object) -> bool:
+    return type(one) is type(other) is np.ndarray and one.tobytes() == other.tobytes()  # type: ignore[attr-defined]
 
 
 def with_walls(old: GridState, new: S) -> S:
@@ -129,4 +142,4 @@ def _require_below(name: str, values: Array, limit: int | tuple[int, int]) -> No
             text = f"{name} has {values[outside][0]}, but must be at least 0 and below {limit}."
             if not (checker := current_checker()):
                 raise StepError(text)
-            checker.check((), True, text)
+            checker((), True, text)

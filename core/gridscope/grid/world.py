@@ -130,6 +130,11 @@ class GridWorld(Geometry):
             states = self._as_map(where, states)
         return self._layers.fill(state, mask, number, states, on_top=kind.on_top)
 
+    def count_down(self, state: S, name: str) -> S:
+        """Return the state with that of each object of a type lowered by 1, unless it is 0."""
+        on_top = self.objects[self.ids[name]].on_top
+        return self._layers.count_down(state, self.where(state, name), on_top=on_top)
+
     def move_objects(self, state: S, where: ArrayLike, directions: ArrayLike) -> S:
         """Return the state after the topmost thing in some cells has taken one step.
 

@@ -18,8 +18,7 @@ def start(world: gs.GridWorld, state: gs.GridState, key: gs.Array) -> RescueStat
 
 
 def count_down(world: gs.GridWorld, state: RescueState) -> RescueState:
-    running = world.where(state, "red_victim") & (state.object_state_map > 0)
-    return state.replace(object_state_map=state.object_state_map - running)
+    return world.count_down(state, "red_victim")
 
 
 def all_rescued(world: gs.GridWorld, prev_state: RescueState, state: RescueState) -> gs.Array:

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from gridscope.arrays import checks
 from gridscope.arrays.backend import (
     Backend,
+    Scatter,
     Word,
     check_padding,
     check_taken,
@@ -27,8 +28,8 @@ from gridscope.arrays.backend import (
     table_of,
 )
 from gridscope.arrays.checks import Message
-from gridscope.arrays.dtypes import narrowed
-from gridscope.arrays.rules import Scatter, noted
+from gridscope.arrays.dtypes import Rows, is_tracer, narrowed
+from gridscope.arrays.rules import noted
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 from gridscope.backends.guards import watching
 from gridscope.backends.jax import failures, tuning
@@ -71,7 +72,7 @@ class JaxBackend(Backend):
             values = np.take(np.asarray(table), np.asarray(index), 0, mode="clip")
             with self.building():
                 return jnp.asarray(values)
-        table = jnp.asarray(table)
+        given, table = table, jnp.asarray(table)
         if isinstance(index, int):
             return lax.index_in_dim(table, index, keepdims=False)
         # This traces several times sooner than indexing. XLA clamps every gather by itself.
@@ -79,7 +80,8 @@ class JaxBackend(Backend):
         axes = tuple(range(index.ndim, index.ndim + table.ndim - 1))
         rows = lax.GatherDimensionNumbers(axes, collapsed_slice_dims=(0,), start_index_map=(0,))
         starts = lax.expand_dims(index, (index.ndim,))
-        return lax.gather(table, starts, rows, (1, *table.shape[1:]), mode="promise_in_bounds")
+        taken = lax.gather(table, starts, rows, (1, *table.shape[1:]), mode="promise_in_bounds")
+        return noted(taken, Rows(given)) if is_tracer(taken) and not is_tracer(given) else taken
 
     def non_negative(self, index: Array) -> Array:
         return lax.convert_element_type(index, np.uint32) if is_traced(index) else index
@@ -292,7 +294,9 @@ class JaxBackend(Backend):
         index, values = flat_indices(jnp, index), _array(values).astype(array.dtype)
         if is_mask(index) or not array.size:
             return self.set(array.ravel(), index, values).reshape(array.shape)
-        return noted(Scatter(array, index, values, self._scattered(array, index, values)))
+        result = self._scattered(array, index, values)
+        is_new = is_tracer(result) and result is not array
+        return noted(result, Scatter(array, index, values)) if is_new else result
 
     def _scattered(self, array: Array, index: Array, values: Array) -> Array:
         index = _from_start(index, array.size)

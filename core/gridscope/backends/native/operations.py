@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from gridscope.arrays import checks
 from gridscope.arrays.backend import (
     Backend,
+    Scatter,
     Word,
     check_padding,
     get_backend,
@@ -24,7 +25,7 @@ from gridscope.arrays.backend import (
 )
 from gridscope.arrays.checks import Message
 from gridscope.arrays.dtypes import narrowed
-from gridscope.arrays.rules import Scatter, noted
+from gridscope.arrays.rules import noted
 from gridscope.arrays.tree import Array, ArrayLike, is_traced, tree_map
 from gridscope.backends import xp
 from gridscope.backends.jax import operations
@@ -228,7 +229,7 @@ class TracingBackend(JaxBackend):
             return super().scatter(array, index, values)
         values = _as_dtype(self._written(array, index, values, is_flat=True), array.dtype)
         result = jnp.ravel(array).at[index].set(values, mode="drop").reshape(array.shape)
-        return noted(Scatter(array, index, values, result))
+        return noted(result, Scatter(array, index, values))
 
     def _largest_masked_copy(self) -> int:
         return 64

@@ -3,7 +3,7 @@
 Each call tries NumPy's own way first, which is right for ordinary input.
 """
 
-import contextlib
+import inspect
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -39,6 +39,7 @@ _ONE_COUNT = {bool, np.bool_, *ONE_INDEX}
 
 _BOOLS: tuple[Any, Any] = (np.False_, np.True_)
 _INT32 = np.dtype(np.int32)
+_concatenate = inspect.unwrap(np.concatenate)
 
 
 class NumpyBackend(Backend):
@@ -70,8 +71,8 @@ class NumpyBackend(Backend):
 
     def probe(self, fn: Callable[..., T], *arguments: object) -> T:
         # Branches, which take no arguments, are tried in the middle of steps.
-        with checks.flagging(), refusing_unstable_ties() if arguments else contextlib.nullcontext():
-            return watching(fn)(*arguments)
+        with checks.flagging():
+            return watching(refusing_unstable_ties()(fn))(*arguments) if arguments else fn()
 
     def admit(self, state: T) -> T:
         if NUMPY_TYPES.issuperset(map(type, vars(state).values())):
@@ -108,16 +109,20 @@ class NumpyBackend(Backend):
         return table.take(np.where(index < 0, index + len(table), index), 0, mode="clip")
 
     def set(self, array: Array, index: Any, value: ArrayLike) -> Array:
-        value = self._written(array, index, value)
+        if getattr(value, "dtype", None) is not array.dtype:
+            value = self._written(array, index, value)
         result: Any = array.copy()
         try:
             result[index] = value
         except (IndexError, OverflowError):
+            if type(index) in ONE_INDEX and array.ndim and not -len(array) <= index < len(array):
+                return result
             return _set_within_range(np.asarray(array), index, value)
         return result
 
     def scatter(self, array: Array, index: Any, values: ArrayLike) -> Array:
-        values = self._written(array, index, values, is_flat=True)
+        if getattr(values, "dtype", None) is not array.dtype:
+            values = self._written(array, index, values, is_flat=True)
         result: Any = array.copy()
         try:
             # `put` is the quicker, but it neither broadcasts nor takes a mask.
@@ -138,7 +143,8 @@ class NumpyBackend(Backend):
 
     def all(self, array: Array, axis: int | None = None) -> Array:
         if axis is None:
-            return _BOOLS[0 not in np.asarray(array, bool).tobytes()]
+            is_mask = getattr(array, "dtype", None) is _BOOL
+            return _BOOLS[0 not in (array if is_mask else np.asarray(array, bool)).tobytes()]
         return np.logical_and.reduce(array, axis, bool)
 
     def sum(self, array: Array, axis: int | None = None) -> Array:
@@ -151,9 +157,12 @@ class NumpyBackend(Backend):
         return padded
 
     def join(self, pieces: Sequence[Array], dtype: DTypeLike, count: int) -> Array:
-        rows = [p if p.ndim == 2 else p.reshape(len(p), math.prod(p.shape[1:])) for p in pieces]
-        rows = [row if len(row) == count else row.repeat(count, axis=0) for row in rows]
-        return np.concatenate(rows, axis=1, dtype=narrowed(dtype), casting="unsafe")
+        rows = []
+        for row in pieces:
+            if row.ndim != 2:
+                row = row.reshape(len(row), math.prod(row.shape[1:]))
+            rows.append(row if len(row) == count else row.repeat(count, 0))
+        return _concatenate(rows, 1, dtype=narrowed(dtype), casting="unsafe")
 
     def select(self, condition: ArrayLike, chosen: T, otherwise: T) -> T:
         def pick(old: Array, new: Array) -> Array:

@@ -101,6 +101,12 @@ def means_an_agent(world: GridWorld, name: str) -> bool:
     return name == AGENT and name not in world.ids
 
 
+def _kinds_met(world: GridWorld, handler: Any) -> Sequence[int]:
+    if any(means_an_agent(world, name) for name in handler.on):
+        return range(len(world.objects))
+    return [world.ids[name] for name in handler.on]
+
+
 class Dispatch:
     """A rule that applies the handlers of one occasion, given in order of precedence."""
 
@@ -113,6 +119,7 @@ class Dispatch:
         self._numbers: dict[InteractionHandler, Any] = {
             h: np.int32(n) for n, h in enumerate(handlers, 1)
         }
+        self._kinds = {handler: _kinds_met(world, handler) for handler in handlers}
         self._occasion = occasion_of(world, handlers[0])
         self._chains, table = self._compile_chains()
         self._table = world.backend.constant(table.ravel())
@@ -251,7 +258,7 @@ class Dispatch:
             outcome = self._access.outcome(given, handler.fn(given.state, contact))
             if not is_checking(self._world) or moves_only(handler):
                 return outcome
-            return self._access.judged(given, outcome)
+            return self._access.judged(given, outcome, self._kinds[handler])
 
         runs = [functools.partial(run, handler) for handler in self._handlers]
         outcome = self._backend.raw_switch(number, [lambda unchanged: unchanged, *runs], given)

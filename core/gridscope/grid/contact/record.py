@@ -15,7 +15,7 @@ from gridscope.engine.state import with_counts, with_values
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.contact.reach import Touch
 from gridscope.grid.map.cells import with_entry
-from gridscope.grid.objects import ObjectType
+from gridscope.grid.objects import EMPTY, ObjectType
 from gridscope.grid.state import (
     CHECKED,
     GridState,
@@ -161,17 +161,23 @@ class CellAccess:
             result.events,
         )
 
-    def judged(self, given: Outcome, outcome: Outcome) -> Outcome:
-        """Mark an outcome with a type or a state that cannot be. Known values cost no code."""
+    def judged(self, given: Outcome, outcome: Outcome, kinds: Sequence[int]) -> Outcome:
+        """Mark an outcome with a type or a state that cannot be. Known values cost no code.
+
+        The cell had one of `kinds`.
+        """
         faults, contents = [], self._contents
         held, kind, kind_state = outcome.held, outcome.object_type, outcome.object_state
         # An id that only moves between the hand and the cell is one of this world's.
         is_moved = held is given.held or held is given.object_type
         if not is_moved and (is_off := contents.is_unknown(held)) is not False:
             faults.append(is_off & (held != given.held))
-        is_settled = kind_state is given.object_state and (
-            kind is given.object_type or (kind is given.held and not contents.has_states)
-        )
+        if kind_state is given.object_state:
+            is_dropped = kind is given.held and not contents.has_states
+            is_removed = isinstance(kind, np.integer) and kind == EMPTY
+            is_settled = kind is given.object_type or is_dropped or is_removed
+        else:
+            is_settled = kind is given.object_type and contents.always_allows(kinds, kind_state)
         if not is_settled and (is_off := contents.is_impossible(kind, kind_state)) is not False:
             differs = (kind != given.object_type) | (kind_state != given.object_state)
             faults.append(is_off & differs)
@@ -227,7 +233,7 @@ class CellAccess:
             cell=cell,
         )
         # Where the check only sets a flag, NumPy must not go on to look the values up.
-        if self._world.backend.name != "jax" and outcome.is_faulty:
+        if self._backend.is_concrete((outcome.is_faulty, cell, entries)) and outcome.is_faulty:
             return given
         return outcome._replace(**entries)
 

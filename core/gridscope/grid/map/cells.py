@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gridscope.arrays.dtypes import is_tracer
+from gridscope.arrays.rules import noted
 from gridscope.arrays.tree import Array, ArrayLike, conform, updated
 from gridscope.backends.numpy.operations import ONE_INDEX
 from gridscope.engine.world import World
@@ -27,7 +29,7 @@ from gridscope.grid.state import (
 
 _INT32, _UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
 # NumPy combines two arrays sooner than an array and a Python number.
-_HEADINGS = np.array(STAY + 1, np.int32)
+_HEADINGS, _NO_STATE = np.array(STAY + 1, np.int32), np.array(0, np.int16)
 # Up to this many, a pass over the map for each is quicker than a running count.
 _MOST_FOUND_ONE_BY_ONE = 8
 
@@ -38,6 +40,13 @@ _NUMPY_VALUES = (np.ndarray, np.generic)
 
 class Lookup(Protocol):
     def __call__(self, state: GridState, index: ArrayLike | None = None) -> Array: ...
+
+
+class Standing(NamedTuple):
+    """A fact about traced cells: on this map, each has this type or is nowhere."""
+
+    types: Array
+    kind: int
 
 
 class Geometry(World):
@@ -200,9 +209,7 @@ def draw_cells(world: Geometry, key: Array, masks: Array, count: int) -> tuple[A
 
 def with_entry(world: Geometry, array: Array, index: ArrayLike, value: ArrayLike) -> Array:
     """Write one entry, known to fit, at a flat index. One past the end writes nothing."""
-    if world.backend.name == "jax":
-        value = conform(value, array)
-    return world.backend.set(array.ravel(), index, value).reshape(array.shape)
+    return world.backend.set(array.ravel(), index, conform(value, array)).reshape(array.shape)
 
 
 class Layers:
@@ -280,6 +287,15 @@ class Layers:
             return self.with_top(state, kinds, states)
         return with_walls(state, updated(state, object_type_map=kinds, object_state_map=states))
 
+    def count_down(self, state: S, mask: Array, *, on_top: bool) -> S:
+        """Lower the positive states of one layer. They stay in range, so they need no check."""
+        types, states = self.top(state) if on_top else (None, state.object_state_map)
+        states = states - (mask & (states > _NO_STATE))
+        note_writes(CHECKED)
+        if types is None:
+            return updated(state, object_state_map=states)
+        return self.with_top(state, types, states)
+
     def clear(self, state: S, mask: Array) -> S:
         """Remove the topmost thing from each cell of the mask."""
         if not self.has_top:
@@ -353,7 +369,9 @@ class Fixtures:
         if self._is_as_laid_out(state):
             return cells
         is_there = world.at(state.object_type_map, cells) == self._type_id
-        return world.xp.where(is_there, cells, world.n_cells)
+        cells = world.xp.where(is_there, cells, world.n_cells)
+        fact = Standing(state.object_type_map, self._type_id)
+        return noted(cells, fact) if is_tracer(cells) else cells
 
     def number(self, state: GridState, cell: Array) -> ArrayLike:
         """Return the number of the one at `cell`, or 0 if there is none."""

@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.rules import Scatter, scatters
+from gridscope.arrays.backend import Scatter
+from gridscope.arrays.dtypes import is_within
+from gridscope.arrays.rules import fact_about
 from gridscope.arrays.tree import Array, is_traced, updated
 from gridscope.engine.world import is_checking
-from gridscope.grid.map.cells import Geometry
+from gridscope.grid.map.cells import Geometry, Standing
 from gridscope.grid.objects import EMPTY, MAX_CELL_STATE, ObjectType, highest_state
 from gridscope.grid.state import (
     CHECKED,
@@ -24,6 +26,7 @@ from gridscope.grid.state import (
     GridState,
     bounded_arrays,
     noted_writes,
+    replaced_arrays,
 )
 
 T = TypeVar("T")
@@ -31,6 +34,7 @@ T = TypeVar("T")
 # For up to this many types with states, comparing with each vectorises, which a look-up does not.
 _MOST_COMPARED = 8
 _ZERO: Any = np.int32(0)
+_ONLY_CHECKED = {CHECKED}
 _LAYERS = ("object_type_map", "object_state_map"), (TOP_TYPES, TOP_STATES)
 
 
@@ -51,7 +55,11 @@ class Contents:
         """Tell whether one type id is out of range. If the id is known, so is the answer."""
         if _is_known(kind):
             return not 0 <= int(kind) <= self._last_id
-        return _outside(kind, self._last_id)
+        return not is_within(kind, 0, self._last_id) and _outside(kind, self._last_id)
+
+    def always_allows(self, kinds: Sequence[int], kind_state: Any) -> bool:
+        """Tell whether a state is sure to suit all these types, even if it is traced."""
+        return is_within(kind_state, 0, min(self._highest[kind] for kind in kinds))
 
     def is_impossible(self, kind: Any, kind_state: Any) -> Any:
         """Likewise, tell whether a cell cannot have one type and state."""
@@ -93,38 +101,30 @@ class Contents:
 
         def run(old: GridState, *arguments: object, **keywords: object) -> Any:
             noted: set[str] = set()
-            log: list[Scatter] = []
-            tokens = noted_writes.set(noted), scatters.set(log)
+            token = noted_writes.set(noted)
             try:
                 new = rule(old, *arguments, **keywords)
             finally:
-                noted_writes.reset(tokens[0])
-                scatters.reset(tokens[1])
-            if new is old or noted == {CHECKED} or not isinstance(new, GridState):
+                noted_writes.reset(token)
+            if new is old or noted == _ONLY_CHECKED or not isinstance(new, GridState):
                 return new
-            return self._checked(old, new, noted, log, culprit)
+            replaced = replaced_arrays(old, new)
+            return self._checked(old, new, replaced, noted, culprit) if replaced else new
 
         return run
 
     def _checked(
-        self, old: GridState, new: GridState, noted: set[str], log: list[Scatter], culprit: str
+        self, old: GridState, new: GridState, replaced: list[str], noted: set[str], culprit: str
     ) -> GridState:
         before, after = bounded_arrays(old), bounded_arrays(new)
-        if all(map(operator.is_, before.values(), after.values())):
-            return new
+        world, backend = self._world, self._world.backend
         # A branch or a loop makes new arrays of those that only the engine's writers changed.
         names = {
             name
-            for name, array in before.items()
-            if after.get(name, array) is not array
-            and (name in noted or CHECKED not in noted)
-            and getattr(after[name], "shape", None) == array.shape
+            for name in replaced
+            if (name in noted or CHECKED not in noted)
+            and getattr(after[name], "shape", None) == before[name].shape
         }
-        world, backend = self._world, self._world.backend
-        if world.backend.name != "jax":
-            names = {name for name in names if after[name].tobytes() != before[name].tobytes()}
-        if not names:
-            return new
         checked: dict[str, Array] = {}
 
         def check(own: Sequence[str], zero: Array) -> Array:
@@ -141,7 +141,7 @@ class Contents:
             changed = functools.reduce(operator.or_, (after[n] != before[n] for n in own))
             zero = world.check(zero, failed := failed & changed, message, **details)
             # Where the check only sets a flag, NumPy must not go on to look the values up.
-            if world.backend.name != "jax" and 1 in failed.tobytes():
+            if isinstance(failed, np.ndarray) and 1 in failed.tobytes():
                 checked.update({name: before[name] for name in own})
             return zero
 
@@ -149,7 +149,9 @@ class Contents:
             if not (own := [name for name in group if name in names]):
                 continue
             if len(group) == 2 and own == [group[1]]:
-                doubt = self._is_doubtful(after[group[0]], before[group[1]], after[group[1]], log)
+                doubt = self._is_doubtful(after[group[0]], before[group[1]], after[group[1]])
+                if doubt is False:
+                    continue
                 zero = backend.check_if(doubt, functools.partial(check, own), _ZERO)
             else:
                 zero = check(own, _ZERO)
@@ -158,13 +160,15 @@ class Contents:
         tops = {name: checked.pop(name) for name in _LAYERS[1] if name in checked}
         return updated(new, **checked, memory=new.memory | tops) if checked or tops else new
 
-    def _is_doubtful(self, kinds: Array, old: Array, new: Array, log: list[Scatter]) -> Array:
+    def _is_doubtful(self, kinds: Array, old: Array, new: Array) -> Any:
         """Tell, cheaply, whether new states of the same things might be out of range."""
         backend = self._world.backend
-        for scatter in log:
-            if scatter.array is old and scatter.result is new:
-                written = backend.take(kinds.ravel(), scatter.places)
-                return backend.any(self._faults(written, scatter.values))
+        if (scatter := fact_about(new, Scatter)) and scatter.array is old:
+            there = fact_about(scatter.places, Standing)
+            if there and there.types is kinds and self.always_allows([there.kind], scatter.values):
+                return False
+            written = backend.take(kinds.ravel(), scatter.places)
+            return backend.any(self._faults(written, scatter.values))
         # A state that only falls towards 0, as a timer does, stays in range.
         unsigned = f"u{new.dtype.itemsize}"
         return backend.any(new.astype(unsigned) > old.astype(unsigned))

@@ -38,7 +38,12 @@ class ClassicKitchen(Kitchen[ClassicState]):
             cook_times=world.options["cook_time"],
             starts_when_full=True,
         )
-        self._cook_time = np.array(world.options["cook_time"], np.int32)
+        # A pot's state on the map, for each mix and each timer from IDLE up.
+        cook_time = world.options["cook_time"]
+        left = np.array([cook_time, *range(cook_time + 1)])
+        shown = np.outer([len(mix) for mix in self.mixes], 1 + left)
+        self._shown = world.backend.constant(shown.ravel(), np.int16)
+        self._row_length, self._first = np.array(len(left), np.int32), np.array(-IDLE, np.int32)
         self.slots = ORDER_SLOTS if world.options["orders"] else 0
 
     def first_state(self, blank: gs.GridState, key: gs.Array) -> ClassicState:
@@ -53,11 +58,10 @@ class ClassicKitchen(Kitchen[ClassicState]):
 
     def _with_timers(self, state: ClassicState, timers: gs.Array) -> ClassicState:
         """Also write each pot on the map as CoGrid does, where an idle timer rests at the top."""
-        left = self.xp.where(timers == IDLE, self._cook_time, timers)
-        size = self.size(state.pot_contents)
-        shown = self.backend.scatter(
-            state.object_state_map, self.pots.standing(state), size + size * left
+        own = self.backend.take(
+            self._shown, state.pot_contents * self._row_length + timers + self._first
         )
+        shown = self.backend.scatter(state.object_state_map, self.pots.standing(state), own)
         return state.replace(pot_timer=timers, object_state_map=shown)
 
     def _tick_orders(self, state: ClassicState) -> ClassicState:
