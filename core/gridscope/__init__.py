@@ -4,6 +4,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from gridscope.adapters import gymnasium_ids as _gymnasium_ids  # noqa: F401
 from gridscope.adapters.jaxmarl_view import JaxMarlView
 from gridscope.arrays.backend import Backend, backend_of, get_backend
 from gridscope.arrays.random import Random
@@ -46,8 +47,8 @@ if TYPE_CHECKING:
     from gridscope.adapters.gymnasium_env import gymnasium_env
     from gridscope.adapters.jaxmarl_env import jaxmarl_env
     from gridscope.adapters.pettingzoo_env import parallel_env
+    from gridscope.adapters.pytorch import sb3_env, torchrl_env
     from gridscope.adapters.resuming import Checkpoint, load, save
-    from gridscope.adapters.sb3 import sb3_env
     from gridscope.adapters.vector import vector_env
     from gridscope.files.network import PolicyNetwork
     from gridscope.files.policy import TrainedPolicy
@@ -143,6 +144,7 @@ __all__ = [
     "sb3_env",
     "static",
     "suggest",
+    "torchrl_env",
     "tree_map",
     "vector_env",
 ]
@@ -162,7 +164,7 @@ _EDGES = {
     "cross_play": "play.evaluate",
     "evaluate": "play.evaluate",
     "load_recording": "play.replay",
-    "sb3_env": "adapters.sb3",
+    "sb3_env": "adapters.pytorch",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",
     "load": "adapters.resuming",
@@ -170,6 +172,7 @@ _EDGES = {
     "rollout": "play.rollout",
     "save": "adapters.resuming",
     "save_gif": "viewing.gif",
+    "torchrl_env": "adapters.pytorch",
     "vector_env": "adapters.vector",
 }
 

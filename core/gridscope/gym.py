@@ -1,7 +1,8 @@
 """Importing this registers each installed scope with Gymnasium, as `gridscope/SCOPE`.
 
-`gymnasium.make("gridscope.gym:gridscope/SCOPE")` imports it by itself. Further keywords go to
-`gs.gymnasium_env`, and those of `gymnasium.make_vec` go to `gs.vector_env`.
+`gymnasium.make("gridscope.gym:gridscope/SCOPE")` imports it by itself. A published id may stand in
+place of SCOPE. Further keywords go to `gs.gymnasium_env`, and those of `gymnasium.make_vec` to
+`gs.vector_env`.
 """
 
 import sys
@@ -11,11 +12,12 @@ from typing import Any
 import gymnasium
 
 from gridscope.adapters.arguments import RENDER_MODES
-from gridscope.adapters.gymnasium_env import ENTRY_POINTS, GymnasiumEnv, gymnasium_env, gymnasium_id
-from gridscope.adapters.gymnasium_quirks import LIMIT, as_max_steps, is_in_gymnasium, limit_keywords
+from gridscope.adapters.gymnasium_env import GymnasiumEnv, gymnasium_env, gymnasium_id
+from gridscope.adapters.gymnasium_ids import is_in_gymnasium, our_spec
+from gridscope.adapters.gymnasium_quirks import LIMIT, as_max_steps, limit_keywords
 from gridscope.adapters.vector import VectorEnv, vector_env
 from gridscope.engine.config import Config
-from gridscope.engine.plugins.catalog import offered_scopes
+from gridscope.engine.plugins.catalog import offered_scopes, translation
 from gridscope.engine.plugins.registry import all_plugins
 
 __all__: list[str] = []
@@ -24,6 +26,9 @@ __all__: list[str] = []
 # Stored specs name these two functions. Gymnasium keeps the keyword `id` for itself.
 def make(config: str | Config | Mapping[str, Any], **arguments: Any) -> GymnasiumEnv:
     """The entry point of `gymnasium.make`."""
+    if isinstance(config, str) and not arguments.get("partners") and translation(config, {}):
+        # The published env is a team even if it has one agent.
+        arguments.setdefault("agent_axis", True)
     return gymnasium_env(config, **arguments)  # type: ignore[arg-type]
 
 
@@ -50,9 +55,8 @@ vars(make)["metadata"] = {"render_modes": list(RENDER_MODES)}
 
 def _register_scopes() -> None:
     for _, scope in offered_scopes(all_plugins(()), {}).everything():
-        name = scope.name
-        if gymnasium_id(name) not in gymnasium.registry:
-            gymnasium.register(gymnasium_id(name), kwargs={"config": name}, **ENTRY_POINTS)  # type: ignore[arg-type]
+        id = gymnasium_id(scope.name)
+        gymnasium.registry.setdefault(id, our_spec(id, scope.name))
 
 
 _register_scopes()

@@ -2,6 +2,9 @@
 
 import dataclasses
 import functools
+import multiprocessing
+import subprocess
+import sys
 
 import gridscope as gs
 import gymnasium
@@ -26,9 +29,13 @@ def test_a_registered_id_takes_options_and_states_their_time_limit():
     assert [env.step(0)[3] for _ in range(3)] == [False, False, True]
 
 
-def test_an_id_with_several_agents_says_what_to_do():
+def test_several_agents_are_a_team_through_gymnasium_or_if_asked_for():
     with pytest.raises(gs.ConfigError, match="partners="):
-        gymnasium.make(ID)
+        gs.gymnasium_env("search_rescue")
+    team = gs.gymnasium_env("search_rescue", agent_axis=True)
+    for other in (gymnasium.make(ID), gymnasium.make(EnvSpec.from_json(team.spec.to_json()))):
+        assert other.observation_space == team.observation_space
+        assert data_equivalence(other.reset(seed=0), team.reset(seed=0))
 
 
 @pytest.mark.parametrize("make", [lambda **k: gymnasium.make(ID, **k), None], ids=["id", "direct"])
@@ -134,3 +141,103 @@ def test_a_users_registration_sets_the_limit(wrap, route, monkeypatch):
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
     envs = ROUTES[route](spec.id)
     assert envs.spec.max_episode_steps == length(envs) == 8
+
+
+def test_a_registration_that_passes_id_is_vectorised_after_only_importing_gridscope():
+    program = """if True:
+        import gridscope, gymnasium
+        kwargs = {"id": "search_rescue", "n_agents": 1, "layout": "random", "n_red": 0}
+        gymnasium.register("mine-v0", "gridscope:gymnasium_env", kwargs=kwargs)
+        for source in ("mine-v0", gymnasium.make("mine-v0").spec):
+            assert len(gymnasium.make_vec(source, 3).reset(seed=0)[0]) == 3
+        assert gymnasium.spec("mine-v0").kwargs == kwargs
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_keyword_that_torchrl_offers_is_refused_in_the_words_that_it_reads():
+    with pytest.raises(TypeError, match="unexpected keyword argument 'frameskip'"):
+        gymnasium.make(ID, frameskip=1)
+
+
+class Flattened(gymnasium.ObservationWrapper):
+    """EPyMARL flattens each agent's observation by the space that it finds for it."""
+
+    def observation(self, observation):
+        return tuple(map(gymnasium.spaces.flatten, self.env.observation_space, observation))
+
+
+def as_epymarl_plays(key, limit):
+    """Return what its runner reads in two episodes: observations, summed rewards, and flags."""
+    env = Flattened(gymnasium.wrappers.TimeLimit(gymnasium.make(key), limit))
+    sizes = [space.n for space in env.action_space]
+    assert len(sizes) == env.unwrapped.n_agents
+    env.unwrapped.seed(3)
+    rng, steps = np.random.default_rng(0), []
+    for _ in range(2):
+        env.reset(seed=None, options=None)
+        terminated = truncated = False
+        while not (terminated or truncated):
+            obs, rewards, terminated, truncated, info = env.step(rng.integers(sizes).tolist())
+            assert (type(rewards), type(terminated), type(truncated), info) == (
+                list,
+                bool,
+                bool,
+                {},
+            )
+            steps.append([np.concatenate(obs).tolist(), sum(rewards), terminated, truncated])
+    return steps
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize(
+    ("id", "limit"), [("Foraging-grid-2s-5x5-2p-1f-v2", 50), ("rware-tiny-1ag-v2", 5)]
+)
+def test_a_published_id_runs_under_epymarls_wrappers_and_in_forked_workers(id, limit):
+    pytest.importorskip("gridscope_foraging"), pytest.importorskip("gridscope_warehouse")
+    arguments = f"gridscope.gym:gridscope/{id}", limit
+    steps = as_epymarl_plays(*arguments)
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    worker = context.Process(target=lambda: theirs.send(as_epymarl_plays(*arguments)))
+    worker.start()
+    assert ours.poll(60)
+    assert ours.recv() == steps
+    worker.join()
+
+    plain, rng = gs.parallel_env(id, max_steps=limit), np.random.default_rng(0)
+    plain.reset(seed=3), plain.reset()
+    for obs, reward, *flags in steps:
+        draws = rng.integers([plain.action_space(agent).n for agent in plain.agents])
+        seen, paid, ended, cut, _ = plain.step(dict(zip(plain.agents, draws, strict=True)))
+        assert (np.ravel([*seen.values()]).tolist(), sum(paid.values())) == (obs, reward)
+        assert flags == [ended["agent_0"], cut["agent_0"]]
+        if not plain.agents:
+            plain.reset()
+
+
+def test_published_ids_have_specs_and_batches_and_other_versions_are_refused():
+    pytest.importorskip("gridscope_warehouse")
+    envs = gymnasium.make_vec(gymnasium.spec("gridscope/rware-tiny-3ag-v2"), 2)
+    assert (envs.reset(seed=0)[0].shape, envs.spec.max_episode_steps) == ((2, 3, 71), 500)
+    with pytest.raises(gs.ConfigError, match="rware-tiny-3ag-v2"):
+        gymnasium.make("gridscope/rware-tiny-3ag-v1")
+    with pytest.raises(gymnasium.error.Error):
+        gymnasium.make("gridscope/nothing-v1")
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "key", ["lbforaging:Foraging-8x8-2p-2f-coop-v3", "rware:rware-tiny-4ag-v2"]
+)
+def test_a_team_has_the_published_form(key):
+    def form(env):
+        results = *env.reset(seed=0), *env.step([1] * env.unwrapped.n_agents)
+        arrays = [(own.shape, own.dtype) for own in results[2]]
+        shapes = [space.shape for space in env.observation_space]
+        return [*map(type, results)], arrays, shapes, env.action_space, len(results[3])
+
+    ours, theirs = map(form, map(gymnasium.make, (f"gridscope/{key.split(':')[1]}", key)))
+    assert ours[1:] == theirs[1:]
+    assert ours[0] == [tuple, dict, tuple, list, bool, bool, dict]

@@ -57,3 +57,18 @@ def test_mistakes_are_named():
     for action in (2, 0.5, [0, 1]):
         with pytest.raises(gs.StepError):
             env.step(action)
+
+
+def test_a_team_plays_on_until_its_last_agent_finishes():
+    env = tally(n_agents=2, agent_axis=True)
+    env.reset(seed=0)
+    state, done, finished_early = env.functional.reset(0)[0], False, False
+    for bad in ([1], {0: 1, 1: 1}, 1, "11"):
+        with pytest.raises(gs.StepError, match="list of 2 actions"):
+            env.step(bad)
+    while not done:
+        finished_early |= state.terminated.any()
+        state, obs, rewards, done, _ = env.functional.step(state, [1, 0])
+        flags = bool(state.terminated.all()), bool(state.truncated.any())
+        assert data_equivalence(env.step([1, 0]), (tuple(obs), rewards.tolist(), *flags, {}))
+    assert finished_early

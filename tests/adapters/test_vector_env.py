@@ -260,3 +260,93 @@ def test_bad_resets_are_refused(arguments, message):
         envs.reset(**arguments)
     with pytest.raises(gs.StepError, match="Call `reset`"):
         envs.step(np.zeros((SIZE, 2), int))
+
+
+def test_attributes_and_methods_come_for_each_env():
+    envs = started(agents_as_envs=True, render_mode="ansi")
+    assert envs.autoreset_mode == AutoresetMode.SAME_STEP
+    assert envs.get_attr("max_steps") == (5,) * 6
+    assert envs.get_attr("action_space") == (envs.single_action_space,) * 6
+    assert envs.call("render") == envs.render()
+    np.testing.assert_equal(np.stack(envs.call("global_state")), envs.global_state())
+    keys = [state.rng_key for state in envs.get_attr("functional_state")]
+    np.testing.assert_equal(np.stack(keys), envs.functional_state.rng_key.repeat(2, axis=0))
+    with pytest.raises(AttributeError):
+        envs.get_attr("gravity")
+    with pytest.raises(gs.ConfigError, match="itself"):
+        envs.call("reset")
+
+
+def test_setting_an_attribute_takes_effect_or_is_refused():
+    envs, one = started(), gs.gymnasium_env(tally("numpy", 1))
+    envs.set_attr("render_mode", ["ansi"] * SIZE)
+    one.render_mode = "ansi"
+    one.reset(seed=0)
+    assert {*map(type, [*envs.render(), one.render()])} == {str}
+    for name in ("max_steps", "goal", "autoreset_mode", "num_envs"):
+        for assign in (envs.set_attr, functools.partial(setattr, envs)):
+            with pytest.raises(gs.ConfigError, match=name):
+                assign(name, 2)
+    for name, value in [
+        ("gravity", 1),
+        ("render_mode", "x"),
+        ("render_mode", ["ansi", None, None]),
+    ]:
+        with pytest.raises(gs.ConfigError):
+            envs.set_attr(name, value)
+    with pytest.raises(gs.ConfigError, match="max_steps"):
+        one.max_steps = 2
+
+
+@pytest.mark.parametrize("partners", [None, {"agent_1": lambda obs, key: (obs[:, 0] > 0) * 1}])
+def test_a_partial_reset_in_mid_run_is_the_same_on_every_backend(every_backend, partners):
+    both = [
+        started(b, autoreset_mode="disabled", partners=partners) for b in (every_backend, "numpy")
+    ]
+    actions = np.ones(both[0].action_space.shape, int)
+    for seed, mask in [(None, [1, 0, 0]), (4, [0, 1, 1]), (None, [0, 0, 0]), (None, [0, 1, 0])]:
+        options = {"reset_mask": np.array(mask, bool)}
+        found, wanted = (
+            (e.step(actions), e.reset(seed=seed, options=options), e.global_state()) for e in both
+        )
+        assert_equal_values(found, wanted)
+        assert ((both[0].functional_state.time == 0) == options["reset_mask"]).all()
+
+
+def test_the_info_has_events_if_asked(every_backend, tmp_path):
+    pytest.importorskip("gridscope_foraging")
+    env = gs.make("foraging/4x4-2p-1f-ind", backend=every_backend)
+    envs, plain = gs.vector_env(env, 8, events=True), gs.vector_env(env, 8)
+    assert not envs.reset(seed=0)[1]["events/loaded"].any()
+    assert not any("events" in key for key in plain.reset(seed=0)[1])
+    # The only food ends the episode, and the step that restarts it still tells who lifted it.
+    _, rewards, *_, info = envs.step(np.full((8, 2), 5))
+    assert rewards.any()
+    assert (info["events/loaded"] == (rewards > 0)).all()
+    gs.save(tmp_path / "run.ckpt", envs)
+    assert "events/loaded" in gs.load(tmp_path / "run.ckpt").vector_env().reset()[1]
+    seed = int(rewards.any(axis=1).argmax())
+    pz, team = (
+        gs.parallel_env(env, events=True),
+        gs.gymnasium_env(env, agent_axis=True, events=True),
+    )
+    pz.reset(seed=seed), team.reset(seed=seed)
+    each = [own["events/loaded"] for own in pz.step(dict.fromkeys(pz.agents, 5))[4].values()]
+    assert each == team.step([5, 5])[4]["events/loaded"].tolist() == [*info["events/loaded"][seed]]
+
+
+def test_a_tuple_of_integers_is_read_exactly(every_backend):
+    pytest.importorskip("gridscope_arc")
+    env = gs.make("arc", backend=every_backend)
+    envs, one, action = gs.vector_env(env, 2), gs.gymnasium_env(env), (7, 0, 1, 1, 1)
+    envs.reset(seed=[0, 0]), one.reset(seed=0)
+    for bad in (2**32 + 7, 2**70, True, 7.0):
+        with pytest.raises(gs.StepError):
+            one.step((bad, *action[1:]))
+        with pytest.raises(gs.StepError):
+            envs.step(tuple(np.array([part] * 2) for part in (bad, *action[1:])))
+    state, first = env.reset(0)
+    wanted = env.step(state, tuple([part] for part in action)).obs[0]
+    assert (wanted != first[0]).any()
+    assert (one.step(action)[0] == wanted).all()
+    assert (envs.step(tuple(np.array([part] * 2) for part in action))[0] == wanted).all()

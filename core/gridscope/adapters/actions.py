@@ -24,11 +24,15 @@ class JointAction:
         self._idle = idle = game.idle_actions()
         is_numbered = isinstance(idle, np.ndarray) and idle.dtype.kind == "i" and idle.ndim == 1
         self._idle_numbers = idle.tolist() if is_numbered else None
+        self._n_packed = game.n_packed
+        self._idle_parts = np.stack(idle, axis=1).tolist() if game.n_packed else []
 
     def __call__(self, actions: Mapping[str, Any], live: Sequence[str]) -> Any:
         if type(actions) is not dict or len(actions) != len(live):
             self.check_names(actions, live)
         try:
+            if self._n_packed:
+                return self._packed(actions, live)
             if self._idle_numbers is None:
                 return self._stack(self._idle, {name: actions[name] for name in live})
             numbers = self._idle_numbers.copy()
@@ -58,6 +62,20 @@ class JointAction:
             raise StepError(
                 f"There is no action for {', '.join(missing)}. Give one for each of `env.agents`."
             )
+
+    def _packed(self, actions: Mapping[str, Any], live: Sequence[str]) -> Array:
+        rows = self._idle_parts.copy()
+        for name in live:
+            parts = actions[name]
+            if type(parts) is not tuple or len(parts) != self._n_packed:
+                parts = _parts(parts, list(children(self._idle) or ()), name)
+            if not _PLAIN_INTEGERS.issuperset(map(type, parts)):
+                parts = [_integer(part, name) for part in parts]
+            rows[self._rows[name]] = parts
+        try:
+            return np.array((rows,), np.int64)
+        except OverflowError:
+            raise StepError("An agent was given a number far outside its action space.") from None
 
     def _stack(self, idle: Any, given: Mapping[str, object]) -> object:
         if (parts := children(idle)) is not None:
@@ -117,7 +135,8 @@ def _leaf(value: object, idle: Array, agent: str) -> Array:
     return read_integers(array, what) if array.dtype.kind in "iu" else array
 
 
-_READY_TYPES = (np.dtype(np.int64), INT32)
+_INT64 = np.dtype(np.int64)
+_READY_TYPES = (_INT64, INT32)
 
 
 class VectorActions:
@@ -132,7 +151,8 @@ class VectorActions:
         # An executor copies and narrows integers itself, and natively for less than NumPy would.
         takes_any = isinstance(self._space, spaces.Discrete)
         self._ready_shape = tuple(self._axes.values()) if takes_any else None
-        self._is_flat = game.is_flat
+        self._is_flat, self._n_packed = game.is_flat, game.n_packed
+        self._part_shape = tuple(self._axes.values())
 
     def read(self, actions: Any) -> Any:
         if (
@@ -141,7 +161,16 @@ class VectorActions:
             and actions.dtype in _READY_TYPES
         ):
             return actions.reshape(self._batch_shape) if self._is_flat else actions
-        return self._tree(actions, self._space, "actions")
+        if not self._n_packed:
+            return self._tree(actions, self._space, "actions")
+        parts, shape = actions if type(actions) is tuple else (), self._part_shape
+        for part in parts:
+            if type(part) is not np.ndarray or part.shape != shape or part.dtype is not _INT64:
+                parts = ()
+                break
+        if len(parts) != self._n_packed:
+            parts = self._tree(actions, self._space, "actions")  # type: ignore[assignment]
+        return np.array(parts).reshape(-1, *self._batch_shape).transpose(1, 2, 0)
 
     def _tree(self, actions: object, space: spaces.Space[Any], what: str) -> object:
         if isinstance(space, spaces.Tuple):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from gridscope.engine.config import Config
 from gridscope.engine.env import AnyEnv
@@ -20,7 +20,9 @@ def agent_names(env: AnyEnv) -> list[str]:
     return [f"agent_{seat}" for seat in range(env.n_agents)]
 
 
-def read_flag(name: str, value: object) -> bool:
+def read_flag(name: str, value: object, default: bool = False) -> bool:
+    if value is None:
+        return default
     if not isinstance(value, bool):
         raise ConfigError(f"{name} must be True or False, not {value!r:.80}.")
     return value
@@ -76,6 +78,24 @@ def loaded_partners(saved: Mapping[str, Any]) -> dict[str, Any]:
 
     made = {name: loaded(own) for name, own in saved.items()}
     return {name: made.get(f"agent_{x}") if isinstance(x, int) else x for name, x in made.items()}
+
+
+def settings_of(env: AnyEnv) -> dict[str, object]:
+    """Return what `gs.make` fixed, under each name that it takes."""
+    config, scope = env.config, env.definition
+    settings = {**vars(config), **env.world.options, "layout": config.layouts}
+    return settings | {alias: settings.get(name) for alias, name in scope.aliases.items()}
+
+
+def refuse_setting(name: str) -> NoReturn:
+    raise _Fixed(
+        f"{name!r} cannot be set on an env that has been made. A setting is a keyword of the call "
+        "that makes it. For layouts' weights, call `set_layout_weights`."
+    )
+
+
+class _Fixed(ConfigError, AttributeError):
+    pass
 
 
 def check_render_mode(mode: object) -> None:

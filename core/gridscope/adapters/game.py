@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Discrete, Tuple
 from gymnasium.vector import AutoresetMode
 
 from gridscope.adapters.arguments import agent_names
-from gridscope.arrays.tree import Array, ArrayLike, tree_map
+from gridscope.arrays.tree import Array, ArrayLike, tree_map, with_children
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.state import State
 from gridscope.play.game import Carry, Game, Outcome
@@ -24,16 +24,19 @@ class WithLearners(Game):
     """Its actions and outputs have a row for each learner, and none for a partner.
 
     A *view* is a list: the observation, then the arrays that `view_names` names. A step puts out
-    the view, each reward term, the rewards, `terminated` and `truncated`.
+    the view, the arrays that `tallies` names, the rewards, `terminated` and `truncated`.
 
     Args:
         mode: when a step asks for a restart. The env's own `auto_reset` does not count.
-        is_flat: whether each learner will be shown as an env of its own.
+        is_flat: whether each learner will be shown as an env of its own. A lone one's outputs
+            then have no row.
+        shows_events: whether a step puts out its events.
         team: the partners, as the caller gave them.
     """
 
     mode: AutoresetMode = AutoresetMode.DISABLED
     is_flat: bool = False
+    shows_events: bool = False
     team: Team | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
@@ -41,7 +44,13 @@ class WithLearners(Game):
         return cls(env, lineup_of(team) if team else None, *settings, team=team)  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[object, ...]:
-        return WithLearners.beside, (self.env, self.team, self.mode, self.is_flat)
+        return WithLearners.beside, (
+            self.env,
+            self.team,
+            self.mode,
+            self.is_flat,
+            self.shows_events,
+        )
 
     @property
     def restarts(self) -> bool:
@@ -64,8 +73,26 @@ class WithLearners(Game):
         return tuple(name for name, is_shown in shown.items() if is_shown)
 
     @functools.cached_property
-    def term_names(self) -> list[str]:
-        return sorted(self.env.config.rewards)
+    def tallies(self) -> dict[str, type]:
+        """What a step counts for each learner, with its dtype. A reset shows zeros."""
+        events = self.pipeline.no_events if self.shows_events else ()
+        terms = {f"reward_terms/{name}": np.float32 for name in sorted(self.env.config.rewards)}
+        return terms | {f"events/{name}": np.int32 for name in events}
+
+    @functools.cached_property
+    def row_shape(self) -> tuple[int, ...]:
+        """The shape of an output that has one number for each learner."""
+        return () if self.is_flat and len(self.names) == 1 else (len(self.names),)
+
+    @functools.cached_property
+    def n_packed(self) -> int:
+        """How many integers an action has, if it is a tuple of them, and otherwise 0.
+
+        Such actions come as one array, (learners, parts), which costs Python far less than a tree.
+        """
+        space, idle = self.env.action_space, self.env.world.actions.idle()
+        is_tuple = isinstance(space, Tuple) and isinstance(idle, tuple) and len(idle) == len(space)
+        return len(idle) if is_tuple and all(isinstance(p, Discrete) for p in space) else 0  # type: ignore[attr-defined]
 
     def own(self, *arrays: Array) -> list[Array]:
         """Return the learners' rows of each array."""
@@ -79,11 +106,17 @@ class WithLearners(Game):
         carry = Carry(self.pipeline.start(key, **choices), self.first_memory)
         return carry, self.view(carry)
 
+    def begin(self, key: Array) -> Carry:
+        return self.asking(Carry(self.pipeline.start(key), self.first_memory))
+
     def begin_again(self, carry: Carry) -> tuple[Carry, list[Array]]:
         fresh = Carry(self.pipeline.restart(carry.state), self.first_memory)
         return fresh, self.view(fresh)
 
     def joint(self, actions: Any) -> Any:
+        if self.n_packed and hasattr(actions, "ndim"):
+            parts = [actions[:, part] for part in range(self.n_packed)]
+            actions = with_children(self.env.world.actions.idle(), parts)
         if self.lineup:
             # A partner's row holds some learner's action until the partner's own replaces it.
             rows = np.maximum(np.cumsum(~self._is_partner, dtype=np.int32) - 1, 0)
@@ -97,10 +130,13 @@ class WithLearners(Game):
 
     def apply(self, carry: Carry, actions: Any) -> Outcome:
         backend, before = self.env.world.backend, carry.state
-        state, obs, rewards, done, info = self.pipeline.step(before, actions, auto_reset=False)
+        state, obs, rewards, done, info = self.pipeline.step(
+            before, actions, auto_reset=False, events=self.shows_events
+        )
         if self.lineup:
             state, done = self.ended_with_learners(state)
-        terms = [info["reward_terms"][name] for name in self.term_names]
+        places = [key.split("/", 1) for key in self.tallies]
+        terms = [info[group][name] for group, name in places]  # type: ignore[literal-required]
         *paid, terminated, truncated = self.own(*terms, rewards, state.terminated, state.truncated)
         if "playing" in self.view_names:
             # An env of one agent may end only once, so one that finishes early waits for the rest.
@@ -109,7 +145,7 @@ class WithLearners(Game):
         if self.mode == AutoresetMode.NEXT_STEP:
             again = backend.all(*self.own(before.terminated | before.truncated))
             terminated, truncated = terminated & ~again, truncated & ~again
-        outputs = [*self._view(state, obs), *paid, terminated, truncated]
+        outputs = [*self._view(state, obs), *self._rows(*paid, terminated, truncated)]
         return Carry(state, carry.memory), outputs, again
 
     def ended_with_learners(self, state: State) -> tuple[State, Array]:
@@ -122,7 +158,7 @@ class WithLearners(Game):
         return self._view(carry.state, self.pipeline.observe(carry.state))
 
     def action_mask(self, carry: Carry) -> Array:
-        return self.own(self._action_mask(carry.state))[0]
+        return self._rows(*self.own(self._action_mask(carry.state)))[0]
 
     def global_state(self, carry: Carry) -> Array:
         return self.pipeline.global_state(carry.state)
@@ -144,11 +180,15 @@ class WithLearners(Game):
         has_mask = self.env.definition.action_mask
         return self.pipeline.action_mask(state) if has_mask else self._valid_actions
 
+    def _rows(self, *arrays: Array) -> list[Array]:
+        return list(arrays) if self.row_shape else [array[0] for array in arrays]
+
     def _view(self, state: State, obs: Array) -> list[Array]:
         own, names = self.own, self.view_names
         view = own(obs, self._action_mask(state)) if "action_mask" in names else own(obs)
+        view = self._rows(*view)
         if "layout_index" in names:
-            shape = (len(self.names),) if self.is_flat else ()
+            shape = self.row_shape if self.is_flat else ()
             view.append(self.env.world.xp.broadcast_to(vars(state)["layout_index"], shape))
         if "playing" in names:
             view += own(~(state.terminated | state.truncated))

@@ -12,17 +12,13 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from gridscope.adapters.gymnasium_ids import is_in_gymnasium
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.limits import MAX_STEPS
 from gridscope.errors import ConfigError
 
 LIMIT = "max_episode_steps"
 _UNLIMITED = -1
-
-
-def is_in_gymnasium(frame: FrameType | None, function: str) -> bool:
-    place = frame and (frame.f_globals.get("__name__"), frame.f_code.co_name)
-    return place == (gymnasium.envs.registration.__name__, function)
 
 
 def as_max_steps(limit: int) -> int:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import gymnasium
 import numpy as np
 import pettingzoo
+from gymnasium.vector import AutoresetMode
 
 from gridscope.adapters.actions import JointAction
 from gridscope.adapters.arguments import (
@@ -31,7 +32,6 @@ from gridscope.engine.results import Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.play.game import in_episode
-from gridscope.play.team import Team
 
 Infos: TypeAlias = dict[str, dict[str, Any]]
 
@@ -46,6 +46,7 @@ def parallel_env(
     render_mode: str | None = None,
     partners: Partners | None = None,
     copy: bool | None = None,
+    events: bool | None = None,
     **make_arguments: Any,
 ) -> "ParallelEnv":
     """Make a PettingZoo `ParallelEnv`, whose agents are "agent_0", "agent_1" and so on.
@@ -55,13 +56,15 @@ def parallel_env(
         render_mode: "rgb_array", "ansi", or "human" to show each step as it happens.
         partners: `{agent: policy}`. Those agents play by themselves, and are not in `agents`.
         copy: with False, observations may be views of a buffer that the next step overwrites.
+        events: also put each of a step's events into the info, as "events/NAME".
         **make_arguments: those of `gs.make`. `auto_reset` affects only `jax_step`, since in
             PettingZoo the caller resets.
     """
     check_render_mode(render_mode)
     env = make(id, **make_arguments)
-    copies = copy is None or read_flag("copy", copy)
-    return ParallelEnv(env, read_partners(env, partners), copies, render_mode)
+    settings = AutoresetMode.DISABLED, False, read_flag("events", events)
+    game = WithLearners.beside(env, read_partners(env, partners), *settings)
+    return ParallelEnv(game, read_flag("copy", copy, True), render_mode)
 
 
 class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
@@ -81,8 +84,8 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         "is_parallelizable": True,
     }
 
-    def __init__(self, env: AnyEnv, team: Team | None, copy: bool, render_mode: str | None) -> None:
-        game = WithLearners.beside(env, team)
+    def __init__(self, game: WithLearners, copy: bool, render_mode: str | None) -> None:
+        env = game.env
         # Most results become Python numbers, so only the observations are ever copied.
         super().__init__(game, executor_of(env).batch(1, copy=False, when=in_episode), render_mode)
         self.functional = env
@@ -120,7 +123,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         )
         self._note_reset(number)
         self._state, self.agents = None, self.possible_agents.copy()
-        return self._by_agent(results[0]), self._infos(results)
+        return self._by_agent(results[0], self.agents), self._infos(results)
 
     def step(
         self, actions: Mapping[str, object]
@@ -160,10 +163,11 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
             turns.stepping = None
 
     @exclusive
-    def observations(self) -> dict[str, Array]:
-        """Return what each of `agents` sees now, as after loading a checkpoint."""
+    def observations(self, *, finished: bool = False) -> dict[str, Array]:
+        """Return what each of `agents` sees now, and with `finished` what the others see too."""
         self._require_start("observations")
-        return self._by_agent(self._games.read(WithLearners.view)[0])
+        agents = self.possible_agents if finished else self.agents
+        return self._by_agent(self._games.read(WithLearners.view)[0], agents)
 
     @exclusive
     def action_masks(self) -> dict[str, Array]:
@@ -233,8 +237,8 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         fields = super().__getstate__() | {"_state": None}
         return {name: value for name, value in fields.items() if not name.startswith("jax_")}
 
-    def _by_agent(self, obs: Array) -> dict[str, Array]:
-        return {name: obs[0, self._rows[name], ...] for name in self.agents}
+    def _by_agent(self, obs: Array, agents: Sequence[str]) -> dict[str, Array]:
+        return {name: obs[0, self._rows[name], ...] for name in agents}
 
     def _infos(self, results: Sequence[Array]) -> Infos:
         columns: list[tuple[str, Any]] = []

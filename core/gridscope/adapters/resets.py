@@ -171,6 +171,8 @@ class ResetReader:
     def _mask(self, mask: object) -> Array | None:
         if mask is None:
             return None
+        if type(mask) is np.ndarray and mask.dtype == bool and mask.shape == (self._size,):
+            return None if np.count_nonzero(mask) == self._size else mask
         if self._grouped(mask) is not None:
             chosen = np.array(self._agreed("reset_mask", mask), object)
             if all(isinstance(each, bool | np.bool_) for each in chosen):

@@ -10,14 +10,13 @@ from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
+from gridscope.adapters.arguments import refuse_setting, settings_of
 from gridscope.adapters.turns import exclusive
-from gridscope.adapters.vector import Info, VectorEnv
+from gridscope.adapters.vector import BY_ENV, Info, VectorEnv
 from gridscope.arrays.tree import Array
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError
 
-# These methods of the vector env give a row for each env.
-_BY_ENV = ("action_masks", "global_state", "observations", "render")
 _COLOUR_CHANNELS = (1, 3, 4)
 # The library's convolutional network takes nothing smaller.
 _LEAST_SIDE = 36
@@ -37,7 +36,9 @@ class Sb3VecEnv(VecEnv):
         # By thread, since wrappers take a step in two calls.
         self._actions: dict[int, Array] = {}
         observed = _learnable(cast(Box, vector.single_observation_space))
-        self._dtype = observed.dtype
+        self._dtype, self._all = observed.dtype, np.arange(vector.num_envs)
+        self._last_infos: list[Info] = [{} for _ in self._all]
+        self._last_bytes: dict[str, bytes] = {}
         super().__init__(vector.num_envs, observed, vector.single_action_space)
         self.metadata["render_fps"] = vector.metadata["render_fps"]
 
@@ -48,7 +49,7 @@ class Sb3VecEnv(VecEnv):
         obs, info = self.vector.reset(seed=self._seeds[0], options=options)
         self._reset_seeds()
         self._reset_options()
-        self.reset_infos = self._by_env(info)
+        self.reset_infos = _rows_of(info, self._all)
         return obs.astype(self._dtype, copy=False)
 
     def step_async(self, actions: Array) -> None:
@@ -68,14 +69,14 @@ class Sb3VecEnv(VecEnv):
         dones = terminated | truncated
         last, final = info.pop("final_obs", None), info.pop("final_info", None)
         cut_short = {"TimeLimit.truncated": truncated & ~terminated}
-        infos = self._by_env(info | cut_short)
+        infos = self._infos(info | cut_short)
         if final is not None:
-            unpaid = {k: np.zeros_like(v) for k, v in info.items() if k.startswith("reward_terms/")}
-            ended, begun = self._by_env(final | cut_short), self._by_env(info | unpaid)
-            for index in np.flatnonzero(dones):
-                self.reset_infos[index] = begun[index]
-                seen = last[index].astype(self._dtype, copy=False)
-                infos[index] = ended[index] | {"terminal_observation": seen}
+            rows = dones.nonzero()[0]
+            unpaid = {key: np.zeros_like(values) for key, values in info.items() if "/" in key}
+            ended, begun = _rows_of(final | cut_short, rows), _rows_of(info | unpaid, rows)
+            for index, old, new in zip(rows.tolist(), ended, begun, strict=True):
+                old["terminal_observation"] = last[index].astype(self._dtype, copy=False)
+                infos[index], self.reset_infos[index] = old, new
         return obs, rewards, dones, infos
 
     def set_layout_weights(self, weights: ArrayLike) -> None:
@@ -106,25 +107,31 @@ class Sb3VecEnv(VecEnv):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """Return an attribute of the vector env, once for each env asked for."""
-        is_space = attr_name in ("observation_space", "action_space")
-        value = getattr(self if is_space else self.vector, attr_name)
+        settings = settings_of(self.functional) | {
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+        }
+        value = settings[attr_name] if attr_name in settings else getattr(self.vector, attr_name)
         return [value for _ in self._get_indices(indices)]
 
     def set_attr(self, attr_name: str, value: object, indices: VecEnvIndices = None) -> None:
-        """Set an attribute of the vector env, which all the envs share."""
+        """Set an attribute of the vector env, which all the envs share. A setting is refused."""
         self._require_all(attr_name, indices)
+        if not hasattr(self.vector, attr_name):
+            refuse_setting(attr_name)
         setattr(self.vector, attr_name, value)
+        self.render_mode = self.vector.render_mode
 
     def env_method(
         self, method_name: str, *arguments: object, indices: VecEnvIndices = None, **named: object
     ) -> list[Any]:
         """Call a method of the vector env once, and return a result for each env asked for."""
-        if method_name not in _BY_ENV:
+        if method_name not in BY_ENV:
             self._require_all(method_name, indices)
         result = getattr(self.vector, method_name)(*arguments, **named)
         if method_name == "observations":
             result = result.astype(self._dtype, copy=False)
-        has_rows = method_name in _BY_ENV and result is not None
+        has_rows = method_name in BY_ENV and result is not None
         return [result[index] if has_rows else result for index in self._get_indices(indices)]
 
     def env_is_wrapped(
@@ -139,14 +146,36 @@ class Sb3VecEnv(VecEnv):
                 f"The envs are one batch, so {name!r} is for all. Leave out `indices`."
             )
 
-    def _by_env(self, info: Info) -> list[Info]:
-        infos: list[Info] = [{} for _ in range(self.num_envs)]
+    def _infos(self, info: Info) -> list[Info]:
+        """Copy the last infos, with the few values that have changed. So masks are read-only."""
+        kept = self._last_infos
         for key, values in info.items():
-            if not key.startswith("_"):
-                rows = values.tolist() if values.ndim == 1 else values.copy()
-                for own, value in zip(infos, rows, strict=True):
-                    own[key] = value
-        return infos
+            if key.startswith("_") or (now := values.tobytes()) == self._last_bytes.get(key):
+                continue
+            values, changed = np.frombuffer(now, values.dtype).reshape(values.shape), self._all
+            if key in self._last_bytes:
+                row = np.dtype((np.void, len(now) // self.num_envs))
+                is_new = np.frombuffer(now, row) != np.frombuffer(self._last_bytes[key], row)
+                changed = is_new.nonzero()[0]
+            rows = values[changed]
+            rows.flags.writeable = False
+            for index, value in zip(changed.tolist(), _listed(rows), strict=True):
+                kept[index][key] = value
+            self._last_bytes[key] = now
+        return [*map(dict.copy, kept)]
+
+
+def _rows_of(info: Info, rows: Array) -> list[Info]:
+    infos: list[Info] = [{} for _ in range(len(rows))]
+    for key, values in info.items():
+        if not key.startswith("_"):
+            for own, value in zip(infos, _listed(values[rows]), strict=True):
+                own[key] = value
+    return infos
+
+
+def _listed(rows: Array) -> Any:
+    return rows.tolist() if rows.ndim == 1 else rows
 
 
 def _learnable(space: Box) -> Box:

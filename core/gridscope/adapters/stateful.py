@@ -35,7 +35,7 @@ class Stateful(Seeded):
         self._turns = Turns()
         self.render_mode = render_mode
         self._game, self._batch, self._games = game, batch, Games(game, batch)
-        keys = [*game.view_names, *(f"reward_terms/{name}" for name in game.term_names)]
+        keys = [*game.view_names, *game.tallies]
         # Each key of the info, and its place in the results of a step.
         self._info_keys = list(enumerate(keys, start=1))
         self._has_started = False
@@ -86,6 +86,8 @@ class Stateful(Seeded):
     def resume_settings(self) -> dict[str, object]:
         """What `gs.save` stores beside the state, so that a checkpoint can make this env again."""
         settings, team = self._settings(), self._game.team
+        if self._game.shows_events:
+            settings["events"] = True
         if team:
             settings["partners"] = saved_partners(team)
             settings["partner_memory"] = dict(named_leaves(self._carries().memory))
@@ -154,7 +156,7 @@ class Stateful(Seeded):
     ) -> list[Array]:
         """Start every env, or those where `chosen` is true, and return all envs' results.
 
-        They are a view, and zeros for the reward terms.
+        They are a view, and zeros for the tallies.
         """
         if chosen is not None and not self._has_started:
             raise StepError("Call `reset`, for all the envs, before a partial reset.")
@@ -163,14 +165,18 @@ class Stateful(Seeded):
             carries, view = self._started(keys, each, self._batch.indices)
             games.load(carries)
         else:
-            if len(rows := np.flatnonzero(chosen)):
+            rows = chosen.nonzero()[0]
+            if len(rows) and not any(each):
+                games.write(WithLearners.begin, rows, keys[rows])
+            elif len(rows):
                 own = each if len(each) == 1 else [each[row] for row in rows]
                 games.put(rows, self._started(keys[rows], own, rows)[0])
             view = games.read(WithLearners.view)
         self._has_started = True
         if self.render_mode == "human":
             self.render()
-        return view + [np.zeros(view[0].shape[:2], np.float32) for _ in self._game.term_names]
+        shape = (self._batch.size, *self._game.row_shape)
+        return view + [np.zeros(shape, dtype) for dtype in self._game.tallies.values()]
 
     def _started(self, keys: Array, each: Sequence[Choices], indices: Any) -> tuple[Carry, Any]:
         """Numbers are arguments of one program, and the host takes any other choice.

@@ -1,8 +1,9 @@
 """A batch of envs as a Gymnasium `VectorEnv`."""
 
 import functools
+import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from threading import get_ident
 from typing import Any, TypeAlias
 
@@ -20,6 +21,8 @@ from gridscope.adapters.arguments import (
     check_render_mode,
     read_flag,
     read_partners,
+    refuse_setting,
+    settings_of,
 )
 from gridscope.adapters.game import WithLearners
 from gridscope.adapters.gymnasium_quirks import mend_statistics_for, stating_limit
@@ -35,6 +38,11 @@ from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.play.game import in_episode
 
 _MODES = {mode.name.lower(): mode for mode in AutoresetMode}
+_FIXED = ("autoreset_mode", "num_envs", "functional", "partners", "threads", "copy", "events")
+# These methods give a row for each env.
+BY_ENV = ("action_masks", "global_state", "observations", "render")
+_SPACES = ("observation_space", "action_space", "global_state_space")
+_MASK_BYTES = 512
 _MAX_ENVS = 2**24
 _MAX_OBSERVATION_VALUES = 2**32
 
@@ -52,6 +60,7 @@ def vector_env(
     partners: Partners | None = None,
     threads: int | None = None,
     copy: bool | None = None,
+    events: bool | None = None,
     **make_arguments: Any,
 ) -> "VectorEnv":
     """Make a Gymnasium `VectorEnv`, which takes and returns NumPy arrays on every backend.
@@ -70,6 +79,7 @@ def vector_env(
         threads: the most cores that share a step in machine code, by default 1. Results do not
             depend on it.
         copy: with False, results may be views of buffers that the next step overwrites.
+        events: also put each of a step's events into the info, as "events/NAME".
         **make_arguments: those of `gs.make`.
     """
     check_render_mode(render_mode)
@@ -83,15 +93,15 @@ def vector_env(
     env = make(id, **make_arguments)
     team = read_partners(env, partners)
     n_learners = env.n_agents - len(team.seats if team else ())
-    as_envs = agents_as_envs is not None and read_flag("agents_as_envs", agents_as_envs)
-    game = WithLearners.beside(env, team, mode, _is_flat(agent_axis, as_envs, n_learners))
+    is_flat = _is_flat(agent_axis, read_flag("agents_as_envs", agents_as_envs), n_learners)
+    game = WithLearners.beside(env, team, mode, is_flat, read_flag("events", events))
     values = size * n_learners * math.prod(env.observation_space.shape or ())
     if values > _MAX_OBSERVATION_VALUES:
         raise ConfigError(
             f"{size:,} envs would observe {values:,} values a step, past the limit of "
             f"{_MAX_OBSERVATION_VALUES:,}. Use fewer envs or smaller features."
         )
-    copies = copy is None or read_flag("copy", copy)
+    copies = read_flag("copy", copy, True)
     batch = executor_of(env).batch(size, threads, copy=copies, indices=range(size), when=in_episode)
     return VectorEnv(game, batch, render_mode)
 
@@ -100,11 +110,13 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     """Made by `gs.vector_env`. Unless `copy=False`, its results are the caller's to change."""
 
     _spec: EnvSpec | None = None
+    _fixed: Container[str] = ()
 
     def __init__(self, game: WithLearners, batch: Batch, render_mode: str | None) -> None:
         super().__init__(game, batch, render_mode)
         env, size, n_learners = game.env, batch.size, len(game.names)
-        self._is_flat, self._envs_per_world = game.is_flat, n_learners if game.is_flat else 1
+        self._envs_per_world = n_learners if game.is_flat else 1
+        self._merges_axes = self._envs_per_world > 1
         self.num_envs = size * self._envs_per_world
         self.metadata = {
             "autoreset_mode": game.mode,
@@ -124,6 +136,51 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         self._views: Sequence[Array] = ()
         self._info_of_views: Info = {}
         self._everyone = np.ones(self.num_envs, bool)
+        self._masks: Iterator[Array] = iter(())
+        self._fixed = settings_of(env).keys() - {*dir(self)} | {*_FIXED}
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in self._fixed:
+            refuse_setting(name)
+        if name == "render_mode":
+            check_render_mode(value)
+        super().__setattr__(name, value)
+
+    @property
+    def autoreset_mode(self) -> AutoresetMode:
+        """When an env that has ended starts again."""
+        return self._game.mode
+
+    def call(self, name: str, *arguments: Any, **named: Any) -> tuple[Any, ...]:
+        """Return an attribute, or a method's result, for each env. A method is called only once.
+
+        The settings that `gs.make` took, such as `max_steps`, count as attributes.
+        """
+        if name in ("reset", "step", "close"):
+            raise ConfigError(f"Call `{name}` on the vector env itself, not through `call`.")
+        name = f"single_{name}" if name in _SPACES else name
+        settings = settings_of(self._game.env)
+        value = settings[name] if name in settings else getattr(self, name)
+        value = value(*arguments, **named) if inspect.ismethod(value) else value
+        if name == "functional_state" and value is not None:
+            return tuple(tree_index(value, n // self._envs_per_world) for n in range(self.num_envs))
+        has_rows = name in BY_ENV and value is not None
+        return tuple(value) if has_rows else (value,) * self.num_envs
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """Return an attribute for each env, as `call` does."""
+        return self.call(name)
+
+    def set_attr(self, name: str, values: object) -> None:
+        """Set `render_mode`, to one value or a list of equal ones. All else is refused."""
+        if name != "render_mode":
+            refuse_setting(name)
+        first, *others = values if isinstance(values, list | tuple) and values else [values]
+        if others and others != [first] * (self.num_envs - 1):
+            raise ConfigError(
+                f"The envs are one batch, so they need one {name}: not {values!r:.80}."
+            )
+        setattr(self, name, first)
 
     @functools.cached_property
     def functional(self) -> AnyEnv:
@@ -190,8 +247,13 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             if results is self._buffers:
                 shown, info = self._views, self._info_of_views.copy()
             else:
-                shown = [*map(self._shaped, results)] if self._is_flat else results
-                info = self._info(shown, self._everyone)
+                shown = [*map(self._shaped, results)] if self._merges_axes else results
+                info, mask = {}, next(self._masks, None)
+                if mask is None:
+                    mask = self._more_masks()
+                for place, key, mask_key in self._masked_keys:
+                    info[key] = shown[place]
+                    info[mask_key] = mask
                 if not self._copies:
                     self._buffers, self._views, self._info_of_views = results, shown, info.copy()
             if final:
@@ -261,20 +323,25 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         super().close(**arguments)
 
     def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"_buffers": None, "_views": (), "_info_of_views": {}}
+        return super().__getstate__() | {"_buffers": None, "_views": (), "_masks": iter(())}
 
     def _settings(self) -> dict[str, object]:
-        form = {"agents_as_envs": True} if self._is_flat else {"agent_axis": True}
+        form = {"agents_as_envs": True} if self._game.is_flat else {"agent_axis": True}
         return {"autoreset_mode": self._game.mode.name.lower(), **form}
 
     def _frames(self, frames: list[object]) -> object:
         return tuple(frame for frame in frames for _ in range(self._envs_per_world))
 
     def _shaped(self, array: Array) -> Array:
-        return array.reshape(-1, *array.shape[2:]) if self._is_flat else array
+        return array.reshape(-1, *array.shape[2:]) if self._merges_axes else array
 
     def _by_env(self, by_world: Array) -> Array:
-        return by_world.repeat(self._envs_per_world, axis=0)
+        return by_world.repeat(self._envs_per_world, axis=0) if self._merges_axes else by_world
+
+    def _more_masks(self) -> Array:
+        """Cutting a small array from a block is quicker than making it."""
+        self._masks = iter(np.ones((1 + _MASK_BYTES // self.num_envs, self.num_envs), bool))
+        return next(self._masks)
 
     def _info(self, results: Sequence[Array], mask: Array) -> Info:
         info, mask = {}, mask.copy()

@@ -34,6 +34,7 @@ Reader: TypeAlias = Callable[..., Sequence[Any]]
 
 MAX_THREADS = 1024
 KEPT_PROGRAMS = 64
+_FEW = 64
 _FIRST_STRETCH_ENV_STEPS, _STEPPED_STRETCH_ENV_STEPS = 2**14, 256
 _STRETCH_SECONDS, _STRETCH_GROWTH = 0.2, 4
 
@@ -342,6 +343,16 @@ class Executor(ABC):
 
         `is_brief` says that the work is small and may not recur, so compiling it may not pay.
         """
+
+    def reader(self, job: Job, batch: Batch, held: Held, is_brief: bool) -> Callable[[], Any]:
+        """Return a function that applies `job` to each carry that is then held."""
+        return lambda: self.map(job, batch, held.carries(), is_brief=is_brief)
+
+    def writer(self, job: Job, batch: Batch, held: Held) -> Callable[[Array, Array], None]:
+        """Return `write(rows, given)`, which replaces carries with what `job` makes of `given`."""
+        return lambda rows, given: held.put(
+            rows, self.map(job, batch._replace(indices=rows), given, is_brief=len(rows) <= _FEW)
+        )
 
     @abstractmethod
     def hold(self, step: Job, restart: Job | None, batch: Batch, weights: Any = None) -> Held:

@@ -141,6 +141,7 @@ class Games(Held):
 
     _executor: Executor
     _held: Held
+    _bound: dict[Callable[..., Any], Callable[..., Any]]
     _reads: list[object]
     _watched: Snapshot | None
 
@@ -174,7 +175,18 @@ class Games(Held):
 
     def read(self, method: Callable[..., Any]) -> Any:
         """Apply a method of the game to each of the present carries."""
-        return self.map(method, self.carries())
+        if method not in self._bound:
+            job, is_small = Method(method, self._seated), is_brief(self.game.env, self.batch.size)
+            self._bound[method] = self._executor.reader(job, self.batch, self._held, is_small)
+        return self._bound[method]()
+
+    def write(self, method: Callable[..., Carry], rows: Array, given: Array) -> None:
+        """Replace some carries with what a method makes of each row given, questions included."""
+        self.count(len(rows))
+        if method not in self._bound:
+            job = Method(method, self._seated)
+            self._bound[method] = self._executor.writer(job, self.batch, self._held)
+        self._bound[method](rows, given)
 
     def load(self, carries: Carry) -> None:
         self._held.load(self._asking(carries))
@@ -219,7 +231,7 @@ class Games(Held):
             if executor.compiles:
                 self._reads = [each for member in lineup.members for each in member.reads()]
         self._watched = None
-        self._executor, self._seated = executor, game
+        self._executor, self._seated, self._bound = executor, game, {}
         restart = Method(Game.restart, game) if game.restarts else None
         self._held = executor.hold(Method(type(game).step, game), restart, self.batch, weights)
         if carries:

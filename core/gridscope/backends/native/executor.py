@@ -135,6 +135,14 @@ class NativeExecutor(Executor):
     def hold(self, step: Job, restart: Job | None, batch: Batch, weights: Any = None) -> Held:
         return _InPlace(self, (step, restart), batch, weights)
 
+    def reader(self, job: Job, batch: Batch, held: Held, is_brief: bool) -> Callable[[], Any]:
+        assert isinstance(held, _InPlace)
+        return held.reader(job, super().reader(job, batch, held, is_brief))
+
+    def writer(self, job: Job, batch: Batch, held: Held) -> Callable[[Array, Array], None]:
+        assert isinstance(held, _InPlace)
+        return held.writer(job, super().writer(job, batch, held))
+
     def loop(self, step: Job, batch: Batch, weights: Any = None) -> Loop:
         return _Stretches(self, step, batch, weights)
 
@@ -229,6 +237,49 @@ class _InPlace(Held):
         if self._caller:
             self._caller.close()
 
+    def reader(self, job: Job, unpacked: Callable[[], Any]) -> Callable[[], Any]:
+        """It reads the records where they lie. `unpacked` serves until then, and words failures."""
+        found: tuple[Any, ...] = ()
+
+        def read() -> Any:
+            nonlocal found
+            if self._caller is None:
+                return unpacked()
+            if not found:
+                kernel, structure = self._executor.program(_beside, job, self._carry_form)
+                size = self._batch.size
+                fresh = zip(
+                    *(_new_arrays(_array(own, size)) for own in kernel.outputs), strict=True
+                )
+                found = Caller(kernel, size).call, kernel.tables, fresh, structure.unflatten
+            call, tables, fresh, unflatten = found
+            results = next(fresh)
+            failed = call([self._arrays[0], *results, *tables]) < 0
+            return unpacked() if failed else unflatten(results)
+
+        return read
+
+    def writer(self, job: Job, unpacked: Callable[[Array, Array], None]) -> Callable[..., None]:
+        """It makes whole records. `unpacked` serves until there are some, and words failures."""
+
+        @functools.lru_cache(KEPT_PROGRAMS)
+        def program(shape: tuple[int, ...], dtype: np.dtype) -> tuple[Caller, Kernel]:
+            kernel, _ = self._executor.program(_beside, job, self._carry_form, (shape[1:], dtype))
+            return Caller(kernel, shape[0]), kernel
+
+        def write(rows: Array, given: Array) -> None:
+            if self._caller is None:
+                return unpacked(rows, given)
+            (caller, kernel), records = program(given.shape, given.dtype), self._arrays[0]
+            # NumPy would copy records field by field.
+            new = np.empty((len(rows), records.itemsize), np.uint8)
+            if caller.call([np.ascontiguousarray(given), new, *kernel.tables]) < 0:
+                return unpacked(rows, given)
+            self._arrays[1][rows] = -1
+            np.ndarray((len(records), records.itemsize), np.uint8, records)[rows] = new
+
+        return write
+
     def _explain(self, row: int, given: Any) -> NoReturn:
         carry = self.one(row)
         arguments = *self._jobs, self._weights, carry, row_of(given, row)
@@ -251,6 +302,7 @@ class _InPlace(Held):
         kernel, count = self._executor.program(_kernel, *self._jobs, structure, forms, *shared)
 
         layout, *rest = kernel.inputs[: len(kernel.inputs) - len(weights)]
+        self._carry_form = jax.tree.structure(carries), forms[: len(layout.leaves)]
         old, new = _records(layout, size), _records(layout, size)
         inputs = [_array(each, size) for each in rest]
         results = [_array(each, size) for each in kernel.outputs[1:]]
@@ -302,6 +354,23 @@ def _kernel(
     ]
     examples = [carry, changes_of(carry), *wide_leaves, *shared]
     return Kernel(step, examples, len(shared), is_held=True), counts[0]
+
+
+def _beside(traced: Subject, job: Job, carry_form: Any, given: Any = None) -> tuple[Kernel, Any]:
+    """Return a kernel that reads a held carry, or makes one from an array of the form `given`.
+
+    Also return the structure of the job's result.
+    """
+    fn, structures = job(traced), []
+    carry = carry_form[0].unflatten([jax.ShapeDtypeStruct(*form) for form in carry_form[1]])
+
+    def run(argument: Any) -> tuple[list[Any], int]:
+        result = fn(argument)
+        leaves, structure = jax.tree.flatten(result)
+        structures.append(structure)
+        return [jax.tree.map(_like, carry, result)] if given else leaves, 0
+
+    return Kernel(run, [jax.ShapeDtypeStruct(*given) if given else carry]), structures[0]
 
 
 def _restarted(restart: Any, carry: Carry, again: Array) -> tuple[Carry, Sequence[Array]]:
