@@ -1,5 +1,6 @@
 """An env behind JaxMARL's interface. This module imports JAX only when one is made."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,13 +10,13 @@ import numpy as np
 from gridscope.adapters.actions import JointAction
 from gridscope.adapters.arguments import EnvLike, Partners, read_partners
 from gridscope.adapters.jaxmarl_view import JaxMarlView
-from gridscope.arrays.backend import backend_of
+from gridscope.arrays.backend import backend_of, get_backend
 from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.engine.build import make
-from gridscope.engine.env import AnyEnv, Method, executor_of
+from gridscope.engine.env import AnyEnv, Env, Method, executor_of
 from gridscope.engine.plugins.catalog import Catalog
-from gridscope.errors import ConfigError, StepError, suggest
+from gridscope.errors import ConfigError, PluginError, StepError, suggest
 from gridscope.grid.world import GridWorld
 from gridscope.play.team import Team, lineup_of
 
@@ -40,10 +41,12 @@ def jaxmarl_env(
             term that the env does not pay is added with weight 0. With None, or by default if
             the env has no term called "shaping", the info is empty.
         partners: `{agent: policy}`. Those agents play by themselves, and are not in `agents`.
-        **make_arguments: those of `gs.make`.
+        **make_arguments: those of `gs.make`. A step is one call of the native kernel where that
+            is installed, unless there are partners or `backend="jax"`.
     """
+    get_backend("jax")  # It says what to install.
     backend, auto_reset = (make_arguments.pop(name, None) for name in ("backend", "auto_reset"))
-    if backend is not None and str(backend) != "jax":
+    if str(backend) == "numpy":
         raise ConfigError("JaxMARL's interface runs on JAX only. Leave out `backend`.")
     if auto_reset is not None and auto_reset is not True:
         raise ConfigError(
@@ -54,7 +57,7 @@ def jaxmarl_env(
         raise ConfigError(f"shaped_reward is a term's name or None, not {shaped_reward!r:.80}.")
     meant = _as_jaxmarl_means(id, make_arguments.get("plugins", ()))
     try:
-        env: AnyEnv = make(meant, **make_arguments, backend="jax", auto_reset=True)
+        env = _make_for_jax(meant, backend, auto_reset=True, **make_arguments)
     except ConfigError as error:
         if meant is not id:
             error.args = (
@@ -67,6 +70,17 @@ def jaxmarl_env(
     if shaped_reward is not None and shaped_reward not in env.config.rewards:
         env = make(env, rewards={**env.config.rewards, shaped_reward: 0.0})
     return JaxMarlEnv(env, shaped_reward, read_partners(env, partners))
+
+
+def _make_for_jax(id: EnvLike, backend: str | None, **arguments: Any) -> AnyEnv:
+    if backend is None and isinstance(id, Env) and executor_of(id).serves_jax:
+        backend = id.config.backend
+    if backend is not None:
+        return make(id, backend=backend, **arguments)
+    # The default backend starts on NumPy, so it refuses rules that use what only JAX has.
+    with contextlib.suppress(PluginError):
+        return make(id, backend="auto", **arguments)
+    return make(id, backend="jax", **arguments)
 
 
 def _as_jaxmarl_means(id: EnvLike, plugins: object) -> EnvLike:
@@ -90,9 +104,12 @@ class JaxMarlEnv:
         from gridscope.adapters.jaxmarl_game import JaxMarlGame, KeyedSpace
 
         self.functional, self._arguments = env, (env, shaping, team)
-        executor = executor_of(env)
-        lineup = lineup_of(team).seated(executor, may_ask=False) if team else None
-        game = JaxMarlGame(env, lineup, shaping=shaping)
+        executor, lineup = executor_of(env), None
+        if team:
+            # A partner may be a network or any function of JAX's, so it is left to XLA.
+            executor = executor.on_jax
+            lineup = lineup_of(team).on(executor.env).seated(executor, may_ask=False)
+        game = JaxMarlGame(executor.env, lineup, shaping=shaping)
         self._weights, self._joint_action = lineup and lineup.weights, JointAction(game)
         self._compiled = functools.cache(
             lambda name: executor.function(Method(getattr(JaxMarlGame, f"marl_{name}"), game))
@@ -102,7 +119,7 @@ class JaxMarlEnv:
         self.num_agents, self.max_steps = len(self.agents), env.config.max_steps
         self.agent_classes = {"agents": self.agents}
         self.num_actions, self.obs_shape = len(env.action_names), env.observation_space.shape
-        self.action_set = env.world.xp.arange(self.num_actions)
+        self.action_set = get_backend("jax").xp.arange(self.num_actions)
         if isinstance(env.world, GridWorld):
             self.height, self.width = env.world.height, env.world.width
         self.observation_spaces = dict.fromkeys(self.agents, KeyedSpace(env.observation_space))
@@ -160,7 +177,7 @@ class JaxMarlEnv:
         return self._compiled("global_state")(state)
 
     def _key(self, key: Array) -> Array:
-        return as_key(key, self.functional.world.backend)
+        return as_key(key, backend_of(key))
 
     def _known(self, agent: str) -> str:
         if not isinstance(agent, str) or agent not in ("", *self.agents):

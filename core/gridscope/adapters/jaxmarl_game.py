@@ -152,7 +152,17 @@ def _bounds(space: Space) -> tuple[Array, Array]:
     return np.array(space.start, np.int32), np.array(space.start + count - 1, np.int32)
 
 
+def _allowed(space: Space) -> Any:
+    """Return the numbers of a subclass of `Discrete` that contains only some, or else None."""
+    if not isinstance(space, spaces.Discrete) or type(space) is spaces.Discrete:
+        return None
+    numbers = [n for n in range(space.start, space.start + space.n) if space.contains(n)]
+    return jnp.array(numbers, np.int32) if len(numbers) < space.n else None
+
+
 def _sample(space: Space, key: Array) -> Any:
+    if (allowed := _allowed(space)) is not None:
+        return jax.random.choice(key, allowed)
     if isinstance(space, spaces.Tuple | spaces.Dict):
         pairs = zip(_parts(space).items(), jax.random.split(key, len(space)), strict=True)
         drawn = {name: _sample(part, own) for (name, part), own in pairs}
@@ -175,6 +185,8 @@ def _contains(space: Space, value: Any) -> Array:
     low, high = _bounds(space)
     if jnp.shape(value) != space.shape:
         return jnp.array(False)
+    if (allowed := _allowed(space)) is not None:
+        return jnp.any(allowed == value)
     return jnp.all((value >= low) & (value <= high))
 
 

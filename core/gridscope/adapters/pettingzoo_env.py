@@ -24,8 +24,9 @@ from gridscope.adapters.game import WithLearners
 from gridscope.adapters.resets import keys_from, read_options, read_seed
 from gridscope.adapters.stateful import Stateful
 from gridscope.adapters.turns import exclusive
+from gridscope.arrays.backend import backend_of
 from gridscope.arrays.random import Seed, as_key
-from gridscope.arrays.tree import Array, tree_stack
+from gridscope.arrays.tree import Array, is_traced, tree_stack
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Method, executor_of, pipeline_of
 from gridscope.engine.results import Step
@@ -219,7 +220,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         def reset(seed: Seed, **choices: object) -> tuple[Any, Array]:
             if choices:
                 return env.reset(seed, **choices)
-            return compiled(as_key(seed, env.world.backend))
+            return compiled(as_key(seed, backend_of(seed)))
 
         return reset
 
@@ -227,7 +228,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     def jax_step(self) -> Callable[[Any, Any], Step]:
         """`functional.step`, compiled."""
         compiled, actions = self._compiled("jax_step", _step), self.functional.world.actions
-        return lambda state, given: compiled(state, actions.coerce(given))
+        return lambda s, given: compiled(s, given if is_traced(given) else actions.coerce(given))
 
     def close(self) -> None:
         """Close the window, if there is one."""
@@ -266,8 +267,8 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
 
     def _compiled(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         executor = executor_of(self.functional)
-        if not executor.compiles_functions:
-            raise _NeedsJax(f"`{name}` needs the JAX backend. Pass backend='jax'.")
+        if not executor.serves_jax:
+            raise _NeedsJax(f"`{name}` cannot run on NumPy. Pass backend='auto' or 'jax'.")
         return executor.function(Method(method))
 
 

@@ -4,16 +4,19 @@ A key is two uint32. Each block is three rounds of MurmurHash3's 32-bit finalise
 Appleby, public domain) over the key and a counter, which for one counter permutes the keys.
 """
 
+import functools
 import math
 import sys
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from gridscope.arrays.backend import Backend, Word
+from gridscope.arrays.backend import Backend, Word, backend_of
 from gridscope.arrays.tree import Array, ArrayLike, is_traced
 from gridscope.errors import ConfigError
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _GOLDEN_RATIO = 0x9E3779B9
 # Draws, splits and folds count from far apart, so that one key can never give two the same.
@@ -26,6 +29,21 @@ Shape = int | tuple[int, ...]
 Seed: TypeAlias = ArrayLike | Sequence[int]
 
 SEED_FORMS = "A seed is an integer in [0, 2**32), a pair of uint32, or a threefry JAX key."
+
+
+def _traceable(draw: F) -> F:
+    """Let a NumPy world draw inside a caller's JAX program. Only such a call pays for it."""
+
+    @functools.wraps(draw)
+    def call(self: "Random", *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return draw(self, *arguments, **keywords)
+        except TypeError:
+            if not is_traced((arguments, keywords)):
+                raise
+        return draw(Random(backend_of(*arguments, *keywords.values())), *arguments, **keywords)
+
+    return cast(F, call)
 
 
 class Random:
@@ -56,6 +74,7 @@ class Random:
     def _offset(self, counter: int) -> Word:
         return self._backend.word((counter + 1) * _GOLDEN_RATIO % 2**32)
 
+    @_traceable
     def split(self, key: Array, count: int = 2) -> tuple[Array, ...]:
         """Return `count` new keys. For many, or inside a loop, use `fold_in`."""
         offsets = self._pair[:count] if count in (1, 2) else self._split_offsets(count)
@@ -65,6 +84,7 @@ class Random:
     def _split_offsets(self, count: int) -> list[Word]:
         return [self._offset(_SPLIT_COUNTERS + number) for number in range(count)]
 
+    @_traceable
     def fold_in(self, key: Array, number: ArrayLike) -> Array:
         """Return a new key for each 32-bit `number`, which may be traced."""
         if isinstance(number, _KNOWN) and not getattr(number, "ndim", 0):
@@ -75,6 +95,7 @@ class Random:
             offset = (word * self._stride + self._offset(_FOLD_COUNTERS)) & self._mask
         return self._backend.key(*self._block(key, offset))
 
+    @_traceable
     def bits(self, key: Array, shape: Shape = ()) -> Array:
         """Return uniform uint32 values."""
         if shape == ():
@@ -83,6 +104,7 @@ class Random:
         offsets = self._xp.arange(1, size + 1, dtype=np.uint32) * self._stride
         return self._block(key, offsets)[0].reshape(shape)
 
+    @_traceable
     def randint(self, key: Array, low: ArrayLike, high: ArrayLike, shape: Shape = ()) -> Array:
         """Return int32 values from `low` up to, not including, `high`.
 
@@ -95,18 +117,22 @@ class Random:
         span = xp.where(high > low, xp.subtract(high.astype(np.uint32), start), np.uint32(1))
         return self._xp.add(self.bits(key, shape) % span, start).astype(np.int32)
 
+    @_traceable
     def uniform(self, key: Array, shape: Shape = ()) -> Array:
         """Return float32 values in [0, 1). They are exact, so rules may branch on them."""
         return (self.bits(key, shape) >> 8).astype(np.float32) * np.float32(2**-24)
 
+    @_traceable
     def bernoulli(self, key: Array, probability: ArrayLike, shape: Shape = ()) -> Array:
         """Return true with the given probability."""
         return self.uniform(key, shape) < self._xp.asarray(probability, dtype=np.float32)
 
+    @_traceable
     def permutation(self, key: Array, count: int) -> Array:
         """Return 0 to `count - 1` in a uniformly random order."""
         return self._xp.argsort(self.bits(key, count)).astype(np.int32)
 
+    @_traceable
     def choice(self, key: Array, allowed: Array) -> Array:
         """Return the flat index of a uniformly drawn true entry, or 0 if there is none."""
         if not allowed.size:
@@ -121,7 +147,7 @@ def as_key(seed: object, backend: Backend) -> Array:
     if not is_traced(words):
         words = _checked_values(words, seed)
     elif backend.name != "jax":
-        raise ConfigError("Only the JAX backend can be traced by JAX. Use backend='jax'.")
+        raise ConfigError("JAX cannot trace this on this backend. Use backend='jax'.")
     if words.dtype.kind not in "iu" or words.shape not in ((), (2,)):
         raise ConfigError(
             f"The seed has dtype {words.dtype} and shape {words.shape}. {SEED_FORMS} "

@@ -2,6 +2,7 @@
 
 import importlib.util
 import pkgutil
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
@@ -14,6 +15,7 @@ from gridscope.errors import GridscopeError, PluginError, PluginWarning
 
 # NumPy takes about as long for so many steps as it takes to import JAX.
 STEPS_BEFORE_COMPILING = 2000
+_LONG_USE = sys.maxsize
 
 _EXECUTORS = {
     "auto": "auto:AutoExecutor",
@@ -34,8 +36,9 @@ class AutoExecutor(NumpyExecutor):
     """It counts steps rather than seconds, so that a program always changes over at one place."""
 
     takes = ("threads",)
-    _rebuild: Build
+    serves_jax = True
     _n_steps = 0
+    _has_warned = False
     _settled: Executor | None = None
 
     @classmethod
@@ -57,29 +60,49 @@ class AutoExecutor(NumpyExecutor):
                 self._settled = self._settled or self._compiled()
         return self._settled
 
-    def method(self, job: Job, read: Reader | None = None) -> Callable[..., Any]:
-        plain = job(self.env)
+    def method(
+        self, job: Job, read: Reader | None = None, *, flags: bool = False
+    ) -> Callable[..., Any]:
+        on_numpy = job(self.env)
+
+        def plain(*arguments: Any) -> Any:
+            return (self.on_jax.method(job) if is_traced(arguments) else on_numpy)(*arguments)
+
+        return self._changing(plain, lambda executor: executor.method(job, read, flags=flags), 1)
+
+    def function(self, job: Job) -> Callable[..., Any]:
+        def plain(*arguments: Any) -> Any:
+            return self.on_jax.function(job)(*arguments)
+
+        return self._changing(plain, lambda executor: executor.function(job), _LONG_USE)
+
+    def _changing(
+        self, plain: Callable[..., Any], make: Callable[[Executor], Any], n_steps: int
+    ) -> Callable[..., Any]:
+        """Return `plain`, until machine code is due. A call counts as so many steps."""
         run: Callable[..., Any]
 
         def counting(*arguments: Any) -> Any:
             nonlocal run
-            executor = self.chosen(STEPS_BEFORE_COMPILING + 1 if is_traced(arguments) else 1)
+            executor = self.chosen(_LONG_USE if is_traced(arguments) else n_steps)
             if not executor.compiles:
                 run = plain if self._settled else run
                 return plain(*arguments)
-            compiled = executor.method(job, read)
+            compiled = make(executor)
             try:
                 result, run = compiled(*arguments), compiled
             except PluginError as error:
                 result, run = plain(*arguments), plain
-                warn_of_fallback("This", error)
+                if not self._has_warned:
+                    self._has_warned = True
+                    warn_of_fallback("This", error)
             return result
 
         run = counting
         return lambda *arguments: run(*arguments)
 
     def code(self, job: Job, stage: str, *examples: Any) -> str:
-        executor = self.chosen(STEPS_BEFORE_COMPILING + 1)
+        executor = self.chosen(_LONG_USE)
         code = executor.code if executor.compiles else super().code
         return code(job, stage, *examples)
 
@@ -90,7 +113,7 @@ class AutoExecutor(NumpyExecutor):
             get_backend("native")
             from gridscope.backends.native.executor import NativeExecutor
 
-            executor = NativeExecutor(self.env, self._rebuild)
+            executor = NativeExecutor(self.env, self._rebuild, self._rebuild)
         except GridscopeError as error:
             warn_of_fallback("This env", error)
             return self
@@ -99,5 +122,8 @@ class AutoExecutor(NumpyExecutor):
 
 
 def warn_of_fallback(what: str, cause: object) -> None:
-    message = f"{what} cannot be compiled, so it runs on NumPy, which is much slower. {cause}"
+    message = (
+        f"{what} cannot be compiled, so it runs on NumPy, which is much slower, or inside JAX as "
+        f"with backend='jax'. {cause}"
+    )
     warnings.warn(message, PluginWarning, stacklevel=3)

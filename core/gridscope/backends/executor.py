@@ -10,7 +10,9 @@ Every env has an executor of its own. What envs share is found by its trace, nev
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import pkgutil
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -19,7 +21,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol, Self, TypeAlia
 
 import numpy as np
 
-from gridscope.arrays.backend import Backend
+from gridscope.arrays.backend import Backend, get_backend
 from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.errors import ConfigError, StepError
 
@@ -271,6 +273,7 @@ class Executor(ABC):
         compiles_functions: whether it compiles a caller's function too, which is not promised to
             be array code.
         may_fall_back: whether what cannot be compiled runs uncompiled, rather than being refused.
+        serves_jax: whether JAX may trace its `method`s, and `function` gives JAX's arrays.
         takes: which of `threads` and `devices` it has a use for.
     """
 
@@ -278,8 +281,10 @@ class Executor(ABC):
     traced: Subject
     compiles: ClassVar[bool] = False
     compiles_functions: ClassVar[bool] = False
+    serves_jax: ClassVar[bool] = True
     takes: ClassVar[tuple[str, ...]] = ()
     may_fall_back = False
+    _rebuild: Build
 
     @classmethod
     @abstractmethod
@@ -290,6 +295,16 @@ class Executor(ABC):
     def host(self) -> Subject:
         """A build that takes any Python value, and whose checks raise at once."""
         return self.env
+
+    @functools.cached_property
+    def on_jax(self) -> Executor:
+        """The executor of the same rules in plain JAX, or this one if it does not serve JAX."""
+        if self.compiles_functions or not self.serves_jax:
+            return self
+        backend = get_backend("jax")
+        kind = pkgutil.resolve_name("gridscope.backends.jax.executor:JaxExecutor")
+        with COMPILING:
+            return kind(self._rebuild(backend), self._rebuild)
 
     @property
     def is_settled(self) -> bool:
@@ -309,16 +324,18 @@ class Executor(ABC):
             raise ConfigError("`devices=` needs an env with backend='jax'.")
         return Batch(size, count, devices, **rest)
 
-    def method(self, job: Job, read: Reader | None = None) -> Callable[..., Any]:
+    def method(
+        self, job: Job, read: Reader | None = None, *, flags: bool = False
+    ) -> Callable[..., Any]:
         """Return `job` as one of the env's own pure functions.
 
         `read` is the job's first part, which turns a caller's arguments into arrays. Machine code
-        has it done beforehand.
+        has it done beforehand. `flags` says that the job's last result is whether a check failed.
         """
         return job(self.env)
 
     def function(self, job: Job) -> Callable[..., Any]:
-        """Return `job` at its fastest for one env that is called from Python."""
+        """Return `job` as `jax.jit` would, except that outside a trace it raises `StepError`."""
         return self.method(job)
 
     def sign(self, fn: Callable[..., Any], weights: Any, *examples: Any) -> Signed:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, 
 
 import numpy as np
 
+from gridscope.arrays.backend import backend_of
 from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import Array, is_traced, tree_map
 from gridscope.backends.executor import Executor
@@ -103,7 +104,7 @@ class Env(Generic[StateT, WorldT]):
         self.config, self.definition, self.world = world.config, pipeline.scope, world
         self.n_agents, self.action_names = world.n_agents, world.actions.names
         self.feature_slices = MappingProxyType(pipeline.observe.slices)
-        phase = pipeline.entry(self._run_phase)
+        phase = functools.partial(self._run, Env._run_phase)
         self.phases = MappingProxyType({n: functools.partial(phase, n) for n in pipeline.phases})
         self.reset_choices = pipeline.strategy.reset_choices(world)
         self._pipeline, self._moment = pipeline, moment
@@ -111,7 +112,7 @@ class Env(Generic[StateT, WorldT]):
         self._executor = executor = executor or NumpyExecutor(self)
         self._reset = executor.method(Method(Env._begin), self._read_seed)
         self._step = executor.method(Method(Env._checked_step), self._read_step)
-        self._try_step = executor.method(Method(Env._tried_step), self._read_step)
+        self._try_step = executor.method(Method(Env._tried_step), self._read_step, flags=True)
         self._observe = executor.method(Method(Env._observed), lambda s: [pipeline.admit(s)])
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -161,8 +162,9 @@ class Env(Generic[StateT, WorldT]):
         for name in choices:
             if name not in self.reset_choices:
                 raise ConfigError(f"reset takes no {name!r}. {suggest(name, self.reset_choices)}")
-        # A choice may be a name or anything else, so it is never compiled.
-        return self._pipeline.entry(self._begin)(seed, **choices) if choices else self._reset(seed)
+        seed = self._key_if_traced(seed)
+        # A choice may be a name or anything else, so it is compiled only as part of a trace.
+        return self._run(Env._begin, seed, choices) if choices else self._reset(seed)
 
     def step(self, state: StateT, actions: ActionsLike) -> Step[StateT]:
         """Apply one action for each agent. The state passed in is never changed."""
@@ -185,31 +187,19 @@ class Env(Generic[StateT, WorldT]):
 
         All valid actions are true unless the scope says otherwise. Those that it masks stay valid.
         """
-        return self._of_state(self._pipeline.action_mask, state)
+        return self._run(Env._masked, state)
 
     def global_state(self, state: StateT) -> Array:
         """Return the whole world as one float32 vector, as a centralised critic sees it."""
-        return self._of_state(self._pipeline.global_state, state)
+        return self._run(Env._whole, state)
 
     def compute_rewards(self, prev_state: StateT, state: StateT, actions: ActionsLike) -> Array:
         """Return the rewards of a transition, as `step` pays them."""
-        pipeline = self._pipeline
-
-        def pay(previous: State, state: State, actions: object) -> Array:
-            previous = self._for_rules(previous)
-            finished = previous.terminated | previous.truncated
-            vetted, checked = check_actions(
-                self.world, self.world.actions.coerce(actions), finished
-            )
-            rewards, _ = pipeline.rewards(previous, self._for_rules(state), vetted, finished)
-            return pipeline.backend.tie(rewards, checked)
-
-        return pipeline.entry(pay)(prev_state, state, actions)
+        return self._run(Env._paid, prev_state, state, actions)
 
     def sample_actions(self, key: Seed) -> Any:
         """Draw one valid action for each agent, from an integer or a key."""
-        world = self.world
-        return self._pipeline.entry(lambda k: world.actions.sample(as_key(k, world.backend)))(key)
+        return self._run(Env._sampled, self._key_if_traced(key))
 
     @overload
     def render(self, state: StateT, mode: Literal["rgb_array"] = ...) -> NDArray[np.uint8]: ...
@@ -238,14 +228,24 @@ class Env(Generic[StateT, WorldT]):
         examples = self._pipeline.example, self.world.actions.idle()
         return self._executor.code(Method(Env._checked_step), stage, *examples)
 
+    def _run(self, fn: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a method that is worth compiling only inside a caller's own program."""
+        if is_traced(arguments):
+            return self._executor.method(Method(fn))(*arguments)
+        return self._pipeline.entry(fn)(self, *arguments)
+
+    def _key_if_traced(self, seed: Seed) -> Seed:
+        """A traced seed is cut to 32 bits, where any other argument of a kernel is saturated."""
+        return as_key(seed, backend_of(seed)) if is_traced(seed) else seed
+
     def _read_seed(self, seed: Seed) -> list[Array]:
         return [as_key(seed, self.world.backend)]
 
     def _read_step(self, state: StateT, actions: ActionsLike) -> list[Any]:
         return [self._pipeline.admit(state), self.world.actions.coerce(actions)]
 
-    def _begin(self, seed: Seed, /, **choices: object) -> tuple[Any, Array]:
-        state = self._pipeline.start(as_key(seed, self.world.backend), **choices)
+    def _begin(self, seed: Seed, choices: dict[str, object] | None = None) -> tuple[Any, Array]:
+        state = self._pipeline.start(as_key(seed, self.world.backend), **choices or {})
         return state, self._pipeline.observe(state)
 
     def _checked_step(self, state: StateT, actions: ActionsLike) -> Any:
@@ -258,8 +258,21 @@ class Env(Generic[StateT, WorldT]):
     def _observed(self, state: StateT) -> Array:
         return self._pipeline.observe(self._for_rules(state))
 
-    def _of_state(self, fn: Callable[[State], Array], state: StateT) -> Array:
-        return self._pipeline.entry(lambda given: fn(self._for_rules(given)))(state)
+    def _masked(self, state: StateT) -> Array:
+        return self._pipeline.action_mask(self._for_rules(state))
+
+    def _whole(self, state: StateT) -> Array:
+        return self._pipeline.global_state(self._for_rules(state))
+
+    def _sampled(self, key: Seed) -> Any:
+        return self.world.actions.sample(as_key(key, self.world.backend))
+
+    def _paid(self, previous: State, state: State, actions: object) -> Array:
+        pipeline, previous = self._pipeline, self._for_rules(previous)
+        finished = previous.terminated | previous.truncated
+        vetted, checked = check_actions(self.world, self.world.actions.coerce(actions), finished)
+        rewards, _ = pipeline.rewards(previous, self._for_rules(state), vetted, finished)
+        return pipeline.runtime.tie(rewards, checked)
 
     def _for_rules(self, state: State) -> Any:
         return self._pipeline.backend.read_only(self._pipeline.admit(state))

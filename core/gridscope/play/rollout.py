@@ -167,6 +167,8 @@ def rollout(
             steps in all.
     """
     require_env(env, "gs.rollout")
+    if is_traced((seed, params, memory, resume)) and not executor_of(env).compiles_functions:
+        raise ConfigError("Inside jax.jit or vmap, gs.rollout needs an env with backend='jax'.")
     played, lineup = seat_everyone(env, policy, params, memory)
     if n_envs is not None:
         n_envs = whole_number("n_envs", n_envs, MAX_ENVS)

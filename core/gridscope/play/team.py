@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from gridscope.arrays.tree import Array, tree_map
+from gridscope.arrays.tree import Array, is_traced, tree_map
 from gridscope.backends.executor import Executor
-from gridscope.engine.env import AnyEnv
+from gridscope.engine.env import AnyEnv, executor_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError
 from gridscope.play.member import Answer, Member, Memory
@@ -71,9 +71,15 @@ class Team:
                 f"The team's memory cannot be {memory!r:.80}. Call act(state, obs, key, memory) "
                 "with `team.first_memory`, and then with the memory that it returns."
             )
-        turns = lineup.turns(self.env, key, memory)
+        env, executor = self.env, executor_of(self.env)
+        if is_traced((state, obs, key, memory, actions)) and executor.on_jax is not executor:
+            # A policy may be a network or hold tracers, so it is left to XLA.
+            env = executor.on_jax.env
+            with env.world.backend.building():
+                lineup = lineup.on(env)
+        turns = lineup.turns(env, key, memory)
         answers = [member.call(state, obs, key, before) for member, key, before in turns]
-        return lineup.joined(self.env, answers, memory, actions)
+        return lineup.joined(env, answers, memory, actions)
 
 
 def lineup_of(team: Team) -> Lineup:

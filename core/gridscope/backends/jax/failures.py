@@ -111,7 +111,13 @@ def _raise_message(number: Array) -> Array:
 _raise_everywhere = on_every_device(_raise_message)
 
 
-def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str, Any]) -> T:
+def raise_if(
+    value: T,
+    failed: ArrayLike,
+    message: Message,
+    details: Mapping[str, Any],
+    describe: Callable[[Any, Message, Any], str] = describe_failure,
+) -> T:
     """Return `value`, tied to a check that raises if any entry of `failed` is true."""
     failed = jnp.asarray(failed)
     own_axes = failed.ndim
@@ -121,7 +127,7 @@ def raise_if(value: T, failed: ArrayLike, message: Message, details: Mapping[str
         batch_shape = failed.shape[: failed.ndim - own_axes]
         env = tuple(np.argwhere(failed)[0][: len(batch_shape)].tolist())
         values = {name: np.asarray(array)[env] for name, array in details.items()}
-        text = describe_failure(failed[env], message, values)
+        text = describe(failed[env], message, values)
         index, sizes = list(env), list(batch_shape)
         if env and place is not None and np.asarray(place)[env].any():
             index[-1], sizes[-1] = np.asarray(place)[env].tolist()

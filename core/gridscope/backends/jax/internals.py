@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -89,6 +90,27 @@ def on_every_device(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
     mlir.register_lowering(primitive, lower)
     return primitive.bind
+
+
+def split_by_batch(context: Any, depth: int) -> dict[str, Any]:
+    """Return the attributes by which each device runs a custom call on its share of a batch."""
+    if getattr(context.module_context.axis_context, "num_devices", 1) == 1 or not depth:
+        return {}
+    from jax._src.custom_partitioning_sharding_rule import sdy_sharding_rule_to_mlir as to_mlir
+    from jax._src.custom_partitioning_sharding_rule import str_to_sdy_sharding_rule as read_rule
+
+    names, sides = (f"n{number}" for number in itertools.count()), []
+    for forms in (context.avals_in, context.avals_out):
+        axes = [["...", *itertools.islice(names, form.ndim - depth)] for form in forms]
+        sides.append(", ".join(map(" ".join, axes)))
+    types = [
+        [mlir.ir.RankedTensorType.get(x.shape, mlir.dtype_to_ir_type(x.dtype)) for x in forms]
+        for forms in (context.avals_in, context.avals_out)
+    ]
+    return {
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(depth)}),
+        "sdy.sharding_rule": to_mlir(read_rule(" -> ".join(sides)), *types),
+    }
 
 
 def closure_converted(

@@ -25,7 +25,7 @@ class Trace:
         trace = jax.make_jaxpr(lambda *trees: fn(*trees), return_shape=True)
         self._program, result = trace(*examples)
         self.structure: Any = jax.tree.structure(result)
-        self._key = _key(self._program)
+        self._key = key_of(self._program)
         self._hash = hash(self._key)
 
     def __call__(self, *leaves: Any) -> Sequence[Any]:
@@ -65,14 +65,14 @@ def _is_number(leaf: object) -> bool:
     return type(leaf) is float or (type(leaf) is int and -(2**31) <= leaf < 2**31)
 
 
-def _key(value: Any) -> Hashable:
+def key_of(value: Any) -> Hashable:
     if isinstance(value, ClosedJaxpr | Jaxpr):
         constants = getattr(value, "consts", ())
         return _program_key(getattr(value, "jaxpr", value)), *map(_array_key, constants)
     if isinstance(value, tuple | list):
-        return tuple(map(_key, value))
+        return tuple(map(key_of, value))
     if isinstance(value, dict):
-        return tuple((name, _key(each)) for name, each in value.items() if name not in _RULES)
+        return tuple((name, key_of(each)) for name, each in value.items() if name not in _RULES)
     if eqx.is_array(value):
         return _array_key(value)
     return value if isinstance(value, Hashable) else id(value)
@@ -88,7 +88,9 @@ def _program_key(program: Any) -> Hashable:
         ), tuple(a.aval for a in atoms)
 
     inputs = names([*program.constvars, *program.invars])
-    steps = [(e.primitive, names(e.invars), _key(e.params), names(e.outvars)) for e in program.eqns]
+    steps = [
+        (e.primitive, names(e.invars), key_of(e.params), names(e.outvars)) for e in program.eqns
+    ]
     return inputs, *steps, names(program.outvars)
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gridscope.arrays.backend import get_backend
+from gridscope.arrays.backend import backend_of, get_backend
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, is_traced, tree_map
 from gridscope.backends.executor import (
@@ -48,6 +48,7 @@ from gridscope.backends.native.compiler.kernel import (
     changes_of,
     require_supported,
 )
+from gridscope.backends.native.in_jax import InJax
 from gridscope.backends.native.operations import BACKEND
 from gridscope.errors import ConfigError, PluginError, suggest
 
@@ -69,8 +70,8 @@ class NativeExecutor(Executor):
     compiles = True
     takes = ("threads",)
 
-    def __init__(self, env: Subject, build: Build) -> None:
-        self.env, self.traced = env, build(BACKEND)
+    def __init__(self, env: Subject, build: Build, rebuild: Build) -> None:
+        self.env, self.traced, self._rebuild = env, build(BACKEND), rebuild
         self._kept = functools.lru_cache(KEPT_PROGRAMS)(
             lambda make, *rest: make(self.traced, *rest)
         )
@@ -86,14 +87,16 @@ class NativeExecutor(Executor):
                 env = build(_ReturningNumpy())
             except PluginError:
                 raise error from error.__cause__
-        return cls(env, build)
+        return cls(env, build, rebuild)
 
     def program(self, make: Callable[..., T], *settings: object) -> T:
         """Return `make(traced, *settings)`, made once."""
         with COMPILING:
             return self._kept(make, *settings)
 
-    def method(self, job: Job, read: Reader | None = None) -> Callable[..., Any]:
+    def method(
+        self, job: Job, read: Reader | None = None, *, flags: bool = False
+    ) -> Callable[..., Any]:
         compiled: CompiledFunction | None = None
 
         def call(*arguments: Any) -> Any:
@@ -102,10 +105,22 @@ class NativeExecutor(Executor):
             try:
                 return compiled(*(read(*arguments) if read else arguments))
             except CheckFailed:
-                pass
-            return job(self.env)(*arguments)
+                again = job(self.env)
+            except Exception:
+                # Looking for tracers beforehand would slow every call.
+                if not is_traced(arguments):
+                    raise
+                is_in_kernel = backend_of() is BACKEND
+                again = job(self.traced) if is_in_kernel else self._in_jax(job, flags)
+            return again(*arguments)
 
         return call
+
+    def function(self, job: Job) -> Callable[..., Any]:
+        return self._in_jax(job, False)
+
+    def _in_jax(self, job: Job, flags: bool) -> InJax:
+        return self.program(_in_jax, self, job, flags)
 
     def sign(self, fn: Callable[..., Any], weights: Any, *examples: Any) -> Signed:
         with COMPILING, graph.default_settings():
@@ -156,6 +171,10 @@ class _ReturningNumpy(JaxBackend):
             return result if is_traced(result) else tree_map(np.array, result)
 
         return run
+
+
+def _in_jax(traced: Subject, executor: Executor, job: Job, flags: bool) -> InJax:
+    return InJax(executor, job, flags)
 
 
 def _function(traced: Subject, job: Job) -> CompiledFunction:

@@ -30,6 +30,8 @@ from gridscope.errors import StepError
 
 
 class NumpyExecutor(Executor):
+    serves_jax = False
+
     def __init__(self, env: Subject) -> None:
         self.env = self.traced = env
 

@@ -78,7 +78,7 @@ class NumpyBackend(Backend):
         if NUMPY_TYPES.issuperset(map(type, vars(state).values())):
             return state
         if is_traced(state):
-            raise StepError("Only the JAX backend can be traced by JAX. Use backend='jax'.")
+            raise StepError("JAX cannot trace this on this backend. Use backend='jax'.")
         return tree_map(np.asarray, state)
 
     # Words are Python integers: faster than NumPy's scalars, and silent about overflow.

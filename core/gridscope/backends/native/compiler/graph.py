@@ -232,7 +232,11 @@ def trace(fn: Callable[..., Any], *examples: Any) -> tuple[Block, Any]:
         forms = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), examples)
         # JAX remembers the trace of a function that it has seen, whatever that closes over.
         jaxpr, result = jax.make_jaxpr(lambda *trees: fn(*trees), return_shape=True)(*forms)
-        return _Reader({}, {}).block(jaxpr), result
+        return block_of(jaxpr), result
+
+
+def block_of(jaxpr: Any) -> Block:
+    return _Reader({}, {}).block(jaxpr)
 
 
 class _Reader:

@@ -76,6 +76,8 @@ class Kernel:
 
     Attributes:
         text: what was generated, in LLVM's language.
+        one: the part of it that does one member. It takes the address of each record, of each
+            table, and of each offset in `scratch`.
         tables: the large constants, which follow the inputs and the outputs as arguments.
     """
 
@@ -112,11 +114,12 @@ class Kernel:
             code.prefetch(max(homes, key=lambda b: b.size * b.dtype.itemsize * (not b.twin)))
         *results, count = Frame(code, RULES, block, homes).run(given)
         move(results, homes)
-        one = code.text("one", records, count.at(Index()).astype(INT64))
+        self.one = code.text("one", records, count.at(Index()).astype(INT64))
         self.tables, self.scratch_bytes = list(code.tables.values()), code.scratch_bytes
         strides = [layout.dtype.itemsize for layout in layouts] + [0] * len(self.tables)
         strides[len(examples) - n_shared : len(examples)] = [0] * n_shared
-        self.text = one + _loop(strides, list(code.scratch.values()))
+        self.scratch = list(code.scratch.values())
+        self.text = self.one + _loop(strides, self.scratch)
 
 
 def changes_of(tree: Any) -> jax.ShapeDtypeStruct:
