@@ -268,7 +268,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     def _compiled(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         executor = executor_of(self.functional)
         if not executor.serves_jax:
-            raise _NeedsJax(f"`{name}` cannot run on NumPy. Pass backend='auto' or 'jax'.")
+            raise _NeedsJax(f"`{name}` cannot run on NumPy. Use the default, or backend='jax'.")
         return executor.function(Method(method))
 
 

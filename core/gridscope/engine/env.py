@@ -272,7 +272,7 @@ class Env(Generic[StateT, WorldT]):
         finished = previous.terminated | previous.truncated
         vetted, checked = check_actions(self.world, self.world.actions.coerce(actions), finished)
         rewards, _ = pipeline.rewards(previous, self._for_rules(state), vetted, finished)
-        return pipeline.runtime.tie(rewards, checked)
+        return pipeline.backend.tie(rewards, checked)
 
     def _for_rules(self, state: State) -> Any:
         return self._pipeline.backend.read_only(self._pipeline.admit(state))

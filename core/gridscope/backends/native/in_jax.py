@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Primitive, jaxpr_as_fun
+from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir, partial_eval
 
 from gridscope.arrays.backend import get_backend
@@ -196,7 +196,9 @@ def _primitive(name: str, batch: Any, prune: Any) -> Primitive:
         results = primitive.bind(*values, **params)
         return results, [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
 
-    def pruned(is_used: list[bool], equation: Any) -> Any:
+    def pruned(is_used: list[bool], *rest: Any) -> Any:
+        # Newer versions of JAX pass a further argument.
+        equation = next(each for each in rest if isinstance(each, JaxprEqn))
         if not any(is_used):
             return [False] * len(equation.invars), None
         return prune(is_used, equation)

@@ -140,16 +140,16 @@ finish:
 }}
 attributes #0 = {{ nounwind }}
 """
-_COPY = "  call void @llvm.memcpy.p0.p0.i64(ptr %own{}, ptr %own{}, i64 {}, i1 0)"
-_CLEAR = "  call void @llvm.memset.p0.i64(ptr %own{}, i8 0, i64 {}, i1 0)"
+_COPY = "  call void @llvm.memcpy.p0.p0.i64(ptr {}, ptr {}, i64 {}, i1 0)"
+_CLEAR = "  call void @llvm.memset.p0.i64(ptr {}, i8 0, i64 {}, i1 0)"
 
 
 def register(kernel: Kernel, updates: Mapping[int, int]) -> str:
     """Return the name of a custom call that gives a kernel's outputs, then a flag for each member.
 
     Args:
-        updates: for each input whose buffer is also that of an output, the number of that output.
-            A member that fails leaves those as they were, and has zeros in its other outputs.
+        updates: for some inputs, the number of an output that may share its buffer. A member that
+            fails has those inputs in those outputs, and zeros in the others.
     """
     text = _text(kernel, updates)
     digest = hashlib.sha256(text.encode())
@@ -172,20 +172,20 @@ def register(kernel: Kernel, updates: Mapping[int, int]) -> str:
 def _text(kernel: Kernel, updates: Mapping[int, int]) -> str:
     sizes = [layout.dtype.itemsize for layout in (*kernel.inputs, *kernel.outputs)]
     n_inputs, used = len(kernel.inputs), kernel.scratch_bytes
-    setup, before, saves, undo = [], [], [], []
+    setup, before, undo = [], [], []
     for n, size in enumerate(sizes):
+        side, place = ("inputs", n) if n < n_inputs else ("outputs", n - n_inputs)
+        own = f"%given{n}" if n in updates else f"%own{n}"
+        setup.append(f"  %array{n} = call ptr @data(ptr %{side}, i64 {place})")
+        before.append(f"  {own} = getelementptr [{size} x i8], ptr %array{n}, i64 %index")
         if n in updates:
             # The kernel reads a copy of one member, which stays in the processor's cache.
             setup.append(f"  %own{n} = getelementptr i8, ptr %scratch, i64 {used}")
-            saves.append(_COPY.format(n, n_inputs + updates[n], size))
-            undo.append(_COPY.format(n_inputs + updates[n], n, size))
+            before.append(_COPY.format(f"%own{n}", own, size))
+            undo.append(_COPY.format(f"%own{n_inputs + updates[n]}", f"%own{n}", size))
             used += -(-size // CACHE_LINE) * CACHE_LINE
-            continue
-        side, place = ("inputs", n) if n < n_inputs else ("outputs", n - n_inputs)
-        setup.append(f"  %array{n} = call ptr @data(ptr %{side}, i64 {place})")
-        before.append(f"  %own{n} = getelementptr [{size} x i8], ptr %array{n}, i64 %index")
-        if side == "outputs" and place not in updates.values():
-            undo.append(_CLEAR.format(n, size))
+        elif side == "outputs" and place not in updates.values():
+            undo.append(_CLEAR.format(own, size))
     others = [f"call ptr @item(ptr %tables, i64 {n})" for n in range(len(kernel.tables))]
     others += [f"getelementptr i8, ptr %scratch, i64 {offset}" for offset in kernel.scratch]
     setup += [f"  %own{n} = {source}" for n, source in enumerate(others, len(sizes))]
@@ -194,7 +194,7 @@ def _text(kernel: Kernel, updates: Mapping[int, int]) -> str:
         memory=used + CACHE_LINE,
         line=CACHE_LINE,
         setup="\n".join(setup),
-        before="\n".join(before + saves),
+        before="\n".join(before),
         arguments=", ".join(f"ptr %own{n}" for n in range(len(sizes) + len(others))),
         undo="\n".join(undo),
     )
