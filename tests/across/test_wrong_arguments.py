@@ -32,8 +32,8 @@ JUNK = [
     object(),
     np.zeros((2, 3)),
 ]
-# Two need PyTorch, and hand their arguments to `vector_env`. `train` has a test of its own.
-TESTED_ELSEWHERE = {"sb3_env", "torchrl_env", "_train.train"}
+# Two need PyTorch, and hand their arguments to `vector_env`. The others have their own tests.
+TESTED_ELSEWHERE = {"_overcooked.human_games", "sb3_env", "torchrl_env", "_train.train"}
 # They take anything, or would play whole episodes under the test kit.
 LEFT_OUT = TESTED_ELSEWHERE | {
     "backend_of",
