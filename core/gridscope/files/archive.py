@@ -80,7 +80,7 @@ class Format(NamedTuple):
         )
 
     def write(
-        self, path: FilePath, header: Mapping[str, object], arrays: Mapping[str, np.ndarray]
+        self, path: FilePath, header: Mapping[str, object], arrays: Mapping[str, Any]
     ) -> None:
         text = self.encode(header)
         members = {} if self.is_npz else {"header.json": text}
@@ -98,7 +98,7 @@ class Format(NamedTuple):
                 with archive.open(facts, "w", force_zip64=self.is_npz) as member:
                     member.write(content)
 
-    def read(self, path: FilePath) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    def read(self, path: FilePath) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the header, and the arrays by name. The zip's checksums cover both."""
         with opened(path) as file:
             try:

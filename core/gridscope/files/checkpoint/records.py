@@ -159,7 +159,7 @@ def is_stand_in(field: object) -> bool:
     return hasattr(field, "__jax_array__") and not is_array(field)
 
 
-def bare(field: Array) -> Array:
+def bare(field: Any) -> Array:
     return field.__jax_array__() if is_stand_in(field) else field
 
 
