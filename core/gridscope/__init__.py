@@ -50,10 +50,13 @@ if TYPE_CHECKING:
     from gridscope.adapters.pytorch import sb3_env, torchrl_env
     from gridscope.adapters.resuming import Checkpoint, load, save
     from gridscope.adapters.vector import vector_env
+    from gridscope.cli.controls import key_bindings
     from gridscope.files.network import PolicyNetwork
     from gridscope.files.policy import TrainedPolicy
     from gridscope.grid.observe.view import View
+    from gridscope.grid.scenes import Scene, Scenes
     from gridscope.play.evaluate import cross_play, evaluate
+    from gridscope.play.match import Match
     from gridscope.play.policies import Pool
     from gridscope.play.replay import Recording, load_recording
     from gridscope.play.rollout import Rollout, rollout
@@ -99,6 +102,7 @@ __all__ = [
     "JaxMarlView",
     "Layout",
     "LayoutError",
+    "Match",
     "ObjectType",
     "Option",
     "Pen",
@@ -112,6 +116,8 @@ __all__ = [
     "Recording",
     "RewardTerm",
     "Rollout",
+    "Scene",
+    "Scenes",
     "Scope",
     "State",
     "Step",
@@ -131,6 +137,7 @@ __all__ = [
     "hookimpl",
     "interruptible",
     "jaxmarl_env",
+    "key_bindings",
     "legible",
     "load",
     "load_recording",
@@ -154,10 +161,13 @@ _EDGES = {
     "Checkpoint": "adapters.resuming",
     "CrossPlay": "play.scores",
     "Evaluation": "play.scores",
+    "Match": "play.match",
     "PolicyNetwork": "files.network",
     "Recording": "play.replay",
     "Pool": "play.policies",
     "Rollout": "play.rollout",
+    "Scene": "grid.scenes",
+    "Scenes": "grid.scenes",
     "Team": "play.team",
     "TrainedPolicy": "files.policy",
     "View": "grid.observe.view",
@@ -167,6 +177,7 @@ _EDGES = {
     "sb3_env": "adapters.pytorch",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",
+    "key_bindings": "cli.controls",
     "load": "adapters.resuming",
     "parallel_env": "adapters.pettingzoo_env",
     "rollout": "play.rollout",

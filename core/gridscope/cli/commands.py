@@ -23,8 +23,8 @@ from gridscope.errors import ConfigError, GridscopeError, PluginWarning
 
 Command: TypeAlias = Callable[..., object]
 
-# The package that adds each command that the manual describes.
-PACKAGES = {"train": "gridscope-train"}
+# The plugin that adds each command that the manual describes.
+PACKAGES = {"train": "train", "serve": "web"}
 
 _OptionalId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="SCOPE or SCOPE/LAYOUT, from `gridscope list`.")
@@ -106,9 +106,9 @@ class _Commands(TyperGroup):
         command = self.commands.get(cmd_name) or self._added.get(cmd_name)
         if command is None and cmd_name in PACKAGES:
             raise ConfigError(
-                f"`gridscope {cmd_name}` comes with the package {PACKAGES[cmd_name]}, which is not "
-                f"installed or failed to load. In gridscope's repository, run `pip install "
-                f"plugins/{cmd_name}`."
+                f"`gridscope {cmd_name}` comes with the package gridscope-{PACKAGES[cmd_name]}, "
+                "which is not installed or failed to load. In gridscope's repository, run "
+                f"`pip install plugins/{PACKAGES[cmd_name]}`."
             )
         return command
 

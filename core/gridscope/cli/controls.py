@@ -8,8 +8,8 @@ import numpy as np
 from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.env import AnyEnv
-from gridscope.errors import StepError, suggest
-from gridscope.play.policies import can_wait
+from gridscope.errors import ConfigError, StepError, suggest
+from gridscope.play.policies import can_wait, require_env
 
 
 class _Hand(NamedTuple):
@@ -34,6 +34,7 @@ _ROLES = {
     "left": "left",
     "right": "right",
     "forward": "up",
+    "backward": "down",
     "rotate_left": "left",
     "rotate_right": "right",
 }
@@ -58,11 +59,10 @@ class Keymap:
     @classmethod
     def of(cls, env: AnyEnv, n_players: int) -> "Keymap | None":
         """Return None if the actions are structured, or more than there are keys."""
-        actions = env.world.actions
-        if not isinstance(actions, DiscreteActions):
+        if not isinstance(env.world.actions, DiscreteActions):
             return None
-        keys = [_keys_of(hand, actions) for hand in _HANDS]
-        return cls(keys, actions.names, n_players) if all(all(own) for own in keys) else None
+        keys = [_keys_of(hand, env) for hand in _HANDS]
+        return cls(keys, env.action_names, n_players) if all(all(own) for own in keys) else None
 
     def help(self, seats: Sequence[int]) -> str:
         heads = ("", f"agent {seats[0]}", f"agent {seats[-1]}" if self.n_players == 2 else "or")
@@ -71,8 +71,22 @@ class Keymap:
         return "\n".join(f"{name:{width}}{first:9}{second}" for name, first, second in rows)
 
 
-def _keys_of(hand: _Hand, actions: DiscreteActions) -> list[str]:
-    roles = {**_ROLES, actions.action_set.use or "": "use", actions.action_set.idle: "idle"}
+def key_bindings(env: AnyEnv) -> list[tuple[str, ...]]:
+    """Return the keys that `gridscope play` gives each numbered action, as far as keys go round.
+
+    A key is a character, or one of "up", "down", "left", "right", "space" and "enter".
+    """
+    require_env(env, "gs.key_bindings")
+    if not isinstance(env.world.actions, DiscreteActions):
+        raise ConfigError(f"The actions of {env!r} are structured, so they have no keys.")
+    hands = [_keys_of(hand, env) for hand in _HANDS]
+    return [tuple(filter(None, keys)) for keys in zip(*hands, strict=True)]
+
+
+def _keys_of(hand: _Hand, env: AnyEnv) -> list[str]:
+    actions, moves = env.world.actions, getattr(env.definition, "moves", {})
+    roles = _ROLES | {name: _ROLES.get(move, "") for name, move in moves.items()}
+    roles |= {actions.action_set.use or "": "use", actions.action_set.idle: "idle"}
     free, others = hand._asdict(), iter(hand.others)
     return [free.pop(roles.get(name, ""), None) or next(others, "") for name in actions.names]
 

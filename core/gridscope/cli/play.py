@@ -77,10 +77,8 @@ def play(
     seats = tuple((seat + player) % env.n_agents for player in range(n_seats))
     team = _team_beside(env, seats, partners or [])
     game, terminal = Match(team, seats, seed), Terminal()
-    labels = dict.fromkeys(seats, "human") | dict(zip(team.seats, team.labels, strict=True))
-    players_of = [labels.get(agent, "idle") for agent in range(env.n_agents)]
     with (
-        recording_to(record, env, players_of, seed, ends_by_interrupt=True) as tape,
+        recording_to(record, env, game.players, seed, ends_by_interrupt=True) as tape,
         interruptible() as hold,
         ExitStack() as cleanup,
     ):

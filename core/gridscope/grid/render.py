@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,9 @@ _FACINGS = len(DIRECTIONS)
 
 _LARGEST_TILE, _SMALLEST_TILE, _LONGEST_SIDE = 64, 8, 1024
 _LEAST_WIDTH, _ONE_LINE, _TWO_LINES = 128, 24, 42
-_KEPT_TILES = 512
+_KEPT_TILES, _CONTENTS = 512, 4
+
+Tile: TypeAlias = tuple[Any, ...]
 
 _ARROWS = ">v<^"
 _DOORS = {DOOR_CLOSED: "-", DOOR_OPEN: "/"}
@@ -127,10 +129,13 @@ def _require_below(
     kind = getattr(getattr(values, "dtype", None), "kind", "?")
     if kind not in "biu" or values.shape != shape:
         problem = f"must be an array of integers of shape {shape}, not {values!r:.80}"
-    elif not is_traced(values) and (((known := np.asarray(values)) < 0) | (known >= limit)).any():
-        problem = f"must be from 0 to {limit - 1}, but are {known!s:.80}"
-    else:
+    # Python's `min` and `max` are quicker than NumPy's on the few values that most decals have.
+    elif (
+        is_traced(values) or 0 <= min(known := {0, *values.ravel().tolist()}) <= max(known) < limit
+    ):
         return
+    else:
+        problem = f"must be from 0 to {limit - 1}, but are {np.asarray(values)!s:.80}"
     sprite = getattr(decal.sprite, "__name__", decal.sprite)
     raise PluginError(f"The {name} of the decal that draws {sprite!r} {problem}.")
 
@@ -145,19 +150,59 @@ def _own_decals(world: GridWorld) -> list[Decal]:
 
 
 def draw_picture(world: GridWorld, state: GridState) -> Image.Image:
-    return world.cached(_Painter).paint(state)
+    return world.cached(Painter).paint(state)
 
 
-class _Painter:
-    def __init__(self, world: GridWorld) -> None:
-        self._world, self._scope = world, world.definition
-        self._artist = world.cached(Artist)
+class Painter:
+    """A tile is a tuple of all that shows on a cell: its contents, then `(decal, look)` pairs."""
+
+    def __init__(self, world: GridWorld, side: int | None = None) -> None:
+        self._world, self._scope, self.artist = world, world.definition, world.cached(Artist)
         # Video encoders want even sizes.
         fitting = _LONGEST_SIDE // max(world.height, world.width) // 2 * 2
-        self._side = max(_SMALLEST_TILE, min(_LARGEST_TILE, fitting))
-        self._large_tile = functools.lru_cache(_KEPT_TILES)(self._draw_large_tile)
-        self._tile = functools.lru_cache(_KEPT_TILES)(self._draw_tile)
-        self._pointer = functools.cache(self._draw_pointer)
+        self._side = side or max(_SMALLEST_TILE, min(_LARGEST_TILE, fitting))
+        self._ground = functools.lru_cache(_KEPT_TILES)(self._draw_ground)
+        self._small = functools.lru_cache(_KEPT_TILES)(self._draw_small)
+        self.pointer = functools.lru_cache(_KEPT_TILES)(self._draw_pointer)
+
+    def tiles(self, state: GridState) -> list[Tile]:
+        """Return each cell's tile, row by row."""
+        world = self._world
+        layers = [state.object_type_map, state.object_state_map]
+        layers += world.top_layer(state) if world.has_top else []
+        columns = [layer.ravel().tolist() for layer in layers]
+        columns += [[EMPTY] * world.n_cells] * (_CONTENTS - len(layers))
+        tiles = list(zip(*columns, strict=True))
+        for number, decal in enumerate(self.artist.decals):
+            cells, looks = self.artist.placed(decal, state)
+            places = range(len(looks)) if cells is None else cells.tolist()
+            entries = zip(places, looks.tolist(), strict=True)
+            for cell, look in {c: look for c, look in entries if look and c < len(tiles)}.items():
+                tiles[cell] += ((number, look),)
+        return tiles
+
+    def large(self, tile: Tile) -> Image.Image:
+        """Return a new picture of a tile, not yet reduced."""
+        image = self._ground(*tile[:_CONTENTS]).copy()
+        for number, look in tile[_CONTENTS:]:
+            self.artist.decals[number].sprite(self.artist.pen(image), look)
+        return image
+
+    def cell(self, row: int, column: int) -> int:
+        row, column = int(row), int(column)
+        if not (0 <= row < self._world.height and 0 <= column < self._world.width):
+            raise PluginError(f"Cell {row, column} cannot be drawn on, since it is off the map.")
+        return row * self._world.width + column
+
+    def notes(self, state: GridState) -> list[str]:
+        notes = self._scope.caption(self._world, state) if self._scope.caption else ()
+        return [notes] if isinstance(notes, str) else [*map(str, notes)]
+
+    @staticmethod
+    def tip(row: int, column: int, facing: int) -> tuple[float, float]:
+        """An arrowhead goes on the edge that an agent faces, where no sprite can hide it."""
+        down, right = OFFSETS[facing]
+        return row + 0.54 * down, column + 0.54 * right
 
     def paint(self, state: GridState) -> Image.Image:
         from PIL import Image
@@ -166,89 +211,56 @@ class _Painter:
         size = max(board.width, _LEAST_WIDTH), board.height + (_TWO_LINES if caption else _ONE_LINE)
         picture = Image.new("RGB", size, INK)
         picture.paste(board, ((picture.width - board.width) // 2, 0))
-        notes = caption(self._world, state) if caption else ()
-        notes = [notes] if isinstance(notes, str) else notes
-        write_caption(picture, board.height, [f"step {state.time}", *notes])
+        write_caption(picture, board.height, [f"step {state.time}", *self.notes(state)])
         return picture
 
     def _board(self, state: GridState) -> Image.Image:
-        world, side = self._world, self._side
-        layers = [state.object_type_map, state.object_state_map]
-        layers += map(np.asarray, world.top_layer(state)) if world.has_top else []
-        contents = np.stack(layers, axis=-1)
-        board = self._objects(contents)
-        touched: dict[tuple[int, int], Image.Image] = {}
-
-        def pen_at(row: int, column: int) -> Pen:
-            cell = int(row), int(column)
-            if not (0 <= row < world.height and 0 <= column < world.width):
-                raise PluginError(f"Cell {cell} cannot be drawn on, since it is off the map.")
-            if cell not in touched:
-                touched[cell] = self._large_tile(*contents[cell].tolist()).copy()
-            return self._artist.pen(touched[cell])
-
-        for decal in self._artist.decals:
-            for cell, look in self._shown(decal, state).items():
-                decal.sprite(pen_at(*divmod(cell, world.width)), look)
-        if self._scope.overlay:
-            self._scope.overlay(world, state, pen_at)
-        for (row, column), tile in touched.items():
-            board.paste(tile.reduce(OVERSAMPLING), (column * side, row * side))
-        if world.has_facing:
-            for agent in np.flatnonzero(world.on_map(state)).tolist():
-                row, column = state.agent_pos[agent].tolist()
-                self._point(board, agent, row, column, int(state.agent_dir[agent]))
-        return board
-
-    def _shown(self, decal: Decal, state: GridState) -> dict[int, int]:
-        cells, looks = self._artist.placed(decal, state)
-        entries = zip(
-            range(len(looks)) if cells is None else cells.tolist(), looks.tolist(), strict=True
-        )
-        return {cell: look for cell, look in entries if look and cell < self._world.n_cells}
-
-    def _objects(self, contents: NDArray[np.int16]) -> Image.Image:
         from PIL import Image
 
-        numbers: dict[tuple[int, ...], int] = {}
-        height, width, _ = contents.shape
-        cells = map(tuple, contents.reshape(height * width, -1).tolist())
-        places = np.array([numbers.setdefault(cell, len(numbers)) for cell in cells])
-        tiles = np.stack([self._tile(*cell) for cell in numbers])
-        rows = tiles[places.reshape(height, width)].swapaxes(1, 2)
-        return Image.fromarray(rows.reshape(height * self._side, -1, 3))
+        world, side, tiles = self._world, self._side, self.tiles(state)
+        numbers: dict[Tile, int] = {}
+        places = np.array([numbers.setdefault(tile, len(numbers)) for tile in tiles])
+        rows = np.stack([*map(self._small, numbers)])[places.reshape(world.height, world.width)]
+        board = Image.fromarray(rows.swapaxes(1, 2).reshape(world.height * side, -1, 3))
+        touched: dict[int, Image.Image] = {}
 
-    def _point(self, board: Image.Image, agent: int, row: int, column: int, facing: int) -> None:
-        """Put an arrowhead on the edge that the agent faces, where no sprite can hide it."""
-        pointer = self._pointer(agent % len(AGENT_COLORS), facing)
-        down, right = OFFSETS[facing]
+        def pen_at(row: int, column: int) -> Pen:
+            if (cell := self.cell(row, column)) not in touched:
+                touched[cell] = self.large(tiles[cell])
+            return self.artist.pen(touched[cell])
 
-        def start(cell: int, step: int, length: int) -> int:
-            middle = (cell + 0.5 + 0.54 * step) * self._side
-            return min(max(round(middle - pointer.width / 2), 0), length - pointer.width)
-
-        corner = start(column, right, board.width), start(row, down, board.height)
-        board.paste(pointer, corner, pointer)
+        if self._scope.overlay:
+            self._scope.overlay(world, state, pen_at)
+        for cell, image in touched.items():
+            row, column = divmod(cell, world.width)
+            board.paste(image.reduce(OVERSAMPLING), (column * side, row * side))
+        for agent in np.flatnonzero(world.on_map(state) & world.has_facing).tolist():
+            pointer = self.pointer(agent % len(AGENT_COLORS), facing := int(state.agent_dir[agent]))
+            row, column = state.agent_pos[agent].tolist()
+            x, y = (
+                min(max(round((at + 0.5) * side - pointer.width / 2), 0), length - pointer.width)
+                for at, length in zip(self.tip(row, column, facing)[::-1], board.size, strict=True)
+            )
+            board.paste(pointer, (x, y), pointer)
+        return board
 
     def _draw_pointer(self, agent: int, facing: int) -> Image.Image:
         from PIL import Image
 
         image = Image.new("RGBA", (self._side * 3 // 8 * OVERSAMPLING,) * 2, "#ffffff00")
-        sprites.pointer(self._artist.pen(image), agent, facing)
+        sprites.pointer(self.artist.pen(image), agent, facing)
         return image.reduce(OVERSAMPLING)
 
-    def _draw_tile(self, *contents: int) -> NDArray[np.uint8]:
-        return np.asarray(self._large_tile(*contents).reduce(OVERSAMPLING))
+    def _draw_small(self, tile: Tile) -> NDArray[np.uint8]:
+        return np.asarray(self.large(tile).reduce(OVERSAMPLING))
 
-    def _draw_large_tile(
-        self, type_id: int, cell_state: int, top_id: int = EMPTY, top_state: int = 0
-    ) -> Image.Image:
+    def _draw_ground(self, type_id: int, cell_state: int, *top: int) -> Image.Image:
         from PIL import Image
 
-        tile = Image.new("RGB", (self._side * OVERSAMPLING,) * 2)
-        self._artist.ground(self._artist.pen(tile), type_id, cell_state)
-        self._artist.thing(self._artist.pen(tile), top_id, top_state)
-        return tile
+        image = Image.new("RGB", (self._side * OVERSAMPLING,) * 2)
+        self.artist.ground(self.artist.pen(image), type_id, cell_state)
+        self.artist.thing(self.artist.pen(image), *top)
+        return image
 
 
 def draw_text(world: GridWorld, state: GridState) -> str:

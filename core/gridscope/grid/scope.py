@@ -99,6 +99,8 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
         overlay: `overlay(world, state, pen_at)` draws on pictures, but not on pixel observations,
             where `pen_at(row, column)` gives a cell's pen.
         caption: `caption(world, state)` gives lines to show under the picture.
+        view: `view(world)` gives the `gs.View` to show a person who plays an agent, or None for
+            the whole map. It is needed only if features limit sight without using a `gs.View`.
     """
 
 

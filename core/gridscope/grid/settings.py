@@ -57,6 +57,7 @@ class GridSettings(Scope[StateT, WorldT]):
     decals: Callable[[WorldT], Iterable[Decal[StateT]]] | None = None
     overlay: Callable[[WorldT, StateT, Callable[[int, int], Pen]], None] | None = None
     caption: Callable[[WorldT, StateT], Sequence[str]] | None = None
+    view: Callable[[WorldT], Any] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -80,7 +81,7 @@ class GridSettings(Scope[StateT, WorldT]):
             object.__setattr__(self, "features", tuple(names))
 
     def _check_types(self) -> None:
-        functions = ("passable", "respawn", "agent_sprite", "decals", "overlay", "caption")
+        functions = ("passable", "respawn", "agent_sprite", "decals", "overlay", "caption", "view")
         readers = ("parse_layout", "convert_layout", "layout_named", "settle_layout")
         check_fields(self, Callable, "a function", *functions, *readers)
         check_fields(self, str | Callable, "a name or a function", "collisions")

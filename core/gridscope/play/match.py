@@ -1,19 +1,23 @@
 """One episode after another, as people play them beside policies."""
 
 import dataclasses
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Random, Seed, as_key
-from gridscope.arrays.tree import Array, named_leaves, tree_index, with_leaves
+from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map, with_leaves
 from gridscope.backends.executor import stacked
 from gridscope.engine.env import executor_of
 from gridscope.engine.state import State
-from gridscope.files.recording import Episodes
+from gridscope.errors import ConfigError
+from gridscope.files.recording import Episodes, joined
 from gridscope.play.game import Carry, Game, Games, Outcome
-from gridscope.play.team import Team, lineup_of
+from gridscope.play.replay import Recording, recording_of
+from gridscope.play.team import Lineup, Team, lineup_of
 
 # Each episode's key is folded from the seed with its number, and the partners' with this.
 _PARTNERS = 2**31
@@ -21,15 +25,27 @@ _PARTNERS = 2**31
 
 @dataclasses.dataclass(frozen=True)
 class _WithPeople(Game):
-    """A carry's own part is the partners' key. A step puts out rewards, done, and all actions."""
+    """A carry's own part is the partners' key, and then which seats are people's.
 
-    def start(self, key: Array) -> Carry:
+    A step puts out rewards, done, and all actions.
+    """
+
+    def start(self, key: Array, is_person: Array) -> Carry:
         partners_key = self.env.world.random.fold_in(key, _PARTNERS)
-        return Carry(self.pipeline.start(key), self.first_memory, partners_key)
+        return Carry(self.pipeline.start(key), self.first_memory, (partners_key, is_person))
 
     def cue(self, carry: Carry) -> tuple[Array, Array]:
-        key = self.env.world.random.fold_in(carry.own, carry.state.time)
+        key = self.env.world.random.fold_in(carry.own[0], carry.state.time)
         return self.pipeline.observe(carry.state), key
+
+    def decide(
+        self, weights: Any, carry: Carry, actions: Any, answers: Any = ()
+    ) -> tuple[Carry, Any]:
+        def merge(own: Array, chosen: Array) -> Array:
+            return self.env.world.xp.where(carry.own[1], own.T, chosen.T).T
+
+        after, chosen = super().decide(weights, carry, actions, answers)
+        return after, tree_map(merge, actions, chosen)
 
     def apply(self, carry: Carry, actions: Any) -> Outcome:
         state, _, rewards, done, _ = self.pipeline.step(carry.state, actions, auto_reset=False)
@@ -38,10 +54,20 @@ class _WithPeople(Game):
 
 
 class Match:
-    """The first episode starts from the seed itself, and each later one from a key made of it.
+    """Episodes that people play beside policies, one step at a time.
+
+    Matches of one team share their compiled code, whichever seats people take.
+
+    Args:
+        partners: the policies. A person replaces any that has the same seat.
+        seats: the agents that people play.
+        seed: the first episode starts from it, and each later one from a key made of it.
 
     Attributes:
-        seats: the agents that people play. `partners` has the others, or some of them.
+        state: the present one.
+        rewards: each agent's in the last step.
+        returns: their sums over this episode.
+        players: what plays each seat: "human", a policy's label, or "idle".
     """
 
     state: State
@@ -49,19 +75,28 @@ class Match:
     rewards: Any
     returns: Any
 
-    def __init__(self, partners: Team, seats: tuple[int, ...], seed: Seed) -> None:
-        self.env, self.seats = partners.env, seats
-        game = _WithPeople(self.env, lineup_of(partners))
+    def __init__(self, partners: Team, seats: Sequence[int], seed: Seed) -> None:
+        if not isinstance(partners, Team):
+            raise ConfigError(f"A Match takes a gs.Team first, not {partners!r:.80}.")
+        self.env, agents = partners.env, range(partners.env.n_agents)
+        if not isinstance(seats, list | tuple | range) or any(s not in agents for s in seats):
+            raise ConfigError(
+                f"`seats` must list agents from 0 to {agents[-1]}, not {seats!r:.80}."
+            )
+        self.seats, labels = tuple(seats), dict(zip(partners.seats, partners.labels, strict=True))
+        self.players = ["human" if n in seats else labels.get(n, "idle") for n in agents]
+        game = _WithPeople(self.env, _seated(partners))
         self._games = Games(game, executor_of(self.env).batch(1))
         self._key = as_key(seed, get_backend("numpy"))
         self._played: list[tuple[Array, list[tuple[Any, Array]]]] = []
         self._begin(self._key)
 
     def restart(self) -> None:
+        """Begin another episode."""
         self._begin(Random(get_backend("numpy")).fold_in(self._key, len(self._played)))
 
     def step(self, actions: Any) -> None:
-        """Take the people's actions from their seats in `actions`."""
+        """Take the people's actions from their seats in `actions`. After the end, do nothing."""
         if self.is_over:
             return
         actions = self.env.world.actions.coerce(actions)
@@ -69,6 +104,11 @@ class Match:
         self._played[-1][1].append((with_leaves(actions, taken), rewards))
         self.state, self.is_over = self._games.one(0).state, bool(done)
         self.rewards, self.returns = rewards, self.returns + rewards
+
+    def recording(self) -> Recording | None:
+        """Return all that has been played, or None before the first step."""
+        episodes = self.episodes()
+        return recording_of(self.env, joined(episodes), self.players) if episodes else None
 
     def episodes(self) -> list[Episodes]:
         """Return each episode in which a step was taken."""
@@ -81,8 +121,22 @@ class Match:
         return episodes
 
     def _begin(self, key: Array) -> None:
-        self._games.load(self._games.map(_WithPeople.start, key[None], is_brief=True))
+        is_person = np.array([[agent in self.seats for agent in range(self.env.n_agents)]])
+        self._games.load(self._games.map(_WithPeople.start, key[None], is_person, is_brief=True))
         self.state, self.is_over = self._games.one(0).state, False
         self.rewards = np.zeros(self.env.n_agents)
         self.returns = self.rewards
         self._played.append((key, []))
+
+
+def _seated(partners: Team) -> Lineup:
+    """Seating traces each policy, so it is done once for a team that can never change."""
+    lineup, env = lineup_of(partners), partners.env
+    if all(member.found.kind == "named" for member in lineup.members):
+        kept = env.world.cached(_lineups)
+        lineup = kept[partners] = kept.get(partners, lineup).seated(executor_of(env).chosen(0))
+    return lineup
+
+
+def _lineups(world: object) -> weakref.WeakKeyDictionary[Team, Lineup]:
+    return weakref.WeakKeyDictionary()

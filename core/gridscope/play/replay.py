@@ -140,7 +140,7 @@ class Recording:
         names = [
             a if a == b else "mixed" for a, b in zip(self.policies, other.policies, strict=True)
         ]
-        return _blank()._hold(self.env, joined([self._episodes, other._episodes]), names)
+        return recording_of(self.env, joined([self._episodes, other._episodes]), names)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `gs.load_recording` reads. A failure keeps an earlier one."""
@@ -151,12 +151,7 @@ class Recording:
 
     def states(self, episode: int = 0) -> list[State]:
         """Return an episode's states from its first to its last, as `gs.save_gif` takes them."""
-        count = len(self.lengths)
-        is_integer = isinstance(episode, int | np.integer) and not isinstance(episode, bool)
-        if not is_integer or not -count <= episode < count:
-            raise ConfigError(f"There is no episode {episode!r:.80}. Choose from 0 to {count - 1}.")
-        episode = int(episode) % count
-        first = int(np.flatnonzero(~self._episodes.follows[: episode + 1])[-1])
+        first, episode = self._lane_of(episode)
         begins, states = self._starts[episode], []
         for rows, _, games in self._moves(np.array([first]), np.array([episode + 1])):
             if rows[0] + 1 >= begins:
@@ -165,6 +160,21 @@ class Recording:
             start = self.env.reset(self._episodes.keys[episode])[0]
             states.insert(0, start)
         return [tree_map(np.asarray, state) for state in states]
+
+    def rewards(self, episode: int = 0) -> Array:
+        """Return the rewards of each step of an episode, as (steps, n_agents)."""
+        first, episode = self._lane_of(episode)
+        moves = self._moves(np.array([first]), np.array([episode + 1]))
+        return np.concatenate([move.outputs[1] for move in moves])[-self.lengths[episode] :]
+
+    def _lane_of(self, episode: int) -> tuple[int, int]:
+        """Return the episode from whose key it follows, and its own number from 0."""
+        count = len(self.lengths)
+        is_integer = isinstance(episode, int | np.integer) and not isinstance(episode, bool)
+        if not is_integer or not -count <= episode < count:
+            raise ConfigError(f"There is no episode {episode!r:.80}. Choose from 0 to {count - 1}.")
+        episode = int(episode) % count
+        return int(np.flatnonzero(~self._episodes.follows[: episode + 1])[-1]), episode
 
     def arrays(self) -> dict[str, Any]:
         """Return every step of every episode as NumPy arrays, for behaviour cloning.
@@ -250,8 +260,9 @@ class Recording:
         )
 
 
-def _blank() -> Recording:
-    return Recording.__new__(Recording)
+def recording_of(env: AnyEnv, episodes: Episodes, *facts: Any) -> Recording:
+    """Return a recording of episodes that need no checks."""
+    return Recording.__new__(Recording)._hold(env, episodes, *facts)  # noqa: SLF001
 
 
 def _taped(env: AnyEnv, episodes: Any, returns: Any) -> Episodes:
@@ -293,4 +304,4 @@ def load_recording(path: str | os.PathLike[str], **changes: Any) -> Recording:
     env = make(header.config, **{"backend": "auto", **changes, "auto_reset": False})
     require_rules(env, path, rules_version=header.rules_version, actions=header.action_names)
     episodes = episodes_in(path, arrays, env)
-    return _blank()._hold(env, episodes, header.policies, header.seed, os.fspath(path))  # noqa: SLF001
+    return recording_of(env, episodes, header.policies, header.seed, os.fspath(path))

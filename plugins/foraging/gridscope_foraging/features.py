@@ -23,6 +23,12 @@ def surroundings(world: gs.GridWorld) -> gs.FeatureExtractor[ForagingState]:
     )
 
 
+def limited_view(world: gs.GridWorld) -> gs.View | None:
+    sight = world.options["sight"]
+    is_limited = sight is not None and sight < max(world.height, world.width) - 1
+    return gs.View(world, sight) if is_limited else None
+
+
 class _Vector:
     def __init__(self, world: gs.GridWorld, sight: int) -> None:
         self._world, self._sight, agents = world, sight, range(world.n_agents)

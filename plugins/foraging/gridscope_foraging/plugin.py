@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import gridscope as gs
 
 from gridscope_foraging import rules, settings, sprites
-from gridscope_foraging.features import surroundings
+from gridscope_foraging.features import limited_view, surroundings
 from gridscope_foraging.greedy import greedy_actions
 from gridscope_foraging.start import FieldStart, highest_agent_level, highest_food_level
 from gridscope_foraging.state import ForagingState
@@ -48,6 +48,7 @@ SCOPE: gs.GridScope[ForagingState] = gs.GridScope(
     state_bounds=_state_bounds,
     decals=sprites.decals,
     caption=sprites.caption,
+    view=limited_view,
 )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Literal, Self, TypeAlias
 
 import numpy as np
@@ -23,6 +24,8 @@ Occlusion: TypeAlias = bool | Literal["line"]
 # Straight lines cost as much as agents x window x reach.
 _MAX_LINE_WORK = 2**24
 _UP = DIRECTIONS.index("up")
+# While this holds a list, each view that is looked through adds itself.
+views_in_use: ContextVar[list["View"] | None] = ContextVar("views_in_use", default=None)
 
 
 # The two rules for what is in sight. Under both, no hidden cell can affect what is seen.
@@ -269,7 +272,7 @@ class View:
         A place beyond the map has `world.n_cells`, and one out of sight has `world.n_cells + 1`.
         An agent that has left the map sees nothing.
         """
-        require_first(state, GridState)
+        self._look_at(state)
         world, xp, down, right = self._world, self._world.xp, self._down, self._right
         if self._rotates:
             south, east = self._heading(state)
@@ -291,7 +294,7 @@ class View:
         The first result is a (row, column) in the window, as (observers, agents, 2). It means
         nothing where the second, (observers, agents), is false.
         """
-        require_first(state, GridState)
+        self._look_at(state)
         world, xp = self._world, self._world.xp
         apart = state.agent_pos - state.agent_pos[:, None]
         down, right = apart[..., 0], apart[..., 1]
@@ -317,6 +320,11 @@ class View:
         directions = self._world.xp.atleast_1d(self._world.xp.asarray(directions))
         turns = (_UP - state.agent_dir) * self._rotates
         return (directions + turns.reshape(-1, *[1] * (directions.ndim - 1))) % len(DIRECTIONS)
+
+    def _look_at(self, state: GridState) -> None:
+        require_first(state, GridState)
+        if (used := views_in_use.get()) is not None:
+            used.append(self)
 
     def _heading(self, state: GridState) -> tuple[Array, Array]:
         ahead = self._take(self._ahead, state.agent_dir)

@@ -1,0 +1,129 @@
+"""A state as sprites on cells, for a display that draws for itself, such as a web page."""
+
+from __future__ import annotations
+
+import functools
+import math
+import pickle
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridscope.arrays.tree import tree_map
+from gridscope.engine.env import AnyEnv, Env, pipeline_of
+from gridscope.errors import ConfigError, PluginError
+from gridscope.grid.draw.pen import Pen
+from gridscope.grid.observe.view import View, views_in_use
+from gridscope.grid.render import OVERSAMPLING, Painter
+from gridscope.grid.state import DIRECTIONS, GridState
+from gridscope.grid.world import GridWorld
+
+_SIDE = 96
+
+
+class Scene(NamedTuple):
+    """A sprite is any hashable value. `Scenes.picture` draws it.
+
+    Attributes:
+        shape: the rows and columns.
+        cells: each cell's sprite, row by row, or None where it is out of sight.
+        marks: `(sprite, row, column)` for what lies across cells, centred on that fractional cell.
+        agents: `(row, column)` for each agent that is shown, by its number.
+        turns: quarter turns anticlockwise to give every sprite, in a view that turns.
+        notes: the scope's caption. A limited view has none, since it may tell what is hidden.
+    """
+
+    shape: tuple[int, int]
+    cells: list[Hashable | None]
+    marks: list[tuple[Hashable, float, float]]
+    agents: dict[int, tuple[int, int]]
+    turns: int
+    notes: list[str]
+
+
+class Scenes:
+    """Call it with a state of a grid env for a `Scene`, which shows what `env.render` shows.
+
+    Attributes:
+        view: the window within which an agent sees, or None if it sees the whole map. It is the
+            scope's `view`, or else the largest `gs.View` that the env's features use.
+    """
+
+    def __init__(self, env: AnyEnv) -> None:
+        if not isinstance(env, Env) or not isinstance(env.world, GridWorld):
+            raise ConfigError(f"Only a grid scope's env has sprites on cells, not {env!r:.80}.")
+        self._world = world = env.world
+        self._painter, pipeline = Painter(world, _SIDE), pipeline_of(env)
+        if declared := world.definition.view:
+            self.view: View | None = declared(world)
+            if not isinstance(self.view, View | None):
+                raise PluginError(f"The scope's `view` gave {self.view!r:.80}, not a gs.View.")
+        else:
+            used: list[View] = []
+            token = views_in_use.set(used)
+            try:
+                pipeline.entry(pipeline.observe)(pipeline.example)
+            finally:
+                views_in_use.reset(token)
+            self.view = max(used, key=lambda view: math.prod(view.shape), default=None)
+
+    def __call__(self, state: GridState, agent: int | None = None) -> Scene:
+        """Return the whole map, or only what `agent` sees."""
+        world, painter = self._world, self._painter
+        if type(state.agent_pos) is not np.ndarray:
+            state = tree_map(np.asarray, state)
+        cells: list[Any] = painter.tiles(state)
+        if overlay := world.definition.overlay:
+            strokes: dict[int, list[Any]] = {}
+            overlay(world, state, lambda *at: _Noted(strokes.setdefault(painter.cell(*at), [])))
+            for cell, own in strokes.items():
+                cells[cell] = "overlaid", cells[cell], pickle.dumps(own)
+        places = np.divmod(world.occupied_cells(state), world.width)
+        (rows, columns), shown = places, places[0] < world.height
+        shape, turns, notes = (world.height, world.width), 0, []
+        if agent is None or self.view is None:
+            notes = painter.notes(state)
+        else:
+            cells += [(world.ids["wall"], 0, 0, 0), None]
+            cells = [cells[cell] for cell in self.view.cells(state)[agent].ravel().tolist()]
+            in_window, seen = self.view.places(state)
+            (rows, columns), shown, shape = in_window[agent].T, shown & seen[agent], self.view.shape
+            turns = -int(self.view.facings(state, np.zeros(1, int))[agent]) % len(DIRECTIONS)
+        facts = zip(rows.tolist(), columns.tolist(), shown.tolist(), strict=True)
+        agents = {n: (row, column) for n, (row, column, is_on) in enumerate(facts) if is_on}
+        facings, marks = state.agent_dir.tolist(), []
+        for n, at in agents.items() if world.has_facing else ():
+            tip = painter.tip(*at, (facings[n] - turns) % len(DIRECTIONS))
+            marks.append((("pointer", n, facings[n]), *tip))
+        return Scene(shape, cells, marks, agents, turns, notes)
+
+    def picture(self, sprite: Any) -> NDArray[np.uint8]:
+        """Return a cell's sprite as (96, 96, 3), or a mark's as RGBA at the same scale."""
+        if sprite[0] == "pointer":
+            return np.array(self._painter.pointer(*sprite[1:]))
+        if sprite[0] != "overlaid":
+            return np.array(self._painter.large(sprite).reduce(OVERSAMPLING))
+        tile = self._painter.large(sprite[1])
+        _Noted.replay(pickle.loads(sprite[2]), self._painter.artist.pen(tile))
+        return np.array(tile.reduce(OVERSAMPLING))
+
+
+class _Noted:
+    """Stands in for an overlay's pen, so that equal strokes are drawn only once."""
+
+    def __init__(self, strokes: list[Any], boxes: tuple[Any, ...] = ()) -> None:
+        self._strokes, self._boxes = strokes, boxes
+
+    def within(self, box: Any) -> _Noted:
+        return _Noted(self._strokes, (*self._boxes, box))
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(Pen, name)
+        return lambda *given, **named: self._strokes.append((self._boxes, name, given, named))
+
+    @staticmethod
+    def replay(strokes: list[Any], pen: Pen) -> None:
+        for boxes, name, given, named in strokes:
+            getattr(functools.reduce(Pen.within, boxes, pen), name)(*given, **named)
