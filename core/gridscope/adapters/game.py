@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode
 from gridscope.adapters.arguments import agent_names
 from gridscope.arrays.tree import Array, ArrayLike, tree_map, with_children
 from gridscope.engine.env import AnyEnv
+from gridscope.engine.results import Obs
 from gridscope.engine.state import State
 from gridscope.play.game import Carry, Game, Outcome
 from gridscope.play.team import Lineup, Team, lineup_of
@@ -23,8 +24,8 @@ from gridscope.play.team import Lineup, Team, lineup_of
 class WithLearners(Game):
     """Its actions and outputs have a row for each learner, and none for a partner.
 
-    A *view* is a list: the observation, then the arrays that `view_names` names. A step puts out
-    the view, the arrays that `tallies` names, the rewards, `terminated` and `truncated`.
+    A *view* is a list: the observation's arrays, then those that `view_names` names. A step puts
+    out the view, the arrays that `tallies` names, the rewards, `terminated` and `truncated`.
 
     Args:
         mode: when a step asks for a restart. The env's own `auto_reset` does not count.
@@ -60,6 +61,16 @@ class WithLearners(Game):
     def names(self) -> list[str]:
         """The learners."""
         return [agent_names(self.env)[seat] for seat in self._learners]
+
+    @functools.cached_property
+    def parts(self) -> tuple[str, ...]:
+        """The keys of the observation, if it is a dict."""
+        example = self.pipeline.example_obs
+        return tuple(example) if isinstance(example, dict) else ()
+
+    def observed(self, view: Sequence[Array]) -> Obs:
+        """Return the observation with which a view, or a step's outputs, begin."""
+        return dict(zip(self.parts, view, strict=False)) if self.parts else view[0]
 
     @functools.cached_property
     def view_names(self) -> tuple[str, ...]:
@@ -183,10 +194,12 @@ class WithLearners(Game):
     def _rows(self, *arrays: Array) -> list[Array]:
         return list(arrays) if self.row_shape else [array[0] for array in arrays]
 
-    def _view(self, state: State, obs: Array) -> list[Array]:
+    def _view(self, state: State, obs: Obs) -> list[Array]:
         own, names = self.own, self.view_names
-        view = own(obs, self._action_mask(state)) if "action_mask" in names else own(obs)
-        view = self._rows(*view)
+        view = [obs[part] for part in self.parts] or [obs]
+        if "action_mask" in names:
+            view.append(self._action_mask(state))
+        view = self._rows(*own(*view))
         if "layout_index" in names:
             shape = self.row_shape if self.is_flat else ()
             view.append(self.env.world.xp.broadcast_to(vars(state)["layout_index"], shape))

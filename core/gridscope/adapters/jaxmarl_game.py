@@ -13,7 +13,7 @@ from gymnasium import spaces
 
 from gridscope.adapters.game import WithLearners
 from gridscope.adapters.jaxmarl_view import JaxMarlView
-from gridscope.arrays.tree import Array, assemble
+from gridscope.arrays.tree import Array, assemble, tree_index, tree_map
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, PluginError
 from gridscope.play.game import Carry
@@ -102,7 +102,7 @@ Space: TypeAlias = spaces.Space[Any]
 
 
 class KeyedSpace:
-    """A Gymnasium space's `shape`, `dtype`, `n`, `low` and `high`, with traceable methods."""
+    """A Gymnasium space's `shape`, `dtype`, `n`, bounds and parts, with traceable methods."""
 
     def __init__(self, space: Space) -> None:
         self._space = space
@@ -111,6 +111,10 @@ class KeyedSpace:
             self.n, self.dtype = int(space.n), np.dtype(np.int32)
         if isinstance(space, spaces.Box):
             self.low, self.high = space.low, space.high
+        if isinstance(space, spaces.MultiDiscrete):
+            self.num_categories, self.dtype = space.nvec, np.dtype(np.int32)
+        if isinstance(space, spaces.Dict):
+            self.spaces = {name: KeyedSpace(part) for name, part in space.items()}
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -119,7 +123,7 @@ class KeyedSpace:
         A program that asks has imported that class by then, and no other needs the package.
         """
         theirs = sys.modules.get("jaxmarl.environments.spaces")
-        for kind in (spaces.Discrete, spaces.Box):
+        for kind in (spaces.Discrete, spaces.Box, spaces.Dict):
             if theirs and isinstance(self._space, kind) and not getattr(self._space, "start", 0):
                 return getattr(theirs, kind.__name__)
         return KeyedSpace
@@ -273,5 +277,6 @@ class JaxMarlGame(WithLearners):
         obs = self.pipeline.observe(carry.state)
         return self._by_agent(obs), shown(carry, self.marl_view.codes)
 
-    def _by_agent(self, array: Array) -> ByAgent:
-        return dict(zip(self.names, *self.own(array), strict=True))
+    def _by_agent(self, arrays: Any) -> ByAgent:
+        rows = tree_map(lambda array: self.own(array)[0], arrays)
+        return {name: tree_index(rows, row) for row, name in enumerate(self.names)}

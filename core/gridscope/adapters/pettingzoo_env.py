@@ -29,7 +29,7 @@ from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import Array, is_traced, tree_stack
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Method, executor_of, pipeline_of
-from gridscope.engine.results import Step
+from gridscope.engine.results import Obs, Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.play.game import in_episode
@@ -95,10 +95,12 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         self.agents: list[str] = []
         self._rows = {name: row for row, name in enumerate(self.possible_agents)}
         # A space holds a random generator, so no two agents or envs may share one.
-        self.observation_spaces = {name: pipeline_of(env).observe.space() for name in self._rows}
+        self.observation_spaces: dict[str, Any] = {
+            name: pipeline_of(env).observe.space() for name in self._rows
+        }
         self.action_spaces = {name: env.world.actions.space() for name in self._rows}
         self._joint_action = JointAction(game)
-        self._copy = copy
+        self._copy, self._has_parts = copy, bool(game.parts)
         self._state: State | None = None
 
     def observation_space(self, agent: str) -> gymnasium.Space[Array]:
@@ -112,7 +114,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
     @exclusive
     def reset(
         self, seed: int | Array | None = None, options: Mapping[str, object] | None = None
-    ) -> tuple[dict[str, Array], Infos]:
+    ) -> tuple[dict[str, Obs], Infos]:
         """Start an episode. Without a seed the random stream goes on, or starts from entropy.
 
         `options` may have those in `functional.reset_choices`. Any other is an error.
@@ -124,11 +126,11 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         )
         self._note_reset(number)
         self._state, self.agents = None, self.possible_agents.copy()
-        return self._by_agent(results[0], self.agents), self._infos(results)
+        return self._by_agent(results, self.agents), self._infos(results)
 
     def step(
         self, actions: Mapping[str, object]
-    ) -> tuple[dict[str, Array], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
+    ) -> tuple[dict[str, Obs], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         """Apply one action for each of `agents`. If this raises, nothing has changed."""
         turns, me = self._turns, get_ident()
         if turns.owner != me:
@@ -142,7 +144,7 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
                 raise StepError("The episode is over, and `agents` is empty. Call `reset`.")
             results, _ = self._games.step(self._joint_action(actions, self.agents))
             self._state = None
-            obs = results[0].copy() if self._copy else results[0]
+            seen = results[0].copy() if self._copy and not self._has_parts else results[0]
             (paid,), (ended,), (cut,) = (
                 results[-3].tolist(),
                 results[-2].tolist(),
@@ -151,10 +153,12 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
             observations, rewards, terminations, truncations, remaining = {}, {}, {}, {}, []
             for name in self.agents:
                 row = self._rows[name]
-                observations[name], rewards[name] = obs[0, row, ...], paid[row]
+                observations[name], rewards[name] = seen[0, row, ...], paid[row]
                 terminations[name], truncations[name] = ended[row], cut[row]
                 if not (ended[row] or cut[row]):
                     remaining.append(name)
+            if self._has_parts:
+                observations = self._by_agent(results, self.agents)
             infos = self._infos(results)
             self.agents = remaining
             if self.render_mode == "human":
@@ -164,11 +168,11 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
             turns.stepping = None
 
     @exclusive
-    def observations(self, *, finished: bool = False) -> dict[str, Array]:
+    def observations(self, *, finished: bool = False) -> dict[str, Obs]:
         """Return what each of `agents` sees now, and with `finished` what the others see too."""
         self._require_start("observations")
         agents = self.possible_agents if finished else self.agents
-        return self._by_agent(self._games.read(WithLearners.view)[0], agents)
+        return self._by_agent(self._games.read(WithLearners.view), agents)
 
     @exclusive
     def action_masks(self) -> dict[str, Array]:
@@ -238,8 +242,15 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         fields = super().__getstate__() | {"_state": None}
         return {name: value for name, value in fields.items() if not name.startswith("jax_")}
 
-    def _by_agent(self, obs: Array, agents: Sequence[str]) -> dict[str, Array]:
-        return {name: obs[0, self._rows[name], ...] for name in agents}
+    def _by_agent(self, view: Sequence[Array], agents: Sequence[str]) -> dict[str, Obs]:
+        obs, rows = self._game.observed(view), self._rows
+        if not self._has_parts:
+            return {name: obs[0, rows[name], ...] for name in agents}
+        obs = {part: array.copy() if self._copy else array for part, array in obs.items()}
+        return {
+            name: {part: obs[part][0, rows[name], ...] for part in self.observation_spaces[name]}
+            for name in agents
+        }
 
     def _infos(self, results: Sequence[Array]) -> Infos:
         columns: list[tuple[str, Any]] = []

@@ -2,18 +2,19 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Dict
 from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from gridscope.adapters.arguments import refuse_setting, settings_of
 from gridscope.adapters.turns import exclusive
 from gridscope.adapters.vector import BY_ENV, Info, VectorEnv
-from gridscope.arrays.tree import Array
+from gridscope.arrays.tree import Array, tree_index
+from gridscope.engine.results import Obs
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError
 
@@ -35,29 +36,29 @@ class Sb3VecEnv(VecEnv):
         self._turns = vector._turns  # noqa: SLF001
         # By thread, since wrappers take a step in two calls.
         self._actions: dict[int, Array] = {}
-        observed = _learnable(cast(Box, vector.single_observation_space))
-        self._dtype, self._all = observed.dtype, np.arange(vector.num_envs)
+        observed = _learnable(vector.single_observation_space)
+        self._all = np.arange(vector.num_envs)
         self._last_infos: list[Info] = [{} for _ in self._all]
         self._last_bytes: dict[str, bytes] = {}
         super().__init__(vector.num_envs, observed, vector.single_action_space)
         self.metadata["render_fps"] = vector.metadata["render_fps"]
 
     @exclusive
-    def reset(self) -> Array:
+    def reset(self) -> Obs:
         """Start every env, with what `seed` and `set_options` were last given."""
         options = self._options if any(self._options) else None
         obs, info = self.vector.reset(seed=self._seeds[0], options=options)
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = _rows_of(info, self._all)
-        return obs.astype(self._dtype, copy=False)
+        return self._cast(obs)
 
     def step_async(self, actions: Array) -> None:
         """Hold the actions for `step_wait`."""
         self._actions[threading.get_ident()] = actions
 
     @exclusive
-    def step_wait(self) -> tuple[Array, Array, Array, list[Info]]:
+    def step_wait(self) -> tuple[Obs, Array, Array, list[Info]]:
         """Step every env, and restart those that end."""
         if not self._actions:
             raise StepError("`step_wait` has no actions to take. Call `step_async` first.")
@@ -65,7 +66,7 @@ class Sb3VecEnv(VecEnv):
         actions = self._actions.pop(me if me in self._actions else min(self._actions))
         obs, rewards, terminated, truncated, info = self.vector.step(actions)
         # The library stores a step's results only after it has taken the next.
-        obs, rewards = obs.astype(self._dtype), rewards.copy()
+        obs, rewards = self._cast(obs, copy=True), rewards.copy()
         dones = terminated | truncated
         last, final = info.pop("final_obs", None), info.pop("final_info", None)
         cut_short = {"TimeLimit.truncated": truncated & ~terminated}
@@ -75,7 +76,7 @@ class Sb3VecEnv(VecEnv):
             unpaid = {key: np.zeros_like(values) for key, values in info.items() if "/" in key}
             ended, begun = _rows_of(final | cut_short, rows), _rows_of(info | unpaid, rows)
             for index, old, new in zip(rows.tolist(), ended, begun, strict=True):
-                old["terminal_observation"] = last[index].astype(self._dtype, copy=False)
+                old["terminal_observation"] = self._cast(last[index])
                 infos[index], self.reset_infos[index] = old, new
         return obs, rewards, dones, infos
 
@@ -130,7 +131,8 @@ class Sb3VecEnv(VecEnv):
             self._require_all(method_name, indices)
         result = getattr(self.vector, method_name)(*arguments, **named)
         if method_name == "observations":
-            result = result.astype(self._dtype, copy=False)
+            result = self._cast(result)
+            return [tree_index(result, index) for index in self._get_indices(indices)]
         has_rows = method_name in BY_ENV and result is not None
         return [result[index] if has_rows else result for index in self._get_indices(indices)]
 
@@ -139,6 +141,12 @@ class Sb3VecEnv(VecEnv):
     ) -> list[bool]:
         """No env has a Gymnasium wrapper of its own."""
         return [False for _ in self._get_indices(indices)]
+
+    def _cast(self, obs: Obs, *, copy: bool = False) -> Obs:
+        space: Any = self.observation_space
+        if isinstance(obs, dict):
+            return {name: part.astype(space[name].dtype, copy=copy) for name, part in obs.items()}
+        return obs.astype(space.dtype, copy=copy)
 
     def _require_all(self, name: str, indices: VecEnvIndices) -> None:
         if set(self._get_indices(indices)) != set(range(self.num_envs)):
@@ -178,8 +186,10 @@ def _listed(rows: Array) -> Any:
     return rows.tolist() if rows.ndim == 1 else rows
 
 
-def _learnable(space: Box) -> Box:
+def _learnable(space: Any) -> Any:
     """The library stores normalised observations in the space's dtype, unless they are images."""
+    if isinstance(space, Dict):
+        return Dict({name: _learnable(part) for name, part in space.items()})
     if _is_image(space):
         return space
     return Box(space.low.astype(np.float32), space.high.astype(np.float32), dtype=np.float32)

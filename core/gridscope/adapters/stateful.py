@@ -37,7 +37,7 @@ class Stateful(Seeded):
         self._game, self._batch, self._games = game, batch, Games(game, batch)
         keys = [*game.view_names, *game.tallies]
         # Each key of the info, and its place in the results of a step.
-        self._info_keys = list(enumerate(keys, start=1))
+        self._info_keys = list(enumerate(keys, start=len(game.parts) or 1))
         self._has_started = False
         self._has_weights = (
             _WEIGHTS in game.env.reset_choices & pipeline_of(game.env).example.memory.keys()

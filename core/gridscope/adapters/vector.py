@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from threading import get_ident
 from typing import Any, TypeAlias
@@ -33,6 +32,7 @@ from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map
 from gridscope.backends.executor import Batch, Restarted, whole_number
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, executor_of, pipeline_of
+from gridscope.engine.results import Obs
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.play.game import in_episode
@@ -95,7 +95,9 @@ def vector_env(
     n_learners = env.n_agents - len(team.seats if team else ())
     is_flat = _is_flat(agent_axis, read_flag("agents_as_envs", agents_as_envs), n_learners)
     game = WithLearners.beside(env, team, mode, is_flat, read_flag("events", events))
-    values = size * n_learners * math.prod(env.observation_space.shape or ())
+    values = (
+        size * n_learners * sum(x[0].size for _, x in named_leaves(pipeline_of(env).example_obs))
+    )
     if values > _MAX_OBSERVATION_VALUES:
         raise ConfigError(
             f"{size:,} envs would observe {values:,} values a step, past the limit of "
@@ -124,12 +126,13 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             "render_fps": 8,
         }
         # A space holds a random generator, so these are not the env's own.
-        observed: gymnasium.Space[Array] = pipeline_of(env).observe.space()
+        observed: gymnasium.Space[Any] = pipeline_of(env).observe.space()
         acted = env.world.actions.space()
         if not game.is_flat:
             observed, acted = (batch_space(space, n_learners) for space in (observed, acted))
         self.single_observation_space, self.single_action_space = observed, acted
         self._read_actions, self._copies = VectorActions(game, size).read, batch.copy
+        self._has_parts = bool(game.parts)
         self._masked_keys = [(place, key, f"_{key}") for place, key in self._info_keys]
         # An executor that reuses its buffers returns the same list, which need not be read again.
         self._buffers: Sequence[Array] | None = None
@@ -164,6 +167,8 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         value = value(*arguments, **named) if inspect.ismethod(value) else value
         if name == "functional_state" and value is not None:
             return tuple(tree_index(value, n // self._envs_per_world) for n in range(self.num_envs))
+        if name == "observations":
+            return tuple(tree_index(value, n) for n in range(self.num_envs))
         has_rows = name in BY_ENV and value is not None
         return tuple(value) if has_rows else (value,) * self.num_envs
 
@@ -214,7 +219,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         *,
         seed: int | Array | Sequence[int | None] | None = None,
         options: Mapping[str, object] | Sequence[Mapping[str, object] | None] | None = None,
-    ) -> tuple[Array, Info]:
+    ) -> tuple[Obs, Info]:
         """Start every env, or those where `options["reset_mask"]` is true.
 
         Args:
@@ -228,11 +233,11 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         keys, number = reader.keys(seed, self._own_keys)
         shown = [*map(self._shaped, self._start(keys, each, chosen))]
         self._note_reset(number)
-        return shown[0], self._info(
+        return self._game.observed(shown), self._info(
             shown, self._everyone if chosen is None else self._by_env(chosen)
         )
 
-    def step(self, actions: Any) -> tuple[Array, Array, Array, Array, Info]:
+    def step(self, actions: Any) -> tuple[Obs, Array, Array, Array, Info]:
         """Step every env. If this raises, nothing has changed."""
         # With one native env, this method is most of a step's time, so it makes few calls.
         turns, me = self._turns, get_ident()
@@ -260,15 +265,16 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
                 info |= final
             if self.render_mode == "human":
                 self.render()
-            return shown[0], shown[-3], shown[-2], shown[-1], info
+            obs = self._game.observed(shown) if self._has_parts else shown[0]
+            return obs, shown[-3], shown[-2], shown[-1], info
         finally:
             turns.stepping = None
 
     @exclusive
-    def observations(self) -> Array:
+    def observations(self) -> Obs:
         """Return what every env shows now, as after loading a checkpoint."""
         self._require_start("observations")
-        return self._shaped(self._games.read(WithLearners.view)[0])
+        return self._game.observed([*map(self._shaped, self._games.read(WithLearners.view))])
 
     @exclusive
     def action_masks(self) -> Array:
@@ -343,7 +349,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         self._masks = iter(np.ones((1 + _MASK_BYTES // self.num_envs, self.num_envs), bool))
         return next(self._masks)
 
-    def _info(self, results: Sequence[Array], mask: Array) -> Info:
+    def _info(self, results: Sequence[Array] | Mapping[int, Array], mask: Array) -> Info:
         info, mask = {}, mask.copy()
         for place, key, mask_key in self._masked_keys:
             info[key] = results[place]
@@ -362,9 +368,14 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             worlds = np.zeros(self._batch.size, bool)
             worlds[rows] = True
             ended, last = self._by_env(worlds), np.empty(self.num_envs, object)
-            seen = self._shaped(results[0][rows])
-            last[ended] = np.fromiter(seen, object, len(seen))
-            values = [last, *(self._only(rows, results[place]) for place, _ in self._info_keys)]
+            arrays = [self._shaped(each[rows]) for each in results[: len(self._game.parts) or 1]]
+            seen = (
+                map(self._game.observed, zip(*arrays, strict=True))
+                if self._has_parts
+                else arrays[0]
+            )
+            last[ended] = np.fromiter(seen, object, len(arrays[0]))
+            values = {place: self._only(rows, results[place]) for place, _ in self._info_keys}
             final = {
                 "final_obs": last,
                 "_final_obs": ended,

@@ -120,7 +120,7 @@ def _stepping(env: AnyEnv, n_steps: int, seed: int) -> _Workload:
         nonlocal state
         for actions in script:
             state, obs, *_ = step(state, actions)
-        return np.asarray(obs)
+        return tree_map(np.asarray, obs)
 
     return _Workload(run, n_steps, compile_seconds)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gridscope.arrays.tree import named_leaves
 from gridscope.cli.settings import EnvId, LayoutFile, Settings, env_keywords, id_of
 from gridscope.cli.terminal import count, say, table
 from gridscope.engine.build import choose_handlers, make, setup_for
@@ -132,7 +133,10 @@ def _show_env(env: AnyEnv) -> None:
     facts = [
         ("agents", env.n_agents),
         ("max_steps", env.config.max_steps),
-        ("observation", f"{obs.shape[1:]} {obs.dtype} for each agent"),
+        *(
+            (f"observation {part}".strip(), f"{values.shape[1:]} {values.dtype} for each agent")
+            for part, values in named_leaves(obs)
+        ),
         ("action space", env.action_space),
     ]
     table(facts, heading=id_of(env))

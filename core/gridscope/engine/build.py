@@ -16,6 +16,7 @@ from gridscope.engine.parts import as_names
 from gridscope.engine.pipeline import Parts, Pipeline
 from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, find_scope, naming_other_scopes
 from gridscope.engine.resolve import LayoutName, arguments_of, omitted_options, resolve
+from gridscope.engine.scope import Features
 from gridscope.engine.snapshot import Snapshot
 from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, PluginWarning
@@ -29,7 +30,7 @@ def make(
     layouts: Sequence[object] | None = None,
     n_agents: int | None = None,
     max_steps: int | EllipsisType | None = ...,
-    features: Sequence[str] | None = None,
+    features: Features | None = None,
     rewards: Mapping[str, float] | None = None,
     handlers: Sequence[str] | None = None,
     auto_reset: bool | None = None,
@@ -49,7 +50,8 @@ def make(
         n_agents: the size of the team.
         max_steps: the time limit of an episode. None is the default limit, or no limit at all in a
             scope with `endless_if_none`.
-        features: the names of the observation's parts, in order.
+        features: the names of what is observed, to be joined in order. A dict of names or such
+            lists makes the observation a dict with those keys.
         rewards: `{term name: weight}`, replacing all the scope's defaults.
         handlers: the names of further interaction handlers.
         auto_reset: whether the step that ends an episode starts the next. Off by default.
@@ -194,7 +196,7 @@ def _choose_parts(catalog: Catalog, setup: Setup) -> tuple[World, Parts, dict[st
     parts = Parts(
         chosen_handlers,
         {name: terms.choose(name) for name in config.rewards},
-        {name: features.choose(name) for name in config.features},
+        {name: features.choose(name) for name in config.feature_names},
     )
     providers = dict(catalog.providers)
     for offers in (handlers, terms, features):

@@ -22,7 +22,7 @@ from gridscope.engine.actions import ActionsLike
 from gridscope.engine.config import Config
 from gridscope.engine.inputs import check_actions, title_of
 from gridscope.engine.pipeline import Pipeline
-from gridscope.engine.results import Step
+from gridscope.engine.results import Obs, Step
 from gridscope.engine.scope import Scope
 from gridscope.engine.snapshot import Snapshot
 from gridscope.engine.state import State, StateT
@@ -83,7 +83,8 @@ class Env(Generic[StateT, WorldT]):
         world: its fixed facts, as plugins see them.
         n_agents: the length of every array's agent axis.
         action_names: the actions, by number.
-        feature_slices: where each feature lies in one agent's flattened observation.
+        feature_slices: where each feature lies in one agent's flattened observation, or in the
+            first part that has it.
         phases: the first part of a step, as pure functions `fn(state, actions) -> state`.
         reset_choices: the keywords that `reset` takes.
     """
@@ -139,8 +140,8 @@ class Env(Generic[StateT, WorldT]):
         return title_of(self.config)
 
     @functools.cached_property
-    def observation_space(self) -> Box:
-        """The Gymnasium space of one agent's observation."""
+    def observation_space(self) -> Box | Any:
+        """The Gymnasium space of one agent's observation: a `Box`, or a `Dict` of them."""
         return self._pipeline.observe.space()
 
     @functools.cached_property
@@ -153,7 +154,7 @@ class Env(Generic[StateT, WorldT]):
         """The Gymnasium space of `global_state`. Its bounds are fit for scaling the values."""
         return self._pipeline.global_state.space()
 
-    def reset(self, seed: Seed, **choices: object) -> tuple[StateT, Array]:
+    def reset(self, seed: Seed, **choices: object) -> tuple[StateT, Obs]:
         """Start an episode from an integer or a key. Return the state and the observation.
 
         Args:
@@ -178,7 +179,7 @@ class Env(Generic[StateT, WorldT]):
         """
         return self._try_step(state, actions)
 
-    def observe(self, state: StateT) -> Array:
+    def observe(self, state: StateT) -> Obs:
         """Return every agent's observation of `state`."""
         return self._observe(state)
 
@@ -244,7 +245,7 @@ class Env(Generic[StateT, WorldT]):
     def _read_step(self, state: StateT, actions: ActionsLike) -> list[Any]:
         return [self._pipeline.admit(state), self.world.actions.coerce(actions)]
 
-    def _begin(self, seed: Seed, choices: dict[str, object] | None = None) -> tuple[Any, Array]:
+    def _begin(self, seed: Seed, choices: dict[str, object] | None = None) -> tuple[Any, Obs]:
         state = self._pipeline.start(as_key(seed, self.world.backend), **choices or {})
         return state, self._pipeline.observe(state)
 
@@ -255,7 +256,7 @@ class Env(Generic[StateT, WorldT]):
     def _tried_step(self, state: StateT, actions: ActionsLike) -> Any:
         return self._pipeline.backend.flagged(self._checked_step)(state, actions)
 
-    def _observed(self, state: StateT) -> Array:
+    def _observed(self, state: StateT) -> Obs:
         return self._pipeline.observe(self._for_rules(state))
 
     def _masked(self, state: StateT) -> Array:

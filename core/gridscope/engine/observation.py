@@ -22,7 +22,7 @@ from gridscope.engine.world import World, is_checking
 from gridscope.errors import ConfigError, PluginError, PluginWarning, suggest
 
 if TYPE_CHECKING:
-    from gymnasium.spaces import Box
+    from gymnasium.spaces import Box, Dict
 
 
 @dataclass(frozen=True)
@@ -131,6 +131,37 @@ class Observation:
             high = np.concatenate([feature.high.ravel() for feature in self._features])
         low, high = (np.clip(bound, *range_of(self._dtype)) for bound in (low, high))
         return Box(np.array(low, self._dtype), np.array(high, self._dtype), dtype=self._dtype.type)
+
+
+class ObservationInParts:
+    """A dict, of which each part is joined as a whole observation is."""
+
+    def __init__(self, parts: Mapping[str, Observation]) -> None:
+        self.parts = parts
+        self.example = {name: part.example for name, part in parts.items()}
+        self.slices: dict[str, slice] = {}
+        for part in parts.values():
+            self.slices |= {name: at for name, at in part.slices.items() if name not in self.slices}
+
+    def __call__(self, state: State) -> dict[str, Array]:
+        return {name: part(state) for name, part in self.parts.items()}
+
+    def space(self) -> "Dict":
+        from gymnasium.spaces import Dict
+
+        return Dict({name: part.space() for name, part in self.parts.items()})
+
+
+def observation_of(
+    world: World, chosen: Mapping[str, Offer], example: State, standard_plugin: object
+) -> Observation | ObservationInParts:
+    def joined(names: tuple[str, ...]) -> Observation:
+        return Observation(world, {name: chosen[name] for name in names}, example, standard_plugin)
+
+    features = world.config.features
+    if isinstance(features, Mapping):
+        return ObservationInParts({part: joined(names) for part, names in features.items()})
+    return joined(features)
 
 
 def measure(world: World, extractor: FeatureExtractor[State], example: State) -> Feature:

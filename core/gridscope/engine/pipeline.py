@@ -12,9 +12,9 @@ from gridscope.arrays.rules import Places, as_rules, checked_by
 from gridscope.arrays.tree import Array, children, named_leaves, tree_map, updated, with_children
 from gridscope.engine import validation
 from gridscope.engine.inputs import Admission, action_mask, check_actions, world_id
-from gridscope.engine.observation import GlobalState, Observation
+from gridscope.engine.observation import GlobalState, observation_of
 from gridscope.engine.plugins.catalog import Offer
-from gridscope.engine.results import Step, StepInfo, Transition, flag_ends
+from gridscope.engine.results import Obs, Step, StepInfo, Transition, flag_ends
 from gridscope.engine.rewards import Rewards
 from gridscope.engine.state import State, is_narrow, widening
 from gridscope.engine.strategy import Strategy
@@ -64,7 +64,7 @@ class Pipeline:
         self.admit = Admission(strategy, world, self.example)
         widen = self._widening()
         self.rewards = Rewards(world, parts.terms, self.example, widen or (lambda rule: rule))
-        self.observe = Observation(world, parts.features, self.example, strategy.standard_plugin)
+        self.observe = observation_of(world, parts.features, self.example, strategy.standard_plugin)
         self.example_obs = self.observe.example
         self._observe_twice = self.backend.traced_once(self.observe)
 
@@ -170,10 +170,11 @@ class Pipeline:
         with self.backend.building():
             return GlobalState(self.strategy, self.world, self.example)
 
-    def _final_obs(self, last: State, done: Array, obs: Array) -> Array:
+    def _final_obs(self, last: State, done: Array, obs: Obs) -> Obs:
         # Without a restart it is the observation that has been made already.
         final = self.backend.raw_shortcut(lambda: done, lambda: self._observe_twice(last), obs)
-        return self.backend.owned(final)
+        owned = self.backend.owned
+        return tree_map(owned, final) if type(final) is dict else owned(final)
 
 
 def _narrowed(world: World, name: str, node: Any) -> Any:

@@ -25,6 +25,7 @@ _N_AGENTS = Option("n_agents", 1, low=1, high=limits.MAX_AGENTS)
 _MAX_STEPS = Option("max_steps", 1, low=1, high=limits.MAX_STEPS)
 # One row of a map can look like a name, but seldom has two lower-case letters in a row.
 _LOOKS_LIKE_A_NAME = re.compile(r"(?=.*[a-z]{2})[\w.:/\\~-]+")
+_PART_NAME = re.compile(r"[\w-]+")
 
 
 def resolve(
@@ -228,10 +229,25 @@ def _names(setting: str, value: object) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _features(value: object) -> tuple[str, ...]:
-    names = _names("features", value)
+def _features(value: object) -> tuple[str, ...] | FrozenMap:
+    if not (value and isinstance(value, Mapping)):
+        return _joined_features("features", () if isinstance(value, Mapping) else value)
+    for part in value:
+        if not (isinstance(part, str) and _PART_NAME.fullmatch(part)):
+            raise ConfigError(
+                f"{part!r:.80} cannot name a part of the observation. In `features=`, use keys of "
+                "letters, digits, `_` and `-`."
+            )
+    # JAX and Gymnasium both sort a dict's keys.
+    return FrozenMap(
+        (str(part), _joined_features(f"features[{part!r}]", value[part])) for part in sorted(value)
+    )
+
+
+def _joined_features(setting: str, value: object) -> tuple[str, ...]:
+    names = _names(setting, value)
     if not names:
-        raise ConfigError("An env needs at least one feature. Name some in `features=`.")
+        raise ConfigError(f"An env needs at least one feature. Name some in `{setting}=`.")
     for name, count in Counter(names).items():
         if count > 1:
             raise ConfigError(f"The feature {name!r} is named twice. Name it once.")

@@ -1,17 +1,20 @@
 """What a step returns, and when an agent's episode ends."""
 
-from typing import Generic, NamedTuple, NotRequired, TypedDict
+from typing import Any, Generic, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from gridscope.arrays.tree import Array, exportable
 from gridscope.engine.state import State, StateT
 from gridscope.engine.world import World
+
+# An array, or a dict of them if `features` is a dict. No type checker can tell which.
+Obs: TypeAlias = Array | Any
 
 
 class StepInfo(TypedDict):
     terminated: Array
     truncated: Array
     reward_terms: dict[str, Array]
-    final_obs: NotRequired[Array]
+    final_obs: NotRequired[Obs]
     events: NotRequired[dict[str, Array]]
 
 
@@ -29,7 +32,7 @@ class Step(NamedTuple, Generic[StateT]):
     """
 
     state: StateT
-    obs: Array
+    obs: Obs
     rewards: Array
     done: Array
     info: StepInfo

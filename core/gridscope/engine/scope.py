@@ -20,6 +20,7 @@ from gridscope.errors import PluginError
 
 Bounds: TypeAlias = Mapping[str, tuple[ArrayLike, ArrayLike]]
 Options: TypeAlias = Mapping[str, Any]
+Features: TypeAlias = Sequence[str] | Mapping[str, str | Sequence[str]]
 PHASES = ("tick", "move", "interact")
 _FUNCTIONS = (
     "start",
@@ -46,7 +47,7 @@ class Scope(Generic[StateT, OwnerT]):
         aliases: other names for arguments of `gs.make`, as `{"horizon": "max_steps"}`. The
             target `"rewards.NAME"` is that term's weight.
         endless_if_none: whether `max_steps=None` means no time limit, and not the default one.
-        features: the default features' names, or a function of the options that returns them.
+        features: the default of `features=`, or a function of the options that returns it.
         rewards: the default `{term: weight}`, or such a function.
         cooperative: whether all agents work for one goal. A trainer may then share their shaping.
         handlers: the names of the handlers that always apply, or such a function. By default,
@@ -80,7 +81,7 @@ class Scope(Generic[StateT, OwnerT]):
     n_agents: int = 1
     max_steps: int = 100
     endless_if_none: bool = False
-    features: Sequence[str] | Callable[[Options], Sequence[str]] = ()
+    features: Features | Callable[[Options], Features] = ()
     rewards: Mapping[str, float] | Callable[[Options], Mapping[str, float]] = field(
         default_factory=dict
     )
@@ -105,7 +106,7 @@ class Scope(Generic[StateT, OwnerT]):
         check_fields(self, Callable, "a function", *_FUNCTIONS)
         check_fields(self, ActionSet | Callable, "a gs.ActionSet or a class of Actions", "actions")
         check_fields(self, Real | str, "a number", "rules_version", "n_agents", "max_steps")
-        check_fields(self, Sequence | Callable, "names or a function", "features")
+        check_fields(self, Sequence | Mapping | Callable, "names or a function", "features")
         check_fields(self, Mapping | Callable, "weights by name or a function", "rewards")
         check_fields(self, bool, "True or False", "endless_if_none", "cooperative")
         check_fields(self, Mapping, "a dict of names", "aliases", "adapters")

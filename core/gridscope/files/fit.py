@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from gridscope.arrays.tree import named_leaves
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
 from gridscope.engine.config.frozen import thaw
@@ -21,6 +22,7 @@ from gridscope.engine.plugins import registry
 from gridscope.engine.resolve import omitted_options
 from gridscope.errors import CheckpointError
 from gridscope.files.archive import FilePath
+from gridscope.files.network import PolicyNetwork
 
 # A policy plays whatever these are.
 _FREE_SETTINGS = ("checks", "max_steps", "rewards", "plugins", "providers")
@@ -116,13 +118,23 @@ class Origin:
 
     config: Config
     rules_version: int
-    observation_shape: tuple[int, ...]
+    observation_shape: tuple[Any, ...]  # For an observation in parts, the shape of each.
     action_names: tuple[str, ...]
 
     @classmethod
     def of(cls, env: AnyEnv) -> "Origin":
-        shape = tuple(map(int, env.observation_space.shape or ()))
+        example = pipeline_of(env).example_obs
+        shapes = tuple(leaf.shape[1:] for _, leaf in named_leaves(example))
+        shape = shapes if isinstance(example, dict) else shapes[0]
         return cls(env.config, env.definition.rules_version, shape, env.action_names)
+
+    @property
+    def n_entries(self) -> int:
+        """How many numbers an agent observes."""
+        has_parts = isinstance(self.config.features, Mapping)
+        return sum(
+            map(math.prod, self.observation_shape if has_parts else [self.observation_shape])
+        )
 
     @property
     def id(self) -> str:
@@ -136,7 +148,7 @@ class Origin:
         found = Origin.of(env)
         facts = {
             "scope": (self.config.scope, env.config.scope),
-            "features": (list(self.config.features), list(env.config.features)),
+            "features": (thaw(self.config.features), thaw(env.config.features)),
             "observation shape": (self.observation_shape, found.observation_shape),
             "actions": (list(self.action_names), list(found.action_names)),
         }
@@ -202,7 +214,7 @@ def _look_alike(ours: AnyEnv, index: int, theirs: AnyEnv, place: int, n_steps: i
     twin, twins_obs = theirs.reset(0, layout_index=place)
     generator = np.random.default_rng(0)
     for _ in range(n_steps):
-        if not np.array_equal(obs, twins_obs):
+        if not np.array_equal(PolicyNetwork.flattened(obs), PolicyNetwork.flattened(twins_obs)):
             return False
         mask = ours.action_mask(state)
         actions = np.argmax(mask + generator.random(mask.shape), axis=-1)

@@ -1,11 +1,10 @@
 """The network of a trained policy. Playing and training both run this forward pass."""
 
-import math
-
 import numpy as np
 
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.tree import Array, Record
+from gridscope.engine.results import Obs
 from gridscope.engine.world import World
 
 TABLE = {"entry": np.int32, "is_one_hot": np.bool_, "value": np.float32, "span": np.float32}
@@ -41,10 +40,19 @@ class PolicyNetwork(Record):
         """How many numbers each agent remembers. It is 0 for a feed-forward network."""
         return len(self.weights["recall"]) if "recall" in self.weights else 0
 
-    def encode(self, obs: Array) -> Array:
+    @staticmethod
+    def flattened(obs: Obs) -> Array:
+        """Return observations as (rows, entries). Parts lie side by side, in order of name."""
+        parts = [obs[name] for name in sorted(obs)] if isinstance(obs, dict) else [obs]
+        xp = backend_of(*parts).xp
+        rows = [xp.reshape(part, (len(part), -1)) for part in parts]
+        return xp.concatenate([r.astype(np.float32) for r in rows], axis=1) if rows[1:] else rows[0]
+
+    def encode(self, obs: Obs) -> Array:
         """Turn observations of shape (rows, ...) into inputs of shape (rows, inputs)."""
-        xp = backend_of(obs, self.entry).xp
-        excess = xp.reshape(obs, (len(obs), -1))[:, self.entry].astype(np.float32) - self.value
+        entries = self.flattened(obs)
+        xp = backend_of(entries, self.entry).xp
+        excess = entries[:, self.entry].astype(np.float32) - self.value
         return xp.where(self.is_one_hot, excess == 0, excess / self.span)
 
     def embed(self, inputs: Array) -> Array:
@@ -95,7 +103,7 @@ def _relu(values: Array) -> Array:
     return backend_of(values).xp.where(values > 0, values, np.float32(0))
 
 
-def check_network(network: PolicyNetwork, obs_shape: tuple[int, ...], n_actions: int) -> None:
+def check_network(network: PolicyNetwork, n_entries: int, n_actions: int) -> None:
     """Raise `ValueError` for whatever would make the forward pass fail or give NaN."""
     weights, memory = network.weights, network.memory_size
     n_inputs, first, second = map(len, (network.entry, weights["second"], weights["output"]))
@@ -118,7 +126,7 @@ def check_network(network: PolicyNetwork, obs_shape: tuple[int, ...], n_actions:
             )
         if not np.isfinite(array).all():
             raise ValueError(f"{name} holds values that are NaN or infinite")
-    if np.any((network.entry < 0) | (network.entry >= math.prod(obs_shape))):
+    if np.any((network.entry < 0) | (network.entry >= n_entries)):
         raise ValueError("an input reads past the end of the observation")
     if np.any(network.span <= 0):
         raise ValueError("a span is not positive")

@@ -9,6 +9,7 @@ import numpy as np
 
 from gridscope.arrays.tree import tree_map
 from gridscope.engine.config import Config
+from gridscope.engine.config.frozen import freeze
 from gridscope.engine.env import AnyEnv, Env
 from gridscope.errors import CheckpointError, ConfigError
 from gridscope.files.archive import SIGNS_OF_DAMAGE, FilePath, Format
@@ -111,7 +112,7 @@ class TrainedPolicy:
             origin = Origin(
                 Config.from_dict(header["config"]),
                 header["rules_version"],
-                tuple(header["observation_shape"]),
+                freeze(header["observation_shape"]),
                 tuple(header["action_names"]),
             )
             table = {name: arrays.pop(name) for name in TABLE}
@@ -123,7 +124,7 @@ class TrainedPolicy:
     def _fill(self, origin: Origin, network: PolicyNetwork, notes: Mapping[str, object]) -> None:
         self._origin, self.notes = origin, json.loads(json.dumps({**notes}))
         self.network = tree_map(np.asarray, network)
-        check_network(self.network, origin.observation_shape, len(origin.action_names))
+        check_network(self.network, origin.n_entries, len(origin.action_names))
 
 
 def _located(path: FilePath) -> Path:

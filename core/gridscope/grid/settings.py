@@ -9,7 +9,7 @@ from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.config import Config, Layout
 from gridscope.engine.parts import as_names, check_fields
-from gridscope.engine.scope import Options, Scope
+from gridscope.engine.scope import Features, Options, Scope
 from gridscope.engine.state import StateT
 from gridscope.engine.world import WorldT
 from gridscope.errors import PluginError, suggest
@@ -33,7 +33,7 @@ class GridSettings(Scope[StateT, WorldT]):
     objects: Sequence[ObjectType] | Callable[[Config], Sequence[ObjectType]] = ()
     extra_objects: Sequence[ObjectType] = ()
     legend: Mapping[str, str] | None = None
-    features: Sequence[str] | Callable[[Options], Sequence[str]] = PRESETS[DEFAULT].features
+    features: Features | Callable[[Options], Features] = PRESETS[DEFAULT].features
     standard_handlers: Sequence[str] = STANDARD_HANDLERS
 
     actions: ActionSet | None = None

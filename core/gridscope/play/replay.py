@@ -9,7 +9,7 @@ import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Seed, as_key
-from gridscope.arrays.tree import Array, tree_index, tree_map
+from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map
 from gridscope.backends.executor import failed_row, stacked
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Env, executor_of, pipeline_of
@@ -27,7 +27,7 @@ _MOST_LANES = 1024
 class _Replay(Game):
     """It is given actions, whether to take them, and whether the next episode follows on.
 
-    A step puts out what the agents saw, their rewards, who was active, and whether it is over.
+    A step puts out whether it is over, who was active, their rewards, and each array they saw.
     """
 
     @property
@@ -53,7 +53,8 @@ class _Replay(Game):
 
         rest: Any = before, np.zeros(self.env.n_agents, np.float32), np.False_
         state, rewards, done = self.pipeline.backend.raw_when(is_live, take, rest)
-        outputs = [self.cue(carry)[0], rewards, ~(before.terminated | before.truncated), done]
+        seen = [leaf for _, leaf in named_leaves(self.cue(carry)[0])]
+        outputs = [done, ~(before.terminated | before.truncated), rewards, *seen]
         return Carry(state, None), outputs, done & is_followed
 
 
@@ -111,7 +112,7 @@ class Recording:
         if returns is None:
             found = np.zeros(self.returns.shape)
             for rows, outputs, _ in self._all_moves():
-                found[np.searchsorted(self._starts, rows, "right") - 1] += outputs[1]
+                found[np.searchsorted(self._starts, rows, "right") - 1] += outputs[2]
             self.returns[:] = found
 
     def _hold(
@@ -181,7 +182,7 @@ class Recording:
 
         The first axis is the step, with the episodes one after another.
 
-        - `obs`: what the agents saw before they acted, as (steps, n_agents, ...).
+        - `obs`: what the agents saw before they acted, as (steps, n_agents, ...) or a dict of such.
         - `actions`: what they did, as (steps, n_agents), or a tree for structured actions.
         - `rewards`: (steps, n_agents).
         - `active`: whether each agent was still playing, as (steps, n_agents).
@@ -200,11 +201,11 @@ class Recording:
                 f"The arrays of {self._name} take {in_gib(n_bytes)}, which is more than "
                 "this machine has. Load it with smaller `features=`, or use `states`."
             )
-        arrays = {
-            name: np.zeros((n_steps, *form.shape), form.dtype) for name, form in forms.items()
-        }
+        arrays = tree_map(lambda form: np.zeros((n_steps, *form.shape), form.dtype), forms)
+        wholes = named_leaves([arrays[name] for name in ("done", "active", "rewards", "obs")])
+        columns = [whole for _, whole in wholes]
         for rows, outputs, _ in self._all_moves():
-            for whole, output in zip(arrays.values(), outputs, strict=True):
+            for whole, output in zip(columns, outputs, strict=True):
                 whole[rows] = output
         episode = np.arange(len(self.lengths), dtype=np.int32).repeat(self.lengths)
         return arrays | {"episode": episode, "actions": tree_map(np.copy, self._episodes.actions)}
@@ -238,8 +239,8 @@ class Recording:
                     raise self._astray(episode[failed_row(error)], reason) from error
                 outputs = [output[is_live] for output in outputs]
                 episode, is_last = episode[is_live], is_last[is_live]
-                returns[episode] += outputs[1]
-                self._check(episode, is_last, outputs[3], returns)
+                returns[episode] += outputs[2]
+                self._check(episode, is_last, outputs[0], returns)
                 yield _Moves(rows[is_live], outputs, games)
                 rows = rows + 1
 

@@ -18,6 +18,7 @@ from gridscope.arrays.tree import (
 from gridscope.backends.executor import whole_number
 from gridscope.engine.env import AnyEnv, executor_of
 from gridscope.engine.limits import MAX_STEPS
+from gridscope.engine.results import Obs
 from gridscope.errors import ConfigError
 from gridscope.files.recording import recording_to
 from gridscope.play.game import Carry
@@ -62,7 +63,8 @@ class Rollout(Record):
     _env: AnyEnv = static()
 
     def __repr__(self) -> str:
-        return f"<Rollout of {len(self.obs)} x {self._env!r}, recording {list(self.trajectory)}>"
+        n_envs = len(self._players.key)
+        return f"<Rollout of {n_envs} x {self._env!r}, recording {list(self.trajectory)}>"
 
     @property
     def state(self) -> Any:
@@ -70,7 +72,7 @@ class Rollout(Record):
         return self._players.state
 
     @property
-    def obs(self) -> Array:
+    def obs(self) -> Obs:
         """Every env's observation after the last step."""
         return self._players.obs
 
@@ -108,7 +110,7 @@ class Rollout(Record):
         """
         if "state" not in self.trajectory:
             raise ConfigError("No states were recorded. Pass record=['state'] to gs.rollout.")
-        n_envs = len(self.obs)
+        n_envs = len(self._players.key)
         is_integer = isinstance(index, int | np.integer) and not isinstance(index, bool)
         if not is_integer or not -n_envs <= index < n_envs:
             raise ConfigError(f"There is no env {index!r}. Choose from 0 to {n_envs - 1}.")
@@ -182,7 +184,7 @@ def rollout(
     is_bare = memory is not None
     first_memory = lineup.first_memory[0] if is_bare else lineup.first_memory
     players = None if resume is None else _resumed(resume, env, n_envs, n_steps, first_memory)
-    n_envs = len(players.obs) if players else n_envs or 1
+    n_envs = len(players.key) if players else n_envs or 1
 
     game = Unattended(played, lineup, names if path is None else TAPED)
     executor = executor_of(played).chosen(n_envs * n_steps)
@@ -225,9 +227,9 @@ def _resumed(
         ours, theirs = env.config.to_dict(), its_env.config.to_dict()
         changed = ", ".join(name for name in ours if ours[name] != theirs[name]) or "plugins"
         raise ConfigError(f"`resume` is from an env that differs in {changed}. Pass the same env.")
-    if n_envs not in (None, len(resume.obs)):
+    if n_envs not in (None, len(players.key)):
         raise ConfigError(
-            f"`resume` has {len(resume.obs)} envs, but n_envs is {n_envs}. Leave n_envs out."
+            f"`resume` has {len(players.key)} envs, but n_envs is {n_envs}. Leave n_envs out."
         )
     kept = {name: leaf.shape[1:] for name, leaf in named_leaves(resume.memory, "memory")}
     if kept != shapes_of(memory):

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 import gridscope
 from gridscope.arrays.checks import is_trial
 from gridscope.arrays.rules import as_rules
+from gridscope.arrays.tree import named_leaves
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
@@ -49,18 +50,20 @@ _PETTINGZOO_CYCLES = 100
 def spaces(subject: Subject, episode: Episode) -> Iterator[None]:
     """Observations and the global state lie inside their spaces, and no action mask is empty."""
     env = subject.numpy
-    space = env.observation_space
-    features = {f"feature {name!r}": part for name, part in env.feature_slices.items()}
-    declared = np.broadcast_to(space.low, (env.n_agents, *space.shape))
+    observe = pipeline_of(env).observe
+    parts = getattr(observe, "parts", {"": observe}).values()
+    boxes = [(p.space(), {f"feature {n!r}": at for n, at in p.slices.items()}) for p in parts]
     yield
     for frame in frames(env, episode, env):
         observed = {"obs": frame["obs"], "info.final_obs": frame.get("info", {}).get("final_obs")}
         for name, obs in observed.items():
             if obs is not None:
                 sides = ("as observed", "by the observation space")
-                require_same_form({name: obs}, {name: declared}, sides)
-                outside = ~((space.low <= obs) & (obs <= space.high))
-                _require_none(outside, name, obs, space, features, _FEATURE_CURE)
+                require_same_form({name: obs}, {name: observe.example}, sides)
+                leaves = named_leaves(obs, name)
+                for (path, values), (space, features) in zip(leaves, boxes, strict=True):
+                    outside = ~((space.low <= values) & (values <= space.high))
+                    _require_none(outside, path, values, space, features, _FEATURE_CURE)
         _require_global_state_inside(env, frame["state"])
         _require_a_choice(env, frame["state"])
         yield

@@ -207,7 +207,7 @@ class Subject:
 
     def _readings(self, env: AnyEnv) -> Readings:
         readings = {name: getattr(env, name) for name in _own_readings(env)}
-        if getattr(env.definition, "decals", None) and "pixels" not in env.config.features:
+        if getattr(env.definition, "decals", None) and "pixels" not in env.config.feature_names:
             # A scope may refuse other features than its own under some options.
             with contextlib.suppress(ConfigError):
                 readings["pixels"] = make(env.config, features=["pixels"]).observe

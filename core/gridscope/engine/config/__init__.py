@@ -48,6 +48,7 @@ class Config:
     """An env's settings with every default filled in. `gs.make(config)` rebuilds the env.
 
     Attributes:
+        features: the names, or for an observation in parts a dict with the names in each part.
         handlers: those chosen beyond the scope's own.
         providers: the installed package that gave the scope and each outside part, so that a
             package installed later cannot make the choice ambiguous.
@@ -60,7 +61,7 @@ class Config:
     layouts: tuple[Layout, ...]
     n_agents: int
     max_steps: int
-    features: tuple[str, ...]
+    features: tuple[str, ...] | Mapping[str, tuple[str, ...]]
     rewards: Mapping[str, float]
     handlers: tuple[str, ...]
     auto_reset: bool
@@ -79,6 +80,12 @@ class Config:
         hooks = [hook for plugin in self.plugins for hook in (plugin, *_hooks_of(plugin))]
         object.__setattr__(self, "_plugin_objects", hooks)
         object.__setattr__(self, "_plugin_settings", Snapshot(self.plugins))
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """Every feature that is observed, in whatever part."""
+        parts = self.features.values() if isinstance(self.features, Mapping) else [self.features]
+        return tuple(dict.fromkeys(name for names in parts for name in names))
 
     def _arguments(self) -> dict[str, Any]:
         return {f.name: getattr(self, f.name) for f in fields(self)}

@@ -23,7 +23,7 @@ def soup_name(mix: Mix) -> str:
 
 class V2Kitchen(Kitchen[V2State]):
     def __init__(self, world: gs.GridWorld) -> None:
-        has_view = {"local_view", "local_pixels"} & set(world.config.features)
+        has_view = {"local_view", "local_pixels"} & set(world.config.feature_names)
         if world.options["view_radius"] != _DEFAULT_RADIUS and not has_view:
             raise gs.ConfigError(
                 "view_radius is for the feature local_view, which is not chosen. For this game's "
