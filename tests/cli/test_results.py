@@ -89,6 +89,29 @@ def test_eval_scores_and_draws_every_pair():
     assert [float(word) for word in row.split()[::3]] == pytest.approx(matrix.mean[1], rel=1e-3)
 
 
+def test_eval_takes_columns_and_policies_written_in_python(monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    Path("my_players.py").write_text(
+        "import gridscope as gs, numpy as np\n"
+        "ones = gs.Policy('ones', lambda obs: np.ones((len(obs), 2), int), batched=True)\n"
+        "def zeros(obs, key): return [0, 0]\n"
+    )
+    command = ["eval", "tally", *PAIR, "--episodes", 3, "--policy", "my_players.py:ones"]
+    columns = ["--column", "my_players:zeros", "--column", "late"]
+    _, out, err = gridscope(*command, *columns, "--average-seats", "--json", "--csv", "a.csv")
+    assert "Saved a.csv" in err
+    env = gs.make("tally", n_agents=2)
+    matrix = gs.cross_play(env, ["late:steps=0"], ["idle", "late"], average_seats=True, episodes=3)
+    assert json.loads(out)["mean"] == matrix.mean.tolist()
+    assert Path("a.csv").read_text().splitlines()[1].startswith(",ones,zeros,agent_0,ones,6,")
+    assert gridscope(*command, *columns, "--by-layout").value("(0) ").endswith("zeros")
+    assert "mean return" in gridscope("run", "tally", *PAIR, "--policy", "my_players.py:zeros").out
+    assert "Did you mean 'ones'" in gridscope(*command[:-1], "my_players.py:onse").err
+    assert "no file missing.py" in gridscope(*command[:-1], "missing.py:ones").err
+    with pytest.raises(gs.ConfigError):
+        gs.Team(env, "my_players.py:ones")
+
+
 def test_run_records_every_episode_and_replay_draws_one():
     command = ["run", "tally", "--policy", "lowest:noise=0.3", "--envs", 3, "--steps", 25]
     assert gridscope(*command, "--record", "game").out.endswith("Saved game\n")

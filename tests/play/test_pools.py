@@ -9,6 +9,7 @@ import pytest
 import scripted_players
 import toy_scopes
 from gridscope.arrays.tree import tree_stack
+from networks import trained
 from stepping import assert_same
 
 PLUGINS = [toy_scopes, scripted_players]
@@ -22,22 +23,6 @@ COMPILED = [
 def make(backend="numpy", **settings):
     settings = {"n_agents": 2, "auto_reset": True, "max_steps": 4} | settings
     return gs.make("yard", plugins=PLUGINS, backend=backend, **settings)
-
-
-def trained(env, seed, n_inputs=5, width=4, memory=0):
-    draws, n_actions = np.random.default_rng(seed), len(env.action_names)
-    shapes = {"first": (n_inputs, width), "second": (width, width), "output": (width, n_actions)}
-    shapes |= {"gate": (width, 2 * memory)} if memory else {}
-    shapes |= {f"{name}_bias": shape[1:] for name, shape in shapes.items()}
-    shapes |= {"recall": (memory, width)} if memory else {}
-    network = gs.PolicyNetwork(
-        entry=draws.integers(np.prod(env.observation_space.shape), size=n_inputs, dtype=np.int32),
-        is_one_hot=draws.random(n_inputs) < 0.5,
-        value=np.zeros(n_inputs, np.float32),
-        span=np.full(n_inputs, 3, np.float32),
-        weights={name: draws.normal(size=x).astype(np.float32) for name, x in shapes.items()},
-    )
-    return gs.TrainedPolicy(env, network)
 
 
 def always(action):

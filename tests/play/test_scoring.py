@@ -1,7 +1,10 @@
 """`gs.evaluate` and `gs.cross_play`."""
 
+import csv
 import dataclasses
 import functools
+import itertools
+import json
 from pathlib import Path
 
 import gridscope as gs
@@ -10,6 +13,8 @@ import pytest
 import scripted_players
 import toy_scopes
 from gridscope.play import evaluate as scoring
+from gridscope.play.scores import over_seeds
+from networks import trained
 from PIL import Image
 from stepping import assert_same
 
@@ -125,6 +130,86 @@ def test_every_backend_scores_alike(backend):
     assert_same(*([episodes_of(e) for row in m.evaluations for e in row] for m in matrices))
 
 
+def test_rows_meet_columns_in_every_seat():
+    env, rows, columns = make(n_agents=3), POLICIES[:2], POLICIES
+    matrix = gs.cross_play(env, rows, columns, average_seats=True, episodes=3)
+    assert matrix.mean.shape == matrix.interval.shape == (2, 3)
+    teams = [[rows[0] if n == seat else columns[2] for n in range(3)] for seat in range(3)]
+    returns = np.array([gs.evaluate(env, team, episodes=3).returns for team in teams])
+    assert matrix.mean[0, 2] == pytest.approx(returns.mean())
+    assert matrix.mean_team_return[0, 2] == pytest.approx(returns.sum(2).mean())
+    expected = 4.3027 * returns.mean((0, 2)).std(ddof=1) / 3**0.5
+    assert matrix.interval[0, 2] == pytest.approx(expected, rel=1e-4)
+    assert matrix.evaluations[0][2].mean_return[0] == pytest.approx(
+        np.einsum("ses", returns).mean() / 3
+    )
+    assert gs.cross_play(env, policies=rows, episodes=1).columns == tuple(rows)
+
+
+def test_a_folder_of_seeds_is_one_method(tmp_path):
+    env, seeds = make("yard"), [tmp_path / f"seed_{n}" for n in range(5)]
+    for number, folder in enumerate(seeds):
+        (folder / "snapshot_0").mkdir(parents=True)
+        trained(env, number).save(folder)
+
+    def score(*team):
+        return gs.evaluate(env, team, episodes=2).returns.mean()
+
+    matrix = gs.cross_play(env, [tmp_path], ["random", f"{tmp_path}/"], episodes=2)
+    beside = np.sort([score(seed, "random") for seed in seeds])
+    assert matrix.iqm[0, 0] == pytest.approx(beside[1:4].mean())
+    assert matrix.interval[0, 0] == pytest.approx(2.7764 * beside.std(ddof=1) / 5**0.5, rel=0.05)
+    strangers = np.sort([score(*pair) for pair in itertools.permutations(seeds, 2)])
+    assert matrix.iqm[0, 1] == pytest.approx(strangers[5:15].mean())
+    alone = gs.evaluate(env, tmp_path, episodes=2)
+    assert alone.iqm == pytest.approx(np.sort([*map(score, seeds)])[1:4].mean())
+    assert alone.iqm_interval == gs.evaluate(env, str(tmp_path), episodes=2).iqm_interval > 0
+    with pytest.raises(gs.ConfigError, match=r"folder of seeds.*'pool:"):
+        gs.rollout(env, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("teams", "folders"),
+    [
+        ([(seed, 0) for seed in range(3)], ("a", "")),
+        ([*itertools.product(range(3), repeat=2)], ("a", "b")),
+        ([*itertools.permutations(range(3), 2)], ("a", "a")),
+    ],
+)
+def test_an_interval_over_three_seeds_covers_the_truth(teams, folders):
+    """A bootstrap's percentiles would cover it three times in four."""
+    draws, teams = np.random.default_rng(0), np.array(teams)
+    skill = {
+        "": np.zeros((3, 300)),
+        "a": draws.normal(size=(3, 300)),
+        "b": draws.normal(size=(3, 300)),
+    }
+    scores = sum(skill[folder][seeds] for folder, seeds in zip(folders, teams.T, strict=True))
+    centre, interval = over_seeds(scores, teams, folders, True)
+    assert np.mean(abs(centre) <= interval) > 0.92
+
+
+def test_scores_split_by_layout_and_go_to_files(tmp_path):
+    pytest.importorskip("gridscope_overcooked")
+    names = ["cramped_room", "coordination_ring"]
+    env = gs.make("overcooked_ai", layouts=names, max_steps=2)
+    result = gs.evaluate(env, gs.Pool(["random"], "=猫()"), episodes=9)
+    assert_same(result.layout_index, gs.rollout(env, n_envs=9).state.layout_index.astype(np.int32))
+    result = dataclasses.replace(result, returns=result.layout_index[:, None] + np.array([1.0, 3]))
+    assert {k: v.mean_team_return for k, v in result.by_layout().items()} == {
+        names[0]: 4,
+        names[1]: 6,
+    }
+    result.save_json(tmp_path / "scores.json")
+    data = json.loads((tmp_path / "scores.json").read_text())
+    assert data["by_layout"][names[1]]["mean_return"] == [2, 4]
+    result.save_csv(tmp_path / "scores.csv")
+    lines = [*csv.DictReader((tmp_path / "scores.csv").read_text("utf-8-sig").splitlines())]
+    assert [line["layout"] for line in lines[::4]] == ["", *names]
+    assert [float(line["mean"]) for line in lines[8:]] == [2, 4, 3, 6]
+    assert lines[0]["policy"] == "'=猫()"
+
+
 def test_the_figure_shades_each_cell_by_its_mean(tmp_path):
     def long_name(obs, key):
         return np.ones(2, int)
@@ -153,7 +238,7 @@ def test_the_figure_tells_any_names_apart(tmp_path):
     ]
     pictures = set()
     for name in names:
-        dataclasses.replace(matrix, policies=(name,)).save_figure(tmp_path / "matrix.png")
+        dataclasses.replace(matrix, rows=(name,)).save_figure(tmp_path / "matrix.png")
         pictures.add((tmp_path / "matrix.png").read_bytes())
     assert len(pictures) == len(names)
 

@@ -1,9 +1,8 @@
 """`gridscope eval`."""
 
 import json
-from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -14,22 +13,18 @@ from gridscope.cli.playing import (
     RecordFile,
     Threads,
     env_on_all_cores,
+    imported,
     threads_for,
 )
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
 from gridscope.cli.terminal import count, say, table
+from gridscope.engine.files import located
 from gridscope.engine.limits import require_writable
 from gridscope.errors import ConfigError
 from gridscope.play import evaluate as scoring
 from gridscope.play.evaluate import MAX_EPISODES
 from gridscope.play.progress import Meter
-from gridscope.play.scores import (
-    Counts,
-    CrossPlay,
-    Evaluation,
-    Floats,
-    mean_and_interval,
-)
+from gridscope.play.scores import CrossPlay, Evaluation
 
 # With more agents, a column for each would not fit.
 _MOST_COLUMNS = 4
@@ -44,6 +39,21 @@ def evaluate(
     cross_play: Annotated[
         bool, typer.Option("--cross-play", help="Score every ordered pair of the policies.")
     ] = False,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--column", metavar="POLICY", help="A partner for each --policy, in cross-play."
+        ),
+    ] = None,
+    average_seats: Annotated[
+        bool, typer.Option("--average-seats", help="In cross-play, try a row in every seat.")
+    ] = False,
+    by_layout: Annotated[
+        bool, typer.Option("--by-layout", help="Also print a table for each layout.")
+    ] = False,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the scores as CSV.")
+    ] = None,
     figure: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Draw the matrix of --cross-play, which it implies."),
@@ -61,69 +71,82 @@ def evaluate(
         from gridscope.play.figure import image_format
 
         image_format(figure)
-        require_writable(figure)
-    if record and (cross_play or figure):
+    files = [path for path in (figure, csv, record) if path]
+    if len({*map(located, files)}) < len(files):
+        raise ConfigError("--figure, --csv and --record each need a file of their own.")
+    for path in filter(None, (figure, csv)):
+        require_writable(path)
+    is_matrix = bool(cross_play or figure or columns or average_seats)
+    if record and is_matrix:
         raise ConfigError(
-            "--record saves one team's episodes. Leave out --cross-play and --figure."
+            "--record saves one team's episodes. Leave out --cross-play and --figure, and also "
+            "--column and --average-seats."
         )
     env = env_on_all_cores(id, layout, settings, backend, auto_reset=False)
-    names, is_matrix = policies or ["random"], bool(cross_play or figure)
-    play = scoring.cross_play if is_matrix else partial(scoring.evaluate, record=record)
-    cores = threads_for(env, episodes, threads)
+    policies = policies or ["random"]
+    everyone = imported(env, [*policies, *(columns or [])])
+    rows, others = everyone[: len(policies)], everyone[len(policies) :]
+    result: CrossPlay | Evaluation
     with Meter("Playing") as meter:
-        result = play(env, names, episodes=episodes, seed=seed, threads=cores, progress=meter.show)
+        how: dict[str, Any] = {"episodes": episodes, "seed": seed, "progress": meter.show}
+        how["threads"] = threads_for(env, episodes, threads)
+        if is_matrix:
+            result = scoring.cross_play(
+                env, rows, others or None, average_seats=average_seats, **how
+            )
+        else:
+            result = scoring.evaluate(env, rows, record=record, **how)
 
     if as_json:
-        about = {"id": id_of(env), "policies": result.policies, "episodes": episodes, "seed": seed}
-        print(json.dumps(about | _data(result)))
+        print(json.dumps({"id": id_of(env), "episodes": episodes, "seed": seed} | result.to_dict()))
     else:
-        say(f"{id_of(env)}: {count(episodes, 'episode')}, means ± 95% intervals", "bold")
-        rows = _matrix_rows(result) if isinstance(result, CrossPlay) else _team_rows(result)
-        table(rows, align_right=True)
+        _print(result, f"{id_of(env)}: {count(episodes, 'episode')}")
+        for name, part in result.by_layout().items() if by_layout else ():
+            _print(part, f"\n{name}")
+    if csv is not None:
+        result.save_csv(csv)
     if figure is not None and isinstance(result, CrossPlay):
         result.save_figure(figure)
-    for path in filter(None, (figure, record)):
+    for path in files:
         say(f"Saved {path}", error=as_json)
 
 
-def _data(result: CrossPlay | Evaluation) -> dict[str, object]:
+def _print(result: CrossPlay | Evaluation, title: str) -> None:
     if isinstance(result, CrossPlay):
-        return {"mean": _numbers(result.mean), "interval": _numbers(result.interval)}
-    return {
-        "mean_return": _numbers(result.mean_return),
-        "interval": _numbers(result.interval),
-        "mean_length": result.mean_length,
-        "length_interval": _numbers(result.length_interval),
-        "mean_events": {name: _numbers(each) for name, each in result.mean_events.items()},
-        "event_intervals": {name: _numbers(each) for name, each in result.event_intervals.items()},
-        "returns": _numbers(result.returns),
-        "lengths": result.lengths.tolist(),
-    }
-
-
-def _numbers(values: Floats | float) -> object:
-    """JSON has no NaN."""
-    return np.where(np.isfinite(values), values, np.array(None)).tolist()
+        has_seeds, rows = result.has_seeds, _matrix_rows(result)
+        title += ", interquartile means" if has_seeds else ", means"
+    else:
+        has_seeds, rows, title = any(result.folders), _team_rows(result), f"{title}, means"
+    say(f"{title} ± 95% intervals{' over seeds' * has_seeds}", "bold")
+    table(rows, align_right=True)
+    if isinstance(result, CrossPlay) and result.columns != result.rows:
+        table([[f"({number})", name] for number, name in enumerate(result.columns)])
 
 
 def _team_rows(result: Evaluation) -> list[list[str]]:
-    samples: dict[str, Floats | Counts] = {"return": result.returns, **result.events}
+    samples: dict[str, Any] = {"return": result.returns, **result.events}
     heads = [[f"agent {seat}" for seat in range(len(result.policies))], list(result.policies)]
     if len(result.policies) > _MOST_COLUMNS:
         samples = {name: each.mean(axis=1, keepdims=True) for name, each in samples.items()}
         heads = [[f"mean of {len(result.policies)} agents"], [", ".join(dict.fromkeys(heads[1]))]]
     rows = [["", *heads[0]], ["policy", *heads[1]]]
-    rows += [[name, *map(_shown, *mean_and_interval(each))] for name, each in samples.items()]
-    length = _shown(result.mean_length, result.length_interval)
-    return [*rows[:3], ["length", *[length] * len(heads[0])], *rows[3:]]
+    rows += [[name, *map(_shown, *result.estimate(each))] for name, each in samples.items()]
+    shared = {"team's sum": (result.mean_team_return, result.team_interval)}
+    if any(result.folders):
+        shared["interquartile mean"] = result.iqm, result.iqm_interval
+    shared["length"] = result.mean_length, result.length_interval
+    rows[3:3] = [[name, *[_shown(*each)] * len(heads[0])] for name, each in shared.items()]
+    return rows
 
 
 def _matrix_rows(result: CrossPlay) -> list[list[str]]:
     """The columns go by number, since paths are long."""
-    rows = [["seat 0 \\ others", *(f"({number})" for number in range(len(result.policies)))]]
-    cells = zip(result.policies, result.mean, result.interval, strict=True)
+    corner = f"{'each seat' if result.average_seats else 'seat 0'} \\ others"
+    rows = [[corner, *(f"({number})" for number in range(len(result.columns)))]]
+    cells = zip(result.rows, result.iqm, result.iqm_interval, strict=True)
     for number, (name, means, intervals) in enumerate(cells):
-        rows.append([f"({number}) {name}", *map(_shown, means, intervals)])
+        label = f"({number}) {name}" if result.rows == result.columns else name
+        rows.append([label, *map(_shown, means, intervals)])
     return rows
 
 

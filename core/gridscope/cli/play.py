@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 from gridscope.cli.controls import Keymap, parse_actions, typing_help
-from gridscope.cli.playing import BackendName, RecordFile, require_gif_apart
+from gridscope.cli.playing import BackendName, RecordFile, imported, require_gif_apart
 from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, env_keywords, id_of, make_env
 from gridscope.cli.show import legend_of
 from gridscope.cli.terminal import Terminal, amounts, count, say, table
@@ -111,7 +111,7 @@ def _team_beside(env: AnyEnv, seats: tuple[int, ...], policies: list[str]) -> Te
             f"--with gives {len(policies)} policies for {count(len(others), 'other agent')}. Give "
             "one for them all, or one for each."
         )
-    return Team(env, dict(zip(others, itertools.cycle(policies))))
+    return Team(env, dict(zip(others, itertools.cycle(imported(env, policies)))))
 
 
 def _score(game: Match) -> str:

@@ -15,6 +15,7 @@ from gridscope.cli.playing import (
     RecordFile,
     Threads,
     env_on_all_cores,
+    imported,
     rehearse,
     require_gif_apart,
     threads_for,
@@ -70,7 +71,8 @@ def run(
     """Run a policy, and report episodes, mean return and speed."""
     env = env_on_all_cores(id, layout, settings, backend, auto_reset=True)
     steps, threads = steps or longest_episode(env), threads_for(env, envs, threads)
-    played, lineup = seat_everyone(env, policies or None)
+    team = imported(env, policies or []) or None
+    played, lineup = seat_everyone(env, team)
     executor = executor_of(played).chosen(envs * steps)
     batch = Run(
         Unattended(played, lineup, TAPED if record else ()), executor, envs, steps, (threads, None)
@@ -81,7 +83,7 @@ def run(
         require_gif_apart(gif, record)
         single.render(single.reset(seed)[0])  # A scope that cannot be drawn fails before the run.
     shown = min(steps, env.config.max_steps)
-    again = functools.partial(rollout, single, policies or None, seed=seed)
+    again = functools.partial(rollout, single, team, seed=seed)
 
     say(f"{id_of(env)}: {count(envs, 'env')} x {count(steps, 'step')} on {batch.description}")
     with Meter() as meter:

@@ -59,9 +59,20 @@ def blaming(culprit: str) -> Iterator[None]:
         ) from error
 
 
+def _line_of(error: Exception) -> str:
+    """Name the last line that ran outside gridscope and the array libraries."""
+    for frame, line in [*traceback.walk_tb(error.__traceback__)][::-1]:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("gridscope", "jax", "numpy", "equinox", "contextlib"):
+            return f" See line {line} of {frame.f_code.co_filename}."
+    return ""
+
+
 def _cure_for(error: Exception) -> str:
     if kinds := [kind.__name__ for kind in type(error).__mro__ if kind.__name__ in _TRACER_ERRORS]:
-        return _TRACER_CURE + (_TABLE_CURE if kinds[0].startswith("Tracer") else "")
+        return (
+            _line_of(error) + _TRACER_CURE + (_TABLE_CURE if kinds[0].startswith("Tracer") else "")
+        )
     return _WRITE_CURE if any(words in str(error) for words in _WRITE_ERRORS) else ""
 
 

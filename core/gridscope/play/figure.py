@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -10,9 +11,11 @@ from PIL import Image, ImageDraw
 from gridscope.engine.files import atomic_write
 from gridscope.errors import ConfigError
 from gridscope.grid.draw.lettering import legible
+from gridscope.play.scores import CrossPlay
 
-_CELL, _MARGIN, _LINE = 104, 16, 34
-_LONGEST_LABEL, _USUAL_SIZE = 40, 17
+_MARGIN, _LINE, _LONGEST_LABEL = 16, 34, 40
+# A larger matrix leaves out the intervals, so that its numbers can fill smaller cells.
+_MOST_WITH_INTERVALS = 12
 _LOW, _HIGH = np.array([240, 246, 252]), np.array([12, 62, 130])
 _INK, _FAINT = (25, 25, 25), (105, 105, 105)
 
@@ -26,59 +29,86 @@ def image_format(path: object) -> str:
     return kind
 
 
-def save_heat_map(
-    path: str | os.PathLike[str], labels: Sequence[str], mean: np.ndarray, interval: np.ndarray
-) -> None:
-    kind, image = image_format(path), _heat_map(labels, mean, interval)
+def save_heat_map(path: str | os.PathLike[str], matrix: CrossPlay) -> None:
+    kind, image = image_format(path), _heat_map(matrix)
     with atomic_write(path) as file:
         image.save(file, kind)
 
 
-def _shortened(labels: Sequence[str]) -> list[str]:
-    """Keep each label's end. If two then read alike, number them all."""
+def _shortened(labels: Sequence[str], is_dense: bool) -> tuple[str, list[str]]:
+    """Return the folder that is named only once, and each label's end, numbered if two agree."""
     lines = [label.replace("\n", r"\n") for label in labels]
-    names = [n if len(n) <= _LONGEST_LABEL else f"...{n[3 - _LONGEST_LABEL :]}" for n in lines]
-    if len(set(names)) == len(names):
-        return names
-    return [f"({number}) {name}" for number, name in enumerate(names)]
+    shared = os.path.commonprefix([line.rstrip("/") for line in lines])  # noqa: RUF071
+    folder = shared[: shared.rfind("/") + 1] if is_dense else ""
+    folder, *names = (
+        text if len(text) <= _LONGEST_LABEL else f"...{text[3 - _LONGEST_LABEL :]}"
+        for text in [folder, *(line.removeprefix(folder) for line in lines)]
+    )
+    if len(set(names)) < len(names):
+        names = [f"({number}) {name}" for number, name in enumerate(names)]
+    return folder and f": {folder}", names
 
 
-def _heat_map(labels: Sequence[str], mean: np.ndarray, interval: np.ndarray) -> Image.Image:
-    large, usual, small = (legible("", size)[1] for size in (22, _USUAL_SIZE, 14))
-    names = [legible(name, _USUAL_SIZE) for name in _shortened(labels)]
-    widest = int(max(font.getlength(name) for name, font in names))
-    is_upright = widest < _CELL - _MARGIN
-    left = 2 * _MARGIN + _LINE + widest
-    top = 2 * _MARGIN + 2 * _LINE + (_MARGIN if is_upright else widest)
-    side = _CELL * len(names)
-    size = max(left + side + _MARGIN, 5 * _CELL), top + side + 2 * _MARGIN
-    image = Image.new("RGB", size, "white")
-    draw = ImageDraw.Draw(image)
+def _brief(value: float, scale: float) -> str:
+    """Write a number in about three digits, with as many decimals as `scale` leaves room for."""
+    return f"{value:.{2 if scale < 9.995 else 1 if scale < 99.95 else 0}f}".replace("-0.", "-.")
 
-    def write_upward(text: str, x: int, y: int, anchor: str, colour: tuple[int, ...]) -> None:
-        turned = Image.new("L", size[::-1])
-        text, font = legible(text, _USUAL_SIZE)
-        ImageDraw.Draw(turned).text((size[1] - y, x), text, 255, font, anchor)
-        image.paste(colour, mask=turned.transpose(Image.Transpose.ROTATE_90))
 
-    draw.text((_MARGIN, _MARGIN), "Mean return, with its 95% interval", _INK, large)
-    draw.text((left + side // 2, _MARGIN + _LINE), "Other seats", _FAINT, usual, "ma")
-    write_upward("Seat 0", _MARGIN, top + side // 2, "ma", _FAINT)
-    for number, (name, font) in enumerate(names):
-        middle = number * _CELL + _CELL // 2
-        draw.text((left - _MARGIN // 2, top + middle), name, _INK, font, "rm")
-        if is_upright:
-            draw.text((left + middle, top - _MARGIN // 2), name, _INK, font, "md")
-        else:
-            write_upward(name, left + middle, top - _MARGIN // 2, "lm", _INK)
+def _heat_map(matrix: CrossPlay) -> Image.Image:
+    mean, interval = matrix.iqm, matrix.iqm_interval
+    is_dense = max(mean.shape) > _MOST_WITH_INTERVALS
+    cell, usual, large = (52, 24, 28) if is_dense else (104, 17, 22)
+    row_folder, rows = _shortened(matrix.rows, is_dense)
+    column_folder, columns = _shortened(matrix.columns, is_dense)
+    known = mean[np.isfinite(mean)] if np.isfinite(mean).any() else np.zeros(1)
+    title = "Interquartile mean return over seeds" if matrix.has_seeds else "Mean return"
+    scale = float(np.abs(known).max())
+    unit = 10.0 ** (np.log10(scale) // 3 * 3) if is_dense and scale else 1.0
+    unit = 1.0 if 0.1 <= scale < 1000 else unit
+    title += ", with its 95% interval" * (not is_dense) + f", in units of {unit:g}" * (unit != 1)
 
-    shades = np.nan_to_num((mean - mean.min()) / (np.ptp(mean) or 1))
+    def length(text: str, size: int = usual) -> int:
+        text, font = legible(text, size)
+        return int(font.getlength(text))
+
+    tallest = max(map(length, columns))
+    is_upright = tallest < cell - _MARGIN
+    left = 2 * _MARGIN + _LINE + max(map(length, rows))
+    top = 2 * _MARGIN + 2 * _LINE + (usual if is_upright else tallest)
+    sides = ("Each seat in turn" if matrix.average_seats else "Seat 0") + row_folder
+    heads = f"Other seats{column_folder}"
+    width, height = max(cell * len(columns), length(heads)), max(cell * len(rows), length(sides))
+    size = max(left + width, _MARGIN + length(title, large)) + _MARGIN, top + height + _MARGIN
+    image, turned = Image.new("RGB", size, "white"), Image.new("L", size[::-1])
+
+    def write(text: str, x: int, y: int, anchor: str, size: int = usual, ink: Any = _INK) -> None:
+        text, font = legible(text, size)
+        ImageDraw.Draw(image).text((x, y), text, ink, font, anchor)
+
+    def write_upward(text: str, x: int, y: int, anchor: str, strength: int = 255) -> None:
+        text, font = legible(text, usual)
+        ImageDraw.Draw(turned).text((size[1] - y, x), text, strength, font, anchor)
+
+    write(title, _MARGIN, _MARGIN, "la", large)
+    write(heads, left + width // 2, _MARGIN + _LINE, "ma", ink=_FAINT)
+    write_upward(sides, _MARGIN, top + height // 2, "ma", 166)
+    for number, name in enumerate(rows):
+        write(name, left - _MARGIN // 2, top + number * cell + cell // 2, "rm")
+    for number, name in enumerate(columns):
+        place = name, left + number * cell + cell // 2, top - _MARGIN // 2
+        write(*place, "md") if is_upright else write_upward(*place, "lm")
+    image.paste(_INK, mask=turned.transpose(Image.Transpose.ROTATE_90))
+
+    shades = np.nan_to_num((mean - known.min()) / (np.ptp(known) or 1)).clip(0, 1)
     for (row, column), shade in np.ndenumerate(shades):
-        x, y = left + column * _CELL, top + row * _CELL
+        x, y = left + column * cell, top + row * cell
         fill = tuple((_LOW + shade * (_HIGH - _LOW)).round().astype(int).tolist())
-        draw.rectangle((x, y, x + _CELL, y + _CELL), fill, "white", 2)
-        x, y, ink = x + _CELL // 2, y + _CELL // 2, "white" if shade > 0.5 else _INK
-        draw.text((x, y), f"{mean[row, column]:.4g}", ink, large, "ms")
+        ImageDraw.Draw(image).rectangle((x, y, x + cell, y + cell), fill, "white", 2 - is_dense)
+        x, y, ink = x + cell // 2, y + cell // 2, "white" if shade > 0.55 else _INK
+        if is_dense:
+            write(_brief(mean[row, column] / unit, scale / unit), x, y, "mm", 21, ink)
+            continue
+        write(f"{mean[row, column]:.4g}", x, y, "ms", large, ink)
         if np.isfinite(interval[row, column]):
-            draw.text((x, y + 8), f"± {interval[row, column]:.3g}", ink, small, "ma")
+            write(f"± {interval[row, column]:.3g}", x, y + 8, "ma", 14, ink)
     return image

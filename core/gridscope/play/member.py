@@ -11,13 +11,13 @@ import functools
 import random
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from gridscope.arrays.dtypes import narrowed
-from gridscope.arrays.tree import Array, is_traced, named_leaves, tree_index, tree_map
+from gridscope.arrays.tree import Array, children, is_traced, named_leaves, tree_index, tree_map
 from gridscope.backends.auto import warn_of_fallback
 from gridscope.backends.executor import Executor, Signed, stacked
 from gridscope.backends.guards import read_only
@@ -65,6 +65,8 @@ class Member:
         self._inputs = [name for name in names if name in INPUTS]
         self._settings = {name: self.found.settings[name] for name in names if name not in INPUTS}
         self._called: Callable[..., Answer] | None = None
+        self._idle = env.world.actions.idle()
+        self._is_numbered = isinstance(env.world.actions, DiscreteActions)
 
     @property
     def asked(self) -> list[Member]:
@@ -140,8 +142,8 @@ class Member:
         # A policy that was only ever tried on NumPy fails here, and needs to be told why.
         with blaming(f"Policy {self.found.label!r}") if is_traced(key) else nullcontext():
             if not self._policy.batched:
-                return self._read(fn(**given), memory)
-            result = fn(**tree_map(lambda leaf: leaf[None], given))
+                return self._read(_in_numpy(fn(**given)), memory)
+            result = _in_numpy(fn(**tree_map(lambda leaf: leaf[None], given)))
             return self._read(self._rows(result, 1)[0], memory)
 
     def call(self, state: State, obs: Array, key: Array, memory: Memory) -> Answer:
@@ -154,14 +156,15 @@ class Member:
     def answers(self, questions: dict[str, Any], is_wanted: Array, fail: Callable[..., Any]) -> Any:
         """Ask it about a batch. `fail(row, error)` gives the error to raise for a row."""
         fn, size = self._function(self.found.weights), len(is_wanted)
-        given, memory = tree_map(np.array, questions), questions.get("memory")
+        given = {name: _copied(each) for name, each in questions.items()}
         if "state" in given:
             given["state"] = read_only(given["state"])
+        memory = questions.get("memory")
         results: Any
-        if self._policy.batched:
-            results = fn(**given)
-            if memory is None and (actions := self._plain(results, size)) is not None:
-                return actions, None
+        if self._policy.batched and np.count_nonzero(is_wanted):
+            results = _in_numpy(fn(**given))
+            if answer := self._plain(results, memory, size):
+                return answer
             results = self._rows(results, size)
         else:
             columns = [_unstacked(column) for column in given.values()]
@@ -169,12 +172,13 @@ class Member:
             for row, is_on, *values in zip(range(size), is_wanted.tolist(), *columns, strict=True):
                 if is_on:
                     result = fn(**dict(zip(given, values)))  # noqa: B905
-                    results[row] = result.copy() if type(result) is np.ndarray else _own(result)
+                    # A policy may write its next result into the same array.
+                    results[row] = result.copy() if type(result) is np.ndarray else _kept(result)
                 else:
-                    idle = self._env.world.actions.idle()
+                    idle = self._idle
                     results[row] = idle if memory is None else (idle, tree_index(memory, row))
-            if memory is None and (actions := self._plain(results, size)) is not None:
-                return actions, None
+            if answer := self._plain(results if memory is None else _pairs(results), memory, size):
+                return answer
         answers = []
         for row, result in enumerate(results):
             try:
@@ -186,16 +190,23 @@ class Member:
     def _function(self, weights: dict[str, Any]) -> Callable[..., Any]:
         return functools.partial(self._fn, **self._settings, **weights)
 
-    def _plain(self, results: Any, size: int) -> Array | None:
-        """Return a batch's actions if they are plainly numbers, whose values the step checks."""
-        if not isinstance(self._env.world.actions, DiscreteActions):
-            return None
+    def _plain(self, results: Any, memory: Memory, size: int) -> Answer | None:
+        """Return a batch's answers if their form is plainly right. The step checks the values."""
         try:
-            actions = np.asarray(results)
-        except (ValueError, TypeError, RuntimeError):
+            if memory is not None:
+                if not isinstance(results, tuple):
+                    return None
+                results, new = results
+                if shapes_of(new) != shapes_of(memory):
+                    return None
+                memory = tree_map(lambda a, b: b.astype(a.dtype, casting="same_kind"), memory, new)
+            actions = np.asarray(results) if self._is_numbered else None
+        except (ValueError, TypeError, AttributeError, StepError):
             return None
-        is_plain = actions.dtype.kind == "i" and actions.shape == (size, self._env.n_agents)
-        return actions.astype(np.int64, copy=False) if is_plain else None
+        if actions is None or actions.shape != (size, self._env.n_agents):
+            return None
+        is_whole = actions.dtype.kind == "i" or actions.dtype.char in "BHI"
+        return (actions.astype(np.int64, copy=False), memory) if is_whole else None
 
     def _rows(self, result: Any, size: int) -> list[Any]:
         """Split what a batched policy returned."""
@@ -297,6 +308,33 @@ def _signatures(world: object) -> dict[object, Signed]:
 def _global_streams() -> object:
     state: Any = np.random.get_state()
     return random.getstate(), state[1].tobytes(), state[2:]
+
+
+def _copied(tree: Any) -> Any:
+    return tree.copy() if type(tree) is np.ndarray else tree_map(np.array, tree)
+
+
+def _in_numpy(result: Any) -> Any:
+    """Turn tensors like PyTorch's into arrays, whatever their device and their gradient."""
+
+    def convert(leaf: Any) -> Any:
+        return np.asarray(leaf.detach().cpu()) if hasattr(leaf, "detach") else leaf
+
+    return result if type(result) is np.ndarray else tree_map(convert, result)
+
+
+def _kept(result: Any) -> Any:
+    return _own(_in_numpy(result))
+
+
+def _pairs(results: list[Any]) -> Any:
+    """Stack each env's `(actions, memory)`, or return None if they differ in form."""
+    with suppress(ValueError, TypeError, StepError):
+        if all(type(each) is tuple for each in results):
+            actions, memories = zip(*results, strict=True)
+            if len({len(children(each) or ()) for each in memories}) == 1:
+                return actions, stacked(memories)
+    return None
 
 
 def _unstacked(column: Any) -> Any:

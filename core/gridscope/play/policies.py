@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import dis
 import functools
 import inspect
+import operator
 import os
 import re
+import types
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gridscope.arrays.backend import Backend
+from gridscope.arrays.random import Random, as_key
 from gridscope.arrays.tree import Array
+from gridscope.backends.xp import XP
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
@@ -93,7 +100,9 @@ def find(env: AnyEnv, source: PolicyLike) -> Found:
         return found._replace(identity=(id(pool), found.identity)) if pool is source else found
     if isinstance(source, Policy):
         settings = _settings(source.name, source.options, {})
-        return Found(source.name, "part", lambda world: source, settings, {}, source)
+        return Found(
+            source.name, "part", functools.partial(_in_world, source), settings, {}, source
+        )
     if isinstance(source, TrainedPolicy):
         return _trained(env, "trained", source, {})
     if isinstance(source, os.PathLike):
@@ -106,6 +115,70 @@ def find(env: AnyEnv, source: PolicyLike) -> Found:
         "A policy must be a function, policy(obs, key), a name such as 'random', or the path of a "
         f"trained policy, not {source!r:.80}."
     )
+
+
+def _in_world(policy: Policy, world: World) -> Policy:
+    """Return a policy that uses `world` where it had closed over another build of the same env.
+
+    Compiling builds an env's world anew, and only that one's `xp` and `random` can be traced.
+    """
+    copies: dict[int, object] = {}
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, World | Env):
+            own = value if isinstance(value, World) else value.world
+            free = {name: getattr(world.config, name) for name in ("backend", "auto_reset")}
+            if own is world or dataclasses.replace(own.config, **free) != world.config:
+                return value
+            return world if value is own else _EnvOf(value, world)
+        if isinstance(value, Random | Backend):
+            return world.random if isinstance(value, Random) else world.backend
+        if isinstance(value, types.FunctionType) and value.__globals__ is scope:
+            if id(value) not in copies:
+                copies[id(value)] = value  # It may call itself.
+                copies[id(value)] = _with_names(value, moved)
+            return copies[id(value)]
+        return world.xp if value is XP else value
+
+    scope = getattr(policy.fn, "__globals__", None)
+    fn = policy.fn if policy.batched or world.xp is XP else moved(policy.fn)
+    return policy if fn is policy.fn else dataclasses.replace(policy, fn=fn)
+
+
+class _EnvOf:
+    """An env with another build's world."""
+
+    def __init__(self, env: AnyEnv, world: World) -> None:
+        self._env, self.world = env, world
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def sample_actions(self, key: Array) -> Any:
+        return self.world.actions.sample(as_key(key, self.world.backend))
+
+
+def _with_names(fn: Any, moved: Callable[[Any], Any]) -> Any:
+    """Return a copy of `fn` in which each global and closed-over value has been `moved`."""
+    codes = [fn.__code__]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    steps = [step for code in codes for step in dis.get_instructions(code)]
+    # What a copy assigned would be lost.
+    if any(step.opname == "STORE_GLOBAL" for step in steps):
+        return fn
+    used = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"} & fn.__globals__.keys()
+    names = {n: new for n in used if (new := moved(fn.__globals__[n])) is not fn.__globals__[n]}
+    cells = [*(fn.__closure__ or ())]
+    for place, cell in enumerate(cells):
+        with contextlib.suppress(ValueError):  # It is empty.
+            if (new := moved(cell.cell_contents)) is not cell.cell_contents:
+                cells[place] = types.CellType(new)
+    if not names and all(map(operator.is_, cells, fn.__closure__ or ())):
+        return fn
+    twin = types.FunctionType(fn.__code__, fn.__globals__ | names, None, fn.__defaults__, (*cells,))
+    twin.__kwdefaults__, twin.__dict__ = fn.__kwdefaults__, fn.__dict__
+    return twin
 
 
 def pooled(members: Sequence[Found], name: str | None = None) -> Found:
@@ -141,6 +214,11 @@ def seeds_of(source: object) -> list[str]:
     inside = os.listdir(path) if os.path.isdir(path := os.path.expanduser(folder)) else []
     names = sorted((n for n in inside if re.fullmatch(r"seed_\d+", n)), key=_in_counting_order)
     return [os.path.join(folder, name) + settings for name in names]
+
+
+def folder_of(source: str | os.PathLike[str]) -> str:
+    """Return the same text for every way to spell a folder of seeds."""
+    return os.path.realpath(os.path.expanduser(_split(os.fspath(source))[0]))
 
 
 def _in_counting_order(text: str) -> list[object]:

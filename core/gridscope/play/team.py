@@ -34,7 +34,7 @@ class Team:
 
     def __init__(self, env: AnyEnv, policies: Seating) -> None:
         require_env(env, "gs.Team")
-        given = _by_seat(env, policies)
+        given = by_seat(env, policies)
         texts = {text: unfolded(text) for text in given.values() if isinstance(text, str)}
         self.sources = {seat: texts[x] if isinstance(x, str) else x for seat, x in given.items()}
         self.env = env
@@ -117,8 +117,8 @@ class Lineup(NamedTuple):
     @property
     def labels(self) -> tuple[str, ...]:
         pairs = zip(self.members, self.seats, strict=True)
-        by_seat = {seat: member.found.label for member, seats in pairs for seat in seats}
-        return tuple(by_seat[seat] for seat in sorted(by_seat))
+        labels = {seat: member.found.label for member, seats in pairs for seat in seats}
+        return tuple(labels[seat] for seat in sorted(labels))
 
     def on(self, env: AnyEnv) -> Lineup:
         return self._replace(members=tuple(member.on(env) for member in self.members))
@@ -176,7 +176,7 @@ def with_seats(env: AnyEnv, joint: Array, seats: Sequence[int], chosen: Array) -
     return tree_map(merge, joint, chosen)
 
 
-def _by_seat(env: AnyEnv, policies: Seating) -> dict[int, PolicyLike]:
+def by_seat(env: AnyEnv, policies: Seating) -> dict[int, PolicyLike]:
     seats = range(env.n_agents)
     if isinstance(policies, Mapping) and not callable(policies):
         for seat in policies:
