@@ -116,6 +116,26 @@ def test_a_team_draws_under_jit_and_vmap():
     assert set(expected[1][0][0]) == {0, 1, 2}
 
 
+@pytest.mark.jax
+def test_jaxmarls_partner_keeps_its_member_for_an_episode():
+    import jax
+
+    pool = gs.Pool([trained(make(), 0), trained(make(), 1, 8)])
+    game = gs.jaxmarl_env(make("jax", auto_reset=False), partners={"agent_1": pool})
+
+    def members(key):
+        def step(state, key):
+            state = game.step(key, state, {"agent_0": 0})[1]
+            return state, state[1][0][0]
+
+        return jax.lax.scan(step, game.reset(key)[1], jax.random.split(key, 8))[1]
+
+    seen = np.array(jax.jit(jax.vmap(members))(jax.random.split(jax.random.key(0), 16)))
+    seen = seen.reshape(16, 2, 4)[..., :3]
+    assert (seen == seen[..., :1]).all()
+    assert len({*map(tuple, seen[..., 0])}) == 4
+
+
 @pytest.mark.parametrize("backend", ["numpy", COMPILED[1]])
 def test_a_checkpoint_and_a_pickle_go_on_with_the_same_members(backend, tmp_path):
     env = make(backend, n_agents=3, auto_reset=False)
@@ -141,6 +161,7 @@ def test_a_folder_gives_every_policy_under_it_in_counting_order(tmp_path):
     for name in [*names, "seed_2/checkpoint.npz", ".trash/policy.npz"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         trained(make(), 0).save(tmp_path / name)
+    (tmp_path / "seed_2/up").symlink_to(tmp_path)
     team = gs.Team(make(), text := f"pool:{tmp_path}:deterministic=true")
     assert team.sources[0].members == tuple(f"{tmp_path / n}:deterministic=true" for n in names)
     assert team.labels == (text, text)

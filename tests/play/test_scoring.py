@@ -146,6 +146,13 @@ def test_rows_meet_columns_in_every_seat():
     assert gs.cross_play(env, policies=rows, episodes=1).columns == tuple(rows)
 
 
+def test_a_folder_of_seeds_cannot_pass_for_a_named_policy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "late/seed_0").mkdir(parents=True)
+    with pytest.raises(gs.ConfigError, match="and also a folder"):
+        gs.evaluate(make(), "late")
+
+
 def test_a_folder_of_seeds_is_one_method(tmp_path):
     env, seeds = make("yard"), [tmp_path / f"seed_{n}" for n in range(5)]
     for number, folder in enumerate(seeds):

@@ -165,7 +165,7 @@ class _Entry(NamedTuple):
 def _entries(env: AnyEnv, sources: Sequence[Any]) -> list[_Entry]:
     def entry(source: Any) -> _Entry:
         if seeds := seeds_of(source):
-            return _Entry(str(source), folder_of(source), [find(env, path) for path in seeds])
+            return _Entry(str(source), folder_of(env, source), [find(env, path) for path in seeds])
         return _Entry((found := find(env, source)).label, "", [found])
 
     made = {id(source): entry(source) for source in {id(x): x for x in sources}.values()}

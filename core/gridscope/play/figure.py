@@ -11,7 +11,6 @@ from PIL import Image, ImageDraw
 from gridscope.engine.files import atomic_write
 from gridscope.errors import ConfigError
 from gridscope.grid.draw.lettering import legible
-from gridscope.play.scores import CrossPlay
 
 _MARGIN, _LINE, _LONGEST_LABEL = 16, 34, 40
 # A larger matrix leaves out the intervals, so that its numbers can fill smaller cells.
@@ -29,7 +28,8 @@ def image_format(path: object) -> str:
     return kind
 
 
-def save_heat_map(path: str | os.PathLike[str], matrix: CrossPlay) -> None:
+def save_heat_map(path: str | os.PathLike[str], matrix: Any) -> None:
+    """Draw a `CrossPlay`."""
     kind, image = image_format(path), _heat_map(matrix)
     with atomic_write(path) as file:
         image.save(file, kind)
@@ -54,7 +54,7 @@ def _brief(value: float, scale: float) -> str:
     return f"{value:.{2 if scale < 9.995 else 1 if scale < 99.95 else 0}f}".replace("-0.", "-.")
 
 
-def _heat_map(matrix: CrossPlay) -> Image.Image:
+def _heat_map(matrix: Any) -> Image.Image:
     mean, interval = matrix.iqm, matrix.iqm_interval
     is_dense = max(mean.shape) > _MOST_WITH_INTERVALS
     cell, usual, large = (52, 24, 28) if is_dense else (104, 17, 22)

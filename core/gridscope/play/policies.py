@@ -130,7 +130,7 @@ def _in_world(policy: Policy, world: World) -> Policy:
             free = {name: getattr(world.config, name) for name in ("backend", "auto_reset")}
             if own is world or dataclasses.replace(own.config, **free) != world.config:
                 return value
-            return world if value is own else _EnvOf(value, world)
+            return world if isinstance(value, World) else _EnvOf(value, world)
         if isinstance(value, Random | Backend):
             return world.random if isinstance(value, Random) else world.backend
         if isinstance(value, types.FunctionType) and value.__globals__ is scope:
@@ -193,9 +193,14 @@ def unfolded(source: PolicyLike) -> PolicyLike:
     if not isinstance(source, str) or not source.startswith("pool:") or _exists(source):
         return source
     folder, settings = _split(source.removeprefix("pool:"))
-    paths = []
+    paths, seen = [], set()
     for place, folders, files in os.walk(os.path.expanduser(folder), followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        # A link, such as `latest`, may lead to a folder that has been counted.
+        if (real := os.path.realpath(place)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         alone = [name for name in files if name.endswith(".npz") and not name.startswith(".")]
         names = [FILE_IN_A_RUN] if FILE_IN_A_RUN in files else alone
         paths += [os.path.join(place, name) for name in names]
@@ -216,9 +221,14 @@ def seeds_of(source: object) -> list[str]:
     return [os.path.join(folder, name) + settings for name in names]
 
 
-def folder_of(source: str | os.PathLike[str]) -> str:
+def folder_of(env: AnyEnv, source: str | os.PathLike[str]) -> str:
     """Return the same text for every way to spell a folder of seeds."""
-    return os.path.realpath(os.path.expanduser(_split(os.fspath(source))[0]))
+    folder = _split(os.fspath(source))[0]
+    if isinstance(source, str) and os.path.basename(folder) == folder:
+        offers = offered_policies(env.world).everything()
+        if folder in {*standard_policies(env.world), *(offer.part.name for offer in offers)}:
+            _spelt(env, source)  # It refuses a name that is both.
+    return os.path.realpath(os.path.expanduser(folder))
 
 
 def _in_counting_order(text: str) -> list[object]:
