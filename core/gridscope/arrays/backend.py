@@ -142,6 +142,10 @@ class RawOperations(ABC):
         """Return `fn`, for a program that calls it twice and need not trace it twice."""
         return fn
 
+    def remembering(self, fn: Callable[..., Array]) -> Callable[..., Array]:
+        """Return a pure function of arrays of fixed forms, which may reuse its last result."""
+        return fn
+
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         """Return `fn` as callers may use it, whatever settings they have given the library."""
         return fn

@@ -137,13 +137,7 @@ def conform(value: Any, like: Any) -> Any:
     if value is like:
         return value
     dtype = getattr(like, "dtype", None)
-    if dtype is None:
-        if type(value) is dict and type(like) is dict:
-            return {name: conform(item, like.get(name)) for name, item in value.items()}
-        if isinstance(like, tuple) and type(value) is type(like) and len(value) == len(like):
-            return with_children(value, map(conform, value, like))
-        return value
-    if getattr(value, "dtype", None) is dtype:
+    if dtype is None or getattr(value, "dtype", None) is dtype:
         return value
     if type(value) is int and getattr(dtype, "kind", "") == "i" and -128 <= value < 128:
         return dtype.type(value)
@@ -159,21 +153,27 @@ def conform(value: Any, like: Any) -> Any:
 
 def with_dtype_of(name: str, value: Any, like: Any) -> Any:
     """Like `conform`, but refuse an integer that does not fit the field `name`."""
+    if type(value) is np.ndarray and value.dtype is getattr(like, "dtype", None):
+        return value
+    if value is like:
+        return value
+    if type(value) is dict and type(like) is dict:
+        return {
+            key: item
+            if item is like.get(key)
+            else with_dtype_of(f"{name}.{key}", item, like.get(key))
+            for key, item in value.items()
+        }
+    if isinstance(like, tuple) and type(value) is type(like) and len(value) == len(like):
+        names = (f"{name}.{part}" for part in children(like) or ())
+        return with_children(value, map(with_dtype_of, names, value, like))
     converted = conform(value, like)
     return value if converted is value else _checked(name, value, converted)
 
 
 def _checked(name: str, given: Any, converted: Any) -> Any:
     """Return `converted`, unless `conform` has wrapped an integer round to make it."""
-    if given is converted:
-        return converted
-    if (dtype := getattr(converted, "dtype", None)) is None:
-        if type(given) is dict:
-            return {k: _checked(f"{name}.{k}", v, converted[k]) for k, v in given.items()}
-        if isinstance(given, tuple) and isinstance(converted, tuple):
-            names = (f"{name}.{part}" for part in children(given) or ())
-            return with_children(converted, map(_checked, names, given, converted))
-        return converted
+    dtype = converted.dtype
     if surely_fits(given, dtype) or not isinstance(getattr(given, "dtype", dtype), np.dtype):
         return converted
     check: Check = _refuse_known

@@ -24,7 +24,7 @@ _SORTS = ("ndarray.argsort", "ndarray.argpartition")
 _STABLE = ("stable", "mergesort")
 
 
-class _Guarded(dict[str, Any]):
+class Guarded(dict[str, Any]):
     """The fields of a record that `read_only` made. Any changed copy has a plain dict again."""
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -42,9 +42,9 @@ def read_only(tree: Any, is_new: bool = False) -> Any:
             tree.setflags(False)
         return tree
     if isinstance(tree, Record):
-        if type(fields := tree.__dict__) is _Guarded:
+        if type(fields := tree.__dict__) is Guarded:
             return tree
-        return assemble(type(tree), _guard(_Guarded(fields), is_new))
+        return assemble(type(tree), _guard(Guarded(fields), is_new))
     if type(tree) is dict:
         return _guard(tree.copy(), is_new)
     if isinstance(tree, tuple | list):
@@ -54,15 +54,15 @@ def read_only(tree: Any, is_new: bool = False) -> Any:
 
 def _guard(fields: dict[Any, Any], is_new: bool) -> dict[Any, Any]:
     for name, value in fields.items():
-        if (kind := type(value)) is _ARRAY:
+        if type(value) is _ARRAY:
             if is_new:
                 value.setflags(False)
-            elif value.flags.writeable:
+            else:
                 fields[name] = read_only(value)
-        elif kind is dict:
-            fields[name] = _guard(value.copy(), is_new) if value else {}
-        elif kind not in _PLAIN:
-            fields[name] = read_only(value, is_new)
+        elif type(value) not in _PLAIN:
+            fields[name] = (
+                _guard(value.copy(), is_new) if type(value) is dict else read_only(value, is_new)
+            )
     return fields
 
 

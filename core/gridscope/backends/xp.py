@@ -101,8 +101,11 @@ _choose = _direct(np.where)
 
 
 def _broadcast_to(array: Any, shape: Any, **how: Any) -> Any:
-    is_plain = type(array) is np.ndarray and array.shape == shape
-    return read_only(array) if is_plain else np.broadcast_to(array, shape, **how)
+    # NumPy's own is slow, even where it has only to add axes of length 1.
+    is_plain = type(array) is np.ndarray and type(shape) is tuple
+    if is_plain and shape == (1,) * (len(shape) - array.ndim) + array.shape:
+        return read_only(array.reshape(shape), True)
+    return np.broadcast_to(array, shape, **how)
 
 
 def _write(fn: Any, array: Any, *arguments: Any, inplace: bool = True, **keywords: Any) -> Any:

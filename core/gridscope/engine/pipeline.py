@@ -131,17 +131,16 @@ class Pipeline:
             state = self.rewards.update_memory(previous, state, actions)
             return backend.read_only(flag_ends(world, previous, state, finished), True)
 
-        if auto_reset:
-            state = advance(previous)
-        else:
-            state = backend.raw_when(~backend.all(finished), advance, previous)
+        done = backend.all(finished)
+        state = advance(previous) if auto_reset else backend.raw_when(~done, advance, previous)
+        if state.terminated is not previous.terminated or state.truncated is not previous.truncated:
+            done = backend.all(state.terminated | state.truncated)
         rewards, terms = self.rewards(previous, state, actions, finished)
         info: StepInfo = {
             "terminated": backend.owned(state.terminated),
             "truncated": backend.owned(state.truncated),
             "reward_terms": terms,
         }
-        done = world.backend.all(state.terminated | state.truncated)
         return Transition(state, backend.tie(rewards, checked), done, info)
 
     def step(

@@ -71,36 +71,31 @@ class Rewards:
         """Return the weighted sum and each term, all zero for agents that had finished."""
         backend, terms, total = self._backend, {}, self._zeros
         for name, term in self._terms.items():
-            value = self._value(term, previous, state, actions, finished)
+            # Events that nothing recorded are still the very zeros that the step began with.
+            counts, value = [], self._zeros
+            for event in term.on or ():
+                if state.events[event] is not self._no_counts:
+                    counts.append(state.events[event])
+            if counts or not term.on:
+                value = self._value(term, counts, (previous, state, actions), finished)
             terms[name] = backend.owned(value)
             if value is not self._zeros and self._weights[name]:
                 total = total + self._weights[name] * value
-        return backend.owned(self._checked(total, terms)), terms
+        return backend.owned(self._checked(total, terms) if self._float_terms else total), terms
 
     def _value(
-        self,
-        term: RewardTerm[State],
-        previous: State,
-        state: State,
-        actions: object,
-        finished: Array,
+        self, term: RewardTerm[State], counts: list[Array], given: tuple[Any, ...], finished: Array
     ) -> Array:
         def compute() -> Array:
-            value = term.fn(previous, state, actions).astype(_FLOAT32)
+            value = term.fn(*given).astype(_FLOAT32)
             return self._world.xp.where(finished, self._zeros, value)
 
-        if not term.on:
-            return compute()
-        # Events that nothing recorded are still the very zeros that the step began with.
-        counts = [count for name in term.on if (count := state.events[name]) is not self._no_counts]
         if not counts:
-            return self._zeros
+            return compute()
         happened = functools.partial(functools.reduce, operator.or_, counts)
         return self._backend.raw_shortcut(happened, compute, self._zeros)
 
     def _checked(self, total: Array, terms: dict[str, Array]) -> Array:
-        if not self._float_terms:
-            return total
         suspects = {str(number): terms[name] for number, name in enumerate(self._float_terms)}
         finite = self._world.xp.isfinite(total)
         for name in self._float_terms:

@@ -20,6 +20,8 @@ from gridscope.arrays.tree import (
 )
 from gridscope.errors import PluginError, suggest
 
+_INT32, _UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
+
 
 class State(Record):
     """One env's state. Subclass it, at module level, to add fields.
@@ -47,7 +49,7 @@ class State(Record):
 
     def record(self, **counts: ArrayLike) -> Self:
         """Return a copy with numbers added to the named events."""
-        return self.replace(events=with_counts(self.events, counts))
+        return updated(self, events=with_counts(self.events, counts))
 
     def remember(self, **values: object) -> Self:
         """Return a copy with the named parts' memory replaced."""
@@ -56,13 +58,17 @@ class State(Record):
 
 def with_counts(events: dict[str, Array], counts: Mapping[str, ArrayLike]) -> dict[str, Array]:
     _require_declared(counts, events, "event", "Name it in `events=`.")
-    return {**events, **{name: events[name] + _as_count(name, n) for name, n in counts.items()}}
+    events = events.copy()
+    for name, count in counts.items():
+        total = events[name] + _as_count(name, count)
+        events[name] = with_dtype_of(f"events.{name}", total, events[name])
+    return events
 
 
 def _as_count(name: str, count: Any) -> ArrayLike:
     """Refuse what int32 cannot hold here, since adding it to the event would hide that."""
     dtype = getattr(count, "dtype", None)
-    if dtype == np.uint32 or (type(count) is int and not -(2**31) <= count < 2**31):
+    if dtype == _UINT32 or (type(count) is int and not -(2**31) <= count < 2**31):
         return with_dtype_of(f"events.{name}", count, np.int32(0))
     return count
 
@@ -87,7 +93,6 @@ StateT = TypeVar("StateT", bound=State, default=Any)
 
 # The parts of a tree that lead to narrow arrays. That of such an array itself is empty.
 _Plan: TypeAlias = dict[Any, "_Plan"]
-_INT32 = np.dtype(np.int32)
 
 
 def is_narrow(leaf: object) -> bool:

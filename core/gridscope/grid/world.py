@@ -1,7 +1,7 @@
 """What a plugin knows about a world in which agents walk."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ from gridscope.grid.steering import SHARING_CELLS
 FOR_GOOD = -1
 # Up to this many cells, judging them all is quicker than looking a few up in each layer.
 _LARGEST_JUDGED_WHOLE = 48
+# NumPy judges them again only when the map has changed, so there it pays for many more.
+_LARGEST_REMEMBERED = 512
 
 
 class GridWorld(Geometry):
@@ -73,6 +75,9 @@ class GridWorld(Geometry):
         self.can_pick_up = PropertyTable(self.backend, self.objects, "can_pick_up")
         self.see_through = PropertyTable(self.backend, self.objects, "see_through")
         self._states_bar = any(callable(kind.can_overlap) for kind in self.objects)
+        self._open_cells = self.backend.remembering(self._is_open)
+        remembers = self._open_cells != self._is_open
+        self._largest_judged_whole = _LARGEST_REMEMBERED if remembers else _LARGEST_JUDGED_WHOLE
         self._layers = Layers(self, self.objects)
         self._contents = Contents(self, self.objects)
         self.preset, self.has_facing = scope.preset, scope.facing
@@ -192,19 +197,19 @@ class GridWorld(Geometry):
 
     def can_enter(self, state: GridState, cells: ArrayLike) -> Array:
         """Tell whether what is in each cell can be stepped on, ignoring agents. Nowhere cannot."""
-        if self.n_cells <= _LARGEST_JUDGED_WHOLE:
-            return self.at(self._is_open(state, lambda layer: layer) & ~state.wall_map, cells)
-        is_wall = read(self, state.wall_map.ravel(), cells, nowhere=True)
-        take = self.backend.take
-        return self._is_open(state, lambda layer: take(layer.ravel(), cells)) & ~is_wall
-
-    def _is_open(self, state: GridState, part: Callable[[Array], Array]) -> Array:
-        types = part(state.object_type_map)
-        states = part(state.object_state_map) if self._states_bar else types
-        passable = self.can_overlap(types, states)
+        maps = [state.object_type_map, state.object_state_map][: 1 + self._states_bar]
         if self.has_top:
-            passable = passable & self.can_overlap(*map(part, self.top_layer(state)))
-        return passable
+            maps += self.top_layer(state)
+        if self.n_cells <= self._largest_judged_whole:
+            return read(self, self._open_cells(state.wall_map, *maps).ravel(), cells)
+        is_wall = read(self, state.wall_map.ravel(), cells, nowhere=True)
+        return self._is_open(is_wall, *(self.backend.take(each.ravel(), cells) for each in maps))
+
+    def _is_open(self, is_wall: Array, types: Array, *more: Array) -> Array:
+        passable = self.can_overlap(types, more[0] if self._states_bar else types)
+        if self.has_top:
+            passable = passable & self.can_overlap(*more[-2:])
+        return passable & ~is_wall
 
     def can_move(self, state: GridState, directions: ArrayLike) -> Array:
         """Tell whether each agent could step in a direction, or its own, if no other were there.

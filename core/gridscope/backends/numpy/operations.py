@@ -26,7 +26,7 @@ from gridscope.arrays.branch_forms import is_agreed
 from gridscope.arrays.checks import Message
 from gridscope.arrays.dtypes import NUMPY_TYPES, narrowed
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
-from gridscope.backends.guards import read_only, refusing_unstable_ties, watching
+from gridscope.backends.guards import Guarded, read_only, refusing_unstable_ties, watching
 from gridscope.backends.xp import XP
 from gridscope.errors import StepError
 
@@ -74,8 +74,22 @@ class NumpyBackend(Backend):
         with checks.flagging():
             return watching(refusing_unstable_ties()(fn))(*arguments) if arguments else fn()
 
+    def remembering(self, fn: Callable[..., Array]) -> Callable[..., Array]:
+        last: Any = None, None
+
+        def run(*arrays: Any) -> Array:
+            nonlocal last
+            key, result = last
+            if (contents := [array.tobytes() for array in arrays]) != key:
+                last = contents, (result := read_only(fn(*arrays), True))
+            return result
+
+        return run
+
     def admit(self, state: T) -> T:
-        if NUMPY_TYPES.issuperset(map(type, vars(state).values())):
+        if type(fields := vars(state)) is Guarded or NUMPY_TYPES.issuperset(
+            map(type, fields.values())
+        ):
             return state
         if is_traced(state):
             raise StepError("JAX cannot trace this on this backend. Use backend='jax'.")
@@ -160,7 +174,7 @@ class NumpyBackend(Backend):
         rows = []
         for row in pieces:
             if row.ndim != 2:
-                row = row.reshape(len(row), math.prod(row.shape[1:]))
+                row = row.reshape(len(row), -1 if len(row) else math.prod(row.shape[1:]))
             rows.append(row if len(row) == count else row.repeat(count, 0))
         return _concatenate(rows, 1, dtype=narrowed(dtype), casting="unsafe")
 

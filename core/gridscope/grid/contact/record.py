@@ -84,7 +84,7 @@ class Contact(Record):
 
     def record(self, **counts: ArrayLike) -> Self:
         """Return a copy with numbers added to the events of each of `agents`."""
-        return Record.replace(self, events=with_counts(self.events, counts))
+        return updated(self, events=with_counts(self.events, counts))
 
     def remember(self, **values: object) -> Self:
         """Return a copy with the named parts' memory replaced."""
