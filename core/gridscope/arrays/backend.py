@@ -158,9 +158,13 @@ class RawOperations(ABC):
         """Return an array that the caller may write to without harming anything."""
         return array
 
-    def read_only(self, tree: T, is_new: bool = False) -> T:
-        """Return a tree whose arrays a rule cannot write to. If it `is_new`, nobody else may."""
+    def read_only(self, tree: T) -> T:
+        """Return a tree whose arrays a rule cannot write to. JAX's are so already."""
         return tree
+
+    def locked(self, state: T, previous: T) -> T:
+        """Likewise, for a state that rules have made from a read-only one."""
+        return state
 
     @abstractmethod
     def key_words(self, key: Array) -> tuple[Word, Word]:

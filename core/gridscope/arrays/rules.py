@@ -52,13 +52,14 @@ def checked_by(fn: Callable[P, T], checker: Check | None) -> Callable[P, T]:
     return run
 
 
-def as_rules(fn: Callable[P, T], places: Places) -> Callable[P, T]:
+def as_rules(fn: Callable[P, T], places: Places, checker: Check | None = None) -> Callable[P, T]:
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:
-        token = _places.set(places)
+        token, outer = _places.set(places), _checker.set(checker)
         try:
             return fn(*arguments, **keywords)
         finally:
             _places.reset(token)
+            _checker.reset(outer)
 
     return run
 
@@ -71,4 +72,10 @@ def rule(fn: Callable[P, T]) -> Callable[P, T]:
     """
     if not callable(fn):
         raise PluginError(f"gs.rule decorates a function, not {fn!r:.80}.")
-    return functools.wraps(fn)(as_rules(fn, {}))
+    places: Places = {}
+
+    @functools.wraps(fn)
+    def run(*arguments: P.args, **keywords: P.kwargs) -> T:
+        return as_rules(fn, places, current_checker())(*arguments, **keywords)
+
+    return run

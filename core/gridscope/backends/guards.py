@@ -31,38 +31,35 @@ class Guarded(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def read_only(tree: Any, is_new: bool = False) -> Any:
-    """Return a tree with read-only views for NumPy arrays. The arrays' owners can still write.
-
-    A tree that `is_new` was made by rules, so its arrays themselves are locked, which is quicker.
-    """
+def read_only(tree: Any) -> Any:
+    """Return a tree with read-only views for NumPy arrays. The arrays' owners can still write."""
     if type(tree) is _ARRAY:
         if tree.flags.writeable:
-            tree = tree if is_new else tree.view()
+            tree = tree.view()
             tree.setflags(False)
         return tree
-    if isinstance(tree, Record):
-        if type(fields := tree.__dict__) is Guarded:
-            return tree
-        return assemble(type(tree), _guard(Guarded(fields), is_new))
     if type(tree) is dict:
-        return _guard(tree.copy(), is_new)
-    if isinstance(tree, tuple | list):
-        return with_children(tree, [read_only(part, is_new) for part in tree])
-    return tree
+        return {name: read_only(value) for name, value in tree.items()}
+    if isinstance(tree, Record):
+        fields = tree.__dict__
+        return tree if type(fields) is Guarded else assemble(type(tree), Guarded(read_only(fields)))
+    return with_children(tree, map(read_only, tree)) if isinstance(tree, tuple | list) else tree
 
 
-def _guard(fields: dict[Any, Any], is_new: bool) -> dict[Any, Any]:
+def locked(state: Any, previous: Any) -> Any:
+    """A quicker `read_only` for the state that rules have made from a read-only one."""
+    return assemble(type(state), _lock(Guarded(state.__dict__), previous.__dict__))
+
+
+def _lock(fields: dict[Any, Any], before: dict[Any, Any]) -> dict[Any, Any]:
     for name, value in fields.items():
-        if type(value) is _ARRAY:
-            if is_new:
+        if value is not (old := before.get(name)):
+            if type(value) is _ARRAY:
                 value.setflags(False)
-            else:
+            elif type(value) is dict:
+                fields[name] = _lock(value.copy(), old or {})
+            elif type(value) not in _PLAIN:
                 fields[name] = read_only(value)
-        elif type(value) not in _PLAIN:
-            fields[name] = (
-                _guard(value.copy(), is_new) if type(value) is dict else read_only(value, is_new)
-            )
     return fields
 
 

@@ -76,10 +76,8 @@ def adjust_jax_s(name: str, member: Any) -> Any:
 def _adjust(name: str, member: Any) -> Any:
     if name == "linalg":
         return Adjusted(member, _adjust, f"{__name__}:XP.linalg")
-    if name == "where":
-        return _where
-    if name == "broadcast_to":
-        return _broadcast_to
+    if name in _QUICK:
+        return _QUICK[name]
     if name in _UNCHANGED or not callable(member) or isinstance(member, type):
         return member
     fn = _as_method(member) if name in _METHODS else _REPLACED.get(name) or _direct(member)
@@ -100,11 +98,17 @@ def _direct(fn: Any) -> Any:
 _choose = _direct(np.where)
 
 
+def _asarray(a: Any, dtype: Any = None, *more: Any, **how: Any) -> Any:
+    if type(a) is np.ndarray and not (more or how) and (dtype is None or a.dtype.type is dtype):
+        return a
+    return _converted(a, dtype, *more, **how)
+
+
 def _broadcast_to(array: Any, shape: Any, **how: Any) -> Any:
     # NumPy's own is slow, even where it has only to add axes of length 1.
     is_plain = type(array) is np.ndarray and type(shape) is tuple
     if is_plain and shape == (1,) * (len(shape) - array.ndim) + array.shape:
-        return read_only(array.reshape(shape), True)
+        return read_only(array.reshape(shape))
     return np.broadcast_to(array, shape, **how)
 
 
@@ -133,6 +137,9 @@ def _in_32_bits(fn: Callable[..., Any], name: str) -> Callable[..., Any]:
         return result
 
     return call
+
+
+_converted = _in_32_bits(np.asarray, "asarray")
 
 
 def _narrow(result: Any) -> Any:
@@ -299,7 +306,6 @@ def _nonzero(a: Any, *, size: int | None = None, fill_value: Any = None) -> Any:
 def _where(condition: Any, x: Any = None, y: Any = None, **how: Any) -> Any:
     if x is None:
         return _narrow(_nonzero(condition, **how))
-    # A step calls this more than all the others together, so it narrows its own result.
     chosen = _choose(condition, x, y)
     return chosen if chosen.itemsize < 8 or not _are_narrow((x, y)) else _narrow(chosen)
 
@@ -338,6 +344,8 @@ def _repeat(a: Any, repeats: Any, axis: Any = None, *, total_repeat_length: Any 
     return _resized(repeated, total_repeat_length, np.take(a, -1, axis), axis or 0)
 
 
+# Steps call these so often that they narrow their own results.
+_QUICK = {"asarray": _asarray, "broadcast_to": _broadcast_to, "where": _where}
 _SETS = (np.intersect1d, np.setxor1d, np.union1d)
 _PICKERS = (np.compress, np.extract, np.setdiff1d)
 _WRITERS = (np.fill_diagonal, np.place, np.put, np.put_along_axis)

@@ -121,15 +121,17 @@ def check_actions(world: World, actions: A, finished: Array) -> tuple[A, ArrayLi
     for failed, message, details in world.actions.faults(actions):
         zero = world.check(zero, failed, message, **details)
         barred = barred | failed
-    barred = backend.tie(barred, zero)
+    if zero is not _ZERO:
+        barred = backend.tie(barred, zero)
+    idled = backend.raw_shortcut(lambda: barred, lambda: _idled(world, actions, barred), actions)
+    return backend.read_only(idled), zero
 
+
+def _idled(world: World, actions: A, barred: Array) -> A:
     def idle_if_barred(idle: Array, own: Array) -> Array:
         return world.xp.where(barred.reshape(barred.shape + (1,) * (own.ndim - 1)), idle, own)
 
-    def replaced() -> A:
-        return tree_map(idle_if_barred, world.actions.idle(), actions)
-
-    return backend.read_only(backend.raw_shortcut(lambda: barred, replaced, actions)), zero
+    return tree_map(idle_if_barred, world.actions.idle(), actions)
 
 
 def action_mask(world: World, state: State) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from gridscope.arrays.dtypes import cannot_hold, fitted, narrowed
-from gridscope.arrays.rules import Places, as_rules, checked_by
+from gridscope.arrays.rules import Places, as_rules
 from gridscope.arrays.tree import Array, children, named_leaves, tree_map, updated, with_children
 from gridscope.engine import validation
 from gridscope.engine.inputs import Admission, action_mask, check_actions, world_id
@@ -90,8 +90,8 @@ class Pipeline:
 
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         """Wrap a function that runs this env's rules, and returns arrays to a caller."""
-        fn = checked_by(naming_writers(fn, self._named_rules), self._checker)
-        return self.backend.entry(as_rules(fn, self._places))
+        fn = naming_writers(fn, self._named_rules)
+        return self.backend.entry(as_rules(fn, self._places, self._checker))
 
     def start(self, key: Array, **choices: object) -> State:
         world = self.world
@@ -129,7 +129,7 @@ class Pipeline:
                 state = rule(state, actions)
             state = updated(state, time=backend.tie(state.time + _ONE, checked))
             state = self.rewards.update_memory(previous, state, actions)
-            return backend.read_only(flag_ends(world, previous, state, finished), True)
+            return backend.locked(flag_ends(world, previous, state, finished), previous)
 
         done = backend.all(finished)
         state = advance(previous) if auto_reset else backend.raw_when(~done, advance, previous)

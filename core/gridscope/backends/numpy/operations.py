@@ -26,7 +26,7 @@ from gridscope.arrays.branch_forms import is_agreed
 from gridscope.arrays.checks import Message
 from gridscope.arrays.dtypes import NUMPY_TYPES, narrowed
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
-from gridscope.backends.guards import Guarded, read_only, refusing_unstable_ties, watching
+from gridscope.backends.guards import Guarded, locked, read_only, refusing_unstable_ties, watching
 from gridscope.backends.xp import XP
 from gridscope.errors import StepError
 
@@ -52,6 +52,7 @@ class NumpyBackend(Backend):
     flat_index: Any = staticmethod(np.ndarray.dot)
     owned: Any = staticmethod(operator.methodcaller("copy"))
     read_only: Any = staticmethod(read_only)
+    locked: Any = staticmethod(locked)
 
     def raw_shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
         counts = needed()
@@ -81,7 +82,7 @@ class NumpyBackend(Backend):
             nonlocal last
             key, result = last
             if (contents := [array.tobytes() for array in arrays]) != key:
-                last = contents, (result := read_only(fn(*arrays), True))
+                last = contents, (result := read_only(fn(*arrays)))
             return result
 
         return run
@@ -134,14 +135,15 @@ class NumpyBackend(Backend):
             return _set_within_range(np.asarray(array), index, value)
         return result
 
-    def scatter(self, array: Array, index: Any, values: ArrayLike) -> Array:
-        if getattr(values, "dtype", None) is not array.dtype:
+    def scatter(self, array: Array, index: Any, values: Any) -> Array:
+        is_number = type(values) is int
+        if not (0 <= values < 128 if is_number else getattr(values, "dtype", None) is array.dtype):
             values = self._written(array, index, values, is_flat=True)
         result: Any = array.copy()
         try:
             # `put` is the quicker, but it neither broadcasts nor takes a mask.
             is_plain = type(index) is np.ndarray and index.dtype is _INT32
-            if is_plain and (type(values) is int or getattr(values, "shape", 0) == index.shape):
+            if is_plain and (is_number or getattr(values, "shape", 0) == index.shape):
                 result.put(index, values)
             else:
                 result.ravel()[index] = values

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -122,6 +123,11 @@ class Dispatch:
         self._kinds = {handler: _kinds_met(world, handler) for handler in handlers}
         self._occasion = occasion_of(world, handlers[0])
         self._chains, table = self._compile_chains()
+        self._choices: list[Any] = [functools.partial(self._first_fit, own) for own in self._chains]
+        self._runs: list[Any] = [
+            operator.itemgetter(0),
+            *(functools.partial(self._outcome, h) for h in handlers),
+        ]
         self._table = world.backend.constant(table.ravel())
         self._row_length = np.array(len(world.objects), np.int32)
         self._guarded_play = contents_of(world).guarded(self._play, "A handler")
@@ -234,35 +240,31 @@ class Dispatch:
 
     def _choose(self, chain: Array, state: GridState, contact: Contact) -> Array:
         """Return the number, from 1, of the chain's first handler whose `when` holds, or 0."""
-        choices = [functools.partial(self._first_fit, own, state, contact) for own in self._chains]
         # Without this, the compiler would redo the choosing for each result of the handler.
-        return self._backend.materialize(self._backend.raw_switch(chain, choices, _NOBODY))
+        number: Any = self._backend.raw_switch(chain, self._choices, (state, contact))
+        return self._backend.materialize(number)
 
     def _first_fit(
-        self,
-        handlers: Sequence[InteractionHandler],
-        state: GridState,
-        contact: Contact,
-        none: Array,
+        self, handlers: Sequence[InteractionHandler], met: tuple[GridState, Contact]
     ) -> Array:
         if not handlers:
-            return none
+            return _NOBODY
         first, number = handlers[0], self._numbers[handlers[0]]
         if first.when is None:
             return number
-        next_fit = functools.partial(self._first_fit, handlers[1:], state, contact, none)
-        return self._backend.raw_either(first.when(state, contact), lambda: number, next_fit)
+        next_fit = functools.partial(self._first_fit, handlers[1:], met)
+        return self._backend.raw_either(first.when(*met), lambda: number, next_fit)
 
     def _run(self, number: Array, given: Outcome, contact: Contact, touch: Touch) -> GridState:
-        def run(handler: InteractionHandler, given: Outcome) -> Outcome:
-            outcome = self._access.outcome(given, handler.fn(given.state, contact))
-            if not is_checking(self._world) or moves_only(handler):
-                return outcome
-            return self._access.judged(given, outcome, self._kinds[handler])
-
-        runs = [functools.partial(run, handler) for handler in self._handlers]
-        outcome = self._backend.raw_switch(number, [lambda unchanged: unchanged, *runs], given)
+        outcome: Any = self._backend.raw_switch(number, self._runs, (given, contact))
         return self._access.write(given, outcome, touch)
+
+    def _outcome(self, handler: InteractionHandler, met: tuple[Outcome, Contact]) -> Outcome:
+        given, contact = met
+        outcome = self._access.outcome(given, handler.fn(given.state, contact))
+        if not is_checking(self._world) or moves_only(handler):
+            return outcome
+        return self._access.judged(given, outcome, self._kinds[handler])
 
 
 def try_handler(
