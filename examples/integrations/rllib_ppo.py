@@ -14,6 +14,7 @@ import gridscope as gs
 import numpy as np
 import ray
 import supersuit
+from ray._private.accelerators import get_all_accelerator_resource_names
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.env.wrappers.pettingzoo_env import ParallelPettingZooEnv
 from ray.tune.registry import register_env
@@ -35,9 +36,17 @@ def local_ray():
         # unless this file in the home folder tells it.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=home, USERPROFILE=home)
-        # It would ask them about TPUs too.
-        no_accelerators = {"num_gpus": 0, "resources": {"TPU": 0}}
-        ray.init(address="local", num_cpus=3, include_dashboard=False, **no_accelerators)
+        # It looks for each kind of accelerator whose count is not given, and asks them about TPUs.
+        kinds = get_all_accelerator_resource_names() - {"GPU"}
+        ray.init(
+            address="local",
+            _node_ip_address="127.0.0.1",
+            include_dashboard=False,
+            num_cpus=3,
+            num_gpus=0,
+            resources=dict.fromkeys(kinds, 0),
+            object_store_memory=200 * 2**20,
+        )
         try:
             yield
         finally:

@@ -15,7 +15,7 @@ PYTHONPATH="$here" "$python" -m pytest --quiet "$here/test_libraries.py"
 [ "${1:-}" = tests ] && exit
 
 "$python" -m pip install --quiet --no-compile -r "$here/requirements.txt" "ray[rllib]~=2.61.0"
-for example in sb3_ppo torchrl_rollout rllib_ppo; do
+for example in sb3_ppo torchrl_rollout torchrl_mappo rllib_ppo; do
     echo "== $example"
     "$python" "$here/$example.py"
 done

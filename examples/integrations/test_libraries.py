@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import supersuit
 import torch
+import torchrl_mappo
 import torchrl_rollout
 from gymnasium.wrappers import DtypeObservation
 from sb3_contrib import MaskablePPO
@@ -18,6 +19,7 @@ from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
+from torchrl.envs import ActionMask, GymEnv, GymWrapper, RewardSum, check_env_specs
 
 MANUAL = Path(__file__).parents[2] / "docs" / "adapters.md"
 KITCHEN = "overcooked_ai/cramped_room"
@@ -27,12 +29,12 @@ ROOMS = {"layout": ["######", "#+B#+#", "######"], "max_steps": 6}
 torch.set_num_threads(1)
 
 
-def test_the_manuals_block_runs():
-    (block,) = re.findall(
-        r"<!-- not run: needs PyTorch.*\n```python\n((?s:.*?))```", MANUAL.read_text()
-    )
+def test_the_manuals_blocks_run():
     names = {}
-    exec(block, names)
+    pattern = r"<!-- not run: needs PyTorch.*\n```python\n((?s:.*?))```"
+    for block in re.findall(pattern, MANUAL.read_text()):
+        exec(block, names)
+    assert names["played"]["next", "agents", "reward"].shape == (64, 100, 2, 1)
     assert isinstance(names["envs"], VecEnv)
     assert (names["envs"].num_envs, names["model"].num_timesteps) == (32, 4096)
 
@@ -177,3 +179,102 @@ def test_tensors_go_in_and_come_out():
 def test_torchrl_collects_an_episode_in_which_one_agent_finishes_early(capsys):
     torchrl_rollout.main()
     assert "agent_1 played 60 steps" in capsys.readouterr().out
+
+
+def test_sb3s_infos_follow_the_batch_and_are_each_the_callers_own():
+    settings = {"max_steps": 7, "events": True}
+    ours = gs.sb3_env("foraging/5x5-2p-1f", 4, **settings)
+    plain = gs.vector_env("foraging/5x5-2p-1f", 4, agents_as_envs=True, **settings)
+    ours.seed(0), ours.reset(), plain.reset(seed=0)
+    kept = []
+    for actions in np.random.default_rng(0).integers(6, size=(60, 8)):
+        (*_, dones, infos), info = ours.step(actions), plain.step(actions)[4]
+        for index, own in enumerate(infos):
+            source = info["final_info"] if dones[index] else info
+            kept += [(own.pop(key), source[key][index]) for key in source if key[0] not in "_f"]
+            assert own.pop("TimeLimit.truncated") in {False, dones[index]}
+            assert [*own] == ["terminal_observation"] * int(dones[index])
+    np.testing.assert_equal(*zip(*kept, strict=True))
+    assert ours.get_attr("max_steps") == [7] * 8
+    for name in ("max_steps", "gravity"):
+        with pytest.raises(gs.ConfigError, match=name):
+            ours.set_attr(name, 9)
+
+
+@pytest.mark.parametrize(
+    ("id", "settings"),
+    [
+        ("Foraging-8x8-2p-2f-v3", {"events": True}),
+        ("overcooked_ai", {"layouts": ["cramped_room", "coordination_ring"], "device": "cpu"}),
+        ("goal_seeking", {**ROOMS, "partners": {"agent_0": "random"}}),
+        ("arc", {}),
+        ("arc", {"selection_format": "mask"}),
+    ],
+)
+def test_the_torchrl_env_passes_the_librarys_checker(id, settings):
+    check_env_specs(
+        gs.torchrl_env(id, 3, **settings | {"max_steps": 2}), break_when_any_done="both"
+    )
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_the_torchrl_env_plays_as_the_vector_env_and_restarts_each_world_alone(backend):
+    torch.manual_seed(0)
+    settings = {"layout": ["#####", "#+B+#", "#####"], "max_steps": 12}
+    env = gs.torchrl_env("goal_seeking", 5, backend=backend, **settings)
+    plain = gs.vector_env("goal_seeking", 5, autoreset_mode="disabled", **settings)
+    env.set_seed(3)
+    played, (obs, _) = env.rollout(40, break_when_any_done=False), plain.reset(seed=3)
+    for step in played.unbind(1):
+        np.testing.assert_equal(step["agents", "observation"].numpy(), obs)
+        state = plain.functional_state
+        np.testing.assert_equal(step["agents", "mask"].numpy(), ~state.terminated)
+        after, (obs, *results, info) = step["next"], plain.step(step["agents", "action"])
+        found = [after["agents", key][..., 0] for key in ("reward", "terminated", "truncated")]
+        found += [after["agents", "observation"], after["state"], after["agents", "action_mask"]]
+        wanted = [*results, obs, plain.global_state(), info["action_mask"]]
+        np.testing.assert_equal([tensor.numpy() for tensor in found], wanted)
+        done = (results[1] | results[2]).all(axis=1)
+        np.testing.assert_equal(after["done"][:, 0].numpy(), done)
+        np.testing.assert_equal(after["truncated"][:, 0].numpy(), results[2].any(axis=1))
+        obs, _ = plain.reset(options={"reset_mask": done})
+    done = played["next", "done"]
+    assert (done.any(0) & ~done.all(0)).any()
+    assert played["next", "truncated"].any()
+    copy = pickle.loads(pickle.dumps(env))
+    assert (copy.reset() == env.reset()).all()
+    assert not played["agents", "mask"].all()
+
+
+def test_torchrls_transforms_read_the_masks_and_rewards():
+    env = gs.torchrl_env("foraging/5x5-2p-1f", 4, max_steps=10)
+    env = env.append_transform(ActionMask(env.action_key, ("agents", "action_mask")))
+    env = env.append_transform(RewardSum([env.reward_key], reset_keys=["_reset"]))
+    played = env.rollout(10, break_when_any_done=False)
+    masks = played["agents", "action_mask"]
+    assert not masks.all()
+    assert masks.gather(-1, played["agents", "action"][..., None]).all()
+    assert played["next", "agents", "episode_reward"].shape == (4, 10, 2, 1)
+
+
+def test_mappo_takes_its_updates():
+    (_, first), (steps, _) = torchrl_mappo.train(2, seed=0)
+    assert (0 < first < 0.5, steps) == (True, 25_600)
+
+
+@pytest.mark.parametrize("mode", ["same_step", "disabled"])
+def test_torchrls_gym_wrapper_takes_a_batch(mode):
+    envs = gs.vector_env(KITCHEN, 3, agents_as_envs=True, max_steps=3, autoreset_mode=mode)
+    wrapped = GymWrapper(envs, categorical_action_encoding=True)
+    played = wrapped.rollout(7, break_when_any_done=False)
+    assert played["next", "truncated"][..., 0].tolist() == [[0, 0, 1, 0, 0, 1, 0]] * 6
+    assert torch.equal(played["observation"][:, 3], played["observation"][:, 0])
+    assert not torch.equal(played["observation"][:, 3], played["next", "observation"][:, 2])
+
+
+@pytest.mark.parametrize("frame_skip", [1, 2])
+def test_torchrls_gym_env_makes_one_learner(frame_skip):
+    settings = {"partners": {"agent_1": "random"}, "max_steps": 6, "frame_skip": frame_skip}
+    env = GymEnv("gridscope.gym:gridscope/Foraging-8x8-2p-2f-coop-v3", **settings)
+    check_env_specs(env)
+    assert len(env.rollout(20)) == 6 // frame_skip
