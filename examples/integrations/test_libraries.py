@@ -207,6 +207,7 @@ def test_sb3s_infos_follow_the_batch_and_are_each_the_callers_own():
         ("Foraging-8x8-2p-2f-v3", {"events": True}),
         ("overcooked_ai", {"layouts": ["cramped_room", "coordination_ring"], "device": "cpu"}),
         ("goal_seeking", {**ROOMS, "partners": {"agent_0": "random"}}),
+        ("overcooked", {"features": {"view": "local_view", "self": ["agent_pos", "agent_dir"]}}),
         ("arc", {}),
         ("arc", {"selection_format": "mask"}),
     ],
@@ -220,7 +221,7 @@ def test_the_torchrl_env_passes_the_librarys_checker(id, settings):
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 def test_the_torchrl_env_plays_as_the_vector_env_and_restarts_each_world_alone(backend):
     torch.manual_seed(0)
-    settings = {"layout": ["#####", "#+B+#", "#####"], "max_steps": 12}
+    settings = {"layout": ["#######", "#B+#+B#", "#######"], "max_steps": 12}
     env = gs.torchrl_env("goal_seeking", 5, backend=backend, **settings)
     plain = gs.vector_env("goal_seeking", 5, autoreset_mode="disabled", **settings)
     env.set_seed(3)

@@ -8,7 +8,7 @@ from tensordict.nn import TensorDictModule
 from torchrl.modules import MLP, MaskedCategorical, ProbabilisticActor
 from torchrl.objectives import ClipPPOLoss, ValueEstimators
 
-ID, WORLDS, STEPS, UPDATES, REPORTS = "Foraging-8x8-2p-2f-v3", 256, 50, 80, 10
+ID, WORLDS, STEPS, UPDATES, REPORTS = "Foraging-8x8-2p-2f-v3", 256, 50, 24, 12
 EPOCHS, MINIBATCHES = 2, 8
 
 

@@ -18,6 +18,7 @@ from gridscope.engine.results import Obs
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError
 
+_CUT_SHORT = "TimeLimit.truncated"
 _COLOUR_CHANNELS = (1, 3, 4)
 # The library's convolutional network takes nothing smaller.
 _LEAST_SIDE = 36
@@ -37,9 +38,10 @@ class Sb3VecEnv(VecEnv):
         # By thread, since wrappers take a step in two calls.
         self._actions: dict[int, Array] = {}
         observed = _learnable(vector.single_observation_space)
-        self._all = np.arange(vector.num_envs)
-        self._last_infos: list[Info] = [{} for _ in self._all]
-        self._last_bytes: dict[str, bytes] = {}
+        game = vector._game  # noqa: SLF001
+        self._unpaid = {key: dtype(0).item() for key, dtype in game.tallies.items()}
+        self._last_infos: list[Info] = [{_CUT_SHORT: False} for _ in range(vector.num_envs)]
+        self._last_bytes = dict.fromkeys([*game.view_names, *game.tallies], b"")
         super().__init__(vector.num_envs, observed, vector.single_action_space)
         self.metadata["render_fps"] = vector.metadata["render_fps"]
 
@@ -50,7 +52,8 @@ class Sb3VecEnv(VecEnv):
         obs, info = self.vector.reset(seed=self._seeds[0], options=options)
         self._reset_seeds()
         self._reset_options()
-        self.reset_infos = _rows_of(info, self._all)
+        rows = range(self.num_envs)
+        self.reset_infos = [{key: _plain(info[key][n]) for key in self._last_bytes} for n in rows]
         return self._cast(obs)
 
     def step_async(self, actions: Array) -> None:
@@ -67,17 +70,14 @@ class Sb3VecEnv(VecEnv):
         obs, rewards, terminated, truncated, info = self.vector.step(actions)
         # The library stores a step's results only after it has taken the next.
         obs, rewards = self._cast(obs, copy=True), rewards.copy()
-        dones = terminated | truncated
         last, final = info.pop("final_obs", None), info.pop("final_info", None)
-        cut_short = {"TimeLimit.truncated": truncated & ~terminated}
-        infos = self._infos(info | cut_short)
-        if final is not None:
-            rows = dones.nonzero()[0]
-            unpaid = {key: np.zeros_like(values) for key, values in info.items() if "/" in key}
-            ended, begun = _rows_of(final | cut_short, rows), _rows_of(info | unpaid, rows)
-            for index, old, new in zip(rows.tolist(), ended, begun, strict=True):
-                old["terminal_observation"] = self._cast(last[index])
-                infos[index], self.reset_infos[index] = old, new
+        infos, dones = self._infos(info), terminated | truncated
+        for index in dones.nonzero()[0].tolist() if final else ():
+            self.reset_infos[index] = infos[index] | self._unpaid
+            del self.reset_infos[index][_CUT_SHORT]
+            infos[index] = {key: _plain(final[key][index]) for key in self._last_bytes}
+            infos[index][_CUT_SHORT] = not terminated[index]
+            infos[index]["terminal_observation"] = self._cast(last[index])
         return obs, rewards, dones, infos
 
     def set_layout_weights(self, weights: ArrayLike) -> None:
@@ -157,33 +157,28 @@ class Sb3VecEnv(VecEnv):
     def _infos(self, info: Info) -> list[Info]:
         """Copy the last infos, with the few values that have changed. So masks are read-only."""
         kept = self._last_infos
-        for key, values in info.items():
-            if key.startswith("_") or (now := values.tobytes()) == self._last_bytes.get(key):
+        for key, before in self._last_bytes.items():
+            values = info[key]
+            if (now := values.tobytes()) == before:
                 continue
-            values, changed = np.frombuffer(now, values.dtype).reshape(values.shape), self._all
-            if key in self._last_bytes:
-                row = np.dtype((np.void, len(now) // self.num_envs))
-                is_new = np.frombuffer(now, row) != np.frombuffer(self._last_bytes[key], row)
-                changed = is_new.nonzero()[0]
-            rows = values[changed]
+            is_new = np.ones(self.num_envs, bool)
+            if before:
+                # NumPy reduces a short last axis slowly, and counts along it quickly.
+                is_new = np.frombuffer(now, np.uint8) != np.frombuffer(before, np.uint8)
+                is_new = is_new.reshape(self.num_envs, -1)
+                is_new = is_new @ np.ones(is_new.shape[1], np.float32)
+            changed = is_new.nonzero()[0]
+            rows = values.take(changed, axis=0)
             rows.flags.writeable = False
-            for index, value in zip(changed.tolist(), _listed(rows), strict=True):
+            listed = rows.tolist() if rows.ndim == 1 else rows
+            for index, value in zip(changed.tolist(), listed, strict=True):
                 kept[index][key] = value
             self._last_bytes[key] = now
         return [*map(dict.copy, kept)]
 
 
-def _rows_of(info: Info, rows: Array) -> list[Info]:
-    infos: list[Info] = [{} for _ in range(len(rows))]
-    for key, values in info.items():
-        if not key.startswith("_"):
-            for own, value in zip(infos, _listed(values[rows]), strict=True):
-                own[key] = value
-    return infos
-
-
-def _listed(rows: Array) -> Any:
-    return rows.tolist() if rows.ndim == 1 else rows
+def _plain(value: Array) -> object:
+    return value if value.ndim else value.item()
 
 
 def _learnable(space: Any) -> Any:
