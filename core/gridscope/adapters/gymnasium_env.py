@@ -264,7 +264,7 @@ class TeamEnv(GymnasiumEnv):
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         """Apply one action for each agent, in order. A finished agent's is ignored."""
         parallel, names = self._parallel, self._names
-        is_listed = isinstance(action, list | tuple) or getattr(action, "ndim", 0)
+        is_listed = isinstance(action, list | tuple) or getattr(action, "ndim", 0) > 0
         if not is_listed or len(action) != len(names):
             raise StepError(f"Give a list of {len(names)} actions, not {action!r:.80}.")
         self._require_episode()

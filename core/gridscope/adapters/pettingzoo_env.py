@@ -243,7 +243,8 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         return {name: value for name, value in fields.items() if not name.startswith("jax_")}
 
     def _by_agent(self, view: Sequence[Array], agents: Sequence[str]) -> dict[str, Obs]:
-        obs, rows = self._game.observed(view), self._rows
+        obs: Any = self._game.observed(view)
+        rows = self._rows
         if not self._has_parts:
             return {name: obs[0, rows[name], ...] for name in agents}
         obs = {part: array.copy() if self._copy else array for part, array in obs.items()}

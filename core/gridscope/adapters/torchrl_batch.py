@@ -35,7 +35,8 @@ class TorchRlEnv(EnvBase):
         self.vector, self.functional = vector, vector.functional
         self.n_agents, self.group_map = len(game.names), {"agents": game.names.copy()}
         self._team_size = team = torch.Size((vector.num_envs, self.n_agents))
-        self._tallies, self._seed = list(game.tallies), None
+        self._tallies = list(game.tallies)
+        self._seed: int | None = None
         self._moves = self.device is not None and self.device.type != "cpu"
         env, batch = game.env, self.batch_size
 
@@ -81,7 +82,8 @@ class TorchRlEnv(EnvBase):
         obs, info = self.vector.reset(seed=self._seed, options=choices)
         self._seed = None
         # TorchRL keeps what it had for the envs that go on, so only the others' flags count.
-        return self._shown(obs, info, *np.zeros((2, *self._team_size), bool), {})
+        terminated, truncated = np.zeros((2, *self._team_size), bool)
+        return self._shown(obs, info, terminated, truncated, {})
 
     def _step(self, tensordict: TensorDictBase) -> TensorDict:
         if "_step" in tensordict.keys() and not tensordict.get("_step").all():  # noqa: SIM118
@@ -133,7 +135,7 @@ class TorchRlEnv(EnvBase):
 
 def _all(flags: Array) -> Array:
     """Return (envs, 1). NumPy reduces a short last axis far more slowly than a first."""
-    return np.ascontiguousarray(flags.T).all(axis=0)[:, None]
+    return np.ascontiguousarray(flags.T).all(axis=0).reshape(-1, 1)
 
 
 def _flag(*shape: int) -> Categorical:

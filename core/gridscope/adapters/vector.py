@@ -163,7 +163,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             raise ConfigError(f"Call `{name}` on the vector env itself, not through `call`.")
         name = f"single_{name}" if name in _SPACES else name
         settings = settings_of(self._game.env)
-        value = settings[name] if name in settings else getattr(self, name)
+        value: Any = settings[name] if name in settings else getattr(self, name)
         value = value(*arguments, **named) if inspect.ismethod(value) else value
         if name == "functional_state" and value is not None:
             return tuple(tree_index(value, n // self._envs_per_world) for n in range(self.num_envs))
