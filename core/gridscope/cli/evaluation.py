@@ -117,7 +117,7 @@ def _print(result: CrossPlay | Evaluation, title: str) -> None:
         title += ", interquartile means" if has_seeds else ", means"
     else:
         has_seeds, rows, title = any(result.folders), _team_rows(result), f"{title}, means"
-    say(f"{title} ± 95% intervals{' over seeds' * has_seeds}", "bold")
+    say(f"{title} ± 95% intervals{', over seeds where a folder plays' * has_seeds}", "bold")
     table(rows, align_right=True)
     if isinstance(result, CrossPlay) and result.columns != result.rows:
         table([[f"({number})", name] for number, name in enumerate(result.columns)])
