@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from benchmarks import machine, ratios, rows, tables
+from benchmarks import costs, machine, ratios, rows, tables
 from benchmarks.places import ALL_CORES, GPU, ONE_CORE, Failure, Place
 from benchmarks.plot import plot
 from benchmarks.referee import ROUNDS_IN_A_SET, Referee
@@ -40,7 +40,7 @@ def _measure(options: argparse.Namespace, parser: argparse.ArgumentParser) -> di
     if not chosen:
         parser.error("none of those rows runs with those options")
     rounds = options.runs or (2 if options.quick else 5 if options.gpu else 6 * ROUNDS_IN_A_SET)
-    minutes = options.minutes or (math.inf if {"all", "more"} & {*options.rows} else 9)
+    minutes = options.minutes or (math.inf if {"all", "more", costs.GROUP} & {*options.rows} else 9)
     options.out.mkdir(parents=True, exist_ok=True)
     (log := options.out / "workers.log").write_text("")
     results: dict[str, Any] = {
@@ -81,7 +81,10 @@ def _measure(options: argparse.Namespace, parser: argparse.ArgumentParser) -> di
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    add, known = parser.add_argument, [*rows.cpu_tables(), *rows.checkout_tables(Path())]
+    add, known = (
+        parser.add_argument,
+        [*rows.cpu_tables(), *costs.tables(), *rows.checkout_tables(Path())],
+    )
     names = ["all", *{t.group: 0 for t in known}, *{r.name: 0 for t in known for r in t.rows}]
     add("--rows", nargs="+", choices=names, default=[], metavar="ROW", help=", ".join(names))
     add("--against", type=_checkout, metavar="FOLDER", help="race another checkout of gridscope")
@@ -130,6 +133,8 @@ def _chosen(options: argparse.Namespace) -> list[rows.Table]:
     usual_batches = rows.GPU_BATCHES if options.gpu else rows.CPU_BATCHES
     batches = options.batches or ((2, 4) if options.quick else usual_batches)
     offered = list(rows.gpu_tables(batches) if options.gpu else rows.cpu_tables(batches))
+    if not options.gpu:
+        offered += costs.tables()
     wanted = set(options.rows or ([rows.CHECKOUT] if options.against else rows.USUAL_GROUPS))
     if options.against:
         offered += rows.checkout_tables(options.against)

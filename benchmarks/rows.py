@@ -37,6 +37,7 @@ class Row:
     Attributes:
         name: what `--rows` calls it. Several rows may share one.
         floor, aim: the ratios that the project must keep, and would like to reach.
+        most: for the cost of a feature, how many times as long `ours` may take.
         compares_best_turns: for sides that use different numbers of cores. A shared machine
             often gives two cores the work of little more than one, and only one side would pay.
     """
@@ -48,6 +49,7 @@ class Row:
     floor: float | None = None
     aim: float | None = None
     compares_best_turns: bool = False
+    most: float | None = None
 
 
 @dataclass(frozen=True)

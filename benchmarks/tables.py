@@ -12,7 +12,8 @@ Line = dict[str, str]
 def markdown(results: Record) -> str:
     tables: dict[str, list[Line]] = {}
     for row in results["rows"]:
-        tables.setdefault(row["table"], []).append(_case(row) if row["is_study"] else _race(row))
+        line = _cost if row.get("most") else _case if row["is_study"] else _race
+        tables.setdefault(row["table"], []).append(line(row))
     tables["Bytes for one env"] = list(_sizes(results["rows"]))
     tables["Not measured"] = list(_failures(results["rows"]))
     sections = [f"## {title}\n\n{_table(lines)}" for title, lines in tables.items() if lines]
@@ -83,6 +84,20 @@ def _case(row: Record) -> Line:
         "To the first": "1x" if ours == row["other"] else _times(ratio_of(row)),
         "State bytes": _bytes(ours, "state"),
         "Observation bytes": _bytes(ours, "obs"),
+    }
+
+
+def _cost(row: Record) -> Line:
+    ratio, most = ratio_of(row), row["most"]
+    cost = ratio and ratio._replace(value=1 / ratio.value)
+    verdict = cost and (": met" if cost.value <= most else ": **missed**")
+    return {
+        "Work": row["title"],
+        "Bound": row["other"]["label"],
+        "Rate": _amount(row, row["ours"]),
+        "The bound's rate": _amount(row, row["other"]),
+        "Cost": _times(cost),
+        "At most": f"{most}x{verdict or ''}",
     }
 
 

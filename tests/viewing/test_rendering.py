@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 import toy_scopes
 from gridscope.grid.draw.lettering import fit
-from gridscope.viewing.gif import Palette
 from gridscope.viewing.viewer import Viewer, plain
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageSequence
+from small_grids import grid
 from stepping import play
 
 SIDE = 64
@@ -257,12 +257,24 @@ def test_a_gif_takes_the_env_and_the_states_of_a_jaxmarl_script(tmp_path):
         assert_gif_shows(tmp_path / "a.gif", env.functional, [each.env_state for each in listed])
 
 
-def test_the_palette_keeps_a_small_patch_of_a_rare_colour_exact():
+def test_a_gif_draws_each_state_once_and_keeps_a_patch_of_a_rare_colour_exact(tmp_path):
     noise = np.random.default_rng(0).integers(0, 100, (60, 60, 3), np.uint8)
-    rare = noise.copy()
-    rare[:2, :2] = 255, 10, 200
-    image = Palette([noise, rare]).apply(rare).convert("RGB")
-    assert image.getpixel((0, 0)) == (255, 10, 200)
+    rare, drawn = noise.copy(), []
+    rare[5:7, 8:10] = 255, 10, 200
+
+    def draw(world, state):
+        drawn.append(int(state.time))
+        return rare if state.time == 1 else noise
+
+    env = grid(["+"], draw=draw)
+    states = [env.reset(0)[0].replace(time=np.int32(time)) for time in range(3)]
+    drawn.clear()
+    gs.save_gif(tmp_path / "a.gif", env, states)
+    with Image.open(tmp_path / "a.gif") as gif:
+        first, second, third = (np.array(f.convert("RGB")) for f in ImageSequence.Iterator(gif))
+    assert drawn == [0, 1, 2]
+    assert (second[5:7, 8:10] == (255, 10, 200)).all()
+    assert ((first != second).any(axis=-1).sum(), (first == third).all()) == (4, True)
 
 
 def test_a_gif_that_cannot_be_made_is_explained_and_spares_the_old_file(env, states, tmp_path):

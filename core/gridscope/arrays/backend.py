@@ -93,6 +93,16 @@ class RawOperations(ABC):
         return index
 
     @abstractmethod
+    def tally(
+        self, size: int, keys: Array, values: Array, asked: Array, *, add: bool = False
+    ) -> Array:
+        """Return, for each of `asked`, the greatest of the values with that key, or their sum.
+
+        Keys are from 0 to `size - 1`, and no value is negative. Where there is none, it is 0.
+        Few keys are compared in pairs and many go through a table, so a crowd is never quadratic.
+        """
+
+    @abstractmethod
     def flat_index(self, pairs: Array, strides: Array) -> Array:
         """Return `pairs @ strides`, for two int32 strides in a NumPy array."""
 

@@ -88,9 +88,8 @@ class Spawner:
         world, xp = self._world, self._world.xp
         is_marked = marked != UNMARKED
         free = world.backend.scatter(starts, xp.where(is_marked, marked, world.n_cells), False)
-        own_mark = xp.arange(world.n_cells) == marked[:, None]
-        masks = xp.where(is_marked[:, None], own_mark, free.ravel())
-        return draw_cells(world, key, masks, world.n_agents)[0]
+        drawn, _ = draw_cells(world, key, free.reshape(1, -1), world.n_agents, ~is_marked)
+        return xp.where(is_marked, marked, drawn)
 
 
 def warn_if_walled_in(world: GridWorld, state: object) -> None:
@@ -109,7 +108,8 @@ def warn_if_walled_in(world: GridWorld, state: object) -> None:
 class Movement:
     def __init__(self, world: GridWorld, steering: Steering) -> None:
         self._world, self._steering, self._rule = world, steering, world.definition.collisions
-        self._named = None if callable(self._rule) else Collisions(world, self._rule)
+        n_cells = world.n_cells + world.n_agents
+        self._named = None if callable(self._rule) else Collisions(world, self._rule, n_cells)
         self._draws_lots = callable(self._rule) or self._rule in DRAWING_LOTS
         self._nobody = agent_zeros(world)
         # Each absent agent counts as standing in a cell of its own, beyond the map.
@@ -213,32 +213,40 @@ class Absence:
         cells = np.arange(world.n_cells, dtype=np.int32)
 
         def place_all(state: GridState) -> GridState:
-            homes = self.homes(state) & world.can_enter(state, cells)
+            homes, is_open = self.homes(state), world.can_enter(state, cells)
 
-            def place(agent: Array, state: GridState) -> GridState:
-                allowed = backend.take(homes, agent) & ~world.occupied(state).ravel()
+            def place(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+                waiting, free, pos, away = carry
+                agent = world.xp.argmax(waiting).astype(np.int32)
+                allowed = backend.take(homes, agent) & free
                 cell = world.random.choice(world.random.fold_in(key, agent), allowed)
-                is_due = (state.memory[AWAY] == 1) & (np.arange(world.n_agents) == agent)
-                returns = is_due & backend.take(allowed, cell)
-                pos = world.xp.where(returns[:, None], world.positions(cell), state.agent_pos)
-                return state.replace(agent_pos=pos).remember(
-                    **{AWAY: state.memory[AWAY] * ~returns}
+                returns = backend.take(allowed, cell)
+                who = world.xp.where(returns, agent, world.n_agents)
+                return (
+                    backend.set(waiting, agent, False),
+                    backend.set(free, world.xp.where(returns, cell, world.n_cells), False),
+                    backend.set(pos, who, world.positions(cell)),
+                    backend.set(away, who, 0),
                 )
 
-            return backend.raw_fori_loop(world.n_agents, place, state)
+            away, free = state.memory[AWAY], is_open & ~world.occupied(state).ravel()
+            start = away == 1, free, state.agent_pos, away
+            *_, pos, away = backend.raw_while_loop(
+                lambda carry: backend.any(carry[0]), place, start
+            )
+            return state.replace(agent_pos=pos).remember(**{AWAY: away})
 
         return backend.raw_when(backend.any(state.memory[AWAY] == 1), place_all, state, rare=True)
 
     def homes(self, state: GridState) -> Array:
-        """Return the cells where each agent may come back, (agents, cells)."""
+        """Return the cells where each agent may come back: one row, or one for each."""
         world, own = self._world, self._world.definition.respawn
         if not own:
-            return world.xp.broadcast_to(self._homes(state), (world.n_agents, world.n_cells))
+            return self._homes(state)[None]
         masks, shape = own(world, state), (world.height, world.width)
         if np.shape(masks) not in (shape, (world.n_agents, *shape)):
             raise PluginError(
                 f"it returned shape {np.shape(masks)}, but must return a mask of shape {shape}, "
                 "or one for each agent."
             )
-        masks = world.xp.asarray(masks, bool).reshape(-1, world.n_cells)
-        return world.xp.broadcast_to(masks, (world.n_agents, world.n_cells))
+        return world.xp.asarray(masks, bool).reshape(-1, world.n_cells)

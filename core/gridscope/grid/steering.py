@@ -1,6 +1,7 @@
 """Which way each action turns and steps an agent, and the named rules for moves that conflict."""
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,7 @@ RULES = (
 )
 DRAWING_LOTS = ("random_priority", "longest_queue")
 SHARING_CELLS = ("sole_claim", "shared_cells")
+_LARGEST_SMALL_TEAM = 16
 
 
 class Steering:
@@ -75,86 +77,124 @@ def _effect(move: str | None, facing: int) -> tuple[int, int]:
     return (facing + _TURNS.get(move or "", 0)) % len(DIRECTIONS), STAY
 
 
+class _Steps(NamedTuple):
+    """`here` and `wanted` only tell cells apart. `offsets` is how far apart they truly are."""
+
+    here: Array
+    wanted: Array
+    offsets: Array
+
+
 class Collisions:
-    def __init__(self, world: World, rule: str) -> None:
+    """No rule compares pairs of agents: each asks for tallies of who is where.
+
+    Args:
+        n_cells: how many cells there are, with those that stand for being off the map.
+    """
+
+    def __init__(self, world: World, rule: str, n_cells: int) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
-        self._rule = getattr(self, f"_{rule}")
-        others = ~np.eye(world.n_agents, dtype=bool)
-        self._agents = world.backend.constant(np.arange(world.n_agents))
-        self._others = world.backend.constant(others)
-        self._others_twice = world.backend.constant(np.tile(others, 2))
-        self._earlier = world.backend.constant(np.tri(world.n_agents, k=-1, dtype=bool))
+        self._name = f"_{rule}"
+        count, constant = world.n_agents, world.backend.constant
+        self._is_idle, self._n_cells = count == 1 or rule == "shared_cells", n_cells
+        self._n_places = n_cells if count <= _LARGEST_SMALL_TEAM else 2 * count
+        self._agents, self._numbers = constant(np.arange(count)), constant(np.arange(count) + 1)
+        self._countdown = constant(count - np.arange(count))
+        self._ones, self._twice = constant(np.ones(count, int)), constant(np.ones(2 * count, int))
 
     def settle(self, here: Array, wanted: Array, key: Callable[[], Array]) -> Array:
-        if self._world.n_agents == 1:
+        xp, count = self._xp, len(here)
+        if self._is_idle:
             return wanted
 
-        def crowded() -> Array:
-            if len(here) == 2:
-                # A pair needs no broadcast, which costs NumPy as much as three comparisons.
-                return (wanted == wanted[::-1]) | (wanted == here[::-1])
-            return (wanted[:, None] == self._xp.concatenate((wanted, here))) & self._others_twice
+        def settled(starts: Array, ends: Array) -> Array:
+            moves = getattr(self, self._name)(_Steps(starts, ends, wanted - here), key)
+            return xp.where(moves, wanted, here)
 
-        return self._backend.raw_shortcut(crowded, lambda: self._rule(here, wanted, key()), wanted)
+        if count > _LARGEST_SMALL_TEAM:
+            # Number the cells that matter, so that all other tallies have small tables.
+            cells = xp.concatenate((here, wanted))
+            order = np.arange(2 * count, dtype=np.min_scalar_type(2 * count))
+            places = self._backend.tally(self._n_cells, cells, order, cells).astype(np.int32)
+            places = self._backend.materialize(places)
+            return settled(places[:count], places[count:])
+
+        def crowded() -> Array:
+            if count == 2:
+                # A pair needs no tally, which costs NumPy as much as three comparisons.
+                return (wanted == wanted[::-1]) | (wanted == here[::-1])
+            claims = self._tally(xp.concatenate((wanted, here)), self._twice, wanted, add=True)
+            return claims - (wanted == here) > 1
+
+        return self._backend.raw_shortcut(crowded, lambda: settled(here, wanted), wanted)
+
+    def _tally(self, places: Array, values: Array, asked: Array, *, add: bool = False) -> Array:
+        return self._backend.tally(self._n_places, places, values, asked, add=add)
 
     def _contested(self, wanted: Array) -> Array:
-        return self._backend.any((wanted[:, None] == wanted) & self._others, axis=1)
+        return self._tally(wanted, self._ones, wanted, add=True) > 1
 
-    def _swapping(self, here: Array, wanted: Array) -> Array:
-        trades = (wanted[:, None] == here) & (here[:, None] == wanted)
-        return self._backend.any(trades & self._others, axis=1)
+    def _swapping(self, steps: _Steps, moves: Array) -> Array:
+        """Tell who would cross a border between two cells that another crosses the other way."""
+        is_onward = steps.offsets > 0
+        border = self._xp.where(is_onward, steps.here, steps.wanted) * 2 + (abs(steps.offsets) > 1)
+        way = border * 2 + is_onward
+        return moves & self._backend.tally(4 * self._n_places, way, moves, way ^ 1)
 
-    def _lucky_first(self, lots: Array) -> Array:
-        """Tell for each pair [a, b] whether b comes before a."""
-        # Ranking by comparison is far cheaper than a sort, for so few.
-        return (lots < lots[:, None]) | ((lots == lots[:, None]) & self._earlier)
+    def _winners(self, places: Array, running: Array, *scores: Array) -> Array:
+        """Leave one in the running for each place: the best by each score, and then the first."""
+        for score in (*scores, self._countdown):
+            best = self._tally(places, score * running, places)
+            running = running & (score == best)
+            if len(places) > 2:
+                running = self._backend.materialize(running)
+        return running
 
-    def _shared_cells(self, here: Array, wanted: Array, key: Array) -> Array:
-        return wanted
+    def _thinned(self, moves: Array, thin: Callable[[Array], Array]) -> Array:
+        """Stop those who are blocked, then those behind them, which takes a third agent."""
+        if len(moves) == 2:
+            return thin(moves)
+        return self._backend.raw_while_loop(
+            lambda both: self._backend.any(both[0] != both[1]),
+            lambda both: (both[1], thin(both[1])),
+            (moves, thin(moves)),
+        )[1]
 
-    def _sole_claim(self, here: Array, wanted: Array, key: Array) -> Array:
-        return self._xp.where(self._contested(wanted), here, wanted)
+    # Each rule tells who moves.
 
-    def _everyone_stays(self, here: Array, wanted: Array, key: Array) -> Array:
-        clash = self._backend.any(self._contested(wanted) | self._swapping(here, wanted))
-        return self._xp.where(clash, here, wanted)
+    def _sole_claim(self, steps: _Steps, key: Callable[[], Array]) -> Array:
+        return ~self._contested(steps.wanted)
 
-    def _swaps_allowed(self, here: Array, wanted: Array, key: Array) -> Array:
-        def send_back(cells: Array) -> Array:
-            return self._sole_claim(here, cells, key)
+    def _everyone_stays(self, steps: _Steps, key: Callable[[], Array]) -> Array:
+        clashes = self._contested(steps.wanted) | self._swapping(steps, steps.offsets != 0)
+        return ~self._backend.any(clashes)
 
-        def unsettled(cells: Array) -> Array:
-            return self._backend.any(self._contested(cells) & (cells != here))
+    def _swaps_allowed(self, steps: _Steps, key: Callable[[], Array]) -> Array:
+        def send_back(moves: Array) -> Array:
+            return moves & ~self._contested(self._xp.where(moves, steps.wanted, steps.here))
 
-        cells = send_back(wanted)
-        # An agent sent back blocks the one behind it, which takes a third agent.
-        if self._world.n_agents > 2:
-            cells = self._backend.raw_while_loop(unsettled, send_back, cells)
-        return cells
+        return self._thinned(steps.offsets != 0, send_back)
 
-    def _involved_stay(self, here: Array, wanted: Array, key: Array) -> Array:
-        cells = self._swaps_allowed(here, wanted, key)
-        return self._xp.where(self._swapping(here, cells), here, cells)
+    def _involved_stay(self, steps: _Steps, key: Callable[[], Array]) -> Array:
+        moves = self._swaps_allowed(steps, key)
+        return moves & ~self._swapping(steps, moves)
 
-    def _random_priority(self, here: Array, wanted: Array, key: Array) -> Array:
-        backend, xp = self._backend, self._xp
-        turn = backend.sum(self._lucky_first(self._world.random.bits(key, len(here))), axis=1)
+    def _random_priority(self, steps: _Steps, key: Callable[[], Array]) -> Array:
+        """As if in turns, lowest lot first: a cell goes to the first who finds it empty."""
+        (here, wanted, offsets), tally = steps, self._tally
+        lots = self._backend.materialize(self._world.random.bits(key(), len(here)))
+        last_lot, occupant = tally(here, lots, wanted), tally(here, self._numbers, wanted)
+        is_later = (lots > last_lot) | ((lots == last_lot) & (self._numbers > occupant))
+        moves = self._backend.materialize(self._winners(wanted, is_later & (offsets != 0), ~lots))
+        return self._thinned(moves, lambda moves: moves & ~tally(here, ~moves, wanted))
 
-        def take_turn(now: Array, cells: Array) -> Array:
-            mover = turn == now
-            target = backend.sum(wanted * mover)
-            return xp.where(mover & ~backend.any(cells == target), target, cells)
-
-        return self._backend.raw_fori_loop(len(here), take_turn, here)
-
-    def _longest_queue(self, here: Array, wanted: Array, key: Array) -> Array:
+    def _longest_queue(self, steps: _Steps, key: Callable[[], Array]) -> Array:
         backend, xp, take, agents = self._backend, self._xp, self._backend.raw_take, self._agents
-        lots = self._world.random.bits(key, len(here))
-        here, wanted, lots = backend.materialize((here, wanted, lots))
-        follows = wanted[:, None] == here
-        is_head = ~backend.any(follows, axis=1)
-        ahead = xp.where(is_head, agents, backend.sum(follows * agents, axis=1))
-        is_head, ahead = backend.materialize((is_head, ahead))
+        lots = self._world.random.bits(key(), len(agents))
+        here, wanted, lots = backend.materialize((steps.here, steps.wanted, lots))
+        occupant = self._tally(here, self._numbers, wanted)
+        is_head = occupant == 0
+        is_head, ahead = backend.materialize((is_head, xp.where(is_head, agents, occupant - 1)))
 
         # Follow each queue to its head, or round its loop, in jumps that double in length.
         length, jumps = (~is_head).astype(np.int32), []
@@ -164,13 +204,10 @@ class Collisions:
         ends, has_head = backend.materialize((take(wanted, ahead), take(is_head, ahead)))
 
         # The last of the longest queue to each free cell moves, and so does everyone before it.
-        longer = (length > length[:, None]) | (
-            (length == length[:, None]) & self._lucky_first(lots)
-        )
-        in_queue = has_head & ~backend.any(longer & (ends == ends[:, None]), axis=1)
+        in_queue = self._winners(ends, has_head, length, ~lots)
         for jump in jumps:
             in_queue = backend.materialize(in_queue)
-            in_queue = in_queue | backend.any(in_queue & (jump == agents[:, None]), axis=1)
-        on_loop = backend.any(ahead == agents[:, None], axis=1) & ~is_head
-        moves = in_queue | (on_loop & ~self._swapping(here, wanted))
-        return backend.materialize(xp.where(moves, wanted, here))
+            in_queue = in_queue | self._backend.tally(len(agents), jump, in_queue, agents)
+        on_loop = self._backend.tally(len(agents), ahead, ~has_head, agents)
+        swaps = take(jumps[0], jumps[0]) == agents
+        return backend.materialize(in_queue | (on_loop & ~swaps))

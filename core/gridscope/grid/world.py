@@ -13,7 +13,7 @@ from gridscope.engine.limits import MAX_SIDE
 from gridscope.engine.parts import as_names
 from gridscope.engine.world import Setup, is_checking
 from gridscope.errors import PluginError
-from gridscope.grid.map.cells import Fixtures, Geometry, Layers, read
+from gridscope.grid.map.cells import Fixtures, Geometry, Layers, last_at, or_nowhere, read
 from gridscope.grid.map.contents import Contents
 from gridscope.grid.map.layouts import with_weights
 from gridscope.grid.map.tables import Maps, ObjectIds, PropertyTable, legend_of
@@ -237,7 +237,7 @@ class GridWorld(Geometry):
             (places >= 0) & (places < np.array([self.height, self.width])), axis=-1
         )
         cells = self.backend.flat_index(places, self._strides) * inside
-        ends = ~self.can_enter(state, cells) | self.at(self.occupied(state), cells)
+        ends = ~self.can_enter(state, cells) | (self.agent_at(state, cells) >= 0)
         reached = inside & (xp.cumsum(ends, axis=1, dtype=np.int32) == ends)
         return xp.where(reached & self.on_map(state)[:, None], cells, self.n_cells)
 
@@ -256,6 +256,11 @@ class GridWorld(Geometry):
         """Return a (height, width) mask of the cells where agents stand."""
         nobody = self.xp.zeros((self.height, self.width), bool)
         return self.backend.scatter(nobody, self.occupied_cells(state), True)
+
+    def agent_at(self, state: GridState, cells: ArrayLike) -> Array:
+        """Return the index of the agent in each cell, or -1. Of several, it is the last."""
+        cells = or_nowhere(self, cells, self.n_cells + 1)
+        return last_at(self, self.occupied_cells(state), cells).astype(np.int32) - 1
 
     def remove_agents(self, state: S, agents: Array, steps: ArrayLike | None = None) -> S:
         """Return the state with some agents off the map, where they block nothing and stay idle.

@@ -4,15 +4,14 @@ All frames share one palette, so that colours do not flicker and stills compress
 """
 
 import base64
-import io
-import itertools
 import os
 import sys
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from PIL import Image
+from PIL import GifImagePlugin, Image
 
 from gridscope.arrays.tree import tree_index, tree_map
 from gridscope.engine.config.options import Option
@@ -24,7 +23,10 @@ from gridscope.errors import ConfigError, PluginError
 from gridscope.play.rollout import Rollout
 
 # A GIF has 256 colours, and one is left free to mean "as in the last frame".
-_SIZE = 255
+_SIZE = _UNCHANGED = 255
+# Entries of the palette, and the left and top at which they go.
+_Patch = tuple[np.ndarray, tuple[int, int]]
+_NO_CHANGE: _Patch = np.full((1, 1), _UNCHANGED, np.uint8), (0, 0)
 
 # A GIF counts time in hundredths of a second, and viewers slow down anything under two.
 _FPS = Option("fps", 1.0, low=0.01, high=50)
@@ -33,26 +35,57 @@ _MAX_PIXELS = 2**31
 _LAST_FRAME_MS, _LONGEST_FRAME_MS = 1000, 10 * (2**16 - 1)
 
 
-class Palette:
-    def __init__(self, pictures: Iterable[np.ndarray]) -> None:
+class _Film:
+    """Pictures, each drawn once and kept as the pixels in which it differs from the last."""
+
+    def __init__(self, pictures: Iterable[np.ndarray], count: int) -> None:
+        self._changes: list[bytes] = []
         areas: Counter[int] = Counter()
-        for picture in pictures:
-            codes, counts = np.unique(_packed(picture), return_counts=True)
-            areas.update(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
+        last = None
+        for number, picture in enumerate(pictures):
+            self.height, self.width, _ = picture.shape
+            pixels = np.array(picture, np.uint8, order="C").reshape(-1, 3)
+            if last is None:
+                places = np.arange(len(pixels))
+            else:
+                places = np.flatnonzero(pixels != last) // 3
+                places = places[np.diff(places, prepend=-1) > 0]
+            new = _packed(pixels.take(places, 0))
+            # A colour counts for all the frames left, less those after it is painted over.
+            old = new[:0] if last is None else _packed(last.take(places, 0))
+            for codes, frames in ((new, count - number), (old, number - count)):
+                colors, counts = np.unique(codes, return_counts=True)
+                areas.update(dict(zip(colors.tolist(), (counts * frames).tolist(), strict=True)))
+            gaps = np.diff(places, prepend=0).astype(np.int32)
+            self._changes.append(zlib.compress(np.concatenate([gaps, new]).tobytes(), 1))
+            last = pixels
         codes = np.array(list(areas))
         colors = np.stack([codes >> 16, codes >> 8 & 255, codes & 255], axis=1)
-        self._colors, nearest = _choose(colors, np.array(list(areas.values())))
+        chosen, nearest = _choose(colors, np.array(list(areas.values())))
+        self.palette = chosen.astype(np.uint8).tobytes().ljust(3 * 256, b"\0")
         self._entries = np.zeros(1 << 24, np.uint8)
         self._entries[codes] = nearest
 
-    def apply(self, picture: np.ndarray) -> Image.Image:
-        image = Image.fromarray(self._entries[_packed(picture)])
-        image.putpalette(self._colors.astype(np.uint8).tobytes())
-        return image
+    def patches(self) -> Iterator[_Patch | None]:
+        """Yield what each frame paints over the last, or None if it looks the same."""
+        shown = np.full(self.height * self.width, _UNCHANGED, np.uint8)
+        for change in self._changes:
+            gaps, codes = np.frombuffer(zlib.decompress(change), np.int32).reshape(2, -1)
+            places, entries = gaps.cumsum(), self._entries[codes]
+            differs = shown[places] != entries
+            shown[places] = entries
+            rows, columns = np.divmod(places[differs], self.width)
+            if not len(rows):
+                yield None
+                continue
+            top, left = int(rows[0]), int(columns.min())
+            box = np.full((rows[-1] + 1 - top, columns.max() + 1 - left), _UNCHANGED, np.uint8)
+            box[rows - top, columns - left] = entries[differs]
+            yield box, (left, top)
 
 
-def _packed(picture: np.ndarray) -> np.ndarray:
-    red, green, blue = np.moveaxis(picture.astype(np.int32), -1, 0)
+def _packed(pixels: np.ndarray) -> np.ndarray:
+    red, green, blue = pixels.T.astype(np.int32)
     return red << 16 | green << 8 | blue
 
 
@@ -115,21 +148,23 @@ def save_gif(
 
 
 def _encoded(env: AnyEnv, states: list[State], milliseconds: int) -> bytes:
-    # Drawing twice costs less than holding every frame in full colour.
-    palette = Palette(_pictures(env, states))
-    images = list(map(palette.apply, _pictures(env, states)))
-    last = max(milliseconds, _LAST_FRAME_MS)
-    # Pillow joins equal frames into one, whose time must fit in 16 bits. So a still that would
-    # last longer is broken up, by changing the pixel in its corner for one frame.
-    most, still = (_LONGEST_FRAME_MS - last) // milliseconds, 0
-    for before, image in itertools.pairwise(images):
-        still = still + 1 if image == before else 0
-        if still > most:
-            image.putpixel((0, 0), int(not image.getpixel((0, 0))))
-            still = 0
-    data, durations = io.BytesIO(), [milliseconds] * (len(images) - 1) + [last]
-    images[0].save(data, "GIF", save_all=True, append_images=images[1:], duration=durations, loop=0)
-    return data.getvalue()
+    film = _Film(_pictures(env, states), len(states))
+    screen = Image.new("P", (film.width, film.height))
+    screen.putpalette(film.palette)
+    data, _ = GifImagePlugin.getheader(screen, info={"loop": 0, "optimize": False})
+    durations = [milliseconds] * (len(states) - 1) + [max(milliseconds, _LAST_FRAME_MS)]
+    # Equal frames are joined into one, whose time must fit in 16 bits.
+    frames: list[tuple[_Patch, int]] = []
+    for patch, duration in zip(film.patches(), durations, strict=True):
+        if patch is None and frames[-1][1] + duration <= _LONGEST_FRAME_MS:
+            frames[-1] = frames[-1][0], frames[-1][1] + duration
+        else:
+            frames.append((patch or _NO_CHANGE, duration))
+    for number, ((box, corner), duration) in enumerate(frames):
+        clear = {"transparency": _UNCHANGED} if number else {}
+        image = Image.fromarray(box)
+        data += GifImagePlugin.getdata(image, corner, duration=duration, disposal=1, **clear)
+    return b"".join([*data, b";"])
 
 
 def _single_states(states: object, index: int) -> Iterator[State]:

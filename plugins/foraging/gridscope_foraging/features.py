@@ -88,13 +88,10 @@ class _Image:
 
     def __call__(self, state: ForagingState) -> gs.Array:
         world, xp = self._world, self._world.xp
-        cells = world.agent_cells(state)
-        later = np.tri(world.n_agents, k=-1, dtype=bool).T
-        is_covered = world.backend.any((cells[:, None] == cells) & later, axis=1)
-        agents = world.backend.scatter(
-            xp.zeros((world.height, world.width), np.int16),
-            xp.where(is_covered, world.n_cells, cells),
-            state.levels if self._shows_levels else 1,
-        )
-        layers = agents, state.object_state_map, world.free(state).astype(np.int16)
-        return xp.stack([self._view(state, layer, outside=0) for layer in layers], axis=1)
+        cells = self._view.cells(state)
+        there = world.agent_at(state, cells)
+        levels = world.backend.take(state.levels, there) if self._shows_levels else 1
+        is_bare = (world.object_at(state, cells)[0] == 0) & ~world.at(state.wall_map, cells)
+        is_free = is_bare & (there < 0) & (cells < world.n_cells)
+        layers = (there >= 0) * levels, world.at(state.object_state_map, cells), is_free
+        return xp.stack([layer.astype(np.int16) for layer in layers], axis=1)

@@ -31,10 +31,10 @@ def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor[WarehouseState
     def sensors(state: WarehouseState) -> gs.Array:
         cells, (shelves, _) = world.agent_cells(state), world.top_layer(state)
         shelf = xp.maximum(state.agent_inv, world.at(shelves, cells))
-        robots = (shelf * _ROBOT_CODES + state.agent_dir + 1).astype(shelves.dtype)
-        codes = backend.scatter(shelves * _ROBOT_CODES, cells, robots)
+        robots = shelf * _ROBOT_CODES + state.agent_dir + 1
+        seen = view(state, shelves * _ROBOT_CODES, agents=robots)
         # XLA is quickest on flat windows, and spares an unsigned index the count from the end.
-        seen = view(state, codes).reshape(world.n_agents, -1).astype(np.uint32)
+        seen = seen.reshape(world.n_agents, -1).astype(np.uint32)
         rows = backend.materialize(backend.take(looks, backend.materialize(seen)))
         return rows.reshape(world.n_agents, *view.shape, -1)
 

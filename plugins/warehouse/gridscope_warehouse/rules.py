@@ -107,7 +107,7 @@ class _Deliveries:
             return backend.when(backend.any(robot), lambda s: self._deliver(s, robot, lot), state)
 
         # The goals go in order, since one delivery may request the shelf that is on the next.
-        on_goal = backend.any(cells[:, None] == goals, axis=1)
+        on_goal = world.at(state.object_type_map, cells) == world.ids["goal"]
         state = backend.when(
             backend.any(on_goal & (state.agent_inv == self._requested)),
             lambda state: backend.fori_loop(self._goals.count, serve, state),

@@ -23,6 +23,7 @@ from gridscope.arrays.backend import (
     check_padding,
     check_taken,
     flat_indices,
+    get_backend,
     index_parts,
     is_mask,
     table_of,
@@ -62,6 +63,8 @@ _NO_PART: tuple[Any, None] = None, None
 _LONGEST_UNROLLED_REDUCTION = 4
 # Up to this many entries times indices, a chain of masked copies fuses and beats a scatter.
 _LARGEST_MASKED_SCATTER = 256
+# What an entry of a table costs to write and to read, in comparisons of a pair.
+_WRITE_COST, _READ_COST = 32, 4
 
 
 class JaxBackend(Backend):
@@ -93,6 +96,23 @@ class JaxBackend(Backend):
         # XLA vectorises these two reductions, but not its own argmax.
         places = lax.iota(np.int32, len(values))
         return jnp.where(values == jnp.max(values), places, np.int32(len(values))).min()
+
+    def tally(
+        self, size: int, keys: Array, values: Array, asked: Array, *, add: bool = False
+    ) -> Array:
+        if not is_traced((keys, values, asked)):
+            return get_backend("numpy").tally(
+                size, *map(np.asarray, (keys, values, asked)), add=add
+            )
+        if len(keys) * asked.size > size + _WRITE_COST * len(keys) + _READ_COST * asked.size:
+            places = jnp.zeros(size, values.dtype).at[self.non_negative(keys)]
+            return self.raw_take((places.add if add else places.max)(values, mode="drop"), asked)
+        zero = np.zeros((), values.dtype)
+        if len(keys) <= _LONGEST_UNROLLED_REDUCTION:
+            found = (jnp.where(asked == keys[i], values[i], zero) for i in range(len(keys)))
+            return functools.reduce(jnp.add if add else jnp.maximum, found, zero)
+        pairs = jnp.where(asked[..., None] == keys, values, zero)
+        return pairs.sum(-1, values.dtype) if add else pairs.max(-1)
 
     def raw_switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
         if not is_traced(index):

@@ -54,6 +54,13 @@ class NumpyBackend(Backend):
     read_only: Any = staticmethod(read_only)
     locked: Any = staticmethod(locked)
 
+    def tally(
+        self, size: int, keys: Array, values: Array, asked: Array, *, add: bool = False
+    ) -> Array:
+        table = np.zeros(size, values.dtype)
+        (np.add if add else np.maximum).at(table, keys, values)
+        return table.take(asked)
+
     def raw_shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
         counts = needed()
         if type(counts) is np.ndarray:

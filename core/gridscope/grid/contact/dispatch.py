@@ -129,6 +129,7 @@ class Dispatch:
             *(functools.partial(self._outcome, h) for h in handlers),
         ]
         self._table = world.backend.constant(table.ravel())
+        self._minds_agents = bool((table[:, 0] != table[:, 1]).any())
         self._row_length = np.array(len(world.objects), np.int32)
         self._guarded_play = contents_of(world).guarded(self._play, "A handler")
         self._has_handlers = world.backend.constant(table.any(axis=(1, 2)))
@@ -186,7 +187,9 @@ class Dispatch:
         if (per_agent := len(touches.cells) // self._world.n_agents) > 1:
             acting, actions = acting.repeat(per_agent), actions.repeat(per_agent)
         acting = acting & touches.possible
-        rows = self._rows(actions, backend.any(touches.others, axis=1))
+        is_own_cell = self._occasion.reach in ("underfoot", ENTER)
+        has_agent = self._minds_agents and reach.count_touched(self._world, touches) > is_own_cell
+        rows = self._rows(actions, has_agent)
 
         def find(turn: Array, state: GridState) -> Array:
             # In the form in which `CellAccess` reads it, so that XLA reads it once for both.
@@ -219,11 +222,11 @@ class Dispatch:
             case int(length):
                 rays = world.ray(state, length)
                 cells = world.xp.minimum(rays, world.n_cells - 1)
-                rows = self._rows(actions[:, None], world.at(world.occupied(state), cells))
+                rows = self._rows(actions[:, None], world.agent_at(state, cells) >= 0)
                 return reach.touches_along(world, state, rays, self._chain(state, rows, cells) > 0)
         return reach.touches_underfoot(world, state)
 
-    def _rows(self, actions: Array, has_agent: Array) -> Array:
+    def _rows(self, actions: Array, has_agent: Array | bool) -> Array:
         """Return where the table's row starts for each touch."""
         return (actions + actions + has_agent) * self._row_length
 

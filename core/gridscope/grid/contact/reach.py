@@ -11,6 +11,8 @@ from gridscope.grid.state import DIRECTIONS, STAY, GridState
 from gridscope.grid.world import GridWorld
 
 REACHES = ("faced", "underfoot", "adjacent", "bumped")
+# Up to this many agents, adding to all through a mask is quicker than writing one entry.
+_MOST_MASKED = 64
 
 
 class Touches(NamedTuple):
@@ -21,14 +23,14 @@ class Touches(NamedTuple):
         cells: which cell.
         directions: which way it lies.
         possible: whether the touch can be made at all.
-        others: (turns, agents) masks of the other agents that stand in the cell.
+        standing: the cell of each agent, rather than of each turn.
     """
 
     agents: Array
     cells: Array
     directions: Array
     possible: Array
-    others: Array
+    standing: Array
 
 
 class Touch:
@@ -45,12 +47,18 @@ class Touch:
         return self._take(self._touches.directions, self._turn)
 
     def others(self) -> Array:
-        return self._take(self._touches.others, self._turn)
+        return (self._touches.standing == self.cell) & (self._world.cached(_agents) != self.agent)
 
     def agents(self) -> Array:
         if self._group is None:
             return self._world.cached(_agents) == self.agent
         return self._world.backend.any(self._group.reshape(self._world.n_agents, -1), axis=1)
+
+    def added(self, totals: Array, count: Array) -> Array:
+        """Return one total for each agent, with `count` added to those of `agents`."""
+        if self._group is not None or np.ndim(count) or len(totals) <= _MOST_MASKED:
+            return totals + self.agents() * count
+        return self._world.backend.set(totals, self.agent, self._take(totals, self.agent) + count)
 
 
 def check_reach(world: GridWorld, reach: object) -> None:
@@ -71,14 +79,13 @@ def touches_toward(world: GridWorld, state: GridState, directions: Array) -> Tou
     """Touch the next cell in each agent's direction. Off the map there is nothing to touch."""
     here = world.agent_cells(state)
     cells = world.neighbours(here, directions)
-    others = cells[:, None] == (world.occupied_cells(state) if world.agents_leave else here)
-    return Touches(world.cached(_agents), cells, directions, cells != here, others)
+    standing = world.occupied_cells(state) if world.agents_leave else here
+    return Touches(world.cached(_agents), cells, directions, cells != here, standing)
 
 
 def touches_underfoot(world: GridWorld, state: GridState) -> Touches:
     agents, here = world.cached(_agents), world.agent_cells(state)
-    others = (here[:, None] == world.occupied_cells(state)) & (agents[:, None] != agents)
-    return Touches(agents, here, agents * 0 + STAY, agents >= 0, others)
+    return Touches(agents, here, agents * 0 + STAY, agents >= 0, world.occupied_cells(state))
 
 
 def touches_all_round(world: GridWorld, state: GridState) -> Touches:
@@ -86,14 +93,13 @@ def touches_all_round(world: GridWorld, state: GridState) -> Touches:
     agents, directions = np.divmod(np.arange(world.n_agents * sides, dtype=np.int32), sides)
     here = world.backend.materialize(world.agent_cells(state)).repeat(sides)
     cells = world.backend.materialize(world.neighbours(here, directions))
-    others = cells[:, None] == world.occupied_cells(state)
-    return Touches(agents, cells, directions, cells != here, others)
+    return Touches(agents, cells, directions, cells != here, world.occupied_cells(state))
 
 
 def touches_bumped(world: GridWorld, state: GridState, headings: Array) -> Touches:
     """Touch the cell that a step aims at, if the agent cannot enter it or another is there."""
     touches = touches_toward(world, state, headings)
-    is_stopped = ~world.can_move(state, headings) | world.backend.any(touches.others, axis=1)
+    is_stopped = ~world.can_move(state, headings) | (count_touched(world, touches) > 0)
     return touches._replace(possible=touches.possible & is_stopped)
 
 
@@ -102,8 +108,18 @@ def touches_along(world: GridWorld, state: GridState, rays: Array, stops: Array)
     agents, stops = world.cached(_agents), stops & (rays < world.n_cells)
     first = world.xp.argmax(stops, axis=1).astype(np.int32)
     cells = world.backend.take(rays.ravel(), agents * rays.shape[1] + first)
-    others = cells[:, None] == world.occupied_cells(state)
-    return Touches(agents, cells, state.agent_dir, world.backend.any(stops, axis=1), others)
+    possible = world.backend.any(stops, axis=1)
+    return Touches(agents, cells, state.agent_dir, possible, world.occupied_cells(state))
+
+
+def count_touched(world: GridWorld, touches: Touches) -> Array:
+    """Return how many agents stand in each touched cell."""
+    tally, ones = world.backend.tally, world.cached(_ones)
+    return tally(world.n_cells + 1, touches.standing, ones, touches.cells, add=True)
+
+
+def _ones(world: GridWorld) -> Array:
+    return world.backend.constant(np.ones(world.n_agents), np.int16)
 
 
 def _agents(world: GridWorld) -> Array:

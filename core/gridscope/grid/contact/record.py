@@ -212,8 +212,7 @@ class CellAccess:
             put(name, cell, given.layers[name], outcome.layers[name])
         counts = {name: count for name, count in outcome.events.items() if count is not _ZERO}
         if counts:
-            agents = touch.agents()
-            totals = {name: state.events[name] + agents * count for name, count in counts.items()}
+            totals = {name: touch.added(state.events[name], n) for name, n in counts.items()}
             changes["events"] = state.events | totals
         return updated(state, **changes)
 

@@ -32,6 +32,9 @@ _INT32, _UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
 _HEADINGS, _NO_STATE = np.array(STAY + 1, np.int32), np.array(0, np.int16)
 # Up to this many, a pass over the map for each is quicker than a running count.
 _MOST_FOUND_ONE_BY_ONE = 8
+# Up to this many agents and cells a side, each drawn cell takes a pass over the map. That is slow,
+# but it fixes what the seeds of stored recordings mean.
+_MOST_IN_TURN = 256
 
 _SIDES = np.arange(len(DIRECTIONS), dtype=np.int32)[:, None]
 
@@ -192,19 +195,61 @@ def or_nowhere(world: Geometry, cells: Any, nowhere: int) -> Array:
     return world.xp.where(cells.astype(_UINT32) < world.n_cells, cells, nowhere)
 
 
-def draw_cells(world: Geometry, key: Array, masks: Array, count: int) -> tuple[Array, Array]:
-    """Return different cells from flat masks, and whether each draw had one to take."""
+def last_at(world: Geometry, cells: Array, asked: Array) -> Array:
+    """Return the number, from 1, of the last of `cells` that is each of `asked`, or 0.
+
+    Both may hold `n_cells` and `n_cells + 1`, where nothing is ever found.
+    """
+    numbers = np.arange(1, len(cells) + 1, dtype=np.min_scalar_type(len(cells)))
+    keys = or_nowhere(world, cells, world.n_cells + 2)
+    return world.backend.tally(world.n_cells + 3, keys, numbers, asked)
+
+
+def draw_cells(
+    world: Geometry, key: Array, masks: Array, count: int, drawing: Array | None = None
+) -> tuple[Array, Array]:
+    """Return different cells from flat masks, and whether each draw had one to take.
+
+    A draw that is not `drawing` takes no cell from the others.
+    """
     backend, xp, every_cell = world.backend, world.xp, np.arange(world.n_cells, dtype=np.int32)
+    if len(masks) == 1 and count and max(world.n_agents, world.height, world.width) > _MOST_IN_TURN:
+        return _draw_at_once(
+            world, key, masks[0], xp.ones(count, bool) if drawing is None else drawing
+        )
 
     def draw(number: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         cells, found, free = carry
         allowed = free & (masks[0] if len(masks) == 1 else backend.take(masks, number))
         cell = world.random.choice(world.random.fold_in(key, number), allowed)
         found = backend.set(found, number, backend.take(allowed, cell))
-        return backend.set(cells, number, cell), found, free & (every_cell != cell)
+        taken = cell if drawing is None else xp.where(backend.take(drawing, number), cell, -1)
+        return backend.set(cells, number, cell), found, free & (every_cell != taken)
 
     start = xp.zeros(count, np.int32), xp.zeros(count, bool), xp.ones(world.n_cells, bool)
     return backend.raw_fori_loop(count, draw, start)[:2] if count else start[:2]
+
+
+def _draw_at_once(world: Geometry, key: Array, free: Array, drawing: Array) -> tuple[Array, Array]:
+    """All pick a free cell. The first to pick each gets it, and the rest pick again."""
+    backend, xp, count = world.backend, world.xp, len(drawing)
+    countdown = np.arange(count, 0, -1, dtype=np.int32)
+
+    def pick(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        waiting, free, cells, key = carry
+        key, own = world.random.split(key)
+        totals = xp.cumsum(free, dtype=np.int32)
+        ranks = world.random.randint(own, 0, totals[-1], count)
+        picked = xp.searchsorted(totals, ranks + 1).astype(np.int32)
+        gets = waiting & (
+            backend.tally(len(free), picked, countdown * waiting, picked) == countdown
+        )
+        free = backend.scatter(free, xp.where(gets, picked, len(free)), False)
+        return waiting & ~gets, free, xp.where(gets, picked, cells), key
+
+    found = drawing & (xp.cumsum(drawing, dtype=np.int32) <= backend.sum(free))
+    start = found, free, xp.zeros(count, np.int32), key
+    return backend.raw_while_loop(lambda carry: backend.any(carry[0]), pick, start)[2], found
 
 
 def with_entry(world: Geometry, array: Array, index: ArrayLike, value: ArrayLike) -> Array:

@@ -23,6 +23,7 @@ _BLANKS = " \t"
 _LINE_BREAK = re.compile(r"\r{0,2}\n|\r")
 _UNNAMED = "<layout>"
 
+_LAYOUTS_IN_A_ROW = 128
 _LARGEST_WEIGHT = 1e30
 _VALID = f"must be numbers from 0 to {_LARGEST_WEIGHT:g}, and not all 0"
 
@@ -276,16 +277,25 @@ def with_weights(world: World, state: S, weights: object) -> S:
 
 
 def draw_layout(world: World, key: Array, weights: Array | None) -> Array:
-    xp, count = world.xp, len(world.config.layouts)
+    backend, xp, count = world.backend, world.xp, len(world.config.layouts)
     if count == 1:
         return np.zeros((), np.int32)
     if weights is None:
         return world.random.randint(key, 0, count)
     # In whole numbers the running totals are exact, so a weight of 0 is never drawn.
     scale = np.float32(2**30 // count)
-    totals = xp.cumsum(xp.ceil(weights / weights.max() * scale).astype(np.int32), dtype=np.int32)
-    drawn = (world.random.uniform(key) * totals[-1].astype(np.float32)).astype(np.int32)
-    return xp.minimum(world.backend.sum(totals <= xp.minimum(drawn, totals[-1] - 1)), count - 1)
+    shares = xp.ceil(weights / weights.max() * scale).astype(np.int32)
+    # A running total is slow, so it is taken over rows of layouts, and then along one row.
+    width = min(count, _LAYOUTS_IN_A_ROW)
+    rows = backend.pad(shares, (count + -count % width,)).reshape(-1, width)
+    sums = backend.sum(rows, axis=1)
+    total = backend.sum(sums)
+    drawn = (world.random.uniform(key) * total.astype(np.float32)).astype(np.int32)
+    drawn = xp.minimum(drawn, total - 1)
+    is_past = xp.cumsum(sums, dtype=np.int32) <= drawn
+    row, left = backend.sum(is_past), drawn - backend.sum(sums * is_past)
+    column = backend.sum(xp.cumsum(backend.take(rows, row), dtype=np.int32) <= left)
+    return xp.minimum(row * width + column, count - 1)
 
 
 def read_layout_index(world: World, chosen: Any) -> Array:

@@ -4,7 +4,8 @@
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +13,15 @@ from numpy.typing import ArrayLike
 from gridscope.arrays.tree import Array
 from gridscope.engine.parts import FeatureExtractor
 from gridscope.errors import PluginError
+from gridscope.grid.map.cells import last_at
 from gridscope.grid.observe.pixels import TILE_SIZE
 from gridscope.grid.observe.view import (
     WINDOW_OPTIONS,
+    Patch,
     View,
     check_observation_size,
+    flat_cells,
+    is_far_smaller,
     require_first,
     shown_cells,
 )
@@ -171,35 +176,44 @@ class _Labels:
         self._take, self._cells_of = world.backend.raw_take, shown_cells(world)
         self._numbers = world.backend.constant(np.arange(1, world.n_agents + 1)[:, None])
         is_small = max(*highs, _hidden_id(world)) <= np.iinfo(np.int8).max
-        blank = np.zeros((world.n_cells + 2, len(highs)), np.int8 if is_small else np.int16)
-        blank[-2:, _TYPE] = world.ids["wall"], _hidden_id(world)
-        self._blank = world.backend.constant(blank)
+        self._ends = np.zeros((2, len(highs)), np.int8 if is_small else np.int16)
+        self._ends[:, _TYPE] = world.ids["wall"], _hidden_id(world)
+        self._blanks: dict[int, Array] = {}
 
     def whole(self, state: GridState) -> Array:
-        return self._rows(state)[:-2].reshape(self._world.height, self._world.width, -1)
+        world = self._world
+        return self._rows(state, Patch(world))[:-2].reshape(world.height, world.width, -1)
 
     def windows(self, state: GridState, view: View) -> Array:
         world, backend = self._world, self._world.backend
-        check_observation_size((world.n_agents, *view.shape, self._blank.shape[1]))
-        cells = backend.materialize(view.cells(state).reshape(world.n_agents, -1))
-        labels = self._take(self._rows(state), cells)
+        check_observation_size((world.n_agents, *view.shape, self._ends.shape[1]))
+        patch = Patch(world, flat_cells(view, world, state))
+        labels = self._take(self._rows(state, patch), patch.rows)
         if world.options["view_rotation"]:
             facings = labels[..., _FACING]
             turned = (view.facings(state, facings - 1) + 1) * (facings > 0)
             labels = backend.set(labels, (..., _FACING), turned)
         return labels.reshape(world.n_agents, *view.shape, -1)
 
-    def _rows(self, state: GridState) -> Array:
-        """Return the channels of every cell, then of one beyond the map and of a hidden one."""
+    def _rows(self, state: GridState, patch: Patch) -> Array:
         world, backend, xp = self._world, self._world.backend, self._world.xp
         planes = [(_TYPE, state.object_type_map), (_STATE, state.object_state_map)]
         if world.has_top:
             planes += zip((_TOP_TYPE, _TOP_STATE), world.top_layer(state), strict=True)
-        rows = self._blank
+        if patch.size not in self._blanks:
+            self._blanks[patch.size] = backend.constant(
+                np.pad(self._ends, ((patch.size, 0), (0, 0)))
+            )
+        rows = self._blanks[patch.size]
         for channel, plane in planes:
-            rows = backend.set(rows, (slice(-2), channel), plane.ravel())
+            rows = backend.set(rows, (slice(-2), channel), patch.of(plane))
         facings = state.agent_dir + 1 if world.has_facing else xp.zeros_like(state.agent_dir)
         agents = xp.concatenate([self._numbers, facings[:, None], state.agent_inv[:, None]], axis=1)
+        if patch.cells is not None:
+            numbers = last_at(world, world.occupied_cells(state), patch.cells)
+            agents = xp.concatenate([xp.zeros_like(agents[:1]), agents])
+            seen = backend.take(agents.astype(rows.dtype), numbers)
+            return backend.set(rows, (slice(-2), slice(_AGENT, _HELD + 1)), seen)
         cells = self._cells_of(state)
         if world.agents_leave or world.agents_share_cells:
             agents = agents * (cells < world.n_cells)[:, None]
@@ -269,7 +283,7 @@ class CellImage:
     def __call__(
         self,
         state: GridState,
-        codes: Array,
+        codes: Array | Callable[[Array], Array],
         agent_codes: Array | None = None,
         *,
         marks: Array | None = None,
@@ -278,7 +292,9 @@ class CellImage:
 
         Args:
             state: where the agents are.
-            codes: (height, width) for all agents, or (agents, height, width) for each.
+            codes: (height, width) for all agents, or (agents, height, width) for each. Or a
+                function that gives the codes of the cells that each agent sees, (agents, places),
+                some of which may be nowhere. Then the rest of a large map costs nothing.
             agent_codes: (observers, agents) codes to draw on the agents' cells instead. Of
                 agents that share a cell, the last is drawn.
             marks: (observers, agents, k) channels to set to 1 on the agents' cells. If observers
@@ -287,22 +303,27 @@ class CellImage:
         if not isinstance(state, GridState):
             raise PluginError(f"The first argument must be a gs.GridState, not {state!r:.80}.")
         world, backend = self._world, self._world.backend
-        codes = world.xp.asarray(codes, dtype=np.int32)
-        if codes.shape[-2:] != self._map_shape:
-            raise PluginError(
-                f"`codes` has shape {codes.shape}, but must end in the map's, {self._map_shape}."
+        if callable(codes) and not self._view:
+            every = world.for_each_agent(np.arange(world.n_cells, dtype=np.int32))
+            codes = self._asked(codes, every).reshape(-1, *self._map_shape)
+        if not callable(codes):
+            codes = world.xp.asarray(codes, dtype=np.int32)
+            if codes.shape[-2:] != self._map_shape:
+                raise PluginError(
+                    f"`codes` has shape {codes.shape}, but must end in the map's, "
+                    f"{self._map_shape}."
+                )
+        is_cut_first = self._view and is_far_smaller(math.prod(self._view.shape), world)
+        if agent_codes is not None and not (is_cut_first or callable(codes)):
+            codes = world.for_each_agent(codes) if codes.ndim == 2 else codes
+            codes, agent_codes = (
+                backend.scatter(codes, self._agent_places(state), agent_codes),
+                None,
             )
-        if codes.ndim == 2 and (agent_codes is not None or self._view):
-            codes = world.for_each_agent(codes)
-        if agent_codes is not None:
-            codes = backend.scatter(codes, self._agent_places(state), agent_codes)
         if self._view:
-            # The windows stay flat until they are computed: XLA divides for a fused reshape.
-            cells = self._view.cells(state)
-            codes = self._windows(cells.reshape(world.n_agents, -1), codes)
-            codes = backend.materialize(codes).reshape(cells.shape)
-        else:
-            codes = backend.materialize(codes)
+            codes = self._windows(self._view, state, codes, agent_codes)
+        codes = backend.materialize(codes)
+        codes = codes.reshape(-1, *self._view.shape) if self._view else codes
         if self._transposed:
             codes = codes.swapaxes(-1, -2)
         image = backend.materialize(self._backend.raw_take(self._looks, codes))
@@ -311,6 +332,15 @@ class CellImage:
         if marks is not None:
             image = backend.scatter(image, self._marked(state)[..., None] + marks, 1)
         return image.reshape(self._shape)
+
+    def _asked(self, fn: Callable[[Array], Array], cells: Array) -> Array:
+        codes = fn(self._world.backend.read_only(cells))
+        if np.shape(codes) != cells.shape:
+            raise PluginError(
+                f"`codes` was given cells of shape {cells.shape}, and must return a code for "
+                f"each, but returned shape {np.shape(codes)}."
+            )
+        return self._world.xp.asarray(codes, dtype=np.int32)
 
     def _agent_places(self, state: GridState) -> Array:
         world, cells = self._world, self._cells_of(state)
@@ -327,11 +357,26 @@ class CellImage:
         starts = self._backend.flat_index(places, self._strides) + self._image_starts
         return starts if seen is None else world.xp.where(seen, starts, math.prod(self._shape))
 
-    def _windows(self, cells: Array, codes: Array) -> Array:
-        n_cells, xp = self._world.n_cells, self._world.xp
-        inside = cells < n_cells
-        places = self._code_starts + xp.where(inside, cells, 0)
+    def _windows(self, view: View, state: GridState, codes: Any, agent_codes: Any) -> Array:
+        world, xp, take = self._world, self._world.xp, self._backend.raw_take
+        cells, count = flat_cells(view, world, state), world.n_agents
+        if callable(codes):
+            codes = self._asked(codes, cells)
+        else:
+            places = xp.minimum(cells, world.n_cells - 1)
+            is_shared = codes.size == world.n_cells
+            codes = take(codes.ravel(), places if is_shared else places + self._code_starts)
+        if agent_codes is not None:
+            numbers = last_at(world, world.occupied_cells(state), cells).astype(np.int32)
+            own = xp.atleast_2d(xp.asarray(agent_codes, dtype=np.int32))
+            own = xp.broadcast_to(own, (len(own), count))
+            starts = np.arange(count, dtype=np.int32)[:, None] % len(own) * count
+            codes = xp.where(
+                numbers > 0, take(own.ravel(), starts + xp.maximum(numbers - 1, 0)), codes
+            )
         blank: Array | int = self._outside
         if self._hidden != self._outside:
-            blank = xp.where(cells == n_cells, np.int32(self._outside), np.int32(self._hidden))
-        return xp.where(inside, self._backend.raw_take(codes.ravel(), places), blank)
+            blank = xp.where(
+                cells == world.n_cells, np.int32(self._outside), np.int32(self._hidden)
+            )
+        return xp.where(cells < world.n_cells, codes, blank)

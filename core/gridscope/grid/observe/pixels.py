@@ -17,8 +17,9 @@ from gridscope.engine.parts import FeatureExtractor
 from gridscope.errors import ConfigError, PluginWarning
 from gridscope.grid.draw import sprites
 from gridscope.grid.draw.sprites import Decal
+from gridscope.grid.map.cells import last_at
 from gridscope.grid.objects import EMPTY
-from gridscope.grid.observe.view import View, check_observation_size, last_on_each
+from gridscope.grid.observe.view import Patch, View, check_observation_size, last_on_each
 from gridscope.grid.render import OVERSAMPLING, Artist
 from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.world import GridWorld
@@ -43,7 +44,6 @@ def pixel_features(world: GridWorld) -> Iterator[FeatureExtractor]:
         """They are built on first use, since most envs never choose these features."""
         side = world.cached(_tile_size)
         check_observation_size((world.n_agents, rows * side, columns * side, 3))
-        check_observation_size((world.height * side, world.width * side, 3))
         return world.cached(_Pixels)
 
     def local_pixels(state: GridState) -> Array:
@@ -85,14 +85,15 @@ class _Pixels:
             )
         self._ground = ground = self._numbering(on_top=False)
         decals = [*self._artist.decals]
+        self._top_decal: Decal | None = None
         if world.has_top:
-            top = self._numbering(on_top=True)
-            top_decal = Decal(
+            self._top = top = self._numbering(on_top=True)
+            self._top_decal = Decal(
                 lambda pen, look: self._artist.thing(pen, *top.looks[look]),
                 len(top.looks),
                 lambda state: top(*world.top_layer(state)),
             )
-            decals.insert(0, top_decal)
+            decals.insert(0, self._top_decal)
         if world.has_facing:
             decals.append(self._artist.for_each_agent(sprites.facing_bar))
         self._require_small_tables(len(ground.looks) + sum(decal.count for decal in decals))
@@ -102,11 +103,14 @@ class _Pixels:
 
     def whole(self, state: GridState) -> Array:
         world = self._world
-        return self._joined(self._cell_tiles(state)[:-2], (world.height, world.width))[0]
+        return self._joined(
+            self._cell_tiles(state, Patch(world))[:-2], (world.height, world.width)
+        )[0]
 
     def windows(self, state: GridState, view: View) -> Array:
         world, backend, xp = self._world, self._world.backend, self._world.xp
-        tiles = backend.take(self._cell_tiles(state), backend.materialize(view.cells(state)))
+        patch = Patch(world, backend.materialize(view.cells(state)))
+        tiles = backend.take(self._cell_tiles(state, patch), patch.rows)
         if world.options["view_rotation"]:
             # The view has turned the cells. Turn each tile too, so that facings stay true.
             tiles = tiles.reshape(world.n_agents, -1, self._side, self._side, 3)
@@ -120,28 +124,41 @@ class _Pixels:
         lines = tiles.reshape(-1, rows, columns, side, side * 3).swapaxes(2, 3)
         return lines.reshape(-1, rows * side, columns * side, 3)
 
-    def _cell_tiles(self, state: GridState) -> Array:
+    def _cell_tiles(self, state: GridState, patch: Patch) -> Array:
         """Return a flat tile for each cell, then one for beyond the map and a hidden one."""
         world, backend, xp = self._world, self._world.backend, self._world.xp
-        codes = self._ground(state.object_type_map, state.object_state_map).ravel()
+        codes = self._ground(patch.of(state.object_type_map), patch.of(state.object_state_map))
         beyond = np.full(2, self._ground.looks.index((world.ids["wall"], 0)), np.int32)
         tiles = backend.take(self._tiles, backend.materialize(xp.concatenate([codes, beyond])))
         for decal, colors, openings in self._decals:
-            cells, looks = self._artist.placed(decal, state)
+            cells, looks = self._placed(decal, state, patch)
             if cells is None:
                 looks = backend.pad(looks, (len(tiles),))
                 under = tiles
             else:
-                cells = last_on_each(world, xp.where(looks > 0, cells, world.n_cells))
                 under = backend.take(tiles, cells)
-                # Every entry that goes nowhere writes that row back as it was.
-                looks = xp.where(cells < world.n_cells, looks, 0)
             through = under.astype(np.uint16) * (
                 backend.take(openings, looks).astype(np.uint16) + 1
             )
             over = backend.take(colors, looks) + (through >> 8).astype(np.uint8)
             tiles = over if cells is None else backend.set(tiles, cells, over)
-        return backend.set(tiles, world.n_cells + 1, 0)
+        return backend.set(tiles, patch.size + 1, 0)
+
+    def _placed(self, decal: Decal, state: GridState, patch: Patch) -> tuple[Array | None, Array]:
+        """Return the rows of the patch that a decal is on, or None for all, and its looks."""
+        world, xp = self._world, self._world.xp
+        if decal is self._top_decal:
+            return None, self._top(*map(patch.of, world.top_layer(state)))
+        cells, looks = self._artist.placed(decal, state)
+        if cells is None:
+            return None, patch.of(looks)
+        cells = xp.where(looks > 0, cells, world.n_cells)
+        if patch.cells is not None:
+            looks = xp.concatenate([xp.zeros(1, np.int32), looks])
+            return None, world.backend.take(looks, last_at(world, cells, patch.cells))
+        cells = last_on_each(world, cells)
+        # Every entry that goes nowhere writes that row back as it was.
+        return cells, xp.where(cells < world.n_cells, looks, 0)
 
     def _numbering(self, *, on_top: bool) -> "_Numbering":
         counts = []

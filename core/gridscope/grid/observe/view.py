@@ -14,6 +14,7 @@ from gridscope.engine.config.frozen import freeze
 from gridscope.engine.config.options import Option
 from gridscope.engine.limits import MAX_OBSERVATION_VALUES, MAX_SIDE
 from gridscope.errors import ConfigError, PluginError
+from gridscope.grid.map.cells import last_at
 from gridscope.grid.state import DIRECTIONS, OFFSETS, GridState
 from gridscope.grid.world import GridWorld
 
@@ -23,6 +24,8 @@ Occlusion: TypeAlias = bool | Literal["line"]
 
 # Straight lines cost as much as agents x window x reach.
 _MAX_LINE_WORK = 2**24
+# A cell of a window costs about this many of the whole map, which is read in order.
+_LEAST_SAVING = 4
 _UP = DIRECTIONS.index("up")
 # While this holds a list, each view that is looked through adds itself.
 views_in_use: ContextVar[list["View"] | None] = ContextVar("views_in_use", default=None)
@@ -31,7 +34,7 @@ views_in_use: ContextVar[list["View"] | None] = ContextVar("views_in_use", defau
 # The two rules for what is in sight. Under both, no hidden cell can affect what is seen.
 #
 # A rule is built for a window, given as each place's offsets from the agent. It is then called with
-# `clear`, (places, agents), and returns which places are in sight, in the same shape.
+# `clear`, (agents, places), and returns which places are in sight, in the same shape.
 
 
 class SpreadingSight:
@@ -54,6 +57,7 @@ class SpreadingSight:
 
     def __call__(self, clear: Array) -> Array:
         backend, (straight, diagonal) = self._backend, self._inner
+        clear = self._backend.materialize(clear.T)
 
         def spread(ring: Array, visible: Array) -> Array:
             passing = visible & clear
@@ -64,32 +68,50 @@ class SpreadingSight:
             )
 
         nearby = backend.xp.broadcast_to(self._nearby, clear.shape)
-        return backend.raw_fori_loop(self._passes, spread, nearby)
+        return backend.raw_fori_loop(self._passes, spread, nearby).T
 
 
 class LineOfSight:
     """A cell is in sight if a straight line from the middle of the agent's cell reaches into it.
 
     All lines that pass between the same two corners of cells cross the same cells, so one ray for
-    each such gap makes the rule exact.
+    each such gap makes the rule exact. Each ray is a bit, and the 32 in a word lie side by side, so
+    at each distance they cross only a few cells.
     """
 
     def __init__(self, backend: Backend, down: Offsets, right: Offsets) -> None:
-        self._backend = backend
-        rays = _rays(down, right)
-        self._rays = backend.constant(np.minimum(rays, down.size - 1))
-        self._reached = backend.constant(rays[..., None])
-        self._distances = backend.constant(np.arange(len(rays))[:, None, None])
-        self._own = backend.constant(((down == 0) & (right == 0)).reshape(-1, 1))
+        self._backend, rays = backend, _rays(down, right)
+        words = np.pad(rays, ((0, 0), (0, -rays.shape[1] % 32)), "edge").reshape(len(rays), -1, 32)
+        steps, word, bit = np.nonzero(words < down.size)
+        crossed = words[steps, word, bit]
+        is_new = np.diff(words, axis=-1, prepend=-1) != 0
+        slots = (np.cumsum(is_new & (words < down.size), axis=-1) - 1)[steps, word, bit]
+        # For each slot, distance and word: a place, and the rays that cross it.
+        places = np.zeros((slots.max(initial=0) + 1, *words.shape[:2]), np.int32)
+        crossing = np.zeros(places.shape, np.uint32)
+        places[slots, steps, word] = crossed
+        np.add.at(crossing, (slots, steps, word), np.uint32(1) << bit.astype(np.uint32))
+        self._places, self._crossing = backend.constant(places), backend.constant(crossing)
+        is_own = ((down == 0) & (right == 0)).ravel()
+        self._is_own, self._own = backend.constant(is_own), int(is_own.argmax())
 
     def __call__(self, clear: Array) -> Array:
         backend, xp = self._backend, self._backend.xp
-        places, agents = clear.shape
-        passes = backend.raw_take(clear, self._rays)
-        stops = xp.where(passes, len(self._rays), self._distances)
-        lit = xp.where(self._distances <= stops.min(axis=0), self._reached, places)
-        own = xp.broadcast_to(self._own, clear.shape)
-        return backend.scatter(own, lit * agents + xp.arange(agents, dtype=np.int32), True)
+        starts = np.arange(0, clear.size, clear.shape[1], dtype=np.int32).reshape(-1, 1, 1, 1)
+        places = self._places + starts
+        passes = backend.raw_take(backend.materialize(clear).ravel(), places)
+        # No ray is in two slots, so a sum is a union.
+        stopped = (self._crossing * ~passes).sum(axis=1, dtype=np.uint32)
+        steps, reach = stopped.shape[1], 1
+        # Gather, for each distance, the rays that were stopped at any nearer one.
+        stopped = xp.concatenate([xp.zeros_like(stopped[:, :1]), stopped[:, :-1]], axis=1)
+        while reach < steps - 1:
+            nearer = xp.concatenate([xp.zeros_like(stopped[:, :reach]), stopped[:, :-reach]], 1)
+            stopped, reach = backend.materialize(stopped | nearer), 2 * reach
+        is_lit = (self._crossing & ~stopped[:, None]) != 0
+        # An unlit place writes to the agent's own, which spares compiled code a branch.
+        lit = xp.where(is_lit, places, starts + self._own).ravel()
+        return backend.scatter(xp.zeros(clear.shape, bool), lit, True) | self._is_own
 
 
 def _places(down: Offsets, right: Offsets, to_down: Offsets, to_right: Offsets) -> Offsets:
@@ -237,6 +259,7 @@ class View:
         state: GridState,
         layer: Array,
         *,
+        agents: Array | None = None,
         outside: ArrayLike | Sequence[float] = 0,
         hidden: ArrayLike | Sequence[float] = 0,
     ) -> Array:
@@ -245,6 +268,8 @@ class View:
         Args:
             state: where the agents are, and what blocks their sight.
             layer: any (height, width, ...) array, such as a stack of your own channels.
+            agents: a value for each agent, shown on its cell in place of the layer's. On a large
+                map this is far quicker than writing them into the layer.
             outside: the value of cells beyond the map: one number, or one for each channel.
             hidden: likewise, that of cells out of sight.
         """
@@ -257,14 +282,21 @@ class View:
         layer = xp.asarray(layer)
         channels = layer.shape[2:]
         check_observation_size((world.n_agents, *self.shape, *channels))
+        patch = Patch(world, flat_cells(self, world, state))
+        rows = patch.of(layer)
+        if agents is not None:
+            if np.shape(agents) != (world.n_agents, *channels):
+                raise PluginError(
+                    f"`agents` has shape {np.shape(agents)}, but this layer needs "
+                    f"{(world.n_agents, *channels)}."
+                )
+            rows = patch.with_agents(state, rows, xp.asarray(agents))
         others = [
             xp.broadcast_to(xp.asarray(value, layer.dtype), (1, *channels))
             for value in (outside, hidden)
         ]
-        rows = xp.concatenate([layer.reshape(world.n_cells, *channels), *others])
-        # The windows stay flat until they are computed: XLA divides for a fused reshape.
-        cells = world.backend.materialize(self.cells(state).reshape(world.n_agents, -1))
-        return self._take(rows, cells).reshape(world.n_agents, *self.shape, *channels)
+        seen = self._take(xp.concatenate([rows, *others]), patch.rows)
+        return seen.reshape(world.n_agents, *self.shape, *channels)
 
     def cells(self, state: GridState) -> Array:
         """Return the map's flat cell at each place of each window, as (agents, rows, columns).
@@ -282,8 +314,7 @@ class View:
         inside = (rows >= zero) & (rows < height) & (columns >= zero) & (columns < width)
         cells = xp.where(inside, rows * width + columns, beyond)
         if self._sight:
-            visible = self._sight(world.backend.materialize(self._clear(state, cells.T)))
-            cells = xp.where(visible.T, cells, world.n_cells + 1)
+            cells = xp.where(self._sight(self._clear(state, cells)), cells, world.n_cells + 1)
         if world.agents_leave:
             cells = xp.where(world.on_map(state)[:, None], cells, world.n_cells + 1)
         return cells.reshape(-1, *self.shape)
@@ -340,6 +371,55 @@ class View:
         return clear
 
 
+def is_far_smaller(n_cells: int, world: GridWorld) -> bool:
+    return _LEAST_SAVING * n_cells < world.n_cells
+
+
+def flat_cells(view: View, world: GridWorld, state: GridState) -> Array:
+    # The windows stay flat until they are computed: XLA divides for a fused reshape.
+    return world.backend.materialize(view.cells(state).reshape(world.n_agents, -1))
+
+
+class Patch:
+    """The cells that must be worked out to fill some windows.
+
+    They are the whole map, or else the windows' own cells if those are far fewer. A table for a
+    patch has a row for each, then one for beyond the map and one for what is hidden.
+
+    Attributes:
+        cells: which they are, or None for all.
+        rows: the table's row for each place of each window.
+    """
+
+    def __init__(self, world: GridWorld, windows: Array | None = None) -> None:
+        self._world, self.size, self.cells, self.rows = world, world.n_cells, None, windows
+        if windows is not None and is_far_smaller(windows.size, world):
+            self.size, self.cells = windows.size, windows.ravel()
+            own = np.arange(self.size, dtype=np.int32).reshape(windows.shape)
+            beyond = windows - world.n_cells
+            self.rows = world.xp.where(beyond < 0, own, beyond + self.size)
+
+    def of(self, layer: Array) -> Array:
+        """Return a map's entry for each cell."""
+        world, rows = self._world, layer.reshape(-1, *layer.shape[2:])
+        if self.cells is None:
+            return rows
+        return world.backend.raw_take(rows, world.xp.minimum(self.cells, world.n_cells - 1))
+
+    def with_agents(self, state: GridState, rows: Array, values: Array) -> Array:
+        """Return a row for each cell, with that of any agent there in its place."""
+        world, backend = self._world, self._world.backend
+        if self.cells is None:
+            write = backend.scatter if rows.ndim == 1 else backend.set
+            return write(rows, shown_cells(world)(state), values)
+        numbers = last_at(world, world.occupied_cells(state), self.cells)
+        table = backend.set(
+            world.xp.zeros((len(values) + 1, *rows.shape[1:]), rows.dtype), slice(1, None), values
+        )
+        is_bare = (numbers == 0).reshape(-1, *[1] * (rows.ndim - 1))
+        return world.xp.where(is_bare, rows, backend.take(table, numbers))
+
+
 def require_first(argument: object, kind: type) -> None:
     if not isinstance(argument, kind):
         raise PluginError(f"The first argument must be a gs.{kind.__name__}, not {argument!r:.80}.")
@@ -357,9 +437,8 @@ def check_observation_size(shape: Sequence[int]) -> None:
 
 def last_on_each(world: GridWorld, cells: Array) -> Array:
     """Send all but the last entry for each cell nowhere, so that one write to a cell is left."""
-    order = np.arange(len(cells))
-    covered = world.backend.any((cells[:, None] == cells) & (order[:, None] < order), axis=1)
-    return world.xp.where(covered, world.n_cells, cells)
+    is_last = last_at(world, cells, cells) == np.arange(1, len(cells) + 1, dtype=np.int32)
+    return world.xp.where(is_last, cells, world.n_cells)
 
 
 def shown_cells(world: GridWorld) -> Callable[[GridState], Array]:

@@ -1,6 +1,6 @@
 """OvercookedV2's observation of 25 + 5n channels, for n kinds of ingredient."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import gridscope as gs
 import numpy as np
@@ -90,51 +90,75 @@ class V2Encoding:
         self._items = constant(items)
         self._cells = constant(np.concatenate([terrain, looks.first["counter", _NO_PLATE] + items]))
         own, other = (looks.first[who, gs.DIRECTIONS[0], _NO_PLATE] for who in (0, 1))
-        self._agents = constant(np.where(np.eye(world.n_agents, dtype=bool), own, other))
+        self._own, self._other = np.int32(own), np.int32(other)
+        self._observers = np.arange(world.n_agents, dtype=np.int32)[:, None]
+        is_pot = world.layout_maps.reshape(-1, world.n_cells) == world.ids["pot"]
+        self._pot_numbers = world.per_layout((is_pot.cumsum(axis=1) - 1) * is_pot)
+        # A small kitchen is quicker to encode whole, once for all cooks.
+        reach = world.options["agent_view_size"]
+        self._is_windowed = reach is not None and 4 * (2 * reach + 1) ** 2 < world.n_cells
         self._slots = constant([(*mix, *[-1] * (RECIPE_SIZE - len(mix))) for mix in kitchen.mixes])
 
     def __call__(self, state: V2State) -> gs.Array:
-        codes = self._cell_codes(state)
-        held = self._world.backend.take(self._items, state.agent_inv)
-        agents = self._agents + (state.agent_dir * (len(_CARRIED_FORMS) * self._mixes) + held)
-        if self._world.options["op_ingredient_permutations"] is not None:
-            codes, agents = self._permuted(state, codes, agents)
-        return self._image(state, codes, agents)
+        world, backend, xp = self._world, self._world.backend, self._world.xp
+        held = backend.take(self._items, state.agent_inv)
+        poses = state.agent_dir * (len(_CARRIED_FORMS) * self._mixes) + held
 
-    def _cell_codes(self, state: V2State) -> gs.Array:
+        def cooks(who: gs.Array, poses: gs.Array) -> gs.Array:
+            return xp.where(who == self._observers, self._own, self._other) + poses
+
+        def in_view(cells: gs.Array) -> gs.Array:
+            who, pots = world.agent_at(state, cells), self._kitchen.pots
+            codes = self._cell_codes(state, lambda layer: world.at(layer, cells))
+            if pots.count:
+                number = self._pot_numbers(state, cells)
+                is_pot = backend.take(pots.standing(state), number) == cells
+                codes = xp.where(is_pot, backend.take(self._pot_codes(state), number), codes)
+            codes = xp.where(who < 0, codes, cooks(who, backend.take(poses, who)))
+            return self._permuted(state, codes)
+
+        if self._is_windowed:
+            return self._image(state, in_view)
+
+        def with_pots() -> gs.Array:
+            return backend.scatter(bare, self._kitchen.pots.standing(state), self._pot_codes(state))
+
+        bare = self._cell_codes(state, lambda layer: layer)
+        codes = backend.shortcut(lambda: state.pot_contents, with_pots, bare)
+        agents = self._permuted(state, cooks(self._observers.T, poses))
+        return self._image(state, self._permuted(state, codes, is_map=True), agents)
+
+    def _pot_codes(self, state: V2State) -> gs.Array:
+        return self._first["pot", 0] + state.pot_timer * self._mixes + state.pot_contents
+
+    def _cell_codes(self, state: V2State, at: Callable[[gs.Array], gs.Array]) -> gs.Array:
+        """`at` gives the part of a map that is wanted."""
         world, kitchen, first = self._world, self._kitchen, self._first
         xp, backend = world.xp, world.backend
-        codes = backend.take(self._cells, kitchen.contents(state))
+        codes, types = (
+            backend.take(self._cells, at(kitchen.contents(state))),
+            at(state.object_type_map),
+        )
         recipe = kitchen.mix_of(state.recipe)
-        codes = codes + recipe * world.where(state, "recipe_indicator")
-        lit = world.where(state, "button") & (state.object_state_map > 0)
+        codes = codes + recipe * (types == world.ids["recipe_indicator"])
+        lit = (types == world.ids["button"]) & (at(state.object_state_map) > 0)
         codes = xp.where(lit, first["lit_button"] + recipe, codes)
         if world.options["indicate_successful_delivery"]:
             delivered = backend.any(state.events["delivered_right"])
-            codes = xp.where(
-                delivered & world.where(state, "serving_window"), first["delivered"], codes
-            )
+            is_window = types == world.ids["serving_window"]
+            codes = xp.where(delivered & is_window, first["delivered"], codes)
+        return codes
 
-        def with_pots() -> gs.Array:
-            pots = first["pot", 0] + state.pot_timer * self._mixes + state.pot_contents
-            return backend.scatter(codes, kitchen.pots.standing(state), pots)
-
-        return backend.shortcut(lambda: state.pot_contents, with_pots, codes)
-
-    def _permuted(
-        self, state: V2State, codes: gs.Array, agents: gs.Array
-    ) -> tuple[gs.Array, gs.Array]:
+    def _permuted(self, state: V2State, codes: gs.Array, *, is_map: bool = False) -> gs.Array:
+        """Return a row of codes for each observer, or one map for all, as each sees them."""
+        if self._world.options["op_ingredient_permutations"] is None:
+            return codes
         backend, kinds = self._world.backend, np.arange(self._kitchen.kinds, dtype=np.int32)
         # For each observer and mix, the slots in which that mix's ingredients appear.
         shows = state.permutations[:, None, None, :] == self._slots[:, :, None]
         seen = self._kitchen.mix_of(backend.sum(shows * (kinds + 1), axis=3) - 1).ravel()
-        rows = np.arange(state.n_agents, dtype=np.int32)[:, None] * self._mixes
-
-        def permute(codes: gs.Array, rows: gs.Array) -> gs.Array:
-            mix = codes % self._mixes
-            return codes - mix + backend.take(seen, rows + mix)
-
-        return permute(codes, rows[:, None]), permute(agents, rows)
+        rows, mix = self._observers * self._mixes, codes % self._mixes
+        return codes - mix + backend.take(seen, (rows[:, None] if is_map else rows) + mix)
 
 
 def features(kitchen: V2Kitchen) -> Iterator[gs.FeatureExtractor[V2State]]:

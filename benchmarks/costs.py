@@ -1,0 +1,104 @@
+"""What a feature costs: its time as a multiple of the plain work that bounds it."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks.places import Place
+from benchmarks.rows import OURS, Entrant, Row, Table, vector
+from benchmarks.worker import Task
+
+GROUP = "costs"
+
+
+def cost(name: str, title: str, work: Entrant, bound: str, plain: Entrant, most: float) -> Row:
+    """The entrant `work` may take `most` times as long as `plain`, which `bound` describes."""
+    process = f"cost of {name}"
+    return Row(
+        name, title, work.at(process=process), plain.but(bound).at(process=process), most=most
+    )
+
+
+def tables() -> Iterator[Table]:
+    for title, rows in (
+        ("A small view of a large map", _views()),
+        ("Crowds", _crowds()),
+        ("Other features", _others()),
+    ):
+        yield Table(GROUP, f"What a feature costs: {title}", [*rows], is_study=True, turns=3)
+
+
+def _views() -> Iterator[Row]:
+    def kitchens(**settings: Any) -> list[Entrant]:
+        return [vector(16, side=side, **settings) for side in (256, 16)]
+
+    def warehouse(rows: int, columns: int) -> Entrant:
+        shape = {"shelf_rows": rows, "shelf_columns": columns, "column_height": 13}
+        return vector(16, steps=500, id="warehouse", sensor_range=3, **shape)
+
+    def field(side: int) -> Entrant:
+        id = f"foraging/{side}x{side}-2p-2f"
+        return vector(16, steps=500, id=id, sight=3, grid_observation=True, max_steps=500)
+
+    for title, (large, small) in {
+        "`local_view`": kitchens(id="overcooked", features=["local_view"]),
+        "`local_pixels`": kitchens(id="overcooked", features=["local_pixels"]),
+        "`warehouse`": [warehouse(18, 85), warehouse(1, 5)],
+        "`foraging`": [field(256), field(16)],
+    }.items():
+        yield cost("views", f"{title}, 7x7 on 256x256", large, "on 16x16", small, 4)
+
+
+def _crowds() -> Iterator[Row]:
+    hall: dict[str, Any] = {"id": "warehouse", "shelf_rows": 6, "shelf_columns": 15}
+    large, small = (vector(16, steps=500, n_agents=n, **hall) for n in (256, 32))
+    yield cost("crowds", "`warehouse`, 256 robots", large, "32 robots", small, 12)
+    room: dict[str, Any] = {"id": "overcooked", "side": 48, "features": ["local_view"]}
+    large, small = (vector(16, agents=n, **room) for n in (256, 32))
+    yield cost("crowds", "`overcooked`, 256 cooks with views", large, "32 cooks", small, 12)
+
+
+def _others() -> Iterator[Row]:
+    plain = vector(64, id="overcooked", side=8, variants=10_000)
+    weighted = plain.but(layout_weights=[1 + n % 7 for n in range(10_000)])
+    yield cost("weights", "10,000 weighted layouts", weighted, "unweighted", plain, 1.5)
+    plain = vector(64, id="overcooked", side=16, features=["local_view"])
+    yield cost(
+        "sight", "Lines of sight, 7x7", plain.but(view_occlusion="line"), "no occlusion", plain, 4
+    )
+    hall = {"id": "warehouse/large-8ag", "envs": 16, "steps": 500}
+    greedy, plain = (
+        Entrant(OURS, "costs.rollout", hall | {"policy": policy}, Place())
+        for policy in ("greedy", "random")
+    )
+    yield cost("greedy", "`greedy` in `warehouse/large-8ag`", greedy, "random play", plain, 40)
+    gif, plain = (
+        Entrant(OURS, "costs.frames", {"id": "overcooked", "steps": 100, "saved": saved}, Place())
+        for saved in (True, False)
+    )
+    yield cost("gif", "A GIF's frame", gif, "its rendering", plain, 2)
+
+
+def rollout(*, id: str, policy: str, envs: int, steps: int) -> Task:
+    import gridscope as gs
+
+    env = gs.make(id, backend="native")
+    return Task(lambda: gs.rollout(env, policy, n_envs=envs, n_steps=steps), envs * steps)
+
+
+def frames(*, id: str, steps: int, saved: bool) -> Task:
+    import gridscope as gs
+
+    env, rng = gs.make(id, backend="numpy"), np.random.default_rng(0)
+    states = [env.reset(0)[0]]
+    for seed in rng.integers(2**32, size=steps - 1):
+        states.append(env.step(states[-1], env.sample_actions(seed)).state)
+
+    def save() -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            gs.save_gif(Path(folder, "episode.gif"), env, states)
+
+    return Task(save if saved else lambda: [env.render(state) for state in states], steps)
