@@ -71,12 +71,16 @@ class GridState(State):
         state = super().replace(**changes)
         if _NOTED.isdisjoint(changes):
             return state
-        note_changes(self, state)
+        if "memory" in changes:
+            note_changes(self, state)
+        else:
+            note_writes(*changes)
         if "agent_pos" in changes:
             _require_below("agent_pos", state.agent_pos, (self.height, self.width))
         if "agent_dir" in changes:
             _require_below("agent_dir", state.agent_dir, len(DIRECTIONS))
-        return with_walls(self, state) if "wall_map" not in changes else state
+        is_retyped = "object_type_map" in changes and "wall_map" not in changes
+        return with_walls(self, state) if is_retyped else state
 
 
 S = TypeVar("S", bound=GridState)

@@ -3,15 +3,17 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
 import jax.extend.core
+import jax.extend.random
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
-from jax.interpreters import mlir
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
+from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from gridscope.arrays.tree import Array
@@ -74,12 +76,12 @@ def on_every_device(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
     In a program that `jit` has sharded, only the first device would. If the callback raised, the
     others would wait for that device for ever. How many there are is known only on lowering.
     """
-    primitive = jax.extend.core.Primitive("on_every_device")
+    primitive = Primitive("on_every_device")
     primitive.def_impl(fn)
     primitive.def_abstract_eval(lambda number: number)
 
     def lower(context: Any, number: object) -> Any:
-        count, mapped = getattr(context.module_context.axis_context, "num_devices", 1), fn
+        count, mapped = device_count(context), fn
         if count > 1:
             mesh, whole = context.avals_in[0].sharding.mesh, jax.P()
             mesh = mesh if mesh.size == count else jax.sharding.AbstractMesh((count,), ("device",))
@@ -94,7 +96,7 @@ def on_every_device(fn: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 def split_by_batch(context: Any, depth: int) -> dict[str, Any]:
     """Return the attributes by which each device runs a custom call on its share of a batch."""
-    if getattr(context.module_context.axis_context, "num_devices", 1) == 1 or not depth:
+    if device_count(context) == 1 or not depth:
         return {}
     from jax._src.custom_partitioning_sharding_rule import sdy_sharding_rule_to_mlir as to_mlir
     from jax._src.custom_partitioning_sharding_rule import str_to_sdy_sharding_rule as read_rule
@@ -113,6 +115,80 @@ def split_by_batch(context: Any, depth: int) -> dict[str, Any]:
     }
 
 
+def device_count(context: Any) -> int:
+    """Return how many devices will run the program that is being lowered."""
+    return getattr(context.module_context.axis_context, "num_devices", 1)
+
+
+def lowered(fn: Callable[..., Any], context: Any, *values: object) -> Any:
+    return mlir.lower_fun(fn)(context, *values)
+
+
+batch_first = batching.bdim_at_front
+
+
+def primitive_without_gradient(name: str, batch: Any, prune: Any, lower: Any) -> Any:
+    """Return a primitive with many results, given its rules for vmap, dead code and XLA."""
+    primitive = Primitive(name)
+    primitive.multiple_results = True
+
+    def constant(values: Any, tangents: Any, **params: Any) -> Any:
+        results = primitive.bind(*values, **params)
+        return results, [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
+
+    def pruned(is_used: list[bool], *rest: Any) -> Any:
+        # Newer versions of JAX pass a further argument.
+        equation = next(each for each in rest if isinstance(each, JaxprEqn))
+        if not any(is_used):
+            return [False] * len(equation.invars), None
+        return prune(is_used, equation)
+
+    compiled = jax.jit(primitive.bind, static_argnames=("program", "used"))
+
+    def at_once(*values: Any, **params: Any) -> Any:
+        with jax.disable_jit(False):
+            return compiled(*values, **params)
+
+    primitive.def_impl(at_once)
+    ad.primitive_jvps[primitive], batching.primitive_batchers[primitive] = constant, batch
+    partial_eval.dce_rules[primitive] = pruned
+    mlir.register_lowering(primitive, lower)
+    return primitive
+
+
+# Two primitives that only the native compiler runs.
+FAIL_IF, UNSPECIFIED = Primitive("fail_if"), Primitive("unspecified")
+FAIL_IF.multiple_results = True
+FAIL_IF.def_abstract_eval(lambda failed: [])
+batching.primitive_batchers[FAIL_IF] = lambda values, _: (FAIL_IF.bind(jnp.any(*values)), [])
+UNSPECIFIED.def_abstract_eval(lambda shape, dtype: jax.core.ShapedArray(shape, dtype))
+
+
+# Reading jaxprs.
+
+Literal, threefry = jax.extend.core.Literal, jax.extend.random.threefry_prng_impl
+# These parameters are new objects in each trace. They repeat a jaxpr, or say how to transform it.
+RULE_PARAMETERS = {"computation", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+
+
+def is_jaxpr(value: object) -> bool:
+    return isinstance(value, ClosedJaxpr | Jaxpr)
+
+
+def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """Return a jaxpr's program and its constants. Some versions keep them apart."""
+    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
+
+
+def run_jaxpr(jaxpr: Any, *leaves: Any) -> Sequence[Any]:
+    return jax.extend.core.jaxpr_as_fun(jaxpr)(*leaves)
+
+
+def is_library(jaxpr: Any) -> bool:
+    """Tell whether a jaxpr is that of one of JAX's own functions."""
+    return (opened(jaxpr)[0].debug_info.func_filename or "").startswith(jax.__path__[0])
+
+
 def closure_converted(
     fn: Callable[..., T], *arguments: object
 ) -> tuple[Callable[..., T], list[Array], int]:
@@ -128,7 +204,7 @@ def closure_converted(
     return pure, list(program.consts), _work_of(jaxpr)
 
 
-def _work_of(jaxpr: jax.extend.core.Jaxpr) -> int:
+def _work_of(jaxpr: Jaxpr) -> int:
     total = 0
     for step in jaxpr.eqns:
         inner = sum(map(_work_of, jax.extend.core.jaxprs_in_params(step.params)))
@@ -137,13 +213,13 @@ def _work_of(jaxpr: jax.extend.core.Jaxpr) -> int:
     return total
 
 
-def source_lines(equation: jax.extend.core.JaxprEqn) -> list[tuple[str, int]]:
+def source_lines(equation: JaxprEqn) -> list[tuple[str, int]]:
     """Return the file and line of each call that led to a jaxpr's equation, innermost first."""
     traceback = equation.source_info.traceback
     return [(frame.file_name, frame.line_num) for frame in traceback.frames] if traceback else []
 
 
-def expansion_of(equation: jax.extend.core.JaxprEqn) -> Callable[..., Any] | None:
+def expansion_of(equation: JaxprEqn) -> Callable[..., Any] | None:
     """Return the function that says a high-level primitive, such as `searchsorted`, in others."""
     if equation.primitive.name != "call_hi_primitive":
         return None

@@ -7,12 +7,9 @@ from typing import Any
 import equinox as eqx
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, jaxpr_as_fun
 
 from gridscope.backends.executor import Signed
-
-# These parameters are new objects in each trace. They repeat a jaxpr, or say how to transform it.
-_RULES = {"computation", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+from gridscope.backends.jax.internals import RULE_PARAMETERS, Literal, is_jaxpr, opened, run_jaxpr
 
 
 class Trace:
@@ -29,7 +26,7 @@ class Trace:
         self._hash = hash(self._key)
 
     def __call__(self, *leaves: Any) -> Sequence[Any]:
-        return jaxpr_as_fun(self._program)(*leaves)
+        return run_jaxpr(self._program, *leaves)
 
     def __hash__(self) -> int:
         return self._hash
@@ -66,13 +63,15 @@ def _is_number(leaf: object) -> bool:
 
 
 def key_of(value: Any) -> Hashable:
-    if isinstance(value, ClosedJaxpr | Jaxpr):
-        constants = getattr(value, "consts", ())
-        return _program_key(getattr(value, "jaxpr", value)), *map(_array_key, constants)
+    if is_jaxpr(value):
+        program, constants = opened(value)
+        return _program_key(program), *map(_array_key, constants)
     if isinstance(value, tuple | list):
         return tuple(map(key_of, value))
     if isinstance(value, dict):
-        return tuple((name, key_of(each)) for name, each in value.items() if name not in _RULES)
+        return tuple(
+            (name, key_of(each)) for name, each in value.items() if name not in RULE_PARAMETERS
+        )
     if eqx.is_array(value):
         return _array_key(value)
     return value if isinstance(value, Hashable) else id(value)

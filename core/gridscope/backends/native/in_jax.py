@@ -12,15 +12,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Primitive, jaxpr_as_fun
-from jax.interpreters import ad, batching, mlir, partial_eval
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.checks import error_mode
 from gridscope.arrays.dtypes import narrowed, range_of
 from gridscope.arrays.tree import Array, is_traced
 from gridscope.backends.executor import COMPILING, Batch, Executor, Job, explain
-from gridscope.backends.jax import failures
+from gridscope.backends.jax import failures, internals
 from gridscope.backends.jax.internals import is_tracing, outside_any_trace, split_by_batch
 from gridscope.backends.jax.traces import key_of
 from gridscope.backends.native.compiler import graph, handler
@@ -139,7 +137,7 @@ class _Program:
         """Compile the kernel that computes only some results, and return what XLA calls it."""
 
         def some(*operands: Array) -> tuple[list[Any], int]:
-            results = jaxpr_as_fun(self._jaxpr)(*operands)
+            results = internals.run_jaxpr(self._jaxpr, *operands)
             return [results[n] for n in used], 0
 
         with COMPILING, outside_any_trace():
@@ -187,34 +185,6 @@ def _updates(arguments: Any, result: Any) -> dict[int, int]:
     return pairs
 
 
-def _primitive(name: str, batch: Any, prune: Any) -> Primitive:
-    """Return a primitive with many results, of which none has a gradient."""
-    primitive = Primitive(name)
-    primitive.multiple_results = True
-
-    def constant(values: Any, tangents: Any, **params: Any) -> Any:
-        results = primitive.bind(*values, **params)
-        return results, [ad.Zero(jax.typeof(each).to_tangent_aval()) for each in results]
-
-    def pruned(is_used: list[bool], *rest: Any) -> Any:
-        # Newer versions of JAX pass a further argument.
-        equation = next(each for each in rest if isinstance(each, JaxprEqn))
-        if not any(is_used):
-            return [False] * len(equation.invars), None
-        return prune(is_used, equation)
-
-    compiled = jax.jit(primitive.bind, static_argnames=("program", "used"))
-
-    def at_once(*values: Any, **params: Any) -> Any:
-        with jax.disable_jit(False):
-            return compiled(*values, **params)
-
-    primitive.def_impl(at_once)
-    ad.primitive_jvps[primitive], batching.primitive_batchers[primitive] = constant, batch
-    partial_eval.dce_rules[primitive] = pruned
-    return primitive
-
-
 def _kept(items: Sequence[Any], is_kept: Sequence[bool]) -> list[Any]:
     return [item for item, keep in zip(items, is_kept, strict=True) if keep]
 
@@ -225,7 +195,7 @@ def _kept(items: Sequence[Any], is_kept: Sequence[bool]) -> list[Any]:
 def _batch_kernel(values: Any, axes: Any, **params: Any) -> Any:
     pairs = [*zip(values, axes, strict=True)]
     size = next(value.shape[axis] for value, axis in pairs if axis is not None)
-    results = _KERNEL.bind(*(batching.bdim_at_front(*pair, size) for pair in pairs), **params)
+    results = _KERNEL.bind(*(internals.batch_first(*pair, size) for pair in pairs), **params)
     return results, [0] * len(results)
 
 
@@ -235,10 +205,6 @@ def _prune_kernel(is_used: list[bool], equation: Any) -> Any:
     return [True] * len(equation.invars), equation.replace(outvars=results, params=params)
 
 
-_KERNEL = _primitive("gridscope_kernel", _batch_kernel, _prune_kernel)
-
-
-@_KERNEL.def_abstract_eval
 def _forms(first: Any, *rest: Any, program: _Program, used: Sequence[int]) -> list[Any]:
     batch = first.shape[: first.ndim - program.inputs[0].ndim]
     forms = [*(program.outputs[n] for n in used), jax.ShapeDtypeStruct((), bool)]
@@ -253,7 +219,7 @@ def _lower_kernel(context: Any, *values: Any, program: _Program, used: tuple[int
         plain: Callable[..., Any] = functools.partial(program.plain, used)
         for _ in range(depth):
             plain = jax.vmap(plain)
-        return mlir.lower_fun(plain)(context, *values)
+        return internals.lowered(plain, context, *values)
     return jax.ffi.ffi_lowering(
         program.name(used),
         operand_output_aliases=program.aliases(used),
@@ -261,7 +227,10 @@ def _lower_kernel(context: Any, *values: Any, program: _Program, used: tuple[int
     )(context, *values)
 
 
-mlir.register_lowering(_KERNEL, _lower_kernel)
+_KERNEL: Any = internals.primitive_without_gradient(
+    "gridscope_kernel", _batch_kernel, _prune_kernel, _lower_kernel
+)
+_KERNEL.def_abstract_eval(_forms)
 
 
 # `_AFTER.bind(zero, *arrays)` returns the arrays, and keeps the check that gave the zero while any
@@ -277,17 +246,19 @@ def _prune_after(is_used: list[bool], equation: Any) -> Any:
 def _lower_after(context: Any, *values: Any) -> Any:
     def after(zero: Any, *arrays: Any) -> Sequence[Array]:
         # A device that went on before it raised could wait for ever for one that has raised.
-        if getattr(context.module_context.axis_context, "num_devices", 1) > 1:
+        if internals.device_count(context) > 1:
             return [array + zero.min().astype(array.dtype) for array in arrays]
         # XLA drops no branch that has an effect, though this one is never taken.
         lax.cond(zero.min() < 0, lambda: jax.debug.callback(lambda: None), lambda: None)
         return arrays
 
-    return mlir.lower_fun(after)(context, *values)
+    return internals.lowered(after, context, *values)
 
 
-_AFTER: Primitive = _primitive(
-    "gridscope_after", lambda values, axes: (_AFTER.bind(*values), axes[1:]), _prune_after
+_AFTER: Any = internals.primitive_without_gradient(
+    "gridscope_after",
+    lambda values, axes: (_AFTER.bind(*values), axes[1:]),
+    _prune_after,
+    _lower_after,
 )
 _AFTER.def_abstract_eval(lambda zero, *arrays: arrays)
-mlir.register_lowering(_AFTER, _lower_after)

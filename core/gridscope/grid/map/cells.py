@@ -170,14 +170,14 @@ def read(world: Geometry, table: Array, index: Any, nowhere: int | None = 0) -> 
     With None, such an index reads the last row, which costs compiled code nothing.
     """
     if type(table) is np.ndarray:
-        if type(index) in ONE_INDEX and 0 <= index < len(table) and table.ndim == 1:
-            return table[index]
         if type(index) is np.ndarray and index.dtype is _INT32:
             try:
                 # Seen as unsigned, a negative index is too large.
                 return table.take(index.view(_UINT32), 0)
             except IndexError:
                 pass
+        elif type(index) in ONE_INDEX and 0 <= index < len(table) and table.ndim == 1:
+            return table[index]
     index = index if hasattr(index, "dtype") else world.xp.asarray(index)
     if index.dtype.kind not in "iu":
         return world.backend.take(table, index)

@@ -20,16 +20,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
-from jax.extend.random import threefry_prng_impl as threefry
-from jax.interpreters import batching
 
-from gridscope.backends.jax.internals import expansion_of
+from gridscope.backends.jax.internals import (
+    FAIL_IF,
+    UNSPECIFIED,
+    Literal,
+    expansion_of,
+    is_library,
+    opened,
+    threefry,
+)
 from gridscope.backends.native.compiler.code import Shape
 from gridscope.backends.native.compiler.scalars import DType
-
-_FAIL_IF = Primitive("fail_if")
-_FAIL_IF.multiple_results = True
 
 # A JAX key is one 64-bit entry here, so that slices and gathers of keys need no rules.
 _KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
@@ -48,21 +50,14 @@ _IDENTITIES = {
 }
 
 
-_FAIL_IF.def_abstract_eval(lambda failed: [])
-batching.primitive_batchers[_FAIL_IF] = lambda values, _: (_FAIL_IF.bind(jnp.any(*values)), [])
-
-_UNSPECIFIED = Primitive("unspecified")
-_UNSPECIFIED.def_abstract_eval(lambda shape, dtype: jax.core.ShapedArray(shape, dtype))
-
-
 def fail_if(failed: Any) -> None:
     """Make the compiled function give up if any entry of `failed` is true."""
-    _FAIL_IF.bind(jnp.any(failed))
+    FAIL_IF.bind(jnp.any(failed))
 
 
 def unspecified(shape: tuple[int, ...], dtype: Any) -> jax.Array:
     """Return an array that nobody will read, so that nothing need be written for it."""
-    return _UNSPECIFIED.bind(shape=shape, dtype=dtype)
+    return UNSPECIFIED.bind(shape=shape, dtype=dtype)
 
 
 def _for_each_key(fn: Callable[[jax.Array], Any], keys: jax.Array) -> Any:
@@ -249,14 +244,14 @@ class _Reader:
     def block(self, jaxpr: Any, given: Sequence[Var] = ()) -> Block:
         """Read a nested jaxpr, whose first inputs are `given` and the rest its arguments."""
         inner = _Reader(self._constants, dict(self._computed))
-        arguments = [_var(v.aval) for v in _opened(jaxpr)[0].invars[len(given) :]]
+        arguments = [_var(v.aval) for v in opened(jaxpr)[0].invars[len(given) :]]
         return inner.finish(arguments, inner.inline(jaxpr, [*given, *arguments]))
 
     def finish(self, arguments: list[Var], results: list[Var]) -> Block:
         return Block(arguments, self._ops, results)
 
     def inline(self, closed: Any, inputs: Sequence[Var]) -> list[Var]:
-        jaxpr, constants = _opened(closed)
+        jaxpr, constants = opened(closed)
         names = dict(zip(jaxpr.invars, inputs, strict=True))
         for name, value in zip(jaxpr.constvars, constants, strict=True):
             names[name] = self._constant(value, name.aval)
@@ -284,7 +279,7 @@ class _Reader:
             first, called = len(self._ops), params["jaxpr" if "jaxpr" in params else "call_jaxpr"]
             results = self.inline(called, inputs)
             # JAX traces its own functions once, so their lines may be those of another caller.
-            if _is_library(called):
+            if is_library(called):
                 for op in self._ops[first:]:
                     op.origin = equation
             return results
@@ -332,7 +327,7 @@ class _Reader:
             ]
         elif op.name == "scan":
             # Each version of JAX has its own parameters for these counts, but the ranks tell them.
-            body = _opened(params["jaxpr"])[0]
+            body = opened(params["jaxpr"])[0]
             carried = _count_same_rank(op.outputs, body.outvars)
             end = _count_same_rank(inputs, body.invars) - carried
             op.params = {
@@ -382,14 +377,6 @@ def pruned(block: Block) -> Block:
 
 def _count_same_rank(outer: Sequence[Var], inner: Sequence[Any]) -> int:
     return sum(len(a.shape) == len(b.aval.shape) for a, b in zip(outer, inner, strict=True))
-
-
-def _opened(jaxpr: ClosedJaxpr | Jaxpr) -> tuple[Any, Sequence[Any]]:
-    return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
-
-
-def _is_library(jaxpr: Any) -> bool:
-    return (_opened(jaxpr)[0].debug_info.func_filename or "").startswith(jax.__path__[0])
 
 
 def _is_key(form: Any) -> bool:
