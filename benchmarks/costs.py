@@ -26,6 +26,7 @@ def tables() -> Iterator[Table]:
     for title, rows in (
         ("A small view of a large map", _views()),
         ("Crowds", _crowds()),
+        ("Policies and recordings", _policies()),
         ("Other features", _others()),
     ):
         yield Table(GROUP, f"What a feature costs: {title}", [*rows], is_study=True, turns=3)
@@ -61,6 +62,24 @@ def _crowds() -> Iterator[Row]:
     yield cost("crowds", "`overcooked`, 256 cooks with views", large, "32 cooks", small, 12)
 
 
+def _policies() -> Iterator[Row]:
+    def beside(kind: str) -> Entrant:
+        return Entrant(OURS, "costs.partner", {"kind": kind, "envs": 64, "steps": 400}, Place())
+
+    for title, kind, bound, plain, most in (
+        ("A partner that is a Python function", "function", "no partner", "none", 30),
+        ("A batched partner that does nothing", "batched", "no partner", "none", 4),
+        ("A `gs.Policy` that closes over its world", "part", "the same by name", "named", 1.5),
+        ("A pool of 100 trained partners", "pool", "one of them", "trained", 2),
+    ):
+        yield cost("partners", title, beside(kind), bound, beside(plain), most)
+    arrays, plain_replay = (
+        Entrant(OURS, "costs.replay", {"episodes": 64, "as_arrays": each}, Place())
+        for each in (True, False)
+    )
+    yield cost("arrays", "`Recording.arrays()`", arrays, "one batched replay", plain_replay, 4)
+
+
 def _others() -> Iterator[Row]:
     plain = vector(64, id="overcooked", side=8, variants=10_000)
     weighted = plain.but(layout_weights=[1 + n % 7 for n in range(10_000)])
@@ -87,6 +106,71 @@ def rollout(*, id: str, policy: str, envs: int, steps: int) -> Task:
 
     env = gs.make(id, backend="native")
     return Task(lambda: gs.rollout(env, policy, n_envs=envs, n_steps=steps), envs * steps)
+
+
+def partner(*, kind: str, envs: int, steps: int) -> Task:
+    import gridscope as gs
+
+    def drawing(world: Any) -> gs.Policy:
+        return gs.Policy("drawing", lambda key: world.random.randint(key, 0, 6, 2))
+
+    @gs.hookimpl
+    def gridscope_policies(world: Any) -> Iterator[gs.Policy]:
+        yield drawing(world)
+
+    env = gs.make("overcooked_ai/cramped_room", backend="native", plugins=[gridscope_policies])
+    rng, zeros = np.random.default_rng(0), np.zeros((envs, 2), np.int32)
+    policy: Any = {
+        "none": lambda: None,
+        "function": lambda: lambda obs, key: zeros[0],
+        "batched": lambda: gs.Policy("batched", lambda obs: zeros, batched=True),
+        "part": lambda: drawing(env.world),
+        "named": lambda: "drawing",
+        "trained": lambda: _network(env, 119, rng),
+        "pool": lambda: gs.Pool([_network(env, 100 + n % 20, rng) for n in range(100)]),
+    }[kind]()
+    batch = gs.vector_env(env, envs, partners=policy and {"agent_1": policy})
+    batch.reset(seed=0)
+    plan = rng.integers(6, size=(steps, *batch.action_space.shape))
+
+    def run() -> None:
+        for actions in plan:
+            batch.step(actions)
+
+    return Task(run, envs * steps)
+
+
+def _network(env: Any, n_inputs: int, rng: np.random.Generator) -> Any:
+    import gridscope as gs
+
+    shapes: dict[str, Any] = {"first": (n_inputs, 64), "second": (64, 64), "output": (64, 6)}
+    shapes |= {f"{name}_bias": shape[1:] for name, shape in shapes.items()}
+    network = gs.PolicyNetwork(
+        entry=rng.integers(np.prod(env.observation_space.shape), size=n_inputs, dtype=np.int32),
+        is_one_hot=np.ones(n_inputs, bool),
+        value=np.ones(n_inputs, np.float32),
+        span=np.ones(n_inputs, np.float32),
+        weights={name: rng.standard_normal(each, np.float32) / 8 for name, each in shapes.items()},
+    )
+    return gs.TrainedPolicy(env, network)
+
+
+def replay(*, episodes: int, as_arrays: bool) -> Task:
+    """The plain replay takes the same actions in a vector env, and keeps what it sees."""
+    import gridscope as gs
+
+    env = gs.make("overcooked_ai/cramped_room", backend="native")
+    with tempfile.TemporaryDirectory() as folder:
+        gs.evaluate(env, episodes=episodes, record=Path(folder, "games"))
+        recording = gs.load_recording(Path(folder, "games"), backend="native")
+    plan = recording.arrays()["actions"].reshape(episodes, -1, env.n_agents).swapaxes(0, 1)
+    batch = gs.vector_env(env, episodes)
+
+    def run() -> object:
+        batch.reset(seed=0)
+        return [batch.step(actions) for actions in plan]
+
+    return Task(recording.arrays if as_arrays else run, episodes * len(plan))
 
 
 def frames(*, id: str, steps: int, saved: bool) -> Task:
