@@ -18,6 +18,7 @@ from gridscope.engine.files import atomic_write, interruptible, read_text
 from gridscope.engine.parts import Policy
 from gridscope.engine.plugins.hookspecs import hookimpl
 from gridscope.engine.results import Step
+from gridscope.engine.roles import Role
 from gridscope.engine.scope import Scope
 from gridscope.engine.state import State
 from gridscope.engine.world import World
@@ -115,6 +116,7 @@ __all__ = [
     "Record",
     "Recording",
     "RewardTerm",
+    "Role",
     "Rollout",
     "Scene",
     "Scenes",

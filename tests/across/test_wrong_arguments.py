@@ -84,6 +84,7 @@ def right_calls():
         "legible": ("text", 12, {}),
         "suggest": ("a", ["b"], {}),
         "tree_map": (lambda *leaves: leaves[0], [1], [2], {}),
+        "Role": ("scout", {"actions": ["a"], "hidden": ["b"], "team": "red"}),
         "ActionSet": ("set", ["a"], {"idle": "a"}),
         "Option": ("option", 1, {}),
         "Layout": ("layout", ["+ "], {}),

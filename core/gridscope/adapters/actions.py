@@ -10,6 +10,8 @@ from gymnasium import spaces
 from gridscope.adapters.game import WithLearners
 from gridscope.arrays.tree import Array, children, with_children
 from gridscope.engine.actions import INT32, read_array, read_integers, without_enums
+from gridscope.engine.roles import choices_of
+from gridscope.engine.world import World
 from gridscope.errors import StepError, suggest
 
 # Python's own operations read these exactly, so they skip the general reader.
@@ -89,6 +91,55 @@ class JointAction:
         for name, value in given.items():
             rows[self._rows[name]] = _leaf(value, idle, name)
         return np.array((rows,))
+
+
+class OwnActions:
+    """One agent's actions as its role numbers them, in a world with an `ActionSet`."""
+
+    def __init__(self, world: World, seat: int, name: str) -> None:
+        self._name, self._idle = name, np.array(world.actions.idle())[seat]
+        self._choices = choices_of(world, world.roles[seat] if world.roles else None)
+        self._sizes = [len(choice.numbers) for choice in self._choices]
+        self._places = np.concatenate([choice.places for choice in self._choices])
+
+    def space(self) -> spaces.Space[Any]:
+        return (
+            spaces.MultiDiscrete(self._sizes)
+            if self._sizes[1:]
+            else spaces.Discrete(self._sizes[0])
+        )
+
+    def whole(self, action: Any) -> Array:
+        """Return the action as the world numbers it."""
+        given, whole = [action], np.array(self._idle)
+        if self._sizes[1:]:
+            is_listed = isinstance(action, list | tuple) or getattr(action, "ndim", 0)
+            given = list(action) if is_listed else []
+        numbers = [_integer(value, self._name) for value in given]
+        pairs = zip(numbers, self._sizes, strict=False)
+        if len(numbers) != len(self._sizes) or not all(0 <= n < size for n, size in pairs):
+            raise StepError(
+                f"{self._name} was given {action!r:.80}, but its action space is {self.space()}."
+            )
+        for number, choice in zip(numbers, self._choices, strict=True):
+            whole.flat[choice.column] = choice.numbers[number]
+        return whole
+
+    def mask(self, whole: Array) -> Array:
+        return whole[self._places]
+
+    def mask_to_sample(self, whole: Array) -> Array | tuple[Array, ...]:
+        """A `MultiDiscrete` space takes a mask for each of its integers."""
+        masks = tuple(whole[choice.places] for choice in self._choices)
+        return masks if masks[1:] else masks[0]
+
+
+def own_actions(game: WithLearners) -> dict[str, OwnActions]:
+    """Return each learner's, unless they all have just the world's."""
+    world = game.env.world
+    if not (world.actions.part_sizes or any(role.actions for role in world.roles)):
+        return {}
+    return {n: OwnActions(world, seat, n) for n, seat in zip(game.names, game.seats, strict=True)}
 
 
 def _integer(value: Any, agent: str) -> int:

@@ -14,6 +14,7 @@ from gymnasium.vector import AutoresetMode
 from gridscope.adapters.arguments import agent_names
 from gridscope.arrays.tree import Array, ArrayLike, tree_map, with_children
 from gridscope.engine.env import AnyEnv
+from gridscope.engine.inputs import has_mask
 from gridscope.engine.results import Obs
 from gridscope.engine.state import State
 from gridscope.play.game import Carry, Game, Outcome
@@ -60,7 +61,11 @@ class WithLearners(Game):
     @functools.cached_property
     def names(self) -> list[str]:
         """The learners."""
-        return [agent_names(self.env)[seat] for seat in self._learners]
+        return [agent_names(self.env)[seat] for seat in self.seats]
+
+    @property
+    def seats(self) -> list[int]:
+        return self._learners.tolist()
 
     @functools.cached_property
     def parts(self) -> tuple[str, ...]:
@@ -77,7 +82,7 @@ class WithLearners(Game):
         env = self.env
         is_numbered = env.action_space == Discrete(max(len(env.action_names), 1))
         shown = {
-            "action_mask": env.definition.action_mask or (env.n_agents > 1 and is_numbered),
+            "action_mask": has_mask(env.world) or (env.n_agents > 1 and is_numbered),
             "layout_index": len(env.config.layouts) > 1,
             "playing": self.is_flat and len(self.names) > 1,
         }
@@ -188,8 +193,7 @@ class WithLearners(Game):
         return np.tile(self.env.world.actions.valid_mask(), (self.env.n_agents, 1))
 
     def _action_mask(self, state: State) -> Array:
-        has_mask = self.env.definition.action_mask
-        return self.pipeline.action_mask(state) if has_mask else self._valid_actions
+        return self.pipeline.action_mask(state) if has_mask(self.env.world) else self._valid_actions
 
     def _rows(self, *arrays: Array) -> list[Array]:
         return list(arrays) if self.row_shape else [array[0] for array in arrays]

@@ -278,8 +278,13 @@ class TeamEnv(GymnasiumEnv):
         return tuple(obs.values()), rewards, terminated, truncated, self._events(infos)
 
     def action_masks(self) -> Array:
-        """Return which actions are worth taking now, with a row for each agent."""
-        return np.stack([*self._parallel.action_masks().values()])
+        """Return which actions are worth taking now, with a row for each agent.
+
+        Rows that are shorter than the longest, because of the agents' roles, end in false.
+        """
+        masks = self._parallel.action_masks().values()
+        width = max(map(len, masks))
+        return np.stack([np.pad(mask, (0, width - len(mask))) for mask in masks])
 
     def _events(self, infos: Infos) -> dict[str, Any]:
         if not self._settings.get("events"):

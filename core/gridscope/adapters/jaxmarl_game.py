@@ -123,8 +123,12 @@ class KeyedSpace:
         A program that asks has imported that class by then, and no other needs the package.
         """
         theirs = sys.modules.get("jaxmarl.environments.spaces")
-        for kind in (spaces.Discrete, spaces.Box, spaces.Dict):
-            if theirs and isinstance(self._space, kind) and not getattr(self._space, "start", 0):
+        for kind in (spaces.Discrete, spaces.MultiDiscrete, spaces.Box, spaces.Dict):
+            if (
+                theirs
+                and isinstance(self._space, kind)
+                and not np.any(getattr(self._space, "start", 0))
+            ):
                 return getattr(theirs, kind.__name__)
         return KeyedSpace
 

@@ -11,7 +11,7 @@ import numpy as np
 import pettingzoo
 from gymnasium.vector import AutoresetMode
 
-from gridscope.adapters.actions import JointAction
+from gridscope.adapters.actions import JointAction, OwnActions, own_actions
 from gridscope.adapters.arguments import (
     RENDER_MODES,
     EnvLike,
@@ -96,10 +96,11 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         self._rows = {name: row for row, name in enumerate(self.possible_agents)}
         # A space holds a random generator, so no two agents or envs may share one.
         self.observation_spaces: dict[str, Any] = {
-            name: pipeline_of(env).observe.space() for name in self._rows
+            name: _observed_by(env, seat) for name, seat in zip(game.names, game.seats, strict=True)
         }
         self.action_spaces = {name: env.world.actions.space() for name in self._rows}
-        self._joint_action = JointAction(game)
+        self._joint_action, self._own_actions = JointAction(game), own_actions(game)
+        self.action_spaces |= {name: own.space() for name, own in self._own_actions.items()}
         self._copy, self._has_parts = copy, bool(game.parts)
         self._state: State | None = None
 
@@ -142,6 +143,9 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
                 if isinstance(actions, Mapping) and not actions:
                     return {}, {}, {}, {}, {}
                 raise StepError("The episode is over, and `agents` is empty. Call `reset`.")
+            if self._own_actions:
+                self._joint_action.check_names(actions, self.agents)
+                actions = {n: self._own_actions[n].whole(actions[n]) for n in self.agents}
             results, _ = self._games.step(self._joint_action(actions, self.agents))
             self._state = None
             seen = results[0].copy() if self._copy and not self._has_parts else results[0]
@@ -176,9 +180,10 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
 
     @exclusive
     def action_masks(self) -> dict[str, Array]:
-        """Return `functional.action_mask` for each of `possible_agents`."""
+        """Return `functional.action_mask` for each of `possible_agents`, in its own numbering."""
         self._require_start("action_masks")
-        return dict(zip(self._rows, self._games.read(WithLearners.action_mask)[0], strict=True))
+        masks = dict(zip(self._rows, self._games.read(WithLearners.action_mask)[0], strict=True))
+        return masks | {name: own.mask(masks[name]) for name, own in self._own_actions.items()}
 
     @property
     @exclusive
@@ -259,7 +264,10 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
             values = results[place]
             if key == "action_mask":
                 # Gymnasium's spaces take only int8 in `sample(mask)`.
-                columns.append((key, values.astype(np.int8)[0]))
+                masks: Any = values.astype(np.int8)[0]
+                if self._own_actions:
+                    masks = [*map(OwnActions.mask_to_sample, self._own_actions.values(), masks)]
+                columns.append((key, masks))
             elif key == "layout_index":
                 columns.append((key, values.tolist() * len(self._rows)))
             else:
@@ -282,6 +290,19 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         if not executor.serves_jax:
             raise _NeedsJax(f"`{name}` cannot run on NumPy. Use the default, or backend='jax'.")
         return executor.function(Method(method))
+
+
+def _observed_by(env: AnyEnv, seat: int) -> gymnasium.Space[Any]:
+    """Leave out the parts that are wholly hidden from the agent."""
+    space, parts = pipeline_of(env).observe.space(), env.config.features
+    if not (env.world.roles and isinstance(parts, Mapping)):
+        return space
+    offers, hidden = pipeline_of(env).parts.features, env.world.roles[seat].hidden
+    kept = [
+        p for p, names in parts.items() if any(offers[n].part.name not in hidden for n in names)
+    ]
+    # Gymnasium has no use for an empty Dict.
+    return gymnasium.spaces.Dict({part: space[part] for part in kept}) if kept else space  # type: ignore[index]
 
 
 def _reset(env: AnyEnv, key: Array) -> tuple[Any, Array]:

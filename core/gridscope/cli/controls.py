@@ -108,7 +108,8 @@ def _first_names(env: AnyEnv) -> tuple[str, ...]:
     while parts := getattr(space, "spaces", None):
         space = parts[min(parts)] if isinstance(parts, dict) else parts[0]
     names = env.action_names
-    return names if np.array_equal(getattr(space, "n", 0), len(names)) else ()
+    is_named = env.world.actions.part_sizes or np.array_equal(getattr(space, "n", 0), len(names))
+    return names if is_named else ()
 
 
 def parse_actions(env: AnyEnv, seats: Sequence[int], line: str) -> Array:
@@ -150,7 +151,7 @@ def _form(env: AnyEnv) -> str:
 
 def _field(like: np.ndarray, words: Iterator[str], names: tuple[str, ...]) -> np.ndarray:
     if not _is_mask(like):
-        values = [_number(next(words), like.dtype, names) for _ in range(like.size)]
+        values = [_number(next(words), like.dtype, () if n else names) for n in range(like.size)]
         return np.array(values).reshape(like.shape)
     mask = np.zeros_like(like)
     for word in words:

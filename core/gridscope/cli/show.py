@@ -17,6 +17,7 @@ from gridscope.engine.env import AnyEnv
 from gridscope.engine.parts import Handler
 from gridscope.engine.plugins.catalog import Catalog, Offer, Offers, find_scope, offered_scopes
 from gridscope.engine.plugins.registry import all_plugins, installed
+from gridscope.engine.roles import Role
 from gridscope.engine.strategy import strategy_of
 from gridscope.engine.world import World
 from gridscope.errors import ConfigError, GridscopeError, PluginError
@@ -144,6 +145,19 @@ def _show_env(env: AnyEnv) -> None:
     table([[legend_of(env)]], heading="Legend")
     actions = ", ".join(f"{number}={name}" for number, name in enumerate(env.action_names))
     table([[actions]], heading="Actions")
+    if env.world.actions.part_sizes:
+        parts = env.world.actions.action_set.parts
+        table([(name, f"{sizes} values") for name, sizes in parts.items()], heading="Further parts")
+    if roles := env.world.roles:
+        table(
+            [_role_row(role, roles.count(role)) for role in dict.fromkeys(roles)], heading="Roles"
+        )
+
+
+def _role_row(role: Role, n_agents: int) -> tuple[str, str]:
+    facts = {"Team": role.team and [role.team], "Actions": role.actions, "Hidden": role.hidden}
+    about = [f"{title}: {', '.join(names)}." for title, names in facts.items() if names]
+    return role.name, " ".join([f"{count(n_agents, 'agent')}.", *about])
 
 
 def _show_parts(catalog: Catalog, env: AnyEnv) -> None:

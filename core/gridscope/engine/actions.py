@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias
 
@@ -14,6 +15,8 @@ from typing_extensions import TypeVar
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.tree import Array, ArrayLike, Record, is_traced
 from gridscope.engine.config import checks_are_on
+from gridscope.engine.config.frozen import FrozenMap, freeze
+from gridscope.engine.limits import MAX_PART_VALUES
 from gridscope.engine.parts import as_names, check_fields
 from gridscope.errors import ConfigError, PluginError, StepError, suggest
 
@@ -92,6 +95,9 @@ class ActionSet:
     Args:
         idle: the action that does nothing. It replaces those of agents that have finished.
         use: the action that picks things up and puts them down, if there is one.
+        parts: `{name: count}` for each further part of an action, such as a message. A list of
+            counts makes a part of several integers. An action is then a row of integers, of which
+            rules are given the first. They find the parts in `state.memory`, by name.
     """
 
     name: str
@@ -99,6 +105,7 @@ class ActionSet:
     _: KW_ONLY
     idle: str
     use: str | None = None
+    parts: Mapping[str, int | Sequence[int]] = field(default_factory=FrozenMap)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "names", as_names(self.names))
@@ -108,6 +115,25 @@ class ActionSet:
                 raise PluginError(
                     f"Action set {self.name!r} has no action {name!r}. {suggest(name, self.names)}"
                 )
+        try:
+            object.__setattr__(self, "parts", _read_parts(freeze(self.parts), self.names))
+        except ValueError as error:
+            raise PluginError(f"Action set {self.name!r} has bad `parts`: {error}.") from error
+
+
+def _read_parts(parts: object, names: Sequence[str]) -> Mapping[str, Any]:
+    if not isinstance(parts, Mapping):
+        raise ValueError(f"{parts!r:.80} is not a dict such as {{'message': 4}}")
+    total = 0
+    for name, given in parts.items():
+        counts = given if isinstance(given, tuple) else (given,)
+        if not name.isidentifier() or name in names:
+            raise ValueError(f"{name!r:.80} must be one word, and not the name of an action")
+        if not counts or not all(type(count) is int and count > 0 for count in counts):
+            raise ValueError(f"{name} needs a count above 0, or a list of them, not {given!r:.80}")
+        if (total := total + sum(counts)) > MAX_PART_VALUES:
+            raise ValueError(f"their counts add up to more than the limit of {MAX_PART_VALUES:,}")
+    return parts
 
 
 class ActionFault(NamedTuple):
@@ -122,6 +148,8 @@ class Actions(ABC, Generic[OwnerT]):
     """Subclass this for actions that are more than a number. Every leaf has the agent axis."""
 
     names: tuple[str, ...]
+    # How many values each integer after the named action has, if an `ActionSet` has parts.
+    part_sizes: tuple[int, ...] = ()
 
     def __init__(self, world: OwnerT) -> None:
         self.world = world
@@ -168,17 +196,18 @@ class Actions(ABC, Generic[OwnerT]):
             array = self._converted(values, what, shape)
         return self.world.xp.asarray(array)
 
-    def _converted(self: Actions, values: object, what: str, shape: tuple[int]) -> Array:
+    def _converted(self: Actions, values: object, what: str, shape: tuple[int, ...]) -> Array:
         given = read_array(values, what)
         if given.shape != shape:
             raise StepError(
-                f"The {what} have shape {given.shape}, but the env needs {shape}: one for each "
-                "agent. For a batch of envs, use jax.vmap(env.step) or gs.vector_env."
+                f"The {what} have shape {given.shape}, but the env needs {shape}: "
+                f"{'a row' if shape[1:] else 'one'} for each agent. For a batch of envs, use "
+                "jax.vmap(env.step) or gs.vector_env."
             )
         array = read_integers(values, what)
         is_known = type(array) is np.ndarray or not is_traced(array)
         if is_known and array.tolist() != given.tolist() and checks_are_on(self.world.config):
-            agent = int(np.argmax(np.asarray(array) != np.asarray(given)))
+            agent = int(np.argwhere(np.asarray(array) != np.asarray(given))[0, 0])
             raise StepError(
                 f"Agent {agent} was given {given[agent]} in the {what}, far outside the valid "
                 f"range of {self.space()}."
@@ -219,3 +248,85 @@ class DiscreteActions(Actions):
 
     def sample(self, key: Array) -> Array:
         return self.world.random.randint(key, 0, len(self.names), self.world.n_agents)
+
+
+class ActionsInParts(Actions):
+    """A row of integers for each agent: the named action, and then the set's further parts."""
+
+    def __init__(self, world: Any, action_set: ActionSet) -> None:
+        super().__init__(world)
+        self.action_set, self._named = action_set, DiscreteActions(world, action_set)
+        self.names, self._columns = self._named.names, dict[str, int | slice]()
+        for name, sizes in action_set.parts.items():
+            first = 1 + len(self.part_sizes)
+            self.part_sizes += tuple(np.ravel(sizes).tolist())
+            self._columns[name] = (
+                slice(first, 1 + len(self.part_sizes)) if np.ndim(sizes) else first
+            )
+        self._sizes = np.array([len(self.names), *self.part_sizes], np.int32)
+        idle = [self.index(action_set.idle), *[0] * len(self.part_sizes)]
+        self._idle = world.backend.constant([idle] * world.n_agents)
+
+    def space(self) -> Space[Any]:
+        from gymnasium.spaces import MultiDiscrete
+
+        return MultiDiscrete(self._sizes)
+
+    def coerce(self, actions: object) -> Array:
+        return self.world.xp.asarray(self._converted(actions, "actions", self._idle.shape))
+
+    def faults(self, actions: Array) -> Iterable[ActionFault]:
+        yield from self._named.faults(actions[:, 0])
+        is_outside = actions.astype(np.uint32) >= self._sizes.astype(np.uint32)
+        for name, columns in self._columns.items():
+            failed = self.world.backend.any(
+                is_outside[:, columns].reshape(len(actions), -1), axis=1
+            )
+            most = (self._sizes[columns] - 1).tolist()
+            yield ActionFault(
+                failed, f"Agent {{index}} was given a {name} outside 0 to {most}.", {}
+            )
+
+    def idle(self) -> Array:
+        return self._idle
+
+    def sample(self, key: Array) -> Array:
+        return self.world.random.randint(key, 0, self._sizes, self._idle.shape)
+
+    def valid_mask(self) -> np.ndarray:
+        return np.ones(self._sizes.sum(), bool)
+
+    def split(self, actions: Array) -> tuple[Array, dict[str, Array]]:
+        # Copies, since the state keeps them while the caller may reuse its array.
+        parts = {name: self.world.xp.array(actions[:, at]) for name, at in self._columns.items()}
+        return actions[:, 0], parts
+
+
+def actions_for(world: Any, form: ActionSet | Callable[[Any], ActionSet | Actions]) -> Actions:
+    made = form if isinstance(form, ActionSet) else form(world)
+    if isinstance(made, ActionSet):
+        return (ActionsInParts if made.parts else DiscreteActions)(world, made)
+    if not isinstance(made, Actions):
+        raise PluginError(
+            f"`actions` of scope {world.scope!r} must give a gs.ActionSet or gs.Actions, not "
+            f"{made!r:.80}."
+        )
+    return made
+
+
+def split(form: Actions, actions: Any) -> tuple[Any, dict[str, Array]]:
+    """Return what the rules are given of valid actions, and what goes into `state.memory`."""
+    return form.split(actions) if isinstance(form, ActionsInParts) else (actions, {})
+
+
+def idle_for_rules(form: Actions) -> Any:
+    return split(form, form.idle())[0]
+
+
+def by_part(actions: Actions, columns: Array, choose: Callable[[Array, int], Array]) -> Array:
+    """Make actions of a mask or of logits. `choose(columns, part)` gives each of their integers."""
+    if not actions.part_sizes:
+        return choose(columns, 0)
+    ends = np.cumsum([0, len(actions.names), *actions.part_sizes]).tolist()
+    each = [choose(columns[..., a:b], n) for n, (a, b) in enumerate(itertools.pairwise(ends))]
+    return actions.world.xp.stack(each, axis=-1)

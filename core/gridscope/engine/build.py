@@ -19,7 +19,7 @@ from gridscope.engine.resolve import LayoutName, arguments_of, omitted_options, 
 from gridscope.engine.scope import Features
 from gridscope.engine.snapshot import Snapshot
 from gridscope.engine.world import Setup, World
-from gridscope.errors import ConfigError, PluginWarning
+from gridscope.errors import ConfigError, PluginError, PluginWarning, suggest
 
 
 def make(
@@ -198,6 +198,11 @@ def _choose_parts(catalog: Catalog, setup: Setup) -> tuple[World, Parts, dict[st
         {name: terms.choose(name) for name in config.rewards},
         {name: features.choose(name) for name in config.feature_names},
     )
+    if hidden := {name for role in world.roles for name in role.hidden}:
+        known = {offer.part.name for offer in parts.features.values()}
+        known |= {offer.part.name for offer in features.everything()} if hidden - known else set()
+        for name in hidden - known:
+            raise PluginError(f"A role hides {name!r}, which is no feature. {suggest(name, known)}")
     providers = dict(catalog.providers)
     for offers in (handlers, terms, features):
         providers |= offers.chosen_providers

@@ -187,6 +187,7 @@ class Env(Generic[StateT, WorldT]):
         """Return (n_agents, n_actions) booleans: which actions make sense in `state`.
 
         All valid actions are true unless the scope says otherwise. Those that it masks stay valid.
+        The values of an action's further parts follow the named actions, side by side.
         """
         return self._run(Env._masked, state)
 
@@ -271,7 +272,8 @@ class Env(Generic[StateT, WorldT]):
     def _paid(self, previous: State, state: State, actions: object) -> Array:
         pipeline, previous = self._pipeline, self._for_rules(previous)
         finished = previous.terminated | previous.truncated
-        vetted, checked = check_actions(self.world, self.world.actions.coerce(actions), finished)
+        given = self.world.actions.coerce(actions)
+        vetted, _, checked = check_actions(self.world, previous, given, finished)
         rewards, _ = pipeline.rewards(previous, self._for_rules(state), vetted, finished)
         return pipeline.backend.tie(rewards, checked)
 
@@ -282,9 +284,11 @@ class Env(Generic[StateT, WorldT]):
         pipeline = self._pipeline
         state = self._for_rules(state)
         finished = state.terminated | state.truncated
-        vetted, _ = check_actions(self.world, self.world.actions.coerce(actions), finished)
+        vetted, parts, _ = check_actions(
+            self.world, state, self.world.actions.coerce(actions), finished
+        )
         if name == next(iter(pipeline.phases)):
-            state = state.replace(events=pipeline.no_events)
+            state = state.replace(events=pipeline.no_events).remember(**parts)
         for rule in pipeline.phases[name]:
             state = rule(state, vetted)
         return state

@@ -3,26 +3,30 @@
 import hashlib
 import json
 import operator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array, ArrayLike, named_leaves, tree_map, updated
+from gridscope.engine.actions import split
 from gridscope.engine.config import Config
+from gridscope.engine.roles import FALLEN, Cast
 from gridscope.engine.state import State
 from gridscope.engine.strategy import Strategy
 from gridscope.engine.world import World
 from gridscope.errors import StepError
 
-A = TypeVar("A")
-
 _ZERO = np.int32(0)
+_NO_PARTS: dict[str, Array] = {}
 
 
 def world_id(strategy: Strategy, world: World) -> str:
     """Sum up the settings and rules that give a state its meaning."""
-    return _digest(strategy, world, strategy.scope.rules_version, strategy.identity(world))
+    rules = [strategy.scope.rules_version, strategy.identity(world)]
+    if world.actions.part_sizes or world.roles:
+        rules += [world.actions.part_sizes, [(r.name, r.actions, r.team) for r in world.roles]]
+    return _digest(strategy, world, *rules)
 
 
 def _digest(strategy: Strategy, world: World, *rules: object) -> str:
@@ -112,30 +116,45 @@ def _with_dtype(state: State, name: str, dtype: DType) -> State:
     return state
 
 
-def check_actions(world: World, actions: A, finished: Array) -> tuple[A, ArrayLike]:
-    """Check the actions, and make idle those that are invalid or of finished agents.
+def check_actions(
+    world: World, state: State, actions: Any, finished: Array
+) -> tuple[Any, dict[str, Array], ArrayLike]:
+    """Check the actions, and make idle those that are invalid or that the agent cannot take.
 
-    Also returns a zero, which every output must use so that the check is never dropped.
+    Returns them split, and a zero, which every output must use so that the check is never dropped.
     """
     backend, zero, barred = world.backend, _ZERO, finished
+    if world.roles and world.cached(Cast).has_teams:
+        barred = barred | state.memory[FALLEN]
     for failed, message, details in world.actions.faults(actions):
         zero = world.check(zero, failed, message, **details)
         barred = barred | failed
     if zero is not _ZERO:
         barred = backend.tie(barred, zero)
     idled = backend.raw_shortcut(lambda: barred, lambda: _idled(world, actions, barred), actions)
-    return backend.read_only(idled), zero
+    if not (world.roles or world.actions.part_sizes):
+        return backend.read_only(idled), _NO_PARTS, zero
+    own = world.cached(Cast).confined(idled) if world.roles else idled
+    return *backend.read_only(split(world.actions, own)), zero
 
 
-def _idled(world: World, actions: A, barred: Array) -> A:
+def _idled(world: World, actions: Any, barred: Array) -> Any:
     def idle_if_barred(idle: Array, own: Array) -> Array:
         return world.xp.where(barred.reshape(barred.shape + (1,) * (own.ndim - 1)), idle, own)
 
     return tree_map(idle_if_barred, world.actions.idle(), actions)
 
 
+def has_mask(world: World) -> bool:
+    """Tell whether an agent's mask can differ from the valid actions."""
+    return bool(world.definition.action_mask or world.roles)
+
+
 def action_mask(world: World, state: State) -> Array:
     """Return (n_agents, n_actions) booleans, as an array that the caller may keep."""
-    valid, own = world.actions.valid_mask(), world.definition.action_mask
+    xp, valid, own = world.xp, world.actions.valid_mask(), world.definition.action_mask
     mask = own(world, state) if own else valid
-    return world.xp.array(world.xp.broadcast_to(mask, (world.n_agents, len(valid))), bool)
+    mask = xp.array(xp.broadcast_to(mask, (world.n_agents, mask.shape[-1])), bool)
+    if n_further := len(valid) - mask.shape[1]:
+        mask = xp.concatenate([mask, xp.ones((world.n_agents, n_further), bool)], axis=1)
+    return world.cached(Cast).masked(state, mask) if world.roles else mask

@@ -12,9 +12,11 @@ import numpy as np
 from gridscope.arrays.dtypes import DType, as_compiled, fitted, narrowed, range_of
 from gridscope.arrays.rules import checked_by
 from gridscope.arrays.tree import Array, named_leaves
+from gridscope.engine.actions import ActionsInParts
 from gridscope.engine.limits import MAX_OBSERVATION_VALUES
 from gridscope.engine.parts import FeatureExtractor
 from gridscope.engine.plugins.catalog import Offer
+from gridscope.engine.roles import Cast
 from gridscope.engine.state import State
 from gridscope.engine.strategy import Strategy
 from gridscope.engine.validation import blaming, returning_array
@@ -88,6 +90,8 @@ class Observation:
         for name, (plugin, extractor) in chosen.items():
             with blaming(f"Feature {name!r} of {plugin.package!r}"):
                 feature = measure(world, extractor, example)
+                if world.roles:
+                    feature = measure(world, world.cached(Cast).veiled(extractor), example)
             (standard if plugin.source is standard_plugin else own).append(len(self._features))
             self._features.append(feature)
             self.slices[name] = slice(size, size := size + math.prod(feature.shape))
@@ -231,7 +235,9 @@ def _all_fields(strategy: Strategy, world: World, example: State) -> FeatureExtr
     own = declared(world) if declared else {}
     for name in own.keys() - fields.keys():
         raise PluginError(f"`state_bounds` names no field, {name!r}. {suggest(name, fields)}")
-    bounds = {**strategy.state_bounds(world), **own}
+    parts = world.actions.action_set.parts if isinstance(world.actions, ActionsInParts) else {}
+    said = {f"memory.{name}": (0, np.subtract(sizes, 1)) for name, sizes in parts.items()}
+    bounds = {**strategy.state_bounds(world), **said, **own}
 
     def side(which: int) -> Array:
         ends: list[Any] = [bounds.get(n, range_of(leaf.dtype))[which] for n, leaf in fields.items()]

@@ -11,11 +11,13 @@ from gridscope.arrays.dtypes import cannot_hold, fitted, narrowed
 from gridscope.arrays.rules import Places, as_rules
 from gridscope.arrays.tree import Array, children, named_leaves, tree_map, updated, with_children
 from gridscope.engine import validation
+from gridscope.engine.actions import split
 from gridscope.engine.inputs import Admission, action_mask, check_actions, world_id
 from gridscope.engine.observation import GlobalState, observation_of
 from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.results import Obs, Step, StepInfo, Transition, flag_ends
 from gridscope.engine.rewards import Rewards
+from gridscope.engine.roles import Cast
 from gridscope.engine.state import State, is_narrow, widening
 from gridscope.engine.strategy import Strategy
 from gridscope.engine.validation import blaming, naming_writers
@@ -121,10 +123,10 @@ class Pipeline:
         previous = backend.read_only(previous)
         finished = previous.terminated | previous.truncated
         # The results depend on this zero, so that a compiler cannot drop the check of the actions.
-        actions, checked = check_actions(world, actions, finished)
+        actions, parts, checked = check_actions(world, previous, actions, finished)
 
         def advance(state: State) -> State:
-            state = updated(state, events=self.no_events.copy(), memory=state.memory.copy())
+            state = updated(state, events=self.no_events.copy(), memory=state.memory | parts)
             for rule in self._rules:
                 state = rule(state, actions)
             state = updated(state, time=backend.tie(state.time + _ONE, checked))
@@ -191,7 +193,11 @@ def _narrowed(world: World, name: str, node: Any) -> Any:
 
 
 def _first_memory(world: World, offers: Sequence[Offer]) -> dict[str, object]:
-    memory = {}
+    memory = split(world.actions, world.actions.idle())[1]
+    for name, first in world.cached(Cast).first_memory.items() if world.roles else ():
+        if name in memory:
+            raise PluginError(f"Teams keep their own memory under {name!r}. Rename that part.")
+        memory[name] = world.backend.constant(first)
     for _, part in offers:
         if part.memory is not None:
             if part.name in memory:

@@ -3,6 +3,7 @@
 from typing import Any, Generic, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 from gridscope.arrays.tree import Array, exportable
+from gridscope.engine.roles import Cast
 from gridscope.engine.state import State, StateT
 from gridscope.engine.world import World
 
@@ -52,6 +53,8 @@ def flag_ends(world: World, previous: State, state: State, finished: Array) -> S
     scope = world.definition
     if scope.terminated:
         ended = world.xp.logical_and(scope.terminated(world, previous, state), ~finished)
+        if world.roles and (cast := world.cached(Cast)).has_teams:
+            state, ended = cast.outlasting(state, ended)
         state = state.replace(terminated=state.terminated | ended)
     out_of_time = state.time >= world.max_steps
 

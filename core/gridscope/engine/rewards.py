@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gridscope.arrays.tree import Array
+from gridscope.engine.actions import idle_for_rules
 from gridscope.engine.parts import RewardTerm
 from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.state import State
@@ -44,7 +45,7 @@ class Rewards:
             raise PluginError(f"there is no event {name!r}. {suggest(name, example.events)}")
 
         def transition(state: State) -> Array:
-            actions = self._world.actions.idle()
+            actions = idle_for_rules(self._world.actions)
             if term.update:
                 updated = state.remember(**{term.name: term.update(state, state, actions)})
                 require_same_form(updated, state, "memory")

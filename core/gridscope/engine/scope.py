@@ -15,6 +15,7 @@ from gridscope.engine.parts import (
     check_fields,
     check_name,
 )
+from gridscope.engine.roles import Role
 from gridscope.engine.state import StateT
 from gridscope.errors import PluginError
 
@@ -42,7 +43,10 @@ class Scope(Generic[StateT, OwnerT]):
     """A kind of world. Use `GridScope` for one in which agents walk.
 
     Args:
-        actions: an `ActionSet`, or a subclass of `Actions` for structured actions.
+        actions: an `ActionSet`, a function of the world that gives one, or a subclass of `Actions`
+            for structured actions.
+        roles: a list of `Role`, dealt to the agents in turn, or a function of the world that gives
+            one. These two functions may read the world's options, config and number of agents.
         rules_version: raise it when a change of rules would alter a saved run.
         aliases: other names for arguments of `gs.make`, as `{"horizon": "max_steps"}`. The
             target `"rewards.NAME"` is that term's weight.
@@ -74,7 +78,8 @@ class Scope(Generic[StateT, OwnerT]):
     name: str
     _: KW_ONLY
     help: str = ""
-    actions: ActionSet | Callable[[OwnerT], Actions] | None = None
+    actions: ActionSet | Callable[[OwnerT], ActionSet | Actions] | None = None
+    roles: Sequence[Role] | Callable[[OwnerT], Sequence[Role]] = ()
     rules_version: int = 1
     options: Sequence[Option] = ()
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -105,6 +110,7 @@ class Scope(Generic[StateT, OwnerT]):
         check_name(self.name, self)
         check_fields(self, Callable, "a function", *_FUNCTIONS)
         check_fields(self, ActionSet | Callable, "a gs.ActionSet or a class of Actions", "actions")
+        check_fields(self, Sequence | Callable, "a list of gs.Role or a function", "roles")
         check_fields(self, Real | str, "a number", "rules_version", "n_agents", "max_steps")
         check_fields(self, Sequence | Mapping | Callable, "names or a function", "features")
         check_fields(self, Mapping | Callable, "weights by name or a function", "rewards")

@@ -45,7 +45,7 @@ class Strategy:
     def agents_in(self, layout: Layout) -> int:
         return self.scope.n_agents
 
-    def actions(self, config: Config) -> ActionSet | Callable[[World], Actions]:
+    def actions(self, config: Config) -> ActionSet | Callable[[World], ActionSet | Actions]:
         if self.scope.actions is None:
             raise PluginError(
                 f"Scope {self.scope.name!r} needs `actions=`. If its agents walk, make it a "

@@ -9,6 +9,7 @@ import numpy as np
 
 from gridscope.arrays.dtypes import narrowed
 from gridscope.arrays.tree import Array, named_leaves
+from gridscope.engine.actions import idle_for_rules
 from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.results import flag_ends
 from gridscope.engine.scope import Phase, Scope
@@ -141,7 +142,7 @@ def try_rules(strategy: Strategy, world: World, handlers: Sequence[Offer], examp
 
     def probe(rule: Phase) -> None:
         def apply(state: State) -> None:
-            require_same_form(rule(state, world.actions.idle()), state, "state")
+            require_same_form(rule(state, idle_for_rules(world.actions)), state, "state")
 
         backend.probe(apply, example)
 
@@ -156,7 +157,8 @@ def try_rules(strategy: Strategy, world: World, handlers: Sequence[Offer], examp
         with blaming(f"The action mask of scope {scope.name!r}"):
             mask = backend.probe(returning_array(lambda state: own_mask(world, state)), example)
             shape = world.n_agents, len(world.actions.valid_mask())
-            if mask.shape not in (shape, shape[1:]) or mask.dtype.kind == "f":
+            named = world.n_agents, shape[1] - sum(world.actions.part_sizes)
+            if mask.shape not in (shape, shape[1:], named, named[1:]) or mask.dtype.kind == "f":
                 raise PluginError(
                     f"it returned {mask.dtype} of shape {mask.shape}, but must return booleans "
                     f"of shape {shape}: (agents, actions)."

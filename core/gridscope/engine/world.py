@@ -13,11 +13,13 @@ from gridscope.arrays.backend import Backend
 from gridscope.arrays.checks import Message
 from gridscope.arrays.random import Random
 from gridscope.arrays.tree import Array, ArrayLike, updated
-from gridscope.engine.actions import Actions, ActionSet, DiscreteActions
+from gridscope.engine.actions import Actions, ActionSet, actions_for
 from gridscope.engine.config import Config, checks_are_on
 from gridscope.engine.config.frozen import FrozenMap
+from gridscope.engine.roles import Cast, dealt
 from gridscope.engine.scope import Scope
 from gridscope.engine.state import State
+from gridscope.errors import PluginError, suggest
 
 T = TypeVar("T")
 S = TypeVar("S", bound=State)
@@ -30,7 +32,7 @@ class Setup:
     scope: Scope[Any, Any]
     config: Config
     backend: Backend
-    actions: ActionSet | Callable[[World], Actions]
+    actions: ActionSet | Callable[[World], ActionSet | Actions]
     omitted_options: Mapping[str, object]
     is_sealed: bool = False
 
@@ -48,6 +50,7 @@ class World:
         max_steps: the time limit.
         options: the scope's options, by name.
         actions: the form of the actions; `actions.index(name)` gives an action's number.
+        roles: each agent's `Role`, if the scope has any.
     """
 
     actions: Actions
@@ -65,8 +68,8 @@ class World:
         self._checking = checks_are_on(config)
         self._cache: dict[object, Any] = {}
         self._zeros = agent_zeros(self)
-        form = setup.actions
-        self.actions = DiscreteActions(self, form) if isinstance(form, ActionSet) else form(self)
+        self.actions = actions_for(self, setup.actions)
+        self.roles = dealt(self)
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_") and self._setup.is_sealed:
@@ -96,9 +99,19 @@ class World:
         return updated(state, rng_key=kept), fresh
 
     def shared(self, values: Array) -> Array:
-        """Give every agent the sum of `values`, as a team reward does."""
+        """Give every agent the sum of `values`, as a team reward does: its own team's, if any."""
+        if self.roles and (cast := self.cached(Cast)).has_teams:
+            return cast.sums(values)
         total = self.backend.sum(values)
         return total + self._zeros.astype(total.dtype)
+
+    def has_role(self, name: str) -> Array:
+        """Return which agents have the role or are in the team `name`."""
+        declared = self.definition.roles
+        every = declared(self) if callable(declared) else declared
+        if name not in (known := {n for role in every for n in (role.name, role.team) if n}):
+            raise PluginError(f"There is no role or team {name!r:.80}. {suggest(name, known)}")
+        return self.backend.constant([name in (r.name, r.team) for r in self.roles], bool)
 
     def for_each_agent(self, value: Array) -> Array:
         """Give every agent a copy of `value`, on a new first axis."""

@@ -120,13 +120,15 @@ class Origin:
     rules_version: int
     observation_shape: tuple[Any, ...]  # For an observation in parts, the shape of each.
     action_names: tuple[str, ...]
+    action_parts: tuple[int, ...]
 
     @classmethod
     def of(cls, env: AnyEnv) -> "Origin":
         example = pipeline_of(env).example_obs
         shapes = tuple(leaf.shape[1:] for _, leaf in named_leaves(example))
         shape = shapes if isinstance(example, dict) else shapes[0]
-        return cls(env.config, env.definition.rules_version, shape, env.action_names)
+        actions = env.action_names, env.world.actions.part_sizes
+        return cls(env.config, env.definition.rules_version, shape, *actions)
 
     @property
     def n_entries(self) -> int:
@@ -151,6 +153,7 @@ class Origin:
             "features": (thaw(self.config.features), thaw(env.config.features)),
             "observation shape": (self.observation_shape, found.observation_shape),
             "actions": (list(self.action_names), list(found.action_names)),
+            "action parts": (list(self.action_parts), list(found.action_parts)),
         }
         return list(_differing(facts))
 
@@ -217,7 +220,7 @@ def _look_alike(ours: AnyEnv, index: int, theirs: AnyEnv, place: int, n_steps: i
         if not np.array_equal(PolicyNetwork.flattened(obs), PolicyNetwork.flattened(twins_obs)):
             return False
         mask = ours.action_mask(state)
-        actions = np.argmax(mask + generator.random(mask.shape), axis=-1)
+        actions = PolicyNetwork.likeliest(ours.world, mask + generator.random(mask.shape))
         state, obs, *_ = ours.step(state, actions)
         twin, twins_obs, *_ = theirs.step(twin, actions)
     return True

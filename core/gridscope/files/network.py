@@ -4,6 +4,7 @@ import numpy as np
 
 from gridscope.arrays.backend import backend_of
 from gridscope.arrays.tree import Array, Record
+from gridscope.engine.actions import by_part
 from gridscope.engine.results import Obs
 from gridscope.engine.world import World
 
@@ -17,7 +18,8 @@ class PolicyNetwork(Record):
     """A small network that all agents share. Each row of an array that it takes is one agent.
 
     It turns an observation into inputs, passes them through two ReLU layers, and gives a logit for
-    each action. A recurrent network also keeps a memory, which the second layer reads.
+    each entry of the action mask. A recurrent network also keeps a memory, which the second layer
+    reads.
 
     Attributes:
         entry: for each input, the place in the flattened observation that it reads.
@@ -93,7 +95,13 @@ class PolicyNetwork(Record):
         """Draw an action from each row of logits, with the same random bits on every backend."""
         xp = world.xp
         draws = xp.maximum(world.random.uniform(key, logits.shape), _LEAST_DRAW)
-        return xp.argmax(logits - xp.log(-xp.log(draws)), axis=-1).astype(np.int32)
+        return PolicyNetwork.likeliest(world, logits - xp.log(-xp.log(draws)))
+
+    @staticmethod
+    def likeliest(world: World, logits: Array) -> Array:
+        """Return each row's action with the greatest logit, in each of its parts."""
+        argmax = world.xp.argmax
+        return by_part(world.actions, logits, lambda own, _: argmax(own, axis=-1).astype(np.int32))
 
     def _layer(self, name: str, values: Array) -> Array:
         return values @ self.weights[name] + self.weights[f"{name}_bias"]

@@ -35,7 +35,7 @@ class TrainedPolicy:
 
     Args:
         env: the env that the network was trained on.
-        network: it must have an output for each of the env's actions.
+        network: it must have an output for each entry of the env's action mask.
         notes: JSON-like data to keep in the file, such as the trainer's settings.
 
     Attributes:
@@ -92,6 +92,7 @@ class TrainedPolicy:
             "rules_version": origin.rules_version,
             "observation_shape": origin.observation_shape,
             "action_names": origin.action_names,
+            **({"action_parts": origin.action_parts} if origin.action_parts else {}),
             "notes": self.notes,
         }
         arrays = {name: getattr(self.network, name) for name in TABLE} | self.network.weights
@@ -114,6 +115,7 @@ class TrainedPolicy:
                 header["rules_version"],
                 freeze(header["observation_shape"]),
                 tuple(header["action_names"]),
+                tuple(header.get("action_parts", ())),
             )
             table = {name: arrays.pop(name) for name in TABLE}
             cls._fill(policy, origin, PolicyNetwork(**table, weights=arrays), header["notes"])
@@ -124,7 +126,8 @@ class TrainedPolicy:
     def _fill(self, origin: Origin, network: PolicyNetwork, notes: Mapping[str, object]) -> None:
         self._origin, self.notes = origin, json.loads(json.dumps({**notes}))
         self.network = tree_map(np.asarray, network)
-        check_network(self.network, origin.n_entries, len(origin.action_names))
+        n_outputs = len(origin.action_names) + sum(origin.action_parts)
+        check_network(self.network, origin.n_entries, n_outputs)
 
 
 def _located(path: FilePath) -> Path:

@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from gridscope.arrays.tree import Array, updated
+from gridscope.engine.actions import idle_for_rules
 from gridscope.engine.scope import Phase
 from gridscope.engine.state import State
 from gridscope.engine.validation import blaming, returning_array
@@ -198,13 +199,15 @@ class Absence:
 
     def idling(self, rule: Phase) -> Phase:
         """Make a rule see the idle action for every absent agent."""
-        world, idle = self._world, self._world.actions.idle()
+        world, idle = self._world, idle_for_rules(self._world.actions)
         return lambda state, actions: rule(
             state, world.xp.where(world.on_map(state), actions, idle)
         )
 
     def count_down(self, state: GridState, actions: Array) -> GridState:
-        return state.remember(**{AWAY: state.memory[AWAY] - (state.memory[AWAY] > 1)})
+        away, parts = state.memory[AWAY], self._world.actions.action_set.parts
+        silenced = {name: (state.memory[name].T * (away == 0)).T for name in parts}
+        return state.remember(**silenced, **{AWAY: away - (away > 1)})
 
     def bring_back(self, state: GridState, actions: Array) -> GridState:
         """Put each agent that is due on a random cell. One that finds no room waits a step."""

@@ -71,7 +71,8 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
         legend: `{character: type name}`, replacing the preset's characters. A name such as
             "box on goal" fills both layers of the cell.
         standard_handlers: which of pick_up, drop, dispense, counter and door apply.
-        actions: an `ActionSet`. By default the option `action_set` chooses a standard one.
+        actions: an `ActionSet`, or a function of the world that gives one. By default the option
+            `action_set` chooses a standard one.
         moves: `{action name: move}`. A move is up, down, left, right, forward, backward,
             strafe_left, strafe_right, rotate_left or rotate_right, or None for no move.
             An action with such a name makes that move.
@@ -207,7 +208,7 @@ class GridStrategy(Strategy):
     def agents_in(self, layout: Layout) -> int:
         return len(spawn_cells(layout, self.scope.spawn_marks)) or self.scope.n_agents
 
-    def actions(self, config: Config) -> ActionSet:
+    def actions(self, config: Config) -> ActionSet | Callable[[World], ActionSet]:
         if self.scope.actions or not self.scope.facing:
             return self.scope.actions or WALKING
         return _ACTION_SETS[config.options["action_set"]]

@@ -36,7 +36,7 @@ class GridSettings(Scope[StateT, WorldT]):
     features: Features | Callable[[Options], Features] = PRESETS[DEFAULT].features
     standard_handlers: Sequence[str] = STANDARD_HANDLERS
 
-    actions: ActionSet | None = None
+    actions: ActionSet | Callable[[WorldT], ActionSet] | None = None
     moves: Mapping[str, str | None] = field(default_factory=dict)
     facing: bool = True
     passable: Callable[[WorldT, StateT, Array], Array] | None = None
@@ -87,7 +87,8 @@ class GridSettings(Scope[StateT, WorldT]):
         check_fields(self, str | Callable, "a name or a function", "collisions")
         check_fields(self, str, "text", "preset", "spawn_marks", "start_facing")
         check_fields(self, bool, "True or False", "facing", "agents_leave")
-        check_fields(self, ActionSet, "a gs.ActionSet", "actions")
+        if isinstance(self.actions, type):
+            raise self._fault("a class in `actions`, which must be a gs.ActionSet or give one.")
         check_fields(self, Mapping, "a dict", "legend", "moves")
         check_fields(self, Iterable, "a dict or a list", "layouts", "extra_objects")
         check_fields(self, Iterable | Callable, "a list or a function", "objects")

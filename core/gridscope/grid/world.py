@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gridscope.arrays.tree import Array, ArrayLike, updated
-from gridscope.engine.actions import DiscreteActions
+from gridscope.engine.actions import ActionsInParts, DiscreteActions
 from gridscope.engine.config.frozen import FrozenMap
 from gridscope.engine.limits import MAX_SIDE
 from gridscope.engine.parts import as_names
@@ -52,7 +52,7 @@ class GridWorld(Geometry):
         agents_share_cells: whether the collision rule may put two agents in one cell.
     """
 
-    actions: DiscreteActions
+    actions: DiscreteActions | ActionsInParts
     definition: GridSettings[Any, Any]
 
     def __init__(self, setup: Setup, ids: ObjectIds) -> None:

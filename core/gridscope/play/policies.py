@@ -21,9 +21,10 @@ from gridscope.arrays.backend import Backend
 from gridscope.arrays.random import Random, as_key
 from gridscope.arrays.tree import Array
 from gridscope.backends.xp import XP
-from gridscope.engine.actions import DiscreteActions
+from gridscope.engine.actions import ActionsInParts, DiscreteActions, by_part, idle_for_rules
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
+from gridscope.engine.inputs import has_mask
 from gridscope.engine.parts import Policy
 from gridscope.engine.plugins.catalog import Catalog, Offers
 from gridscope.engine.world import World
@@ -276,13 +277,16 @@ def standard_policies(world: World) -> dict[str, Policy]:
         return actions.sample(key)
 
     def allowed_action(mask: Array, key: Array) -> Array:
-        passed = xp.cumsum(mask, axis=1, dtype=np.int32)
-        n_allowed = passed[:, -1]
-        rank = world.random.randint(key, 0, xp.maximum(n_allowed, 1), world.n_agents)
-        drawn = world.backend.sum(passed <= rank[:, None], axis=1)
-        return xp.where(n_allowed > 0, drawn, actions.idle())
+        def draw(allowed: Array, part: int) -> Array:
+            passed = xp.cumsum(allowed, axis=1, dtype=np.int32)
+            n_allowed, own = passed[:, -1], world.random.fold_in(key, part) if part else key
+            rank = world.random.randint(own, 0, xp.maximum(n_allowed, 1), world.n_agents)
+            drawn = world.backend.sum(passed <= rank[:, None], axis=1)
+            return xp.where(n_allowed > 0, drawn, 0 if part else idle_for_rules(actions))
 
-    is_masked = isinstance(actions, DiscreteActions) and world.definition.action_mask
+        return by_part(actions, mask, draw)
+
+    is_masked = isinstance(actions, DiscreteActions | ActionsInParts) and has_mask(world)
     draw = allowed_action if is_masked else any_action
     return {
         "random": Policy("random", draw, help="Draws uniformly from the allowed actions."),
@@ -409,7 +413,7 @@ def _network_part(memory_size: int, is_deterministic: object, world: World) -> P
         logits, memory = network.step(network.encode(obs), memory)
         logits = PolicyNetwork.masked(logits, mask)
         if is_deterministic:
-            return world.xp.argmax(logits, axis=-1).astype(np.int32), memory
+            return PolicyNetwork.likeliest(world, logits), memory
         return PolicyNetwork.sample(world, logits, key), memory
 
     def forgetful(obs: Array, mask: Array, key: Array, network: Any = None) -> Any:

@@ -21,10 +21,11 @@ import gridscope
 from gridscope.arrays.checks import is_trial
 from gridscope.arrays.rules import as_rules
 from gridscope.arrays.tree import named_leaves
-from gridscope.engine.actions import ActionsLike
+from gridscope.engine.actions import ActionsLike, by_part
 from gridscope.engine.build import make
 from gridscope.engine.config import Config
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
+from gridscope.engine.inputs import has_mask
 from gridscope.engine.pipeline import Pipeline
 from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.results import Step
@@ -103,9 +104,10 @@ def _require_none(
 
 
 def _require_a_choice(env: AnyEnv, state: State) -> None:
-    if env.definition.action_mask is None:
+    if not has_mask(env.world):
         return
-    stuck = ~np.any(env.action_mask(state), axis=1) & ~(state.terminated | state.truncated)
+    allowed = by_part(env.world.actions, env.action_mask(state), lambda own, _: own.any(axis=1))
+    stuck = ~allowed.reshape(env.n_agents, -1).all(axis=1) & ~(state.terminated | state.truncated)
     if stuck.any():
         raise Mismatch(
             entry("action_mask", first_index(stuck)),

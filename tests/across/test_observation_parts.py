@@ -1,4 +1,4 @@
-"""Observations and actions in parts, and roles, through every interface."""
+"""Observations in parts, through every interface."""
 
 import gridscope as gs
 import numpy as np
