@@ -12,9 +12,9 @@ from benchmarks import worlds
 from benchmarks.scans import Batch
 
 
-def gridscope_batch(*, scattered: bool = False, **settings: Any) -> Batch:
+def gridscope_batch(*, scattered: bool = False, backend: str = "jax", **settings: Any) -> Batch:
     """With `scattered`, the first episodes are of all ages, so they do not end together."""
-    env = gs.make(**worlds.arguments(**settings), backend="jax", auto_reset=True)
+    env = gs.make(**worlds.arguments(**settings), backend=backend, auto_reset=True)
 
     def reset(key: Any) -> Any:
         state, obs = env.reset(key)
@@ -31,11 +31,12 @@ def gridscope_batch(*, scattered: bool = False, **settings: Any) -> Batch:
     )
 
 
-def jaxmarl_batch(id: str) -> Batch:
+def jaxmarl_batch(id: str, layout: str | None = None) -> Batch:
     """Its default layout is the cramped room, and its `step` resets by itself."""
     import jaxmarl
+    from jaxmarl.environments.overcooked import overcooked_layouts
 
-    env = jaxmarl.make(id)
+    env = jaxmarl.make(id, layout=overcooked_layouts[layout]) if layout else jaxmarl.make(id)
 
     def step(state: Any, inputs: Any) -> Any:
         key, actions = inputs

@@ -146,6 +146,19 @@ _SCAN_ROWS = (
 )
 
 
+def _kernel_rows() -> Iterator[Row]:
+    def row(name: str, race: Row, floor: float, aim: float) -> Row:
+        ours = race.ours.but(settings=race.ours.arguments["settings"] | {"backend": "native"})
+        return Row(f"kernel_{name}", race.title, ours, race.other, floor, aim)
+
+    races, id = {race.name: race for race in _SCAN_ROWS}, "overcooked_v1/counter_circuit"
+    peer = scan("JaxMARL", "jaxmarl", steps=10, id="overcooked", layout="counter_circuit")
+    yield row("cramped_room", races["overcooked_ai"], 8, 20)
+    yield row("counter_circuit", Row("", f"`{id}`", scan(OURS, OURS, id=id), peer), 5, 15)
+    yield row("arc", races["arc"], 100, 200)
+    yield row("foraging", races["foraging"], 12, 25)
+
+
 def _pettingzoo_rows() -> Iterator[Row]:
     def ours(id: str, backend: str = "native") -> Entrant:
         steps = 1000 if backend == "native" else 100
@@ -282,6 +295,7 @@ def cpu_tables(batches: Sequence[int] = CPU_BATCHES) -> Iterator[Table]:
     yield Table("race", "One env from Python, through PettingZoo", [*_pettingzoo_rows()])
     title = "The vector env of `overcooked_ai` from Python, against JaxMARL's scan of 1,024 envs"
     yield Table("race", title, [*_vector_rows()])
+    yield Table("race", "A JAX scan of 1,024 envs, as the native kernel", [*_kernel_rows()])
     yield Table("race", "A JAX scan of 1,024 envs", _SCAN_ROWS)
     yield Table("race", "From nothing cached, against JaxMARL compiling its scan", [*_start_rows()])
     yield Table("race", "All cores, 1,024 envs", [*_threaded_rows()], turns=2)
