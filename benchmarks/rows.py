@@ -148,7 +148,9 @@ _SCAN_ROWS = (
 
 def _kernel_rows() -> Iterator[Row]:
     def row(name: str, race: Row, floor: float, aim: float) -> Row:
-        ours = race.ours.but(settings=race.ours.arguments["settings"] | {"backend": "native"})
+        # Calling a compiled scan that can raise takes as long as three of these steps.
+        settings = race.ours.arguments["settings"] | {"backend": "native"}
+        ours = race.ours.but(settings=settings, steps=100)
         return Row(f"kernel_{name}", race.title, ours, race.other, floor, aim)
 
     races, id = {race.name: race for race in _SCAN_ROWS}, "overcooked_v1/counter_circuit"

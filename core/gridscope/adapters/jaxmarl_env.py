@@ -16,7 +16,7 @@ from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Env, Method, executor_of
 from gridscope.engine.plugins.catalog import Catalog
-from gridscope.errors import ConfigError, PluginError, StepError, suggest
+from gridscope.errors import ConfigError, GridscopeError, StepError, suggest
 from gridscope.grid.world import GridWorld
 from gridscope.play.team import Team, lineup_of
 
@@ -75,12 +75,11 @@ def jaxmarl_env(
 def _make_for_jax(id: EnvLike, backend: str | None, **arguments: Any) -> AnyEnv:
     if backend is None and isinstance(id, Env) and executor_of(id).serves_jax:
         backend = id.config.backend
-    if backend is not None:
-        return make(id, backend=backend, **arguments)
-    # The default backend starts on NumPy, so it refuses rules that use what only JAX has.
-    with contextlib.suppress(PluginError):
-        return make(id, backend="auto", **arguments)
-    return make(id, backend="jax", **arguments)
+    # Each takes rules that the one before refuses, such as those that use what only JAX has.
+    for name in ("auto", "native") if backend is None else ():
+        with contextlib.suppress(GridscopeError):
+            return make(id, backend=name, **arguments)
+    return make(id, backend="jax" if backend is None else backend, **arguments)
 
 
 def _as_jaxmarl_means(id: EnvLike, plugins: object) -> EnvLike:

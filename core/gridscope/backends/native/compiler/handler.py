@@ -61,6 +61,7 @@ define internal ptr @data(ptr %list, i64 %number) alwaysinline {{
 define ptr @handle(ptr %call) #0 {{
 entry:
   %error = alloca %Error
+{stack}
   %extension = call ptr @item(ptr %call, i64 1)
   %is_plain = icmp eq ptr %extension, null
   br i1 %is_plain, label %begin, label %extended
@@ -172,7 +173,7 @@ def register(kernel: Kernel, updates: Mapping[int, int]) -> str:
 def _text(kernel: Kernel, updates: Mapping[int, int]) -> str:
     sizes = [layout.dtype.itemsize for layout in (*kernel.inputs, *kernel.outputs)]
     n_inputs, used = len(kernel.inputs), kernel.scratch_bytes
-    setup, before, undo = [], [], []
+    stack, setup, before, undo = [], [], [], []
     for n, size in enumerate(sizes):
         side, place = ("inputs", n) if n < n_inputs else ("outputs", n - n_inputs)
         own = f"%given{n}" if n in updates else f"%own{n}"
@@ -180,16 +181,21 @@ def _text(kernel: Kernel, updates: Mapping[int, int]) -> str:
         before.append(f"  {own} = getelementptr [{size} x i8], ptr %array{n}, i64 %index")
         if n in updates:
             # The kernel reads a copy of one member, which stays in the processor's cache.
-            setup.append(f"  %own{n} = getelementptr i8, ptr %scratch, i64 {used}")
+            if size <= CACHE_LINE:
+                stack.append(f"  %own{n} = alloca [{size} x i8], align 16")
+            else:
+                setup.append(f"  %own{n} = getelementptr i8, ptr %scratch, i64 {used}")
+                used += -(-size // CACHE_LINE) * CACHE_LINE
             before.append(_COPY.format(f"%own{n}", own, size))
             undo.append(_COPY.format(f"%own{n_inputs + updates[n]}", f"%own{n}", size))
-            used += -(-size // CACHE_LINE) * CACHE_LINE
         elif side == "outputs" and place not in updates.values():
             undo.append(_CLEAR.format(own, size))
     others = [f"call ptr @item(ptr %tables, i64 {n})" for n in range(len(kernel.tables))]
     others += [f"getelementptr i8, ptr %scratch, i64 {offset}" for offset in kernel.scratch]
     setup += [f"  %own{n} = {source}" for n, source in enumerate(others, len(sizes))]
-    return kernel.one + _TEXT.format(
+    # Passing an address for each array of each member would take a seventh of a small step.
+    return kernel.one.replace(" noinline ", " alwaysinline ", 1) + _TEXT.format(
+        stack="\n".join(stack),
         n_outputs=len(kernel.outputs),
         memory=used + CACHE_LINE,
         line=CACHE_LINE,
