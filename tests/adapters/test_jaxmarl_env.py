@@ -134,3 +134,11 @@ def test_a_scope_can_leave_its_name_to_another():
     assert viewed_as(gs.JaxMarlView(instead="tally")).functional.config.scope == "tally"
     with pytest.raises(gs.PluginError, match="the JaxMarlView itself"):
         viewed_as(lambda world: gs.JaxMarlView(instead="tally"))
+
+
+def test_a_space_draws_and_contains_only_the_actions_that_are_allowed():
+    pytest.importorskip("gridscope_arc")
+    space = gs.jaxmarl_env("arc", allowed_operations=[3, 34]).action_space()
+    drawn = jax.vmap(space.sample)(jax.random.split(jax.random.key(0), 40))
+    assert set(drawn[0].tolist()) == {3, 34}
+    assert [bool(space.contains((n, *[0] * len(drawn[1:])))) for n in (3, 4)] == [True, False]

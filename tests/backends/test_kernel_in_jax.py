@@ -108,6 +108,9 @@ def test_errors_name_the_env_whatever_is_used(env, states):
         step(states, BAD)
     with pytest.raises(eqx.EquinoxRuntimeError, match=MESSAGE):
         eqx.filter_jit(lambda s, a: step(s, a).obs)(states, BAD)
+    fails(
+        "Agent 0 was given", jax.jit(jax.vmap(lambda s: env.step(s, np.array([2**32, 0])))), states
+    )
     with pytest.raises(gs.StepError, match="shape"):
         jax.jit(step)(states, GOOD[:, :1])
     with pytest.raises(gs.StepError, match="another env"):
@@ -257,6 +260,21 @@ def test_the_adapters_use_the_kernel(backend, count, host):
         zoo.jax_step(state, BAD[2])
 
 
+def test_a_state_with_jaxmarls_codes_keeps_its_structure():
+    class Plugin:
+        @gs.hookimpl
+        def gridscope_scopes(self):
+            def view(world):
+                return gs.JaxMarlView(codes={"agent_pos": lambda places: places.sum()})
+
+            yield gs.GridScope("coded", layouts={"one": ["+ "]}, adapters={"jaxmarl": view})
+
+    marl, key = gs.jaxmarl_env("coded", plugins=[Plugin()]), jax.random.key(0)
+    first = jax.eval_shape(marl.reset, key)[1]
+    second = jax.eval_shape(marl.step, key, first, {"agent_0": 0})[1]
+    assert jax.tree.structure(second) == jax.tree.structure(first)
+
+
 def run_script(body, **variables):
     opening = """
         import os, sys
@@ -285,6 +303,20 @@ def run_script(body, **variables):
 def test_without_llvmlite_a_default_env_is_plain_jax():
     body = "print(jax.jit(jax.vmap(env.step))(states, good).state.time.sum())"
     assert run_script(body, WITHOUT="llvmlite", PYTHONWARNINGS="error") == ["4"]
+
+
+@pytest.mark.slow
+def test_another_process_runs_the_program_from_jaxs_cache_on_disk(tmp_path):
+    body = "print(jax.jit(jax.vmap(env.try_step))(states, good)[0].state.time.sum())"
+    settings = {
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+    found = []
+    for _ in range(2):
+        assert run_script(body, **settings) == ["4"]
+        found.append(sorted(tmp_path.glob("*try_step*")))
+    assert found[0] == found[1] != []
 
 
 @pytest.mark.slow

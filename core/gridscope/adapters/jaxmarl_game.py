@@ -15,6 +15,7 @@ from gridscope.adapters.game import WithLearners
 from gridscope.adapters.jaxmarl_view import JaxMarlView
 from gridscope.arrays.tree import Array, assemble, tree_index, tree_map
 from gridscope.engine.state import State
+from gridscope.engine.world import World
 from gridscope.errors import ConfigError, PluginError
 from gridscope.play.game import Carry
 
@@ -202,6 +203,20 @@ ByAgent: TypeAlias = dict[str, Array]
 Transition: TypeAlias = tuple[ByAgent, Any, ByAgent, ByAgent, dict[str, Any]]
 
 
+def _view_of(world: World) -> JaxMarlView:
+    describe = world.definition.adapters.get("jaxmarl", JaxMarlView())
+    view = describe(world) if callable(describe) else describe
+    if not isinstance(view, JaxMarlView):
+        scope = world.config.scope
+        raise PluginError(f"Scope {scope!r} must give this adapter a JaxMarlView.")
+    if view.instead and view is not describe:
+        raise PluginError(
+            f"`jaxmarl` of scope {world.config.scope!r} has `instead`, so it must be the "
+            "JaxMarlView itself and not a function."
+        )
+    return view
+
+
 @dataclasses.dataclass(frozen=True)
 class JaxMarlGame(WithLearners):
     """Its `marl_` methods take keys and learners' actions that have been read already.
@@ -214,17 +229,8 @@ class JaxMarlGame(WithLearners):
 
     @functools.cached_property
     def marl_view(self) -> JaxMarlView:
-        describe = self.env.definition.adapters.get("jaxmarl", JaxMarlView())
-        view = describe(self.env.world) if callable(describe) else describe
-        if not isinstance(view, JaxMarlView):
-            scope = self.env.config.scope
-            raise PluginError(f"Scope {scope!r} must give this adapter a JaxMarlView.")
-        if view.instead and view is not describe:
-            raise PluginError(
-                f"`jaxmarl` of scope {self.env.config.scope!r} has `instead`, so it must be the "
-                "JaxMarlView itself and not a function."
-            )
-        return view
+        # Its codes are part of a state's structure, so every game of a world needs the same ones.
+        return self.env.world.cached(_view_of)
 
     def marl_reset(self, key: Array) -> tuple[ByAgent, object]:
         return self._shown(Carry(self.pipeline.start(key), self.first_memory))

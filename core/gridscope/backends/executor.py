@@ -368,7 +368,8 @@ class Executor(ABC):
     def writer(self, job: Job, batch: Batch, held: Held) -> Callable[[Array, Array], None]:
         """Return `write(rows, given)`, which replaces carries with what `job` makes of `given`."""
         return lambda rows, given: held.put(
-            rows, self.map(job, batch._replace(indices=rows.tolist()), given, is_brief=len(rows) <= _FEW)
+            rows,
+            self.map(job, batch._replace(indices=rows.tolist()), given, is_brief=len(rows) <= _FEW),
         )
 
     @abstractmethod

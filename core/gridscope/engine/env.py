@@ -163,9 +163,10 @@ class Env(Generic[StateT, WorldT]):
         for name in choices:
             if name not in self.reset_choices:
                 raise ConfigError(f"reset takes no {name!r}. {suggest(name, self.reset_choices)}")
-        seed = self._key_if_traced(seed)
+        if not choices:
+            return self._reset(self._key_if_traced(seed))
         # A choice may be a name or anything else, so it is compiled only as part of a trace.
-        return self._run(Env._begin, seed, choices) if choices else self._reset(seed)
+        return self._run(Env._begin, as_key(seed, backend_of(seed)), choices)
 
     def step(self, state: StateT, actions: ActionsLike) -> Step[StateT]:
         """Apply one action for each agent. The state passed in is never changed."""

@@ -71,11 +71,8 @@ def _operand(leaf: Any, stays_known: bool) -> Any:
     if leaf.dtype.itemsize < 8:
         return leaf
     dtype = narrowed(leaf.dtype)
-    if dtype.kind == "f":
-        return leaf.astype(dtype)
-    # A cast would wrap 2**32 round to a valid 0. The job itself refuses such a known number.
-    nearest = leaf.clip(*range_of(dtype))
-    return None if is_known and (nearest != leaf).any() else nearest.astype(dtype)
+    # A cast would wrap 2**32 round to a valid 0.
+    return (leaf if dtype.kind == "f" else leaf.clip(*range_of(dtype))).astype(dtype)
 
 
 class _Program:
