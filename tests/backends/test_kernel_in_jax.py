@@ -260,7 +260,8 @@ def test_the_adapters_use_the_kernel(backend, count, host):
         zoo.jax_step(state, BAD[2])
 
 
-def test_a_state_with_jaxmarls_codes_keeps_its_structure():
+@pytest.mark.parametrize("backend", ["auto", "jax"])
+def test_a_state_keeps_jaxmarls_codes_and_its_structure(backend):
     class Plugin:
         @gs.hookimpl
         def gridscope_scopes(self):
@@ -269,10 +270,11 @@ def test_a_state_with_jaxmarls_codes_keeps_its_structure():
 
             yield gs.GridScope("coded", layouts={"one": ["+ "]}, adapters={"jaxmarl": view})
 
-    marl, key = gs.jaxmarl_env("coded", plugins=[Plugin()]), jax.random.key(0)
+    marl, key = gs.jaxmarl_env("coded", backend=backend, plugins=[Plugin()]), jax.random.key(0)
     first = jax.eval_shape(marl.reset, key)[1]
     second = jax.eval_shape(marl.step, key, first, {"agent_0": 0})[1]
     assert jax.tree.structure(second) == jax.tree.structure(first)
+    assert jax.eval_shape(lambda state: state.agent_pos == jnp.int32(0), second).shape == ()
 
 
 def run_script(body, **variables):

@@ -249,7 +249,7 @@ class JaxBackend(Backend):
 
     def entry(self, fn: Callable[P, T]) -> Callable[P, T]:
         def admitted(arguments: Any, keywords: Any) -> T:
-            return self.admit(fn(*arguments, **keywords))
+            return jax.tree.map(self.admit, fn(*arguments, **keywords))
 
         def run(*arguments: P.args, **keywords: P.kwargs) -> T:
             with _numpy_s_promotion():
