@@ -1,7 +1,8 @@
 """What a feature costs: its time as a multiple of the plain work that bounds it."""
 
+import functools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ def tables() -> Iterator[Table]:
         ("A small view of a large map", _views()),
         ("Crowds", _crowds()),
         ("Policies and recordings", _policies()),
+        ("Adapters", _adapters()),
         ("Other features", _others()),
     ):
         yield Table(GROUP, f"What a feature costs: {title}", [*rows], is_study=True, turns=3)
@@ -78,6 +80,19 @@ def _policies() -> Iterator[Row]:
         for each in (True, False)
     )
     yield cost("arrays", "`Recording.arrays()`", arrays, "one batched replay", plain_replay, 4)
+
+
+def _adapters() -> Iterator[Row]:
+    def batch(*calls: str, id: str = "overcooked_ai/cramped_room", envs: int = 256) -> Entrant:
+        return Entrant(
+            OURS, "costs.vector_calls", {"id": id, "envs": envs, "calls": calls}, Place()
+        )
+
+    step, critic = batch("step"), batch("step", "action_masks", "global_state")
+    yield cost("critic", "A step with masks and global state", critic, "a step", step, 2)
+    yield cost("reset_mask", "`reset_mask` for one env of 256", batch("reset"), "a step", step, 2)
+    arc, kitchen = batch("step", id="arc", envs=1), batch("step", envs=1)
+    yield cost("tuple_action", "One ARC env", arc, "one kitchen", kitchen, 3)
 
 
 def _others() -> Iterator[Row]:
@@ -171,6 +186,30 @@ def replay(*, episodes: int, as_arrays: bool) -> Task:
         return [batch.step(actions) for actions in plan]
 
     return Task(recording.arrays if as_arrays else run, episodes * len(plan))
+
+
+def vector_calls(*, id: str, envs: int, calls: Sequence[str], steps: int = 400) -> Task:
+    """Each of the steps calls these methods of a native vector env. A reset is of its first env."""
+    import gridscope as gs
+
+    batch = gs.vector_env(id, envs, backend="native")
+    batch.reset(seed=0)
+    batch.action_space.seed(0)
+    plan = [batch.action_space.sample() for _ in range(steps)]
+    batch.step(plan[0])
+    methods = [getattr(batch, name) for name in calls if name not in ("step", "reset")]
+    if "reset" in calls:
+        methods.append(functools.partial(batch.reset, options={"reset_mask": np.arange(envs) == 0}))
+    takes_steps = "step" in calls
+
+    def run() -> None:
+        for actions in plan:
+            if takes_steps:
+                batch.step(actions)
+            for method in methods:
+                method()
+
+    return Task(run, envs * steps)
 
 
 def frames(*, id: str, steps: int, saved: bool) -> Task:

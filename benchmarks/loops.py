@@ -67,7 +67,11 @@ def gridscope_vector(*, steps: int, envs: int, **settings: Any) -> Task:
 def gridscope_pettingzoo(*, steps: int, id: str, backend: str) -> Task:
     import gridscope as gs
 
-    return _pettingzoo(gs.parallel_env(id, backend=backend), steps)
+    task = _pettingzoo(gs.parallel_env(id, backend=backend), steps)
+    # The default backend compiles after 2,000 steps, and no entrant is timed compiling.
+    for _ in range(1 + 2000 // steps if backend == "auto" else 0):
+        task.run()
+    return task
 
 
 def cogrid_pettingzoo(*, steps: int, id: str) -> Task:

@@ -121,7 +121,8 @@ def _overcooked_ai_python() -> str:
     if not python.exists():
         commands.insert(0, ["venv", "--no-project", "--python", "3.11", str(_OWN_ENVIRONMENT)])
     for command in commands:
-        done = subprocess.run([uv, *command], capture_output=True, text=True)
+        # Inside the project, uv would leave out Overcooked-AI's dependencies.
+        done = subprocess.run([uv, *command], capture_output=True, text=True, cwd=ROOT.anchor)
         if done.returncode:
             raise Failure(f"uv {command[0]} failed: {' '.join(done.stderr.split()):.200}")
     return str(python)

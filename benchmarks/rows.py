@@ -163,7 +163,7 @@ def _kernel_rows() -> Iterator[Row]:
 
 def _pettingzoo_rows() -> Iterator[Row]:
     def ours(id: str, backend: str = "native") -> Entrant:
-        steps = 1000 if backend == "native" else 100
+        steps = 100 if backend == "numpy" else 1000
         return loop(OURS, "gridscope_pettingzoo", steps=steps, id=id, backend=backend)
 
     def original(package: str, id: str) -> Entrant:
@@ -174,6 +174,9 @@ def _pettingzoo_rows() -> Iterator[Row]:
     yield Row("numpy_pettingzoo", "`overcooked`, NumPy", ours(kitchen, "numpy"), _COGRID_NUMPY, 15)
     peer = original("lbforaging", "Foraging-8x8-2p-2f-coop-v3")
     yield Row("native_foraging", f"`{_FORAGING}`, native", ours(_FORAGING), peer, 10, 20)
+    yield Row("default_foraging", f"`{_FORAGING}`, default", ours(_FORAGING, "auto"), peer, 8, 20)
+    pair = ours("warehouse/tiny-2ag", "auto"), original("rware", "rware-tiny-2ag-v2")
+    yield Row("default_warehouse", "`warehouse/tiny-2ag`, default", *pair, 20, 50)
     peer = original("rware", "rware-tiny-4ag-v2")
     yield Row("native_warehouse", f"`{_WAREHOUSE}`, native", ours(_WAREHOUSE), peer, 40, 100)
     yield Row(
@@ -188,7 +191,7 @@ def _pettingzoo_rows() -> Iterator[Row]:
 
 
 def _vector_rows() -> Iterator[Row]:
-    for envs, floor, aim in ((1, 0.2, None), (8, 1, 4), (64, 4, 12), (1024, 8, 20)):
+    for envs, floor, aim in ((1, 0.5, 1), (8, 1, 4), (64, 4, 12), (1024, 8, 20)):
         title = f"native, {envs:,} env{'s' * (envs > 1)}"
         yield Row("native_vector", title, vector(envs, **_CLASSIC), _JAXMARL, floor, aim)
         views, aim = vector(envs, copy=False, **_CLASSIC), 0.8 if envs == 1 else None
