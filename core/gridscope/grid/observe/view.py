@@ -1,9 +1,11 @@
 """A window of the map around each agent, which may be off centre, turned and occluded."""
 
+import functools
 import math
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,37 +83,52 @@ class LineOfSight:
 
     def __init__(self, backend: Backend, down: Offsets, right: Offsets) -> None:
         self._backend, rays = backend, _rays(down, right)
-        words = np.pad(rays, ((0, 0), (0, -rays.shape[1] % 32)), "edge").reshape(len(rays), -1, 32)
-        steps, word, bit = np.nonzero(words < down.size)
-        crossed = words[steps, word, bit]
-        is_new = np.diff(words, axis=-1, prepend=-1) != 0
-        slots = (np.cumsum(is_new & (words < down.size), axis=-1) - 1)[steps, word, bit]
-        # For each slot, distance and word: a place, and the rays that cross it.
-        places = np.zeros((slots.max(initial=0) + 1, *words.shape[:2]), np.int32)
-        crossing = np.zeros(places.shape, np.uint32)
-        places[slots, steps, word] = crossed
-        np.add.at(crossing, (slots, steps, word), np.uint32(1) << bit.astype(np.uint32))
-        self._places, self._crossing = backend.constant(places), backend.constant(crossing)
-        is_own = ((down == 0) & (right == 0)).ravel()
-        self._is_own, self._own = backend.constant(is_own), int(is_own.argmax())
+        # A bundle is a word of rays at one distance.
+        bundles = np.pad(rays, ((0, 0), (0, -rays.shape[1] % 32)), "edge").reshape(-1, 32)
+        self._words = len(bundles) // len(rays)
+        bundle, bit = np.nonzero(bundles < down.size)
+        pairs, pair = np.unique(bundle * down.size + bundles[bundle, bit], return_inverse=True)
+        crossing = np.bincount(pair, 2.0**bit).astype(np.uint32)
+        bundle, place = np.divmod(pairs, down.size)
+        self._in_bundles = list(
+            map(backend.constant, _grouped(bundle, len(bundles), place, crossing))
+        )
+        # Nothing can hide the agent's own place or the four beside it.
+        is_near = (abs(down) + abs(right) <= 1).ravel()
+        far, self._is_near = ~is_near[place], backend.constant(is_near)
+        nearer = bundle[far] - self._words
+        self._in_places = list(
+            map(backend.constant, _grouped(place[far], down.size, nearer, crossing[far]))
+        )
 
     def __call__(self, clear: Array) -> Array:
         backend, xp = self._backend, self._backend.xp
-        starts = np.arange(0, clear.size, clear.shape[1], dtype=np.int32).reshape(-1, 1, 1, 1)
-        places = self._places + starts
-        passes = backend.raw_take(backend.materialize(clear).ravel(), places)
-        # No ray is in two slots, so a sum is a union.
-        stopped = (self._crossing * ~passes).sum(axis=1, dtype=np.uint32)
-        steps, reach = stopped.shape[1], 1
-        # Gather, for each distance, the rays that were stopped at any nearer one.
-        stopped = xp.concatenate([xp.zeros_like(stopped[:, :1]), stopped[:, :-1]], axis=1)
-        while reach < steps - 1:
-            nearer = xp.concatenate([xp.zeros_like(stopped[:, :reach]), stopped[:, :-reach]], 1)
-            stopped, reach = backend.materialize(stopped | nearer), 2 * reach
-        is_lit = (self._crossing & ~stopped[:, None]) != 0
-        # An unlit place writes to the agent's own, which spares compiled code a branch.
-        lit = xp.where(is_lit, places, starts + self._own).ravel()
-        return backend.scatter(xp.zeros(clear.shape, bool), lit, True) | self._is_own
+
+        def gathered(values: Array, index: Array) -> Array:
+            starts = np.arange(0, values.size, values.shape[1], dtype=np.int32)[:, None, None]
+            return backend.raw_take(backend.materialize(values).ravel(), index + starts)
+
+        places, crossing = self._in_bundles
+        # No ray is in two places at one distance, so a sum is a union.
+        stopped = (crossing * ~gathered(clear, places)).sum(axis=1, dtype=np.uint32)
+        # A ray stays stopped at all greater distances.
+        shift = self._words
+        while shift < stopped.shape[1] - self._words:
+            nearer = xp.concatenate([xp.zeros_like(stopped[:, :shift]), stopped[:, :-shift]], 1)
+            stopped, shift = backend.materialize(stopped | nearer), 2 * shift
+        bundles, crossing = self._in_places
+        return backend.any((crossing & ~gathered(stopped, bundles)) != 0, axis=1) | self._is_near
+
+
+def _grouped(groups: Offsets, count: int, *columns: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """Arrange each column as (members, groups), filled up with zeros."""
+    order = np.argsort(groups, kind="stable")
+    groups = groups[order]
+    ranks = np.arange(len(groups)) - np.searchsorted(groups, groups)
+    for column in columns:
+        table = np.zeros((ranks.max(initial=0) + 1, count), column.dtype)
+        table[ranks, groups] = column[order]
+        yield table
 
 
 def _places(down: Offsets, right: Offsets, to_down: Offsets, to_right: Offsets) -> Offsets:
@@ -365,10 +382,15 @@ class View:
         world = self._world
         layers = [(state.object_type_map, state.object_state_map)]
         layers += [world.top_layer(state)] if world.has_top else []
-        clear, on_map = cells < world.n_cells, world.xp.minimum(cells, world.n_cells - 1)
-        for types, states in layers:
-            clear = clear & world.see_through(world.at(types, on_map), world.at(states, on_map))
-        return clear
+        on_map, is_small = world.xp.minimum(cells, world.n_cells - 1), world.n_cells < cells.size
+
+        def part(layer: Array) -> Array:
+            return layer.ravel() if is_small else self._take(layer.ravel(), on_map)
+
+        clear = functools.reduce(
+            operator.and_, (world.see_through(*map(part, pair)) for pair in layers)
+        )
+        return (self._take(clear, on_map) if is_small else clear) & (cells < world.n_cells)
 
 
 def is_far_smaller(n_cells: int, world: GridWorld) -> bool:
