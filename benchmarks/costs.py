@@ -50,9 +50,19 @@ def _views() -> Iterator[Row]:
         "`local_view`": kitchens(id="overcooked", features=["local_view"]),
         "`local_pixels`": kitchens(id="overcooked", features=["local_pixels"]),
         "`warehouse`": [warehouse(18, 85), warehouse(1, 5)],
+        "`overcooked_v2`": [
+            vector(16, id="overcooked_v2", layout=_v2_kitchen(side), agent_view_size=3)
+            for side in (256, 16)
+        ],
         "`foraging`": [field(256), field(16)],
     }.items():
         yield cost("views", f"{title}, 7x7 on 256x256", large, "on 16x16", small, 4)
+
+
+def _v2_kitchen(side: int) -> list[str]:
+    rooms = ["0A A X", "1    B", *["W    W"] * (side - 4)]
+    inner = [row[:-1].ljust(side - 1) + row[-1] for row in rooms]
+    return ["WPRP".ljust(side, "W"), *inner, "W" * side]
 
 
 def _crowds() -> Iterator[Row]:

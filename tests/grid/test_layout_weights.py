@@ -89,3 +89,11 @@ def test_other_errors_name_no_scope():
     with pytest.raises(gs.ConfigError) as caught:
         gs.make("overcooked_ai/cramped_room", max_steps=0)
     assert "is a layout for" not in str(caught.value)
+
+
+def test_among_hundreds_of_layouts_only_those_with_weight_are_drawn():
+    chosen = [0, 127, 128, 299]
+    layouts = [["+" + " " * (n % 15), *[" " * (1 + n % 15)] * (n // 15)] for n in range(300)]
+    weights = np.isin(np.arange(300), chosen).astype(float)
+    env = grid(["+"], make={"layouts": layouts, "layout_weights": weights})
+    assert sorted({int(env.reset(seed)[0].layout_index) for seed in range(40)}) == chosen

@@ -16,6 +16,7 @@ HEADINGS = np.array(
     [gs.DIRECTIONS.index(name) if name in gs.DIRECTIONS else gs.STAY for name in ACTIONS.names],
     np.int32,
 )
+_LEAST_BAND, _MOST_BANDS = 8192, 8
 
 
 def handlers(world: gs.GridWorld) -> Iterator[gs.InteractionHandler[ForagingState]]:
@@ -69,7 +70,16 @@ def reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm[ForagingState]]:
 
 
 def all_eaten(world: gs.GridWorld, prev_state: ForagingState, state: ForagingState) -> gs.Array:
-    return ~world.backend.any(world.where(state, "food"))
+    backend, rows = world.backend, max(_LEAST_BAND // world.width, -(-world.height // _MOST_BANDS))
+
+    def is_bare_from(top: int) -> gs.Array:
+        """A large field is searched band by band, as far as the first food."""
+        is_bare = ~backend.any(state.object_type_map[top : top + rows] == world.ids["food"])
+        if top + rows >= world.height:
+            return is_bare
+        return backend.either(is_bare, lambda: is_bare_from(top + rows), lambda: is_bare)
+
+    return is_bare_from(0)
 
 
 def action_mask(world: gs.GridWorld, state: ForagingState) -> gs.Array:

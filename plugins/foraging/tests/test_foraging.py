@@ -173,3 +173,12 @@ def test_the_scripted_team_walks_round_a_wall():
     for key in range(12):
         state = env.step(state, greedy_actions(env.world, state, np.uint32([0, key]))).state
     assert state.terminated.all()
+
+
+def test_a_large_field_goes_on_while_food_lies_in_any_row():
+    env = gs.make("foraging/150x150-2p-1f")
+    world, start = env.world, env.reset(0)[0]
+    bare = world.put(start, world.where(start, "food"), "empty")
+    assert env.step(bare, [0, 0]).done
+    for row in (0, 53, 54, 107, 108, 149):
+        assert not env.step(world.put(bare, row * 150 + 7, "food", 1), [0, 0]).done

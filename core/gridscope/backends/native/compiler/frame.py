@@ -115,6 +115,11 @@ class Frame:
                     value = values.listed(self.code, value.entries(), var.shape, var.dtype)
             elif value.cost > (CHEAP if is_reused and var not in self._fused else _COSTLIEST):
                 value = self.updatable(var, value)
+            elif var in self._homes and any(
+                buffer.twin and buffer.size > var.size for buffer in value.reads
+            ):
+                # Left until the end, this result would keep a large array from changing in place.
+                value = self.updatable(var, value)
             elif value.cost > CHEAP and is_reused:
                 value = value.shared(self._uses[var])
             _count(value, 1)
