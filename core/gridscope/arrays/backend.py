@@ -464,10 +464,6 @@ def check_padding(array: Array, shape: Sequence[int]) -> None:
         raise PluginError(f"An array of shape {array.shape} cannot be padded to {tuple(shape)}.")
 
 
-def runtime_of(backend: Backend) -> Backend:
-    return backend
-
-
 def get_backend(name: str) -> Backend:
     """Return the backend called "numpy", "jax" or "native". That of "auto" is NumPy's."""
     if not isinstance(name, str) or name not in _BACKENDS:

@@ -48,7 +48,7 @@ class Pipeline:
 
     def __init__(self, strategy: Strategy, world: World, parts: Parts) -> None:
         self.strategy, self.scope, self.world, self.parts = strategy, strategy.scope, world, parts
-        self.backend = self.runtime = world.backend
+        self.backend = world.backend
         handlers = [offer.part for offer in parts.handlers]
         events = {*strategy.events(), *(name for h in handlers for name in h.events)}
         self.no_events = dict.fromkeys(sorted(events), agent_zeros(world))

@@ -12,6 +12,7 @@ from gridscope.arrays.tree import (
     Array,
     ArrayLike,
     Record,
+    assemble,
     children,
     static,
     updated,
@@ -115,8 +116,10 @@ def widening(
     def widened(node: Any, plan: _Plan) -> Any:
         if not plan:
             return backend.read_only(node.astype(_INT32))
-        parts = _parts(node)
-        return _changed(node, {name: widened(parts[name], plan[name]) for name in plan})
+        parts = _parts(node).copy()
+        for name, own in plan.items():
+            parts[name] = widened(parts[name], own)
+        return _rebuilt(node, parts)
 
     def run(*given: object) -> object:
         if not plans:
@@ -136,17 +139,17 @@ def _restored(path: str, new: Any, wide: Any, old: Any, plan: _Plan) -> Any:
         return old
     if not plan:
         return with_dtype_of(path[1:], new, old)
-    news, wides, olds = _parts(new), _parts(wide), _parts(old)
-    return _changed(
-        new, {k: _restored(f"{path}.{k}", news[k], wides[k], olds[k], plan[k]) for k in plan}
-    )
+    parts, wides, olds = _parts(new).copy(), _parts(wide), _parts(old)
+    for name, own in plan.items():
+        parts[name] = _restored(f"{path}.{name}", parts[name], wides[name], olds[name], own)
+    return _rebuilt(new, parts)
 
 
 def _parts(node: Any) -> Any:
     return node.__dict__ if isinstance(node, Record) else children(node)
 
 
-def _changed(node: Any, changes: dict[Any, Any]) -> Any:
+def _rebuilt(node: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(node, Record):
-        return updated(node, **changes)
-    return with_children(node, (_parts(node) | changes).values())
+        return assemble(type(node), parts)
+    return with_children(node, parts.values())

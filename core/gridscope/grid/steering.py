@@ -126,7 +126,16 @@ class Collisions:
             claims = self._tally(xp.concatenate((wanted, here)), self._twice, wanted, add=True)
             return claims - (wanted == here) > 1
 
-        return self._backend.raw_shortcut(crowded, lambda: settled(here, wanted), wanted)
+        def in_doubt() -> Array:
+            # Most often one of a pair walks into the other, who stands. Under any rule both stay.
+            return (wanted != wanted[::-1]) | ((wanted != here) & (wanted != here[::-1]))
+
+        def resolved() -> Array:
+            if count > 2:
+                return settled(here, wanted)
+            return self._backend.raw_shortcut(in_doubt, lambda: settled(here, wanted), here)
+
+        return self._backend.raw_shortcut(crowded, resolved, wanted)
 
     def _tally(self, places: Array, values: Array, asked: Array, *, add: bool = False) -> Array:
         return self._backend.tally(self._n_places, places, values, asked, add=add)
