@@ -38,7 +38,6 @@ def is_within(value: Any, low: float, high: float) -> bool:
     return bool(((value >= low) & (value <= high)).all())
 
 
-@functools.cache
 def narrowed(dtype: DTypeLike) -> DType:
     """Return the dtype that JAX uses by default for `dtype`: at most 32 bits wide."""
     dtype = np.dtype(dtype)

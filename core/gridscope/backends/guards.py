@@ -55,7 +55,7 @@ def _lock(fields: dict[Any, Any], before: dict[Any, Any]) -> dict[Any, Any]:
     for name, value in fields.items():
         if value is not (old := before.get(name)):
             if type(value) is _ARRAY:
-                value.setflags(False)
+                value.setflags(False)  # type: ignore[call-arg]
             elif type(value) is dict:
                 fields[name] = _lock(value.copy(), old or {})
             elif type(value) not in _PLAIN:

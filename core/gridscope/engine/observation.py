@@ -82,7 +82,7 @@ class Observation:
         self, world: World, chosen: Mapping[str, Offer], example: State, standard_plugin: object
     ) -> None:
         self._world, self._owned = world, world.backend.owned
-        self._features = []
+        self._features: list[Feature] = []
         self.slices: dict[str, slice] = {}
         size = 0
         standard: list[int] = []

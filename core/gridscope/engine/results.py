@@ -2,6 +2,8 @@
 
 from typing import Any, Generic, NamedTuple, NotRequired, TypeAlias, TypedDict
 
+import numpy as np
+
 from gridscope.arrays.tree import Array, exportable
 from gridscope.engine.roles import Cast
 from gridscope.engine.state import State, StateT
@@ -55,7 +57,9 @@ def flag_ends(world: World, previous: State, state: State, finished: Array) -> S
         ended = world.xp.logical_and(scope.terminated(world, previous, state), ~finished)
         if world.roles and (cast := world.cached(Cast)).has_teams:
             state, ended = cast.outlasting(state, ended)
-        state = state.replace(terminated=state.terminated | ended)
+        is_plain = type(ended) is np.ndarray and ended.shape == finished.shape
+        if not is_plain or 1 in ended.tobytes():
+            state = state.replace(terminated=state.terminated | ended)
     out_of_time = state.time >= world.max_steps
 
     def truncate() -> State:

@@ -119,7 +119,7 @@ def replaced_arrays(old: GridState, new: GridState) -> list[str]:
 
 
 def _is_copy(one: object, other: object) -> bool:
-    return type(one) is type(other) is np.ndarray and one.tobytes() == other.tobytes()  # type: ignore[attr-defined]
+    return type(one) is type(other) is np.ndarray and one.tobytes() == other.tobytes()
 
 
 def with_walls(old: GridState, new: S) -> S:

@@ -11,6 +11,8 @@ _FACINGS = ("up", "down", "left", "right")
 _ONE_HOT = np.array([[own == other for other in _FACINGS] for own in gs.DIRECTIONS], np.float32)
 # A cell's code is its shelf's type id times this, plus 0 or a robot's facing from 1.
 _ROBOT_CODES = len(_FACINGS) + 1
+# NumPy combines two arrays sooner than an array and a Python number.
+_STRIDE, _FIRST = np.array(_ROBOT_CODES, np.int16), np.array(1, np.int32)
 
 
 def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor[WarehouseState]]:
@@ -31,8 +33,8 @@ def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor[WarehouseState
     def sensors(state: WarehouseState) -> gs.Array:
         cells, (shelves, _) = world.agent_cells(state), world.top_layer(state)
         shelf = xp.maximum(state.agent_inv, world.at(shelves, cells))
-        robots = shelf * _ROBOT_CODES + state.agent_dir + 1
-        seen = view(state, shelves * _ROBOT_CODES, agents=robots)
+        robots = (shelf * _STRIDE + state.agent_dir + _FIRST).astype(shelves.dtype)
+        seen = view(state, shelves * _STRIDE, agents=robots)
         # XLA is quickest on flat windows, and spares an unsigned index the count from the end.
         seen = seen.reshape(world.n_agents, -1).astype(np.uint32)
         rows = backend.materialize(backend.take(looks, backend.materialize(seen)))

@@ -41,8 +41,8 @@ def start(world: gs.GridWorld, state: gs.GridState, key: gs.Array) -> WarehouseS
 
 def passable(world: gs.GridWorld, state: WarehouseState, cells: gs.Array) -> gs.Array:
     """A robot passes under a shelf only if it carries none."""
-    has_shelf = world.at(world.top_layer(state)[0], cells) != 0
-    return world.can_enter(state, cells) & ~(has_shelf & (state.agent_inv != 0))
+    shelves = world.at(world.top_layer(state)[0], cells)
+    return world.can_enter(state, cells) & ~world.xp.logical_and(shelves, state.agent_inv)
 
 
 def action_mask(world: gs.GridWorld, state: WarehouseState) -> gs.Array:
@@ -98,12 +98,12 @@ class _Deliveries:
 
     def __call__(self, state: WarehouseState, actions: gs.Array) -> WarehouseState:
         world, backend = self._world, self._world.backend
-        state, key = world.draw_key(state)
+        first_key = state.rng_key
         goals, cells = self._goals.cells(state), world.agent_cells(state)
 
         def serve(number: gs.Array, state: WarehouseState) -> WarehouseState:
             robot = (cells == backend.take(goals, number)) & (state.agent_inv == self._requested)
-            lot = world.random.fold_in(key, number)
+            lot = world.random.fold_in(world.random.split(first_key)[1], number)
             return backend.when(backend.any(robot), lambda s: self._deliver(s, robot, lot), state)
 
         # The goals go in order, since one delivery may request the shelf that is on the next.
@@ -114,11 +114,19 @@ class _Deliveries:
             state,
             rare=True,
         )
-        delivered, put_down = state.events["delivered"] > 0, state.events["put_down"] > 0
-        return state.record(returned=state.has_delivered & put_down).replace(
-            has_delivered=(state.has_delivered & ~put_down) | delivered,
-            quiet_steps=world.xp.where(backend.any(delivered), 0, state.quiet_steps + 1),
-        )
+        # As `draw_key` would advance it. The other half is made only for a delivery.
+        (kept,) = world.random.split(first_key, 1)
+        quiet = state.replace(rng_key=kept, quiet_steps=state.quiet_steps + 1)
+        deliveries, drops = state.events["delivered"], state.events["put_down"]
+
+        def with_news() -> WarehouseState:
+            delivered, put_down = deliveries > 0, drops > 0
+            return quiet.record(returned=quiet.has_delivered & put_down).replace(
+                has_delivered=(quiet.has_delivered & ~put_down) | delivered,
+                quiet_steps=world.xp.where(backend.any(delivered), 0, quiet.quiet_steps),
+            )
+
+        return backend.shortcut(lambda: deliveries | drops, with_news, quiet)
 
     def _deliver(self, state: WarehouseState, robot: gs.Array, key: gs.Array) -> WarehouseState:
         """Pass the robot's request on to a random shelf that has none, standing or carried."""

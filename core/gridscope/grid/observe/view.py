@@ -28,6 +28,8 @@ Occlusion: TypeAlias = bool | Literal["line"]
 _MAX_LINE_WORK = 2**24
 # A cell of a window costs about this many of the whole map, which is read in order.
 _LEAST_SAVING = 4
+# NumPy pays for each call, and hardly for each cell, up to this many.
+_LARGEST_READ_WHOLE = 256
 _UP = DIRECTIONS.index("up")
 # While this holds a list, each view that is looked through adds itself.
 views_in_use: ContextVar[list["View"] | None] = ContextVar("views_in_use", default=None)
@@ -415,7 +417,8 @@ class Patch:
 
     def __init__(self, world: GridWorld, windows: Array | None = None) -> None:
         self._world, self.size, self.cells, self.rows = world, world.n_cells, None, windows
-        if windows is not None and is_far_smaller(windows.size, world):
+        is_small = type(windows) is np.ndarray and world.n_cells <= _LARGEST_READ_WHOLE
+        if windows is not None and not is_small and is_far_smaller(windows.size, world):
             self.size, self.cells = windows.size, windows.ravel()
             own = np.arange(self.size, dtype=np.int32).reshape(windows.shape)
             beyond = windows - world.n_cells
