@@ -26,7 +26,8 @@ __all__: list[str] = []
 # Stored specs name these two functions. Gymnasium keeps the keyword `id` for itself.
 def make(config: str | Config | Mapping[str, Any], **arguments: Any) -> GymnasiumEnv:
     """The entry point of `gymnasium.make`."""
-    if isinstance(config, str) and not arguments.get("partners") and translation(config, {}):
+    is_unlisted = isinstance(config, str) and gymnasium_id(config) not in gymnasium.registry
+    if is_unlisted and not arguments.get("partners") and translation(str(config), {}):
         # The published env is a team even if it has one agent.
         arguments.setdefault("agent_axis", True)
     return gymnasium_env(config, **arguments)  # type: ignore[arg-type]

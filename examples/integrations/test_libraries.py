@@ -279,3 +279,19 @@ def test_torchrls_gym_env_makes_one_learner(frame_skip):
     env = GymEnv("gridscope.gym:gridscope/Foraging-8x8-2p-2f-coop-v3", **settings)
     check_env_specs(env)
     assert len(env.rollout(20)) == 6 // frame_skip
+
+
+def test_the_torchrl_env_takes_reset_choices_and_is_saved_by_its_vector_env(tmp_path):
+    env = gs.torchrl_env("overcooked_ai", 2, layouts=["cramped_room", "coordination_ring"])
+    first = env.reset(layout_index=[1, 0])
+    assert first["layout_index"].tolist() == [1, 0]
+    gs.save(tmp_path / "run.ckpt", env.vector)
+    shown = gs.load(tmp_path / "run.ckpt").vector_env().observations()
+    np.testing.assert_equal(shown, first["agents", "observation"].numpy())
+    with pytest.raises(gs.StepError, match="no actions"):
+        env.step(first)
+
+
+def test_arcs_flat_actions_suit_a_library_without_tuples():
+    envs = gs.sb3_env("arc", 2, selection_format="flat", max_steps=4)
+    assert PPO("MlpPolicy", envs, n_steps=4, n_epochs=1, batch_size=8).learn(8).num_timesteps == 8

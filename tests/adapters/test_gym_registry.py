@@ -151,6 +151,10 @@ def test_a_registration_that_passes_id_is_vectorised_after_only_importing_gridsc
         for source in ("mine-v0", gymnasium.make("mine-v0").spec):
             assert len(gymnasium.make_vec(source, 3).reset(seed=0)[0]) == 3
         assert gymnasium.spec("mine-v0").kwargs == kwargs
+        import copy, pickle
+        from gymnasium.envs.registration import registry
+        for duplicate in (copy.copy, copy.deepcopy, lambda r: pickle.loads(pickle.dumps(r))):
+            assert duplicate(registry).keys() == gymnasium.registry.keys()
     """
     subprocess.run([sys.executable, "-c", program], check=True)
 

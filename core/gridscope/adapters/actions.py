@@ -25,7 +25,8 @@ class JointAction:
         self._rows = {name: row for row, name in enumerate(game.names)}
         self._idle = idle = game.idle_actions()
         is_numbered = isinstance(idle, np.ndarray) and idle.dtype.kind == "i" and idle.ndim == 1
-        self._idle_numbers = idle.tolist() if is_numbered else None
+        # Executors copy what they are given, so one array serves every step.
+        self._numbers = np.array([idle], np.int64) if is_numbered else None
         self._n_packed = game.n_packed
         self._idle_parts = np.stack(idle, axis=1).tolist() if game.n_packed else []
 
@@ -35,15 +36,16 @@ class JointAction:
         try:
             if self._n_packed:
                 return self._packed(actions, live)
-            if self._idle_numbers is None:
+            if (numbers := self._numbers) is None:
                 return self._stack(self._idle, {name: actions[name] for name in live})
-            numbers = self._idle_numbers.copy()
+            if len(live) < len(self._rows):
+                numbers[0] = self._idle
             for name in live:
                 number = actions[name]
                 if type(number) not in _PLAIN_INTEGERS or not 0 <= number < 2**31:
                     number = _integer(number, name)
-                numbers[self._rows[name]] = number
-            return np.array((numbers,), np.int32)
+                numbers[0, self._rows[name]] = number
+            return numbers
         except KeyError:
             self.check_names(actions, live)
             raise
@@ -186,8 +188,8 @@ def _leaf(value: object, idle: Array, agent: str) -> Array:
     return read_integers(array, what) if array.dtype.kind in "iu" else array
 
 
-_INT64 = np.dtype(np.int64)
-_READY_TYPES = (_INT64, INT32)
+INT64 = np.dtype(np.int64)
+_READY_TYPES = (INT64, INT32)
 
 
 class VectorActions:
@@ -199,24 +201,21 @@ class VectorActions:
         self._axes = {"num_envs": size, "n_agents": n_learners}
         if game.is_flat:
             self._axes = {"num_envs": size * n_learners}
+        self._n_packed, self._shape = game.n_packed, tuple(self._axes.values())
         # An executor copies and narrows integers itself, and natively for less than NumPy would.
-        takes_any = isinstance(self._space, spaces.Discrete)
-        self._ready_shape = tuple(self._axes.values()) if takes_any else None
-        self._is_flat, self._n_packed = game.is_flat, game.n_packed
-        self._part_shape = tuple(self._axes.values())
+        self._is_numbered = isinstance(self._space, spaces.Discrete)
+        self.ready_shape = self._shape if self._is_numbered and not game.is_flat else None
 
     def read(self, actions: Any) -> Any:
-        if (
-            type(actions) is np.ndarray
-            and actions.shape == self._ready_shape
-            and actions.dtype in _READY_TYPES
-        ):
-            return actions.reshape(self._batch_shape) if self._is_flat else actions
+        """An int64 array of `ready_shape` need not be read."""
+        is_plain = self._is_numbered and type(actions) is np.ndarray
+        if is_plain and actions.shape == self._shape and actions.dtype in _READY_TYPES:
+            return actions.reshape(self._batch_shape)
         if not self._n_packed:
             return self._tree(actions, self._space, "actions")
-        parts, shape = actions if type(actions) is tuple else (), self._part_shape
+        parts, shape = actions if type(actions) is tuple else (), self._shape
         for part in parts:
-            if type(part) is not np.ndarray or part.shape != shape or part.dtype is not _INT64:
+            if type(part) is not np.ndarray or part.shape != shape or part.dtype is not INT64:
                 parts = ()
                 break
         if len(parts) != self._n_packed:

@@ -1,5 +1,6 @@
 """Find specs that Gymnasium's registry lacks. `import gridscope` loads this, so it stays light."""
 
+import copy
 import dataclasses
 import sys
 from types import FrameType, ModuleType
@@ -42,6 +43,15 @@ class _Registry(wrapt.ObjectProxy):
             return default
         return our_spec(id, name)
 
+    def __copy__(self) -> object:
+        return self.copy()
+
+    def __deepcopy__(self, memo: Any) -> object:
+        return copy.deepcopy(self.__wrapped__, memo)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return dict, (self.__wrapped__,)
+
 
 def our_spec(id: str, config: str) -> Any:
     # The checker that Gymnasium adds would warn of a team's list of rewards.
@@ -49,6 +59,7 @@ def our_spec(id: str, config: str) -> Any:
     return make(id, kwargs={"config": config}, disable_env_checker=True, **ENTRY_POINTS)
 
 
-@wrapt.when_imported(_REGISTRATION)
-def _(registration: ModuleType) -> None:
+@wrapt.when_imported("gymnasium")
+def _(gymnasium: ModuleType) -> None:
+    registration = gymnasium.envs.registration
     vars(registration)["registry"] = _Registry(registration.registry)

@@ -11,7 +11,7 @@ import numpy as np
 import pettingzoo
 from gymnasium.vector import AutoresetMode
 
-from gridscope.adapters.actions import JointAction, OwnActions, own_actions
+from gridscope.adapters.actions import JointAction, own_actions
 from gridscope.adapters.arguments import (
     RENDER_MODES,
     EnvLike,
@@ -35,6 +35,8 @@ from gridscope.errors import ConfigError, StepError, suggest
 from gridscope.play.game import in_episode
 
 Infos: TypeAlias = dict[str, dict[str, Any]]
+
+_INT8 = np.dtype(np.int8)
 
 
 class _NeedsJax(ConfigError, AttributeError):
@@ -259,25 +261,23 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
         }
 
     def _infos(self, results: Sequence[Array]) -> Infos:
-        columns: list[tuple[str, Any]] = []
+        infos: Infos = {}
+        own = []
+        for name in self.agents:
+            infos[name] = info = {}
+            own.append((info, self._rows[name]))
         for place, key in self._info_keys:
-            values = results[place]
             if key == "action_mask":
                 # Gymnasium's spaces take only int8 in `sample(mask)`.
-                masks: Any = values.astype(np.int8)[0]
-                if self._own_actions:
-                    masks = [*map(OwnActions.mask_to_sample, self._own_actions.values(), masks)]
-                columns.append((key, masks))
-            elif key == "layout_index":
-                columns.append((key, values.tolist() * len(self._rows)))
+                masks = results[place].astype(_INT8)
+                for info, row in own:
+                    info[key] = masks[0, row]
+                for name in self.agents if self._own_actions else ():
+                    infos[name][key] = self._own_actions[name].mask_to_sample(infos[name][key])
             else:
-                columns.append((key, values.tolist()[0]))
-        infos: Infos = {}
-        for name in self.agents:
-            row = self._rows[name]
-            infos[name] = info = {}
-            for key, column in columns:
-                info[key] = column[row]
+                (values,) = results[place].tolist()
+                for info, row in own:
+                    info[key] = values if key == "layout_index" else values[row]
         return infos
 
     def _known(self, agent: str) -> str:

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from gridscope.adapters.actions import VectorActions
+from gridscope.adapters.actions import INT64, VectorActions
 from gridscope.adapters.arguments import (
     RENDER_MODES,
     EnvLike,
@@ -131,9 +131,11 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         if not game.is_flat:
             observed, acted = (batch_space(space, n_learners) for space in (observed, acted))
         self.single_observation_space, self.single_action_space = observed, acted
-        self._read_actions, self._copies = VectorActions(game, size).read, batch.copy
+        self._actions, self._copies = VectorActions(game, size), batch.copy
+        self._ready_shape = self._actions.ready_shape
         self._has_parts = bool(game.parts)
         self._masked_keys = [(place, key, f"_{key}") for place, key in self._info_keys]
+        self._blank_info: Info = {k: None for _, *keys in self._masked_keys for k in keys}
         # An executor that reuses its buffers returns the same list, which need not be read again.
         self._buffers: Sequence[Array] | None = None
         self._views: Sequence[Array] = ()
@@ -247,13 +249,16 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         try:
             if not self._has_started:
                 self._require_start("step")
-            results, restarted = self._games.step(self._read_actions(actions))
+            is_array = type(actions) is np.ndarray
+            if not (is_array and actions.dtype is INT64 and actions.shape == self._ready_shape):
+                actions = self._actions.read(actions)
+            results, restarted = self._games.step(actions)
             final = self._show_restarts(results, restarted) if restarted else None
             if results is self._buffers:
                 shown, info = self._views, self._info_of_views.copy()
             else:
                 shown = [*map(self._shaped, results)] if self._merges_axes else results
-                info, mask = {}, next(self._masks, None)
+                info, mask = self._blank_info.copy(), next(self._masks, None)
                 if mask is None:
                     mask = self._more_masks()
                 for place, key, mask_key in self._masked_keys:

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import gridscope as gs
@@ -156,3 +158,10 @@ def test_the_published_keywords_and_actions_are_accepted():
     plans = [[1, 2, 4], *[[Action.FORWARD, Action.LEFT, Action.TOGGLE_LOAD]] * 2]
     seen = [env.step(env.reset(0)[0], plan).obs for env, plan in zip(envs, plans, strict=True)]
     assert seen[0].tolist() == seen[1].tolist() == seen[2].tolist()
+
+
+def test_the_command_line_takes_a_published_id():
+    command = ["show", "rware:rware-small-3ag-v2", "--set", "sensor_range=2"]
+    shown = subprocess.check_output([sys.executable, "-m", "gridscope", *command], text=True)
+    assert "small-3ag" in shown
+    assert "183" in shown

@@ -227,17 +227,6 @@ class _InPlace(Held):
         return part(self._waiting if self._caller is None else self._views[id(self._arrays[0])])
 
     def step(self, given: Any) -> tuple[Sequence[Array], Restarted | None]:
-        try:
-            count, outputs = self.attempt(given)
-        except CheckFailed as failure:
-            self._explain(failure.index, given)
-        if not count:
-            return outputs, None
-        rows = self._again.nonzero()[0]
-        return outputs, Restarted(rows, [array[rows] for array in self._fresh])
-
-    def attempt(self, given: Any) -> tuple[int, Sequence[Array]]:
-        """Return how many rows restarted, and the outputs. This may raise `CheckFailed`."""
         if self._numbers is not None:
             self._numbers[...] = given
         else:
@@ -248,9 +237,12 @@ class _InPlace(Held):
             arrays[self._output_places] = outputs = next(self._new_outputs, ())
         count = self._call(arrays)
         if count < 0:
-            raise CheckFailed(~count)
+            self._explain(~count, given)
         self._arrays, self._following = self._following, self._arrays
-        return count, outputs
+        if not count:
+            return outputs, None
+        rows = self._again.nonzero()[0]
+        return outputs, Restarted(rows, [array[rows] for array in self._fresh])
 
     def close(self) -> None:
         if self._caller:
@@ -432,6 +424,11 @@ def _array(layout: RecordFormat, size: int) -> np.ndarray:
     return np.ndarray((size, *leaf.shape), leaf.dtype, aligned_bytes(size * layout.dtype.itemsize))
 
 
+class _Unexplained(_InPlace):
+    def _explain(self, row: int, given: Any) -> NoReturn:
+        raise CheckFailed(row)
+
+
 class _Stretches(Loop):
     """Holds a batch whose one step is a whole stretch of the job's steps."""
 
@@ -461,7 +458,7 @@ class _Stretches(Loop):
         job = _Stretch(self._step, self._n_rows, tuple((f.shape, f.dtype) for f in forms))
         self.load(self._held.carries() if self._held else self._waiting)
         batch = self._batch._replace(copy=False)
-        self._held = _InPlace(self._native, (job, None), batch, self._weights)
+        self._held = _Unexplained(self._native, (job, None), batch, self._weights)
         self._held.load(self._waiting)
         return outputs
 
@@ -486,7 +483,7 @@ class _Stretches(Loop):
 
     def _attempt(self, length: int) -> None:
         assert self._held
-        _, parts = self._held.attempt(np.full(self._batch.size, length))
+        parts, _ = self._held.step(np.full(self._batch.size, length))
         steps = slice(self.n_played, self.n_played + length)
         for whole, part in zip(self.outputs, parts, strict=False):
             whole[steps] = part.swapaxes(0, 1)[:length]
