@@ -233,7 +233,7 @@ class Absence:
                 )
 
             away, free = state.memory[AWAY], is_open & ~world.occupied(state).ravel()
-            start = away == 1, free, state.agent_pos, away
+            start: tuple[Array, ...] = away == 1, free, state.agent_pos, away
             *_, pos, away = backend.raw_while_loop(
                 lambda carry: backend.any(carry[0]), place, start
             )

@@ -1,7 +1,7 @@
 """Which way each action turns and steps an agent, and the named rules for moves that conflict."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,7 +82,7 @@ class _Steps(NamedTuple):
 
     here: Array
     wanted: Array
-    offsets: Array
+    offsets: Any
 
 
 class Collisions:

@@ -53,14 +53,15 @@ def _targets(
         """Pair off each request and robot that are nearest of all to each other."""
         requests, idle, jobs = carry
         nearest = xp.argmin(xp.where(requests, steps, _FAR), axis=1).astype(np.int32)
-        apart = abs(world.positions(nearest)[:, None] - state.agent_pos)
+        apart = xp.abs(world.positions(nearest)[:, None] - state.agent_pos)
         first = xp.argmin(xp.where(idle, apart[..., 0] + apart[..., 1], _FAR), axis=1)
         paired = idle & (first == robots)
         taken = xp.where(paired, nearest, world.n_cells)
         return backend.scatter(requests, taken, False), idle & ~paired, xp.minimum(jobs, taken)
 
     requests = world.where(state, "requested_shelf").ravel()
-    start = requests, held[:, 0] == 0, xp.full(world.n_agents, world.n_cells, np.int32)
+    no_jobs = xp.full(world.n_agents, world.n_cells, np.int32)
+    start: tuple[gs.Array, ...] = requests, held[:, 0] == 0, no_jobs
     *_, jobs = backend.while_loop(lambda c: backend.any(c[0]) & backend.any(c[1]), assign, start)
     goals = world.where(state, "goal").ravel() & (held == world.ids["requested_shelf"])
     racks = world.where(state, "rack").ravel() & ~shelves & ~others
@@ -113,5 +114,5 @@ def _routes(
         is_found = has_none | (xp.min(totals(lower), axis=1) <= reach + 2)
         return lower, reach + 2, backend.any(lower != costs) & ~backend.all(is_found)
 
-    first = start, xp.asarray(1, np.int32), xp.asarray(True)
+    first: tuple[gs.Array, ...] = start, xp.asarray(1, np.int32), xp.asarray(True)
     return totals(backend.while_loop(lambda carry: carry[2], relax, first)[0])

@@ -110,7 +110,7 @@ class JaxBackend(Backend):
         zero = np.zeros((), values.dtype)
         if len(keys) <= _LONGEST_UNROLLED_REDUCTION:
             found = (jnp.where(asked == keys[i], values[i], zero) for i in range(len(keys)))
-            return functools.reduce(jnp.add if add else jnp.maximum, found, zero)
+            return functools.reduce(jnp.add if add else jnp.maximum, found, jnp.asarray(zero))
         pairs = jnp.where(asked[..., None] == keys, values, zero)
         return pairs.sum(-1, values.dtype) if add else pairs.max(-1)
 

@@ -248,7 +248,7 @@ def _draw_at_once(world: Geometry, key: Array, free: Array, drawing: Array) -> t
         return waiting & ~gets, free, xp.where(gets, picked, cells), key
 
     found = drawing & (xp.cumsum(drawing, dtype=np.int32) <= backend.sum(free))
-    start = found, free, xp.zeros(count, np.int32), key
+    start: tuple[Array, ...] = found, free, xp.zeros(count, np.int32), key
     return backend.raw_while_loop(lambda carry: backend.any(carry[0]), pick, start)[2], found
 
 

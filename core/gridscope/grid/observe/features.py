@@ -322,6 +322,7 @@ class CellImage:
             )
         if self._view:
             codes = self._windows(self._view, state, codes, agent_codes)
+        assert not callable(codes)
         codes = backend.materialize(codes)
         codes = codes.reshape(-1, *self._view.shape) if self._view else codes
         if self._transposed:

@@ -416,7 +416,8 @@ class Patch:
     """
 
     def __init__(self, world: GridWorld, windows: Array | None = None) -> None:
-        self._world, self.size, self.cells, self.rows = world, world.n_cells, None, windows
+        self._world, self.size, self.cells = world, world.n_cells, None
+        self.rows: Any = windows
         is_small = type(windows) is np.ndarray and world.n_cells <= _LARGEST_READ_WHOLE
         if windows is not None and not is_small and is_far_smaller(windows.size, world):
             self.size, self.cells = windows.size, windows.ravel()
