@@ -23,6 +23,7 @@ nav:
       - policies.md
       - rollouts.md
       - recordings.md
+      - web.md
       - rendering.md
       - checkpoints.md
   - Other libraries:

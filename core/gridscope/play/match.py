@@ -16,6 +16,7 @@ from gridscope.engine.state import State
 from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes, joined
 from gridscope.play.game import Carry, Game, Games, Outcome
+from gridscope.play.pool import chances
 from gridscope.play.replay import Recording, recording_of
 from gridscope.play.team import Lineup, Team, lineup_of
 
@@ -132,7 +133,7 @@ class Match:
 def _seated(partners: Team) -> Lineup:
     """Seating traces each policy, so it is done once for a team that can never change."""
     lineup, env = lineup_of(partners), partners.env
-    if all(member.found.kind == "named" for member in lineup.members):
+    if all(each.kind == "named" for m in lineup.members for each, _ in chances(m.found)):
         kept = env.world.cached(_lineups)
         lineup = kept[partners] = kept.get(partners, lineup).seated(executor_of(env).chosen(0))
     return lineup

@@ -1,0 +1,1 @@
+"""Play in a browser. The package adds the command `gridscope serve`."""

@@ -1,0 +1,12 @@
+"""The entry point. Every `gs.make` loads it, so it imports nothing heavy."""
+
+from collections.abc import Callable, Iterator
+
+import gridscope as gs
+
+
+@gs.hookimpl
+def gridscope_commands() -> Iterator[Callable[..., None]]:
+    from gridscope_web.command import serve
+
+    yield serve
