@@ -51,12 +51,12 @@ if TYPE_CHECKING:
     from gridscope.adapters.pytorch import sb3_env, torchrl_env
     from gridscope.adapters.resuming import Checkpoint, load, save
     from gridscope.adapters.vector import vector_env
-    from gridscope.cli.controls import key_bindings
     from gridscope.files.network import PolicyNetwork
     from gridscope.files.policy import TrainedPolicy
     from gridscope.grid.observe.view import View
     from gridscope.grid.scenes import Scene, Scenes
     from gridscope.play.evaluate import cross_play, evaluate
+    from gridscope.play.keys import key_bindings
     from gridscope.play.match import Match
     from gridscope.play.policies import Pool
     from gridscope.play.replay import Recording, load_recording
@@ -179,7 +179,7 @@ _EDGES = {
     "sb3_env": "adapters.pytorch",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",
-    "key_bindings": "cli.controls",
+    "key_bindings": "play.keys",
     "load": "adapters.resuming",
     "parallel_env": "adapters.pettingzoo_env",
     "rollout": "play.rollout",

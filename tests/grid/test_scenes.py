@@ -50,8 +50,15 @@ def test_a_scene_is_the_picture_with_its_decals_and_overlay(monkeypatch):
     ],
 )
 def test_the_view_is_that_of_the_chosen_features(id, settings, shape):
-    view = gs.Scenes(gs.make(id, **settings)).view
+    view = gs.Scenes(gs.make(id, **settings)).views[0]
     assert (view and view.shape) == shape
+
+
+def test_each_role_is_shown_what_its_own_features_show():
+    hidden = {"guide": [], "scout": ["map"], "runner": ["map", "local_view"]}
+    roles = [gs.Role(name, hidden=names) for name, names in hidden.items()]
+    env = grid(["+++"], features={"all": "map", "near": ["local_view", "agent_pos"]}, roles=roles)
+    assert [view and view.shape for view in gs.Scenes(env).views] == [None, (7, 7), (1, 1)]
 
 
 def test_what_is_hidden_changes_nothing_that_an_agent_is_shown():

@@ -1,43 +1,16 @@
 """How people give actions: a key for each numbered one, or a line with a word for each number."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.env import AnyEnv
-from gridscope.errors import ConfigError, StepError, suggest
-from gridscope.play.policies import can_wait, require_env
-
-
-class _Hand(NamedTuple):
-    """One side of the keyboard. `others` go to the remaining actions, in order."""
-
-    up: str
-    down: str
-    left: str
-    right: str
-    use: str
-    idle: str
-    others: str
-
-
-_HANDS = (
-    _Hand("w", "s", "a", "d", "space", "x", "efcvz12345"),
-    _Hand("up", "down", "left", "right", "enter", ".", "/,mnl67890"),
-)
-_ROLES = {
-    "up": "up",
-    "down": "down",
-    "left": "left",
-    "right": "right",
-    "forward": "up",
-    "backward": "down",
-    "rotate_left": "left",
-    "rotate_right": "right",
-}
+from gridscope.errors import StepError, suggest
+from gridscope.play.keys import key_bindings
+from gridscope.play.policies import can_wait
 
 
 class Keymap:
@@ -47,7 +20,7 @@ class Keymap:
         bindings: `(player, action)` for each key's name.
     """
 
-    def __init__(self, keys: list[list[str]], names: tuple[str, ...], n_players: int) -> None:
+    def __init__(self, keys: list[tuple[str, ...]], names: tuple[str, ...], n_players: int) -> None:
         self.n_players = n_players
         self.bindings = {
             key: (hand % n_players, action)
@@ -61,34 +34,14 @@ class Keymap:
         """Return None if the actions are structured, or more than there are keys."""
         if not isinstance(env.world.actions, DiscreteActions):
             return None
-        keys = [_keys_of(hand, env) for hand in _HANDS]
-        return cls(keys, env.action_names, n_players) if all(all(own) for own in keys) else None
+        keys = key_bindings(env)
+        return cls([*zip(*keys, strict=True)], env.action_names, n_players) if all(keys) else None
 
     def help(self, seats: Sequence[int]) -> str:
         heads = ("", f"agent {seats[0]}", f"agent {seats[-1]}" if self.n_players == 2 else "or")
         rows = [heads, *zip(self._names, *self._keys, strict=True)]
         width = max(map(len, self._names)) + 2
         return "\n".join(f"{name:{width}}{first:9}{second}" for name, first, second in rows)
-
-
-def key_bindings(env: AnyEnv) -> list[tuple[str, ...]]:
-    """Return the keys that `gridscope play` gives each numbered action, as far as keys go round.
-
-    A key is a character, or one of "up", "down", "left", "right", "space" and "enter".
-    """
-    require_env(env, "gs.key_bindings")
-    if not isinstance(env.world.actions, DiscreteActions):
-        raise ConfigError(f"The actions of {env!r} are structured, so they have no keys.")
-    hands = [_keys_of(hand, env) for hand in _HANDS]
-    return [tuple(filter(None, keys)) for keys in zip(*hands, strict=True)]
-
-
-def _keys_of(hand: _Hand, env: AnyEnv) -> list[str]:
-    actions, moves = env.world.actions, getattr(env.definition, "moves", {})
-    roles = _ROLES | {name: _ROLES.get(move, "") for name, move in moves.items()}
-    roles |= {actions.action_set.use or "": "use", actions.action_set.idle: "idle"}
-    free, others = hand._asdict(), iter(hand.others)
-    return [free.pop(roles.get(name, ""), None) or next(others, "") for name in actions.names]
 
 
 def typing_help(env: AnyEnv, seats: Sequence[int]) -> str:

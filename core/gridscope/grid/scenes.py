@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import pickle
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.world import GridWorld
 
 _SIDE = 96
+_WHOLE_MAP = ("map", "pixels", "full_map_encoding")
 
 
 class Scene(NamedTuple):
@@ -47,27 +48,16 @@ class Scenes:
     """Call it with a state of a grid env for a `Scene`, which shows what `env.render` shows.
 
     Attributes:
-        view: the window within which an agent sees, or None if it sees the whole map. It is the
-            scope's `view`, or else the largest `gs.View` that the env's features use.
+        views: for each agent, the window within which it sees, or None for the whole map. It is
+            the scope's `view`, or else the largest `gs.View` that the agent's features use.
     """
 
     def __init__(self, env: AnyEnv) -> None:
         if not isinstance(env, Env) or not isinstance(env.world, GridWorld):
             raise ConfigError(f"Only a grid scope's env has sprites on cells, not {env!r:.80}.")
         self._world = world = env.world
-        self._painter, pipeline = Painter(world, _SIDE), pipeline_of(env)
-        if declared := world.definition.view:
-            self.view: View | None = declared(world)
-            if not isinstance(self.view, View | None):
-                raise PluginError(f"The scope's `view` gave {self.view!r:.80}, not a gs.View.")
-        else:
-            used: list[View] = []
-            token = views_in_use.set(used)
-            try:
-                pipeline.entry(pipeline.observe)(pipeline.example)
-            finally:
-                views_in_use.reset(token)
-            self.view = max(used, key=lambda view: math.prod(view.shape), default=None)
+        self._painter = Painter(world, _SIDE)
+        self.views = _views_of(env)
 
     def __call__(self, state: GridState, agent: int | None = None) -> Scene:
         """Return the whole map, or only what `agent` sees."""
@@ -77,23 +67,28 @@ class Scenes:
         cells: list[Any] = painter.tiles(state)
         if overlay := world.definition.overlay:
             strokes: dict[int, list[Any]] = {}
-            overlay(world, state, lambda *at: _Noted(strokes.setdefault(painter.cell(*at), [])))
+
+            def pen_at(row: int, column: int) -> Any:
+                return _Noted(strokes.setdefault(painter.cell(row, column), []))
+
+            overlay(world, state, pen_at)
             for cell, own in strokes.items():
                 cells[cell] = "overlaid", cells[cell], pickle.dumps(own)
         places = np.divmod(world.occupied_cells(state), world.width)
         (rows, columns), shown = places, places[0] < world.height
         shape, turns, notes = (world.height, world.width), 0, []
-        if agent is None or self.view is None:
+        if agent is None or (view := self.views[agent]) is None:
             notes = painter.notes(state)
         else:
             cells += [(world.ids["wall"], 0, 0, 0), None]
-            cells = [cells[cell] for cell in self.view.cells(state)[agent].ravel().tolist()]
-            in_window, seen = self.view.places(state)
-            (rows, columns), shown, shape = in_window[agent].T, shown & seen[agent], self.view.shape
-            turns = -int(self.view.facings(state, np.zeros(1, int))[agent]) % len(DIRECTIONS)
+            cells = [cells[cell] for cell in view.cells(state)[agent].ravel().tolist()]
+            in_window, seen = view.places(state)
+            (rows, columns), shown, shape = in_window[agent].T, shown & seen[agent], view.shape
+            turns = -int(view.facings(state, np.zeros(1, int))[agent]) % len(DIRECTIONS)
         facts = zip(rows.tolist(), columns.tolist(), shown.tolist(), strict=True)
         agents = {n: (row, column) for n, (row, column, is_on) in enumerate(facts) if is_on}
-        facings, marks = state.agent_dir.tolist(), []
+        facings = state.agent_dir.tolist()
+        marks: list[tuple[Hashable, float, float]] = []
         for n, at in agents.items() if world.has_facing else ():
             tip = painter.tip(*at, (facings[n] - turns) % len(DIRECTIONS))
             marks.append((("pointer", n, facings[n]), *tip))
@@ -108,6 +103,35 @@ class Scenes:
         tile = self._painter.large(sprite[1])
         _Noted.replay(pickle.loads(sprite[2]), self._painter.artist.pen(tile))
         return np.array(tile.reduce(OVERSAMPLING))
+
+
+def _views_of(env: AnyEnv) -> list[View | None]:
+    world, pipeline = env.world, pipeline_of(env)
+    if declared := world.definition.view:
+        if not isinstance(view := declared(world), View | None):
+            raise PluginError(f"The scope's `view` gave {view!r:.80}, not a gs.View.")
+        return [view] * world.n_agents
+    used: dict[str, list[View]] = {}
+    whole: Any = pipeline.observe
+    for part in getattr(whole, "parts", {"": whole}).values():
+        for feature in part._features:  # noqa: SLF001
+            token = views_in_use.set(used.setdefault(feature.extractor.name, []))
+            try:
+                pipeline.entry(feature.compute)(pipeline.example)
+            finally:
+                views_in_use.reset(token)
+
+    def view_without(hidden: Sequence[str]) -> View | None:
+        own = [name for name in used if name not in hidden]
+        if any(name in _WHOLE_MAP for name in own):
+            return None
+        # What a role is kept from may be the map itself, so it is shown only its own cell.
+        least = View(world, 0) if len(own) < len(used) else None
+        views = [view for name in own for view in used[name]]
+        return max(views, key=lambda view: math.prod(view.shape), default=least)
+
+    by_role = {role: view_without(role.hidden) for role in set(world.roles)}
+    return [by_role[role] for role in world.roles] or [view_without(())] * world.n_agents
 
 
 class _Noted:

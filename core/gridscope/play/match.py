@@ -35,7 +35,7 @@ class _WithPeople(Game):
         partners_key = self.env.world.random.fold_in(key, _PARTNERS)
         return Carry(self.pipeline.start(key), self.first_memory, (partners_key, is_person))
 
-    def cue(self, carry: Carry) -> tuple[Array, Array]:
+    def cue(self, carry: Carry) -> tuple[Any, Array]:
         key = self.env.world.random.fold_in(carry.own[0], carry.state.time)
         return self.pipeline.observe(carry.state), key
 

@@ -166,7 +166,7 @@ class Recording:
         """Return the rewards of each step of an episode, as (steps, n_agents)."""
         first, episode = self._lane_of(episode)
         moves = self._moves(np.array([first]), np.array([episode + 1]))
-        return np.concatenate([move.outputs[1] for move in moves])[-self.lengths[episode] :]
+        return np.concatenate([move.outputs[2] for move in moves])[-self.lengths[episode] :]
 
     def _lane_of(self, episode: int) -> tuple[int, int]:
         """Return the episode from whose key it follows, and its own number from 0."""
