@@ -152,8 +152,8 @@ class Player:
 
     def act(self, *names):
         for name in names:
-            numbers = [action["name"] for action in self.page["actions"]]
-            self.send(type="act", action=numbers.index(name))
+            numbers = {action["name"]: action["number"] for action in self.page["actions"]}
+            self.send(type="act", action=numbers[name])
             self.until(step=self.frame["step"] + 1)
 
     def sync(self):

@@ -85,7 +85,8 @@ def serve(
 
     plan, public = study and read_study(study), server.checked_url(url)
     with server.listening(host, port) as socket:
-        arena, stages = Arena(max_games, patience, record and Folder(record)), Stages(backend)
+        arena = Arena(max_games, patience, Folder(record) if record else None)
+        stages = Stages(backend)
         programme: Programme
         if replay:
             programme = Replays(replay, backend)

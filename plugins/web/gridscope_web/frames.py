@@ -34,11 +34,13 @@ class Camera:
             )
         self._scenes, self._n_cells = gs.Scenes(env), env.world.n_cells
         self._png = functools.lru_cache(_KEPT_SPRITES)(self._draw)
-        self.is_limited = self._scenes.view is not None
+        self.views = self._scenes.views
 
     def require_fit(self, *, is_whole: bool) -> None:
-        view = self._scenes.view
-        size = self._n_cells if is_whole or view is None else view.shape[0] * view.shape[1]
+        size = max(
+            self._n_cells if is_whole or view is None else view.shape[0] * view.shape[1]
+            for view in self.views
+        )
         if size > limits.CELLS:
             raise gs.ConfigError(
                 f"The page would show {size:,} cells, but the limit is {limits.CELLS:,}. Use a "

@@ -70,7 +70,9 @@ class Game:
         self.match: Any = None
         self._timer: asyncio.TimerHandle | None = None
         self._paused_at: float | None = None
-        self._idle = np.array(stage.env.world.actions.idle())
+        idle = np.array(stage.env.world.actions.idle())
+        # What each agent does without a key. The further parts of an action stay as they are set.
+        self._standing, self._shape = idle.reshape(len(idle), -1), idle.shape
         self._started, self._began = datetime.now(UTC), self._loop.time()
         self._seconds = self._paused = self._due = 0.0
         self._n_late = 0
@@ -83,9 +85,14 @@ class Game:
         if message.get("type") == "leave":
             ticket.has_left = True
             self.end("left")
-        action = whole_number(message.get("action"), len(self._stage.actions))
-        is_open = self._paused_at is None and not self.ended.done()
-        if is_open and action is not None and ticket.seat is not None:
+        if ticket.seat is None:
+            return
+        parts = self._stage.parts
+        if (part := whole_number(message.get("part"), len(parts))) is not None:
+            value = whole_number(message.get("value"), parts[part][1])
+            self._standing[ticket.seat, 1 + part] = value or 0
+        action = whole_number(message.get("action"), len(self._stage.env.action_names))
+        if action is not None and self._paused_at is None and not self.ended.done():
             ticket.presses.append(action)
             ticket.n_presses += 1
             if not self._stage.fps:
@@ -106,6 +113,8 @@ class Game:
             self._paused += self._loop.time() - self._paused_at
             self._paused_at = None
             self._resume(COUNTDOWN_SECONDS / 3)
+        else:
+            self._announce()
 
     def end(self, status: str) -> None:
         if not self.ended.done():
@@ -149,7 +158,8 @@ class Game:
 
     def _announce(self, **facts: Any) -> None:
         for visitor, ticket in self._tickets.items():
-            visitor.show("game", seat=ticket.seat, **ticket.heading, **self._stage.facts(), **facts)
+            own = {"seat": ticket.seat, "values": self._standing[ticket.seat or 0, 1:].tolist()}
+            visitor.show("game", **own, **ticket.heading, **self._stage.facts(ticket.seat), **facts)
 
     def _set_timer(self) -> None:
         self._stop_timer()
@@ -168,11 +178,11 @@ class Game:
             lateness = self._loop.time() - self._due
             self._n_late += lateness > LATE_SECONDS
             self._due += lateness * (lateness > _CATCH_UP_SECONDS)
-        actions = self._idle.copy()
+        actions = self._standing.copy()
         for ticket in self._tickets.values():
             if ticket.presses:
-                actions[ticket.seat] = ticket.presses.popleft()
-        self.match.step(actions)
+                actions[ticket.seat, 0] = ticket.presses.popleft()
+        self.match.step(actions.reshape(self._shape))
         self._draw()
         if self.match.is_over:
             self.end("finished")

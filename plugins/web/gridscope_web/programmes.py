@@ -61,7 +61,8 @@ class FreePlay:
                 wish=wish if wish in stage.seats else None,
             ):
                 last = _summary(outcome.status, outcome.score)
-                facts = {"seat": outcome.seat, "last": last, **heading, **stage.facts()}
+                facts = {"seat": outcome.seat, "last": last, **heading}
+                facts |= stage.facts(outcome.seat)
                 if (await visitor.ask("result", **facts)).get("type") != "again":
                     break
             if visitor.is_gone:
@@ -157,7 +158,7 @@ class StudyRun:
 
     async def _ask(self, visitor: Visitor, row: Message, last: Any) -> None:
         questions, began = self._study.question, time.monotonic()
-        facts = {"questions": [each.model_dump(exclude={"name"}) for each in questions]}
+        facts: Message = {"questions": [each.model_dump(exclude={"name"}) for each in questions]}
         facts |= self._heading(row["position"]) | {"longest": limits.ANSWER_CHARACTERS}
         while row["answers"] is None:
             given = (await visitor.ask("questions", last=last, **facts)).get("answers")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import gridscope as gs
+import numpy as np
 
 from gridscope_web import limits
 from gridscope_web.frames import Camera
@@ -56,6 +57,7 @@ class Stage:
 
     Attributes:
         seats: those that people may take.
+        parts: the name and the number of values of each integer after an action's first.
     """
 
     def __init__(
@@ -78,22 +80,35 @@ class Stage:
         self.env = self._team.env
         self.camera.require_fit(is_whole=see_all or not people)
         self.camera.frame(self.match([]).state, None, [])
-        self.actions = [
-            {"name": name, "keys": keys}
-            for name, keys in zip(env.action_names, gs.key_bindings(env), strict=True)
-        ]
+        self._keys = gs.key_bindings(env)
+        named = env.world.actions.action_set.parts.items()
+        self.parts = [(name, int(size)) for name, sizes in named for size in np.ravel(sizes)]
 
     def match(self, seats: Sequence[int]) -> gs.Match:
         seed = secrets.randbits(32) if self._seed is None else self._seed
         return gs.Match(self._team, seats, seed)
 
-    def facts(self) -> dict[str, Any]:
-        """What any browser may know. No policy is named."""
+    def facts(self, seat: int | None = None) -> dict[str, Any]:
+        """What a browser may know, before or after it has a seat. No policy is named."""
+        seats, roles = self.seats if seat is None else [seat], self.env.world.roles
+        idle = self.env.world.actions.action_set.idle
+
+        def is_own(name: str) -> bool:
+            allowed = [roles[each].actions if roles else None for each in seats]
+            is_allowed = any(own is None or name in own for own in allowed)
+            return bool(self.people) and (is_allowed or name == idle)
+
+        actions = enumerate(zip(self.env.action_names, self._keys, strict=True))
         return {
-            "actions": self.actions if self.people else [],
+            "actions": [{"number": n, "name": a, "keys": k} for n, (a, k) in actions if is_own(a)],
+            "parts": [
+                {"number": n, "name": name, "size": size}
+                for n, (name, size) in enumerate(self.parts)
+                if is_own(name)
+            ],
             "fps": self.fps,
             "steps": self.env.config.max_steps,
-            "limited": bool(self.camera.is_limited and self.people and not self.see_all),
+            "limited": not self.see_all and all(self.camera.views[each] for each in seats),
             "colors": gs.AGENT_COLORS,
         }
 

@@ -4,6 +4,7 @@ import shutil
 
 import gridscope as gs
 import pytest
+from small_grids import grid
 from web_servers import STUDY, process, recordings, served, table
 
 pytestmark = pytest.mark.browser
@@ -175,3 +176,23 @@ def test_policies_are_watched_live(visit):
         page = visit(address)
         shows(page, "#ending", "Game over")
         assert page.locator(".scores dd").all_inner_texts() == ["20", "20"]
+
+
+def test_a_role_has_its_own_actions_and_an_action_s_further_parts_stand(visit, tmp_path):
+    actions = gs.ActionSet("talk", ["left", "right", "noop"], idle="noop", parts={"word": 4})
+    roles = [gs.Role("guide", actions=["noop", "right", "word"]), gs.Role("runner")]
+    env = grid(["+  +"], actions=actions, roles=roles, make={"max_steps": 9})
+    with served(env, partners=["idle"], seat=0, fps=0, record=tmp_path) as address:
+        page = visit(address)
+        click(page, "Play")
+        page.get_by_label("word").select_option("3")
+        assert page.locator(".keys dt").all_text_contents() == ["right", "wait"]
+        page.keyboard.press("d")
+        shows(page, "#left", 8)
+        page.reload()
+        assert page.get_by_label("word").input_value() == "3"
+        page.keyboard.press("x")
+        shows(page, "#left", 7)
+    [file] = tmp_path.glob("*.rec")
+    played = gs.load_recording(file, plugins=env.config.plugins).arrays()["actions"]
+    assert played[:, 0].tolist() == [[1, 3], [2, 3]]

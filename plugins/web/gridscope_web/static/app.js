@@ -177,6 +177,19 @@ function veil(...content) {
   return element;
 }
 
+// A further part of the action, such as a message. It is sent with every step until it is changed.
+function partPicker({ number, name, size }) {
+  const chosen = page.values?.[number];
+  const options = Array.from({ length: size }, (_, n) =>
+    h("option", { selected: n === chosen }, `${n}`),
+  );
+  const onchange = (event) => {
+    send({ type: "act", part: number, value: event.target.selectedIndex });
+    event.target.blur();
+  };
+  return h("label", name.replaceAll("_", " "), h("select", { onchange }, ...options));
+}
+
 function playing(isOver) {
   const isWatching = page.seat === null;
   const [left, bar, scores] = [h("span#left"), h("progress", { max: page.steps }), h("div")];
@@ -193,7 +206,8 @@ function playing(isOver) {
         h("div.legend", h("h2", "Keys"), keyTable(page.actions)),
         h("button.quiet#leave", { onclick: leave, disabled: isOver }, "Leave the game"),
       ];
-  const [view, refresh] = table(stats, panel, !isWatching && controls.pad(page.actions));
+  const parts = page.parts.length && h("div.parts", ...page.parts.map(partPicker));
+  const [view, refresh] = table(stats, panel, parts, !isWatching && controls.pad(page.actions));
   if (!isWatching) board.holder.style.setProperty("--you", colorOf(page.seat));
   onFrame = (frame) => {
     if (isWatching) scores.replaceChildren(scoreList(frame.scores.map((_, n) => `Player ${n}`)));

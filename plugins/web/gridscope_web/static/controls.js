@@ -29,11 +29,11 @@ export class Controls {
     this.#send = send;
     addEventListener("keydown", (event) => {
       const key = NAMES[event.key] ?? event.key.toLowerCase();
-      const number = this.#actions.findIndex((action) => action.keys.includes(key));
+      const action = this.#actions.find((each) => each.keys.includes(key));
       const isForButton = key === "enter" && event.target.matches?.("button");
-      if (number < 0 || isForButton || event.ctrlKey || event.metaKey || event.altKey) return;
+      if (!action || isForButton || event.ctrlKey || event.metaKey || event.altKey) return;
       event.preventDefault();
-      if (!event.repeat) this.#press(event.code, number);
+      if (!event.repeat) this.#press(event.code, action);
     });
     addEventListener("keyup", (event) => this.#held.delete(event.code));
     for (const type of ["pointerup", "pointercancel"]) {
@@ -54,22 +54,22 @@ export class Controls {
     this.#hasSent = false;
   }
 
-  #press(source, number) {
-    this.#send(number);
+  #press(source, action) {
+    this.#send(action.number);
     this.#hasSent = true;
-    if (this.#isTimed && arrowOf(this.#actions[number] ?? { keys: [] })) {
-      this.#held.set(source, { number, since: performance.now() });
+    if (this.#isTimed && arrowOf(action)) {
+      this.#held.set(source, { number: action.number, since: performance.now() });
     }
   }
 
   pad(actions) {
     const [cross, others] = [h("div.cross"), h("div.others")];
-    actions.forEach((action, number) => {
+    actions.forEach((action) => {
       const arrow = arrowOf(action);
       const kind = arrow ?? (action.keys.includes("space") ? "use" : "other");
       const onpointerdown = (event) => {
         event.preventDefault();
-        this.#press(event.pointerId, number);
+        this.#press(event.pointerId, action);
       };
       const facts = { onpointerdown, ariaLabel: wordsOf(action), tabIndex: -1 };
       (arrow ? cross : others).append(h(`button.${kind}`, facts, LABELS[arrow] ?? wordsOf(action)));
