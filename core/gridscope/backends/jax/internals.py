@@ -105,7 +105,7 @@ def split_by_batch(context: Any, depth: int) -> dict[str, Any]:
     for forms in (context.avals_in, context.avals_out):
         axes = [["...", *itertools.islice(names, form.ndim - depth)] for form in forms]
         sides.append(", ".join(map(" ".join, axes)))
-    types = [
+    types: Any = [
         [mlir.ir.RankedTensorType.get(x.shape, mlir.dtype_to_ir_type(x.dtype)) for x in forms]
         for forms in (context.avals_in, context.avals_out)
     ]

@@ -64,7 +64,7 @@ def _operand(leaf: Any, stays_known: bool) -> Any:
     is_known = not isinstance(leaf, jax.core.Tracer)
     if not isinstance(leaf, jax.Array | np.ndarray | np.generic) or (is_known and stays_known):
         return None
-    if not isinstance(leaf.dtype, np.dtype):
+    if isinstance(leaf, jax.Array) and not isinstance(leaf.dtype, np.dtype):
         return jax.random.key_data(leaf)
     if leaf.dtype.kind not in "biuf":
         return None if is_known else leaf
@@ -91,6 +91,7 @@ class _Program:
             block = graph.pruned(graph.block_of(self._jaxpr))
             require_supported(block)
         self._raises = not owner.flags and any(op.name == "fail_if" for op in block.walk())
+        self._result: Any
         self.outputs, self._result = jax.tree.flatten(result)
         self.updates = _updates(self._arguments(self.inputs), result)
         self._names: dict[tuple[int, ...], str] = {}
