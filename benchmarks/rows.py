@@ -151,7 +151,7 @@ def _kernel_rows() -> Iterator[Row]:
         # Calling a compiled scan that can raise takes as long as three of these steps.
         settings = race.ours.arguments["settings"] | {"backend": "native"}
         ours = race.ours.but(settings=settings, steps=100)
-        return Row(f"kernel_{name}", race.title, ours, race.other, floor, aim)
+        return Row(f"kernel_{name}", f"{race.title}, native", ours, race.other, floor, aim)
 
     races, id = {race.name: race for race in _SCAN_ROWS}, "overcooked_v1/counter_circuit"
     peer = scan("JaxMARL", "jaxmarl", steps=10, id="overcooked", layout="counter_circuit")
@@ -300,8 +300,8 @@ def cpu_tables(batches: Sequence[int] = CPU_BATCHES) -> Iterator[Table]:
     yield Table("race", "One env from Python, through PettingZoo", [*_pettingzoo_rows()])
     title = "The vector env of `overcooked_ai` from Python, against JaxMARL's scan of 1,024 envs"
     yield Table("race", title, [*_vector_rows()])
-    yield Table("race", "A JAX scan of 1,024 envs, as the native kernel", [*_kernel_rows()])
     yield Table("race", "A JAX scan of 1,024 envs", _SCAN_ROWS)
+    yield Table("race", "A JAX scan of 1,024 envs, as the native kernel", [*_kernel_rows()])
     yield Table("race", "From nothing cached, against JaxMARL compiling its scan", [*_start_rows()])
     yield Table("race", "All cores, 1,024 envs", [*_threaded_rows()], turns=2)
     domains = {f"`{name}`": _SCANS[name] for name in ("overcooked", "search_rescue")}
