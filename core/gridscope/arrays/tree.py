@@ -255,7 +255,11 @@ def named_leaves(tree: object, path: str = "") -> Iterator[tuple[str, Any]]:
             yield path, tree
         return
     for name in sorted(parts) if isinstance(tree, dict) else parts:
-        yield from named_leaves(parts[name], f"{path}.{name}" if path else str(name))
+        own = f"{path}.{name}" if path else str(name)
+        if type(parts[name]) is np.ndarray:
+            yield own, parts[name]
+        else:
+            yield from named_leaves(parts[name], own)
 
 
 def with_leaves(tree: T, leaves: Iterable[object]) -> T:

@@ -43,6 +43,8 @@ class Feature:
         )
         if value.dtype is self.dtype:
             return value
+        if value.dtype.kind == "b" and self.extractor.dtype is not None:
+            return value.astype(self.dtype)
         if self.extractor.dtype is None and narrowed(value.dtype) != self.dtype:
             raise PluginError(
                 f"Feature {self.extractor.name!r} gave dtype {self.dtype} when the env was built, "
@@ -54,8 +56,6 @@ class Feature:
 
     def converted(self, value: Array, dtype: DType) -> Array:
         """Return `value` as `dtype`, refusing numbers that would wrap round."""
-        if value.dtype.kind == "b":
-            return value.astype(dtype)
 
         def describe(misfit: object) -> str:
             return (

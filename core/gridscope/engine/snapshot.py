@@ -148,7 +148,9 @@ def _fields(value: object) -> list[str]:
 
 
 def _attribute(owner: object, name: str) -> object:
-    value = inspect.getattr_static(owner, name, _MISSING)
+    # `getattr_static` is slow, and most names are a module's or a class's own.
+    is_own = type(owner) in (types.ModuleType, type) and name in vars(owner)
+    value = vars(owner)[name] if is_own else inspect.getattr_static(owner, name, _MISSING)
     is_slot = isinstance(value, types.MemberDescriptorType) and not isinstance(owner, type)
     return getattr(owner, name, _MISSING) if is_slot else getattr(value, "__func__", value)
 

@@ -62,10 +62,12 @@ class _Listed(Held):
 
     def step(self, given: Any) -> tuple[Sequence[Array], Restarted | None]:
         # A copy, since rules may keep an action in the state while the caller reuses its array.
-        given, carries, outputs, fresh = tree_map(saturated, given), [], [], {}
+        is_plain, carries, outputs, fresh = type(given) is np.ndarray, [], [], {}
+        given = saturated(given) if is_plain else tree_map(saturated, given)
         for row, before in enumerate(self._each):
             try:
-                carry, output, again = self._step(self._weights, before, tree_index(given, row))
+                own = given[row] if is_plain else tree_index(given, row)
+                carry, output, again = self._step(self._weights, before, own)
                 if again and self._restart:
                     carry, fresh[row] = self._restart(carry)
             except StepError as error:

@@ -111,7 +111,7 @@ def _surroundings(world: GridWorld) -> Array:
 def _full_map_encoding(world: GridWorld) -> FeatureExtractor:
     """The preset's map: each cell's type and state, or an agent's facing id and held id."""
     backend, xp, take = world.backend, world.xp, world.backend.raw_take
-    facing_ids = backend.constant([world.ids[f"agent_{name}"] for name in DIRECTIONS])
+    facing_ids = backend.constant([world.ids[f"agent_{name}"] for name in DIRECTIONS], np.int16)
     high = max(len(world.objects) - 1, *(kind.max_state for kind in world.objects))
     dtype = np.int8 if high <= np.iinfo(np.int8).max else np.int16
     shape = max(_LEAST_MAP_SIDE, world.height), max(_LEAST_MAP_SIDE, world.width), 3
