@@ -1,7 +1,6 @@
 """The host's side of training: devices, the loop of updates, the progress bar and saving."""
 
 import functools
-import math
 import sys
 import time
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import TextIO, cast
 import gridscope as gs
 import jax
 import numpy as np
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Discrete, flatdim
 from jax.sharding import Mesh, NamedSharding
 from rich.console import Console
 from rich.progress import Progress
@@ -79,7 +78,7 @@ class Trainer:
     def _surveyed(self) -> Learner:
         """A learner of zeros with inputs for what random play shows, so that few come later."""
         task, settings = self.task, self.task.settings
-        n_outputs = len(task.env.action_names) + 1
+        n_outputs = len(task.env.action_names) + sum(task.env.world.actions.part_sizes) + 1
         networks = {"actor": inputs.blank(settings.width, n_outputs, settings.recurrent)}
         if settings.critic == "centralised":
             networks["critic"] = inputs.blank(settings.width, 1, recurrent=False)
@@ -160,9 +159,9 @@ def _key(seed: int, update: int) -> gs.Array:
 
 
 def _task(env: AnyEnv, settings: Settings, partner: str) -> TrainingTask:
-    if not isinstance(env.action_space, Discrete):
+    if not (isinstance(env.action_space, Discrete) or env.world.actions.part_sizes):
         raise gs.ConfigError(
-            f"The trainer needs Discrete actions, but those of {env.config.scope!r} are "
+            f"The trainer needs Discrete actions or an ActionSet, but {env.config.scope!r} has "
             f"{env.action_space!s:.200}. Train it with another library, through an adapter."
         )
     if not env.config.rewards:
@@ -183,7 +182,7 @@ def _task(env: AnyEnv, settings: Settings, partner: str) -> TrainingTask:
 
 
 def _check_size(task: TrainingTask, n_inputs: int) -> None:
-    settings, n_entries = task.settings, math.prod(task.env.observation_space.shape)
+    settings, n_entries = task.settings, flatdim(task.env.observation_space)
     learnt_from = settings.steps_per_update * max(n_inputs, settings.width)
     observed = max(settings.n_envs, settings.horizon, _LONGEST_SURVEY) * n_entries
     if (size := task.env.n_agents * max(learnt_from, observed)) > MAX_BATCH_VALUES:

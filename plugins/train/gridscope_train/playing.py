@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import gridscope as gs
@@ -36,6 +37,12 @@ class TrainingTask:
         seat = self.settings.seat
         return slice(seat, seat + 1) if self.partner else slice(None)
 
+    @property
+    def heads(self) -> list[int]:
+        """Where the logits of each integer of an action begin."""
+        actions = self.env.world.actions
+        return np.cumsum([0, len(actions.names), *actions.part_sizes])[:-1].tolist()
+
 
 class Envs(NamedTuple):
     """What each env carries from one batch to the next."""
@@ -51,7 +58,7 @@ class Experience(NamedTuple):
 
     inputs: dict[str, Array]
     mask: Array
-    actions: Array
+    actions: Array  # As places among the logits.
     log_probs: Array
     values: Array
     rewards: Array  # With shaping.
@@ -74,16 +81,25 @@ def begin(task: TrainingTask, key: Array) -> Envs:
     env, settings = task.env, task.settings
 
     def begin_one(index: Array) -> Envs:
-        state, obs = env.reset(env.world.random.fold_in(key, index))
-        memory = jnp.zeros((len(obs[task.seats]), settings.width * settings.recurrent), np.float32)
+        state, _ = env.reset(env.world.random.fold_in(key, index))
+        memory = jnp.zeros(
+            (len(state.terminated[task.seats]), settings.width * settings.recurrent), np.float32
+        )
         return Envs(state, jnp.float32(0), memory, task.partner and task.partner.first_memory)
 
     return jax.vmap(begin_one)(jnp.arange(settings.n_envs))
 
 
+def log_softmax(logits: Array, heads: Sequence[int]) -> Array:
+    each = [jax.nn.log_softmax(head) for head in jnp.split(logits, heads[1:], axis=-1)]
+    return jnp.concatenate(each, axis=-1)
+
+
 def chosen(log_probs: Array, actions: Array) -> Array:
     # On a CPU this and its gradient are much faster than a gather and a scatter.
     is_chosen = actions[..., None] == jnp.arange(log_probs.shape[-1])
+    if is_chosen.ndim > log_probs.ndim:
+        is_chosen = is_chosen.any(axis=-2)
     return jnp.sum(jnp.where(is_chosen, log_probs, 0), axis=-1)
 
 
@@ -130,11 +146,12 @@ def collect(
         cut_off = (info["truncated"] & ~info["terminated"])[:, seats]
         forgone = lax.cond(cut_off.any(), final_values, lambda: jnp.zeros_like(view.values))
         active = ~(before.terminated | before.truncated)[:, seats]
+        places = own + np.array(task.heads, np.int32)
         batch = Experience(
             inputs=view.inputs,
             mask=mask,
-            actions=own,
-            log_probs=chosen(jax.nn.log_softmax(logits), own),
+            actions=places,
+            log_probs=chosen(log_softmax(logits, task.heads), places),
             values=view.values,
             rewards=(rewards + shaping * _shaping(task, info["reward_terms"]))[:, seats],
             forgone=jnp.where(cut_off, forgone, 0),
@@ -170,7 +187,7 @@ def _look(
 ) -> _Sight:
     """Run the networks for the learner's seats in every env."""
     axes, n_rows = memory.shape[:2], math.prod(memory.shape[:2])
-    seen = {"actor": obs[:, task.seats].reshape(*axes, -1)}
+    seen = {"actor": jax.vmap(gs.PolicyNetwork.flattened)(obs)[:, task.seats]}
     if "critic" in networks:
         # The agent's own observation tells the critic whose value is wanted.
         shared = jax.vmap(task.env.global_state)(state)[:, None].repeat(axes[1], axis=1)

@@ -1,6 +1,7 @@
 """One update of PPO. Each device plays its own envs, and the devices average their gradients."""
 
 import functools
+from collections.abc import Sequence
 
 import gridscope as gs
 import jax
@@ -19,6 +20,7 @@ from gridscope_train.playing import (
     TrainingTask,
     chosen,
     collect,
+    log_softmax,
     values_of,
 )
 from gridscope_train.settings import Settings
@@ -39,9 +41,11 @@ def estimate_advantages(settings: Settings, batch: Experience, last_values: Arra
     return lax.scan(step_back, last, batch, reverse=True)[1]
 
 
-def replay(networks: Networks, batch: Experience, memory: Array) -> tuple[Array, Array]:
+def replay(
+    networks: Networks, batch: Experience, memory: Array, heads: Sequence[int] = (0,)
+) -> tuple[Array, Array]:
     """Run the networks over a batch from its first memory. Give log-probabilities and values."""
-    actor, axes = networks["actor"], batch.actions.shape
+    actor, axes = networks["actor"], batch.active.shape
     inputs = {role: rows.reshape(-1, rows.shape[-1]) for role, rows in batch.inputs.items()}
     hidden = actor.embed(inputs["actor"])
     if actor.memory_size:
@@ -55,7 +59,7 @@ def replay(networks: Networks, batch: Experience, memory: Array) -> tuple[Array,
         memory = lax.scan(remember, memory, (keep, write, batch.goes_on))[1].reshape(hidden.shape)
     outputs = actor.head(hidden, memory)
     logits = actor.masked(outputs[:, :-1].reshape(batch.mask.shape), batch.mask)
-    return jax.nn.log_softmax(logits), values_of(networks, inputs, outputs).reshape(axes)
+    return log_softmax(logits, heads), values_of(networks, inputs, outputs).reshape(axes)
 
 
 def loss(
@@ -118,7 +122,9 @@ def _update_on_one_device(
         first_memory = memory[picked] if settings.recurrent else memory
 
         def objective(weights: Weights) -> Array:
-            outputs = replay(_with_weights(learner.networks, weights), batch, first_memory)
+            outputs = replay(
+                _with_weights(learner.networks, weights), batch, first_memory, task.heads
+            )
             return loss(
                 settings, batch, advantages, *outputs, settings.entropy_weight * (1 - progress)
             )

@@ -12,6 +12,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 import riddle_scope
+import skirmish
 import toy_scopes
 from command_line import gridscope, in_new_process, only_installed, write_packages
 from gridscope_train import train
@@ -347,3 +348,19 @@ def test_it_resumes_a_run_that_version_0_1_began(tmp_path):
     change = new["networks"]["actor"]["weights"]["second"] - old["network"]["weights"][1]
     assert 0 < np.abs(change).max() < 0.05
     assert gs.TrainedPolicy.load(tmp_path).config.options["old_dynamics"]
+
+
+def test_it_learns_each_part_of_an_action_from_an_observation_in_parts(tmp_path):
+    @gs.hookimpl
+    def gridscope_reward_terms(world):
+        def echo(prev_state, state, actions):
+            said, row = state.memory, state.agent_pos[:, 0]
+            hits = [actions == 3, said["word"] == row % 2, said["bits"][:, 1] == row // 2]
+            return sum(hit.astype(np.float32) for hit in hits) / 3
+
+        yield gs.RewardTerm("echo", echo)
+
+    plugins, features = [skirmish, gridscope_reward_terms], {"a": "clock", "b": "agent_pos"}
+    env = gs.make("chatter", plugins=plugins, features=features, rewards={"echo": 1}, max_steps=1)
+    train(env, tmp_path, steps=6000, n_envs=16, horizon=8, width=16, learning_rate=0.01)
+    assert gs.rollout(env, f"{tmp_path}:deterministic=true").mean_return.tolist() == [1] * 4
