@@ -4,6 +4,7 @@ import warnings
 
 import gridscope as gs
 import numpy as np
+from gridscope.arrays.tree import tree_index
 from gridscope_warehouse import build_state, describe_state
 from small_grids import stepper
 
@@ -20,11 +21,34 @@ MOST_DRAWS = 2000
 
 
 def published(settings):
-    from rware.warehouse import RewardType, Warehouse
+    from rware.warehouse import ImageLayer, ObservationType, RewardType, Warehouse
 
     reward_type = RewardType[settings.get("reward_type", "individual").upper()]
+    enums = {"reward_type": reward_type}
+    enums["observation_type"] = ObservationType[
+        settings.get("observation_type", "flattened").upper()
+    ]
+    if layers := settings.get("image_observation_layers"):
+        enums["image_observation_layers"] = [ImageLayer[name.upper()] for name in layers]
     with warnings.catch_warnings(action="ignore"):
-        return Warehouse(**DEFAULTS | settings | {"reward_type": reward_type})
+        return Warehouse(**DEFAULTS | settings | enums)
+
+
+def plain(obs):
+    """Return all the robots' observations as lists, with a dict in our arrangement."""
+    if not isinstance(obs[0], dict):
+        return np.stack(obs).tolist()
+    if "sensors" in obs[0]:
+        obs = [own["self"] | _columns(own["sensors"]) for own in obs]
+    return {name: plain([own[name] for own in obs]) for name in obs[0]}
+
+
+def _columns(cells):
+    names = [name for name in cells[0] if cells[0][name] is not None]
+    return {
+        name.replace("direction", "agent_direction"): [cell[name] for cell in cells]
+        for name in names
+    }
 
 
 def words_of(peer):
@@ -62,7 +86,7 @@ def record(settings, start, plan):
             {
                 "actions": actions,
                 "state": words_of(peer),
-                "obs": np.stack(obs).tolist(),
+                "obs": plain(obs),
                 "rewards": [float(reward) for reward in rewards],
                 "done": bool(done),
             }
@@ -87,10 +111,18 @@ def replay(episode, backend="numpy"):
             assert len(found["requested"]) == len(wanted["requested"])
             found["requested"] = wanted["requested"]
             kept = {name: getattr(state, name) for name in ("time", "has_delivered", "quiet_steps")}
-            state = build_state(env, **found).replace(**kept)
+            said = {name: state.memory[name] for name in state.memory.keys() & {"message"}}
+            state = build_state(env, **found).replace(**kept).remember(**said)
             obs = env.observe(state)
         assert found == wanted
-        assert obs.dtype == np.float32
-        np.testing.assert_allclose(obs, expected["obs"], atol=1e-6)
-        assert all(env.observation_space.contains(np.asarray(own)) for own in obs)
+        ours, theirs = (
+            {"": each} if not isinstance(each, dict) else each for each in (obs, expected["obs"])
+        )
+        assert ours.keys() == theirs.keys()
+        for name, values in ours.items():
+            assert values.shape == np.shape(theirs[name]), name
+            np.testing.assert_allclose(values, theirs[name], atol=1e-6, err_msg=name)
+        assert isinstance(obs, dict) or obs.dtype == np.float32
+        for robot in range(env.n_agents):
+            assert tree_index(gs.tree_map(np.asarray, obs), (robot, ...)) in env.observation_space
         assert result.done == expected["done"]

@@ -108,6 +108,17 @@ def arguments_of(config: Config, scope: Scope, changes: Arguments) -> dict[str, 
         arguments[name] = getattr(config, name)
     if config.layouts:
         arguments["layouts"] = config.layouts
+    if callable(scope.features) and any(
+        o.observation_only for o in scope.options if o.name in changes
+    ):
+        # Features that the options chose are chosen again, or the change would do nothing.
+        defaults = {
+            option.name: option.resolve(option.default)
+            for option in scope.options
+            if option.omit_default
+        }
+        if config.features == _features(scope.features(FrozenMap({**defaults, **config.options}))):
+            del arguments["features"]
     for name, value in changes.items():
         group, _, term = scope.aliases.get(name, name).partition(".")
         if term and "rewards" not in changes:

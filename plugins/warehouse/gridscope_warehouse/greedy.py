@@ -37,7 +37,12 @@ def greedy_actions(world: gs.GridWorld, state: WarehouseState, key: gs.Array) ->
     is_crowded = backend.any(at(others, around), axis=1) & (actions != _TOGGLE)
     wanders = is_crowded & world.random.bernoulli(luck_key, 0.2, world.n_agents)
     anything = world.random.randint(action_key, _NOOP, _TOGGLE, world.n_agents)
-    return xp.where(wanders, anything, actions).astype(np.int32)
+    actions = xp.where(wanders, anything, actions).astype(np.int32)
+    if bits := world.options["msg_bits"]:
+        return xp.concatenate(
+            [actions[:, None], xp.zeros((world.n_agents, bits), np.int32)], axis=1
+        )
+    return actions
 
 
 def _targets(

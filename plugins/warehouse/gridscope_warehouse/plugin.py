@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import gridscope as gs
 
 from gridscope_warehouse import rules, settings, sprites
-from gridscope_warehouse.features import features
+from gridscope_warehouse.features import default_features, features
 from gridscope_warehouse.greedy import greedy_actions
 from gridscope_warehouse.state import WarehouseState
 
@@ -36,11 +36,11 @@ SCOPE: gs.GridScope[WarehouseState] = gs.GridScope(
     n_agents=2,
     max_steps=500,
     endless_if_none=True,
-    actions=rules.ACTIONS,
+    actions=rules.action_set,
     passable=rules.passable,
     collisions="longest_queue",
     standard_handlers=(),
-    features=["robot", "sensors"],
+    features=default_features,
     rewards={"delivery": 1.0},
     start=rules.start,
     terminated=rules.inactive,

@@ -1,5 +1,6 @@
 """Requests, carrying shelves, deliveries and what they pay."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import gridscope as gs
@@ -13,6 +14,11 @@ ACTIONS = gs.ActionSet(
     idle="noop",
     use="toggle_load",
 )
+
+
+def action_set(world: gs.GridWorld) -> gs.ActionSet:
+    bits = [2] * world.options["msg_bits"]
+    return dataclasses.replace(ACTIONS, parts={"message": bits}) if bits else ACTIONS
 
 
 def count_requests(world: gs.GridWorld) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 LONGEST_SIDE = 256
 REWARD_TYPES = ("individual", "global", "two_stage")
+OBSERVATION_TYPES = ("flattened", "dict", "image", "image_dict")
+LAYERS = ("shelves", "requests", "agents", "agent_direction", "agent_load", "goals", "accessible")
 _BLOCKS = {"tiny": (1, 3), "small": (2, 3), "medium": (2, 5), "large": (3, 5)}
 _COLUMN_HEIGHT, _ROBOTS = 8, 2
 _ID = re.compile(rf"({'|'.join(_BLOCKS)})(?:-(\d{{1,9}})ag(-easy|-hard)?)?", re.ASCII)
@@ -26,15 +28,24 @@ _PUBLISHED = re.compile(
 _COMMON = ("tiny", "tiny-2ag", "tiny-4ag", "tiny-4ag-hard", "small-4ag", "medium-6ag", "large-8ag")
 
 
-def _reward_type(value: Any) -> str:
+def _one_of(known: Sequence[str], value: Any) -> str:
+    """Read a name, or a member of one of rware's enums."""
     name = getattr(value, "name", value)
     name = name.lower().replace("-", "_") if isinstance(name, str) else name
-    if not isinstance(name, str) or name not in REWARD_TYPES:
-        raise ValueError(f"{value!r:.80} is unknown. {gs.suggest(name, REWARD_TYPES)}")
+    if not isinstance(name, str) or name not in known:
+        raise ValueError(f"{value!r:.80} is unknown. {gs.suggest(name, known)}")
     return name
 
 
+def _layers(value: Any) -> list[str]:
+    listed = value.split(",") if isinstance(value, str) else value
+    if not (isinstance(listed, list | tuple) and 0 < len(listed) <= len(LAYERS)):
+        raise ValueError(f"give a list of 1 to {len(LAYERS)} of {', '.join(LAYERS)}")
+    return [_one_of(LAYERS, each) for each in listed]
+
+
 _count = functools.partial(gs.Option, kind=int, low=1)
+_sight = functools.partial(gs.Option, observation_only=True, omit_default=True)
 _SHAPE = (
     _count("shelf_rows", None, "Blocks of shelves down, in place of the id's.", high=LONGEST_SIDE),
     _count("shelf_columns", None, "Blocks of shelves across: an odd number.", high=LONGEST_SIDE),
@@ -48,14 +59,39 @@ OPTIONS = (
         "How many shelves are requested at a time. By default the id's, or one for each robot.",
         low=0,
     ),
-    gs.Option("reward_type", "individual", "individual, global or two_stage.", parse=_reward_type),
+    gs.Option(
+        "reward_type",
+        "individual",
+        "individual, global or two_stage.",
+        parse=functools.partial(_one_of, REWARD_TYPES),
+    ),
     _count(
         "max_inactivity_steps",
         None,
         "End an episode after this many steps without a delivery.",
         high=2**31 - 1,
     ),
-    gs.Option("msg_bits", 0, "Robots send no messages.", choices=(0,), omit_default=True),
+    gs.Option(
+        "msg_bits",
+        0,
+        "The bits that a robot sends with each action.",
+        low=0,
+        high=256,
+        omit_default=True,
+    ),
+    _sight(
+        "observation_type",
+        "flattened",
+        "The default features: flattened, dict, image or image_dict.",
+        parse=functools.partial(_one_of, OBSERVATION_TYPES),
+    ),
+    _sight(
+        "image_observation_layers",
+        ("shelves", "requests", "agents", "goals", "accessible"),
+        "The planes of the image. There are also agent_direction and agent_load.",
+        parse=_layers,
+    ),
+    _sight("image_observation_directional", True, "Turn the image so that up is ahead."),
     gs.Option(
         "sensor_range",
         1,
@@ -99,15 +135,17 @@ def translated(id: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]] 
     """Return our id and keywords for one of rware's, such as `rware-tiny-2ag-v2`."""
     if not (match := _PUBLISHED.fullmatch(id)):
         return None
-    if match["version"] != "2" or match["image"]:
-        nearest = match["name"].replace(match["image"] or "", "")
+    if match["version"] != "2":
         raise gs.ConfigError(
-            f"The rules of {id!r} are not here, only those of rware 2.0.0 with flat observations. "
-            f"The nearest is '{nearest}-v2'."
+            f"The rules of {id!r} are not here, only those of rware 2.0.0. "
+            f"The nearest is '{match['name']}-v2'."
         )
     own = f"{match['size'] or 'tiny'}-{match['robots']}ag{match['level'] or ''}"
     counts = ("sensor_range", "request_queue_size", *(option.name for option in _SHAPE))
     keywords: dict[str, Any] = {name: int(match[name]) for name in counts if match[name]}
+    if image := match["image"]:
+        keywords["observation_type"] = "image_dict" if "dict" in image else "image"
+        keywords["image_observation_directional"] = not image.endswith("-Nd")
     if reward := match["reward"]:
         keywords["reward_type"] = next(n for n in REWARD_TYPES if n[0] == reward[0])
     if not given.keys() & {"layout", "layouts"}:

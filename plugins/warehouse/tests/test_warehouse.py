@@ -6,6 +6,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 from gridscope_warehouse import build_state, describe_state
+from stepping import assert_same
 
 
 @pytest.mark.parametrize(
@@ -123,3 +124,32 @@ def test_impossible_words_are_refused(words):
 def test_the_scripted_fleet_keeps_delivering():
     env = gs.make("warehouse/tiny-4ag", max_steps=200)
     assert gs.evaluate(env, "greedy", episodes=1, seed=0).returns.sum() >= 15
+
+
+@pytest.mark.parametrize("kind", ["flattened", "dict", "image_dict"])
+def test_messages_and_the_other_observations_agree_on_every_backend(kind, every_backend):
+    def played(backend):
+        env = gs.make(
+            "warehouse", layout="xx\ng.", msg_bits=2, observation_type=kind, backend=backend
+        )
+        return env.step(env.reset(0)[0], [[2, 1, 0], [4, 1, 1]]).obs
+
+    assert_same(played(every_backend), played("numpy"))
+
+
+def test_a_neighbour_hears_a_message_and_the_fleet_keeps_silent():
+    env = gs.make("warehouse", layout="xx\ng.", msg_bits=2, observation_type="dict")
+    state = gs.arrange(env, env.reset(0)[0], pos=[[0, 0], [0, 1]])
+    heard = env.step(state, [[0, 1, 0], [0, 1, 1]]).obs["local_message"]
+    assert heard[0].tolist() == [[0, 0]] * 4 + [[1, 0], [1, 1]] + [[0, 0]] * 3
+    actions = gs.rollout(env, "greedy", n_steps=5, record=["actions"]).trajectory["actions"]
+    assert actions[..., 0].any()
+    assert not actions[..., 1:].any()
+
+
+def test_another_observation_type_replaces_only_the_default_features():
+    env = gs.make("rware-imgdict-Nd-tiny-2ag-v2")
+    assert not env.config.options["image_observation_directional"]
+    assert gs.make(env, observation_type="flattened").observation_space.shape == (71,)
+    chosen = gs.make("warehouse", features=["robot"])
+    assert gs.make(chosen, observation_type="image").config.features == ("robot",)

@@ -79,6 +79,33 @@ def test_any_play_is_the_published_game(game):
 
 
 @pytest.mark.peers
+@pytest.mark.parametrize("kind", ["flattened", "dict", "image", "image_dict"])
+@settings(max_examples=20)
+@given(game=games(), bits=st.integers(0, 3), turns=st.booleans(), seed=st.integers(0, 99))
+def test_messages_and_every_observation_are_the_published_ones(kind, game, bits, turns, seed):
+    options, start, plan = game
+    options |= {"observation_type": kind, "msg_bits": bits, "image_observation_directional": turns}
+    options["normalised_coordinates"] &= kind != "dict"
+    said = np.random.default_rng(seed).integers(0, 2, (*np.shape(plan), bits))
+    remaining = iter(np.dstack([plan, said]).tolist() if bits else plan)
+    replay(record(options, start, lambda words: next(remaining, None)))
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("facings", [["up", "left", "down"], ["right", "down", "left"]])
+def test_the_further_planes_agree_where_row_and_column_are_equal(facings):
+    options = {"layout": "xx.\n.x.\ng.x", "n_agents": 3, "request_queue_size": 1}
+    options |= {
+        "observation_type": "image",
+        "image_observation_layers": ["agent_load", "agent_direction"],
+    }
+    start = {"pos": [[0, 0], [1, 1], [2, 2]], "dir": facings, "carrying": [True, False, True]}
+    start |= {"shelves": [[0, 0], [0, 1], [1, 1], [2, 2]], "requested": [[0, 1]]}
+    remaining = iter([[0, 0, 0], [2, 4, 3]])
+    replay(record(options, start, lambda words: next(remaining, None)))
+
+
+@pytest.mark.peers
 @pytest.mark.parametrize(
     "name", ["tiny-1ag-hard", "small-4ag", "medium-3ag-hard", "large-5ag-easy"]
 )
