@@ -115,7 +115,7 @@ class OwnActions:
         """Return the action as the world numbers it."""
         given, whole = [action], np.array(self._idle)
         if self._sizes[1:]:
-            is_listed = isinstance(action, list | tuple) or getattr(action, "ndim", 0)
+            is_listed = isinstance(action, list | tuple) or getattr(action, "ndim", 0) > 0
             given = list(action) if is_listed else []
         numbers = [_integer(value, self._name) for value in given]
         pairs = zip(numbers, self._sizes, strict=False)

@@ -262,7 +262,8 @@ class ParallelEnv(Stateful, pettingzoo.ParallelEnv):
 
     def _infos(self, results: Sequence[Array]) -> Infos:
         infos: Infos = {}
-        own = []
+        own: list[tuple[dict[str, Any], int]] = []
+        info: dict[str, Any]
         for name in self.agents:
             infos[name] = info = {}
             own.append((info, self._rows[name]))

@@ -1,5 +1,6 @@
 """A vector env as a Stable-Baselines3 `VecEnv`."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -169,12 +170,18 @@ class Sb3VecEnv(VecEnv):
                 is_new = is_new @ np.ones(is_new.shape[1], np.float32)
             changed = is_new.nonzero()[0]
             rows = values.take(changed, axis=0)
-            rows.flags.writeable = False
-            listed = rows.tolist() if rows.ndim == 1 else rows
+            is_mask = rows.ndim > 1
+            listed = (rows.view(f"V{rows.shape[1]}").ravel() if is_mask else rows).tolist()
+            listed = map(_shared_mask, listed) if is_mask else listed
             for index, value in zip(changed.tolist(), listed, strict=True):
                 kept[index][key] = value
             self._last_bytes[key] = now
         return [*map(dict.copy, kept)]
+
+
+@functools.lru_cache(256)
+def _shared_mask(flags: bytes) -> Array:
+    return np.frombuffer(flags, bool)
 
 
 def _plain(value: Array) -> object:
