@@ -10,8 +10,8 @@ python="$venv/bin/python"
 [ -x "$python" ] || "${PYTHON:-python3}" -m venv "$venv"
 "$python" -m pip install --quiet --no-compile -r "$here/requirements.txt" \
     -e "${root}[native,testing]" -e "$root/plugins/overcooked" -e "$root/plugins/foraging" \
-    -e "$root/examples/goal_seeking"
-PYTHONPATH="$here" "$python" -m pytest --quiet "$here/test_libraries.py"
+    -e "$root/plugins/warehouse" -e "$root/examples/goal_seeking"
+PYTHONPATH="$here" "$python" -m pytest --quiet "$here/test_libraries.py" "$here/test_parts.py"
 [ "${1:-}" = tests ] && exit
 
 "$python" -m pip install --quiet --no-compile -r "$here/requirements.txt" "ray[rllib]~=2.61.0"

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Dict
+from gymnasium.spaces import Box, Dict, flatten_space
 from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
@@ -146,7 +146,9 @@ class Sb3VecEnv(VecEnv):
     def _cast(self, obs: Obs, *, copy: bool = False) -> Obs:
         space: Any = self.observation_space
         if isinstance(obs, dict):
-            return {name: part.astype(space[name].dtype, copy=copy) for name, part in obs.items()}
+            given: Any = self.vector.single_observation_space
+            parts = {name: x if given[name].shape else x[..., None] for name, x in obs.items()}
+            return {name: x.astype(space[name].dtype, copy=copy) for name, x in parts.items()}
         return obs.astype(space.dtype, copy=copy)
 
     def _require_all(self, name: str, indices: VecEnvIndices) -> None:
@@ -191,7 +193,9 @@ def _plain(value: Array) -> object:
 def _learnable(space: Any) -> Any:
     """The library stores normalised observations in the space's dtype, unless they are images."""
     if isinstance(space, Dict):
-        return Dict({name: _learnable(part) for name, part in space.items()})
+        # Its networks cannot flatten a part that has no axis.
+        parts = {name: part if part.shape else flatten_space(part) for name, part in space.items()}
+        return Dict({name: _learnable(part) for name, part in parts.items()})
     if _is_image(space):
         return space
     return Box(space.low.astype(np.float32), space.high.astype(np.float32), dtype=np.float32)

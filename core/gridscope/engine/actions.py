@@ -323,7 +323,7 @@ def idle_for_rules(form: Actions) -> Any:
     return split(form, form.idle())[0]
 
 
-def by_part(actions: Actions, columns: Array, choose: Callable[[Array, int], Array]) -> Array:
+def by_part(actions: Actions, columns: Array, choose: Callable[[Array, int], Any]) -> Array:
     """Make actions of a mask or of logits. `choose(columns, part)` gives each of their integers."""
     if not actions.part_sizes:
         return choose(columns, 0)

@@ -154,7 +154,7 @@ def action_mask(world: World, state: State) -> Array:
     """Return (n_agents, n_actions) booleans, as an array that the caller may keep."""
     xp, valid, own = world.xp, world.actions.valid_mask(), world.definition.action_mask
     mask = own(world, state) if own else valid
-    mask = xp.array(xp.broadcast_to(mask, (world.n_agents, mask.shape[-1])), bool)
+    mask = xp.array(xp.broadcast_to(mask, (world.n_agents, np.shape(mask)[-1])), bool)
     if n_further := len(valid) - mask.shape[1]:
         mask = xp.concatenate([mask, xp.ones((world.n_agents, n_further), bool)], axis=1)
     return world.cached(Cast).masked(state, mask) if world.roles else mask

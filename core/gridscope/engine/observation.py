@@ -147,7 +147,7 @@ class ObservationInParts:
         for part in parts.values():
             self.slices |= {name: at for name, at in part.slices.items() if name not in self.slices}
 
-    def __call__(self, state: State) -> dict[str, Array]:
+    def __call__(self, state: State) -> Any:
         return {name: part(state) for name, part in self.parts.items()}
 
     def space(self) -> "Dict":

@@ -208,7 +208,7 @@ class GridStrategy(Strategy):
     def agents_in(self, layout: Layout) -> int:
         return len(spawn_cells(layout, self.scope.spawn_marks)) or self.scope.n_agents
 
-    def actions(self, config: Config) -> ActionSet | Callable[[World], ActionSet]:
+    def actions(self, config: Config) -> ActionSet | Callable[[Any], ActionSet]:
         if self.scope.actions or not self.scope.facing:
             return self.scope.actions or WALKING
         return _ACTION_SETS[config.options["action_set"]]

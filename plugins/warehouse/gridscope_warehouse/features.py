@@ -15,8 +15,8 @@ _ROBOT_CODES = len(_FACINGS) + 1
 # NumPy combines two arrays sooner than an array and a Python number.
 _STRIDE, _FIRST = np.array(_ROBOT_CODES, np.int16), np.array(1, np.int32)
 _NUMBERS = _ONE_HOT.argmax(axis=1).astype(np.int32)
-_FACTS = ("location", "carrying_shelf", "direction", "on_highway")
-_FACTS += ("has_agent", "agent_direction", "has_shelf", "shelf_requested")
+_FACTS = ["location", "carrying_shelf", "direction", "on_highway"]
+_FACTS += ["has_agent", "agent_direction", "has_shelf", "shelf_requested"]
 
 Reading = Callable[[WarehouseState], gs.Array]
 
