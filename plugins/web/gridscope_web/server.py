@@ -265,6 +265,7 @@ class Server(uvicorn.Server):
         self._site = site
         config = uvicorn.Config(
             site.app,
+            loop="asyncio",
             ws="websockets-sansio",
             ws_max_size=limits.MESSAGE_BYTES,
             ws_ping_interval=_PING_SECONDS,
