@@ -37,7 +37,7 @@ from gridscope.grid.descriptions import arrange, describe
 from gridscope.grid.draw.lettering import legible
 from gridscope.grid.draw.pen import AGENT_COLORS, Pen
 from gridscope.grid.draw.sprites import Decal
-from gridscope.grid.map.cells import Fixtures
+from gridscope.grid.map.cells import FAR, Fixtures
 from gridscope.grid.objects import ObjectType
 from gridscope.grid.observe.features import CellImage
 from gridscope.grid.scope import GridScope
@@ -76,6 +76,7 @@ __version__ = "0.3.0"
 __all__ = [
     "AGENT_COLORS",
     "DIRECTIONS",
+    "FAR",
     "STAY",
     "ActionFault",
     "ActionSet",

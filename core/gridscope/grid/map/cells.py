@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gridscope.arrays.backend import backend_of
 from gridscope.arrays.dtypes import is_tracer
 from gridscope.arrays.rules import noted
 from gridscope.arrays.tree import Array, ArrayLike, conform, updated
@@ -35,6 +36,9 @@ _MOST_FOUND_ONE_BY_ONE = 8
 # Up to this many agents and cells a side, each drawn cell takes a pass over the map. That is slow,
 # but it fixes what the seeds of stored recordings mean.
 _MOST_IN_TURN = 256
+
+FAR = 2**28
+"""The distance of a cell from which there is no way."""
 
 _SIDES = np.arange(len(DIRECTIONS), dtype=np.int32)[:, None]
 
@@ -97,6 +101,108 @@ class Geometry(World):
     def at(self, layer: Array, cells: ArrayLike) -> Array:
         """Return the entries of a (height, width) array at `cells`, and zero for nowhere."""
         return read(self, layer.ravel(), cells)
+
+    def add(self, array: Array, places: ArrayLike, values: ArrayLike) -> Array:
+        """Return a map, or an array over the agents, with values added at flat places.
+
+        Values for one place add up. A place that is negative or past the end gets nothing.
+        """
+        backend, xp, array = self.backend, self.xp, self.xp.asarray(array)
+        places, values = xp.asarray(places), xp.asarray(values)
+        is_lossy = array.dtype.kind not in ("f" if values.dtype.kind == "f" else "iuf")
+        if places.dtype.kind not in "iu" or is_lossy:
+            raise PluginError(
+                f"`add` cannot add {values.dtype} to {array.dtype} at places of {places.dtype}. "
+                "Give whole numbers as places, and an array that can hold the sums."
+            )
+        places, values = (each.ravel() for each in xp.broadcast_arrays(places, values))
+        places = xp.where(places.astype(_UINT32) < array.size, places.astype(np.int32), array.size)
+        values = values.astype(np.float32 if array.dtype.kind == "f" else np.int32)
+        sums = backend.tally(array.size + 1, places, values, places, add=True)
+        return backend.scatter(array, places, backend.take(array.ravel(), places) + sums)
+
+    def shift(self, layer: Array, down: int, right: int, fill: ArrayLike = 0) -> Array:
+        """Return (..., height, width) maps moved by a fixed offset, with `fill` moving in."""
+        layer, xp = self._maps_of("shift", layer), self.xp
+        if not all(isinstance(n, int | np.integer) for n in (down, right)):
+            raise PluginError(f"`shift` moves by plain numbers, not {(down, right)!r:.80}.")
+        sides = zip((down, right), (self.height, self.width), strict=True)
+        down, right = (max(-side, min(int(n), side)) for n, side in sides)
+        rows = slice(max(-down, 0), self.height - max(down, 0))
+        columns = slice(max(-right, 0), self.width - max(right, 0))
+        edges = [(max(n, 0), max(-n, 0)) for n in (*[0] * (layer.ndim - 2), down, right)]
+        return xp.pad(layer[..., rows, columns], edges, constant_values=fill)
+
+    def distances(self, goals: Array, passable: Array) -> Array:
+        """Return each cell's steps to the nearest goal, or `gs.FAR` where there is no way.
+
+        Both are (..., height, width), so one call makes several searches. It takes one pass over
+        the map for each step of the longest way.
+
+        Args:
+            goals: a mask, whose cells need not be passable. Or the distance with which each cell
+                starts, and `gs.FAR` for one that is no goal.
+            passable: a mask. Or the steps that each cell counts for, and 0 where it is barred.
+        """
+        goals, tolls = self._maps_of("distances", goals), self._maps_of("distances", passable)
+        if not {goals.dtype.kind, tolls.dtype.kind} <= set("biu"):
+            raise PluginError("`distances` takes masks or whole numbers. Convert with `astype`.")
+        backend = backend_of(goals, tolls)
+        xp, stride = backend.xp, self.width + 1
+        # Two distances must fit in one entry, and narrow entries are quicker.
+        is_small = goals.dtype == tolls.dtype == bool and self.n_cells < 2**14 - 1
+        far: Any = np.int16(2**14 - 1) if is_small else np.int32(FAR)
+        goals = ~goals * far if goals.dtype == bool else xp.minimum(goals.astype(np.int32), far)
+        tolls = tolls.astype(far.dtype)
+        tolls = xp.where(tolls > 0, xp.minimum(tolls, far), far)
+        shape = np.broadcast_shapes(goals.shape, tolls.shape)
+
+        def lined_up(maps: Array) -> Array:
+            """Lay the maps end to end with a rim, so that a step is a shift."""
+            rimmed = (*shape[:-2], self.height + 1, stride)
+            return backend.pad(xp.broadcast_to(maps - far, shape), rimmed).ravel() + far
+
+        tolls, margin = lined_up(tolls), xp.full(stride, far)
+
+        def spread(steps: Array) -> Array:
+            edged, size = xp.concatenate([margin, steps, margin]), len(steps)
+            sides = (edged[n : n + size] for n in (0, stride - 1, stride + 1, 2 * stride))
+            return xp.minimum(steps, functools.reduce(xp.minimum, sides) + tolls)
+
+        def relax(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            once = backend.materialize(spread(carry[0]))
+            return (twice := spread(once)), backend.any(twice != once)
+
+        start = lined_up(goals), backend.any(goals < far)
+        steps = backend.raw_while_loop(lambda carry: carry[1], relax, start)[0]
+        steps = steps.reshape(*shape[:-2], -1, stride)[..., :-1, :-1].astype(np.int32)
+        return xp.where(steps < far, steps, np.int32(FAR))
+
+    def regions(self, mask: Array) -> Array:
+        """Give the cells of each connected part of a mask its first cell, and others `n_cells`."""
+        mask = self._maps_of("regions", mask)
+        if mask.ndim != 2:
+            raise PluginError(f"`regions` takes one map, but was given shape {mask.shape}.")
+        backend, is_open = backend_of(mask), mask.ravel() != 0
+        xp, take, around = backend.xp, backend.take, self.cached(_around)
+
+        def merge(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            lowest = xp.minimum(carry[0], take(carry[0], around).min(axis=0))
+            # Asking that cell for its own number covers long ways in few rounds.
+            merged = xp.where(is_open, take(carry[0], lowest), self.n_cells)
+            return merged, backend.any(merged != carry[0])
+
+        own = xp.where(is_open, np.arange(self.n_cells, dtype=np.int32), self.n_cells)
+        found = backend.raw_while_loop(lambda carry: carry[1], merge, (own, backend.any(is_open)))
+        return found[0].reshape(mask.shape)
+
+    def _maps_of(self, what: str, maps: Array) -> Array:
+        if not hasattr(maps, "dtype") or maps.shape[-2:] != (self.height, self.width):
+            raise PluginError(
+                f"`{what}` needs arrays whose shape ends in the map's, "
+                f"{(self.height, self.width)}, not {getattr(maps, 'shape', maps)!r:.60}."
+            )
+        return maps
 
     def find(self, mask: Array, count: int) -> Array:
         """Return the first `count` cells of a mask in reading order, filled up with `n_cells`."""
@@ -162,6 +268,14 @@ class Geometry(World):
             return take(entries, state.layout_index * len(places) + place)
 
         return look_up
+
+
+def _around(world: Geometry) -> Array:
+    """Return the (4, cells) neighbours in NumPy, so that a layout is searched without compiling."""
+    cells = np.arange(world.n_cells, dtype=np.int32).reshape(world.height, world.width)
+    edged = np.pad(cells, 1, mode="edge")
+    sides = edged[1:-1, 2:], edged[2:, 1:-1], edged[1:-1, :-2], edged[:-2, 1:-1]
+    return np.reshape(sides, (len(sides), -1))
 
 
 def read(world: Geometry, table: Array, index: Any, nowhere: int | None = 0) -> Array:
