@@ -373,3 +373,11 @@ def test_an_unsigned_index_never_counts_from_the_end(place):
         return backend.take(table, index), *changed
 
     assert_everywhere(rule, table, index, gives=(table[[min(place, 6), 1]], written, written))
+
+
+def test_windows_are_blocks_that_stay_inside(backend):
+    backend, array = gs.get_backend(backend), np.arange(20, dtype=np.int32).reshape(4, 5)
+    found = backend.windows(array, np.int32([[1, 1], [-1, 9]]), (2, 3))
+    assert found.tolist() == [array[1:3, 1:4].tolist(), array[:2, 2:].tolist()]
+    with pytest.raises(gs.PluginError, match="cannot cut"):
+        backend.windows(array, np.int32([[0, 0]]), (5, 1))

@@ -176,13 +176,13 @@ def nested(depth, copies=1):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"layout": [" " * 257] * 2},
-        {"layout": ["+"] * 257},
-        {"layout": " \n" * 2**20},
+        {"layout": [" " * 1025] * 2},
+        {"layout": ["+"] * 1025},
+        {"layout": " \n" * 2**23},
         {"layout": np.broadcast_to(np.array(" "), (10**5, 10**5))},
         {"layouts": [[" " * 256] * 256] * 2000},
         {"layouts": ["small"] * 100_001},
-        {"n_agents": 257},
+        {"n_agents": 4097},
         {"n_agents": 10**5000},
         {"max_steps": 2**31},
         {"max_steps": range(10**30)},

@@ -96,6 +96,52 @@ def test_the_rules_without_chance_match_their_models(crowd):
     assert settled("shared_cells", crowd) == tuple(aims(crowd)[1])
 
 
+def priority(here, wanted):
+    cells = list(here)
+    for agent, cell in enumerate(wanted):
+        if cell not in cells:
+            cells[agent] = cell
+    return tuple(cells)
+
+
+def block_both(here, wanted):
+    pairs = zip(here, wanted, strict=True)
+    return tuple(old if new in here or wanted.count(new) > 1 else new for old, new in pairs)
+
+
+def soft(here, wanted):
+    agents = range(len(here))
+    staying = swappers(here, wanted)
+    staying |= {i for i in agents if wanted[i] == here[i] or wanted[i] in wanted[:i]}
+    for _ in agents:
+        staying |= {i for i in agents if wanted[i] in {here[other] for other in staying}}
+    return tuple(here[i] if i in staying else wanted[i] for i in agents)
+
+
+@settings(max_examples=100)
+@example(crowd=QUEUE)
+@example(crowd=QUEUE[2::-1])
+@example(crowd=[*CYCLE, ((0, 2), "left")])
+@example(crowd=[((0, 2), "left"), *CYCLE])
+@example(crowd=SWAP)
+@given(crowd=crowds(10))
+def test_the_rules_that_go_by_index_match_their_models(crowd):
+    for model in (priority, block_both, soft):
+        assert settled(model.__name__, crowd) == model(*aims(crowd))
+
+
+def test_an_option_chooses_among_its_rules():
+    def moved(*choices, **given):
+        options = [gs.Option("traffic", "soft", choices=choices)]
+        env = grid(["++ "], collisions="traffic", options=options, make=given)
+        return env.step(env.reset(0)[0], numbers(env, "right", "right")).state.events["moved"]
+
+    assert moved("soft", "priority").tolist() == [1, 1]
+    assert moved("soft", "priority", traffic="priority").tolist() == [0, 1]
+    with pytest.raises(gs.PluginError, match="'hard' in collisions"):
+        moved("soft", "hard")
+
+
 def longest_queue_outcomes(here, wanted):
     """Return every outcome: all loops turn, and one longest queue goes to each free cell."""
     looping, queues = set(), {}

@@ -159,8 +159,8 @@ def test_put_writes_to_the_type_s_own_layer_and_empty_removes_the_topmost():
     ("handler", "scope", "message"),
     [
         (take("gem", reach="beside"), {}, "adjacent"),
-        (take("gem", reach=0), {}, "from 1 to 256"),
-        (take("gem", reach=True), {}, "from 1 to 256"),
+        (take("gem", reach=0), {}, "from 1 to 1024"),
+        (take("gem", reach=True), {}, "from 1 to 1024"),
         (take("gem", reach="adjacent", action="enter"), {}, "cell entered"),
         (take("gem", action="up"), {"facing": False}, "no facing"),
         (take("gem"), {"legend": {"*": "gem on rock"}}, "on_top=True"),

@@ -66,6 +66,9 @@ class RawOperations(ABC):
     @abstractmethod
     def raw_take(self, table: Array, index: ArrayLike) -> Array: ...
 
+    def raw_windows(self, array: Array, corners: Array, shape: tuple[int, int]) -> Array:
+        return np.lib.stride_tricks.sliding_window_view(array, shape)[corners[:, 0], corners[:, 1]]
+
     def raw_switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
         return branches[index](value)
 
@@ -229,6 +232,20 @@ class Backend(RawOperations):
     @abstractmethod
     def take(self, table: Array, index: ArrayLike) -> Array:
         """Return the rows `table[index]`, for one integer or an array of them."""
+
+    def windows(self, array: Array, corners: Array, shape: tuple[int, int]) -> Array:
+        """Cut a block of `shape` from a 2D array at each (row, column) of `corners`, (n, 2).
+
+        A block that would stick out is moved inside. Rows are copied whole, which is several times
+        as quick as `take` of each entry.
+        """
+        last = np.subtract(np.shape(array), shape) if np.ndim(array) == len(shape) == 2 else -1
+        if np.min(last) < 0 or np.shape(corners)[1:] != (2,) or kind_of(corners) not in "iu":
+            raise PluginError(
+                f"`windows` cannot cut {shape} from shape {np.shape(array)} at corners of shape "
+                f"{np.shape(corners)}. Give a 2D array that is no smaller, and (n, 2) integers."
+            )
+        return self.raw_windows(array, self.xp.clip(corners, 0, last.astype(np.int32)), shape)
 
     @abstractmethod
     def set(self, array: Array, index: object, value: ArrayLike) -> Array:

@@ -12,12 +12,12 @@ from gridscope.arrays.tree import named_leaves
 from gridscope.engine.files import located
 from gridscope.errors import ConfigError
 
-MAX_SIDE = 256
-MAX_AGENTS = 256
+MAX_SIDE = 1024
+MAX_AGENTS = 4096
 MAX_STEPS = 2**31 - 1
 MAX_LAYOUTS = 100_000
 MAX_CELLS_IN_ALL_LAYOUTS = 2**26
-MAX_LAYOUT_BYTES = 2**20
+MAX_LAYOUT_BYTES = 2**23
 MAX_NESTING = 32
 MAX_OBSERVATION_VALUES = 2**28
 MAX_PART_VALUES = 2**16

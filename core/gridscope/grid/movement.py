@@ -108,7 +108,7 @@ def warn_if_walled_in(world: GridWorld, state: object) -> None:
 
 class Movement:
     def __init__(self, world: GridWorld, steering: Steering) -> None:
-        self._world, self._steering, self._rule = world, steering, world.definition.collisions
+        self._world, self._steering, self._rule = world, steering, world.collisions
         n_cells = world.n_cells + world.n_agents
         self._named = None if callable(self._rule) else Collisions(world, self._rule, n_cells)
         self._draws_lots = callable(self._rule) or self._rule in DRAWING_LOTS

@@ -80,7 +80,8 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
         passable: `passable(world, state, cells)` tells whether each agent may step onto its entry
             of `cells`, ignoring other agents. By default it is `world.can_enter`.
         collisions: "random_priority", "everyone_stays", "involved_stay", "swaps_allowed",
-            "longest_queue", "sole_claim" or "shared_cells"; or a function
+            "longest_queue", "sole_claim", "shared_cells", "priority", "block_both" or "soft"; the
+            name of an option that has some of these as its `choices`; or a function
             `collisions(world, state, here, wanted, key)` that returns each agent's final cell.
         spawn_marks: the character where agents start, in reading order; or one for each agent.
         spawn_on: the types on which agents without a mark may start.

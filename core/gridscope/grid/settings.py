@@ -62,9 +62,13 @@ class GridSettings(Scope[StateT, WorldT]):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check_types()
+        rules = [] if callable(self.collisions) else [self.collisions or ""]
+        for option in self.options:
+            if option.name == self.collisions:
+                rules = [*map(str, option.choices or rules)]
         for setting, values, known in (
             ("preset", [self.preset], [*filter(None, PRESETS)]),
-            ("collisions", [] if callable(self.collisions) else [self.collisions or ""], RULES),
+            ("collisions", rules, RULES),
             ("start_facing", [self.start_facing or None], DIRECTIONS),
             ("standard_handlers", as_names(self.standard_handlers), STANDARD_HANDLERS),
             ("moves", self.moves.values(), MOVES),

@@ -39,6 +39,9 @@ RULES = (
     "longest_queue",
     "sole_claim",
     "shared_cells",
+    "priority",
+    "block_both",
+    "soft",
 )
 DRAWING_LOTS = ("random_priority", "longest_queue")
 SHARING_CELLS = ("sole_claim", "shared_cells")
@@ -169,7 +172,35 @@ class Collisions:
             (moves, thin(moves)),
         )[1]
 
+    def _following(self, moves: Array, occupant: Array) -> Array:
+        """Stop each queue behind one who stays, in jumps that double in length."""
+        backend, take = self._backend, self._backend.raw_take
+
+        def jump(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            moves, ahead, _ = carry
+            still = moves & take(moves, ahead)
+            return still, take(ahead, ahead), backend.any(still != moves)
+
+        ahead = self._xp.where(occupant == 0, self._agents, occupant - 1)
+        start = moves, ahead, backend.any(moves & (occupant != 0))
+        return backend.raw_while_loop(lambda carry: carry[2], jump, start)[0]
+
     # Each rule tells who moves.
+
+    def _priority(self, steps: _Steps, key: Callable[[], Array]) -> Array:
+        """As if in turns, by index: a cell goes to the first who finds it empty."""
+        occupant = self._tally(steps.here, self._numbers, steps.wanted)
+        return self._following(self._winners(steps.wanted, self._numbers > occupant), occupant)
+
+    def _block_both(self, steps: _Steps, key: Callable[[], Array]) -> Array:
+        claims = self._xp.concatenate((steps.wanted, steps.here))
+        return self._tally(claims, self._twice, steps.wanted, add=True) == 1
+
+    def _soft(self, steps: _Steps, key: Callable[[], Array]) -> Array:
+        occupant = self._tally(steps.here, self._numbers, steps.wanted)
+        # One who stands counts as swapping with itself.
+        swaps = self._tally(steps.here, occupant, steps.wanted) == self._numbers
+        return self._following(self._winners(steps.wanted, ~swaps), occupant)
 
     def _sole_claim(self, steps: _Steps, key: Callable[[], Array]) -> Array:
         return ~self._contested(steps.wanted)

@@ -20,7 +20,7 @@ from gridscope.grid.map.tables import Maps, ObjectIds, PropertyTable, legend_of
 from gridscope.grid.objects import EMPTY
 from gridscope.grid.settings import GridSettings
 from gridscope.grid.state import AWAY, OFFSETS, GridState, S
-from gridscope.grid.steering import SHARING_CELLS
+from gridscope.grid.steering import RULES, SHARING_CELLS
 
 FOR_GOOD = -1
 # Up to this many cells, judging them all is quicker than looking a few up in each layer.
@@ -49,6 +49,7 @@ class GridWorld(Geometry):
         has_facing: whether agents have a facing. Without one, `agent_dir` is always down.
         has_top: whether any type lies on top of the ground.
         agents_leave: whether agents can leave the map.
+        collisions: the collision rule's name, or the scope's own function.
         agents_share_cells: whether the collision rule may put two agents in one cell.
     """
 
@@ -82,7 +83,9 @@ class GridWorld(Geometry):
         self._contents = Contents(self, self.objects)
         self.preset, self.has_facing = scope.preset, scope.facing
         self.has_top, self.agents_leave = self._layers.has_top, scope.agents_leave
-        self.agents_share_cells = callable(scope.collisions) or scope.collisions in SHARING_CELLS
+        rule = scope.collisions
+        self.collisions = rule if callable(rule) or rule in RULES else self.options[rule]
+        self.agents_share_cells = callable(rule) or self.collisions in SHARING_CELLS
         self._fixtures: dict[str, Fixtures] = {}
 
     def where(self, state: GridState, *names: str) -> Array:

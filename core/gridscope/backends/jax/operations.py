@@ -114,6 +114,10 @@ class JaxBackend(Backend):
         pairs = jnp.where(asked[..., None] == keys, values, zero)
         return pairs.sum(-1, values.dtype) if add else pairs.max(-1)
 
+    def raw_windows(self, array: Array, corners: Array, shape: tuple[int, int]) -> Array:
+        axes = lax.GatherDimensionNumbers((1, 2), (), (0, 1))
+        return lax.gather(array, corners, axes, shape, mode="clip")
+
     def raw_switch(self, index: Any, branches: Sequence[Callable[[T], T]], value: T) -> T:
         if not is_traced(index):
             return branches[int(index)](value)

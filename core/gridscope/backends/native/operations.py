@@ -135,7 +135,7 @@ class TracingBackend(JaxBackend):
     argmax, check_if, materialize = Backend.argmax, Backend.check_if, Backend.materialize
 
     def __init__(self) -> None:
-        for name in _ARRAY_METHODS:
+        for name in (*_ARRAY_METHODS, "windows"):
             setattr(self, name, traced_or(getattr(get_backend("numpy"), name), getattr(self, name)))
 
     def raw_take(self, table: Array, index: Any) -> Array:

@@ -41,8 +41,7 @@ def read_layout(
         except ConfigError as error:
             raise LayoutError(str(error)) from error
     layout = source if isinstance(source, Layout) else Layout(_UNNAMED, source)
-    is_plain = isinstance(layout.rows, str) or _is_sequence(layout.rows)
-    if convert and not is_plain and (converted := convert(layout.rows, layout.name)):
+    if convert and not _is_text(layout.rows) and (converted := convert(layout.rows, layout.name)):
         return read_layout(_with_defaults_of(layout, converted), floor)
     rows = _text_or_rows(layout)
     if isinstance(rows, str):
@@ -85,6 +84,14 @@ def _text_or_rows(layout: Layout) -> str | tuple[str, ...]:
         if not isinstance(row, str) and not all(isinstance(c, str) and len(c) == 1 for c in row):
             raise _not_a_layout(rows)
     return tuple(str(row) if isinstance(row, str) else "".join(row) for row in rows)
+
+
+def _is_text(rows: Any) -> bool:
+    """Tell by the first cell whether these are characters, and not numbers or some object."""
+    for _ in range(2):
+        if _is_sequence(rows):
+            rows = rows[0] if len(rows) else ""
+    return isinstance(rows, str)
 
 
 def _is_sequence(value: Any) -> bool:
