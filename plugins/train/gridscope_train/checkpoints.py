@@ -18,7 +18,7 @@ from gridscope_train.settings import AnyEnv, Settings
 
 CHECKPOINT = "checkpoint"
 # Version 0 is that of gridscope 0.1's IPPO example, which wrote no number. Before version 2,
-# every term of weight 0 was shaping, and a run had no copy of its partner.
+# every term of weight 0 was shaping, a seed took all the devices, and no partner was copied.
 RUN_VERSION = 2
 _LAYERS = ("first", "second", "output")
 
@@ -31,6 +31,7 @@ class TrainingRun(NamedTuple):
     curve: tuple[Point, ...] = ()  # A point for each update in which episodes ended.
     seconds: float = 0
     cpu_seconds: float = 0
+    snapshots_done: int = 0
 
 
 class TrainingPlan(NamedTuple):
@@ -45,7 +46,8 @@ class TrainingPlan(NamedTuple):
 def save(path: Path, task: TrainingTask, run: TrainingRun, plan: TrainingPlan) -> None:
     notes = {"run_version": RUN_VERSION, "seeds": plan.seeds}
     notes |= {"settings": vars(task.settings) | {"seed": run.seed}, "curve": run.curve}
-    notes |= {name: getattr(run, name) for name in ("updates_done", "seconds", "cpu_seconds")}
+    counts = "updates_done", "seconds", "cpu_seconds", "snapshots_done"
+    notes |= {name: getattr(run, name) for name in counts}
     envs = run.envs._asdict() | {"partner_memory": jax.tree.leaves(run.envs.partner_memory)}
     del envs["state"]
     extra = {"learner": run.learner, "envs": envs, "partner": plan.partner}
@@ -57,10 +59,11 @@ def plan_in(path: Path, plugins: Sequence[object]) -> TrainingPlan:
         env, notes = saved.env, saved.hyperparameters
         unpaid = ",".join(name for name, weight in env.config.rewards.items() if weight == 0)
         # Version 0 shared no shaping.
-        settings = Settings(**{"shaping_share": 0.0, "shaping": unpaid, **notes["settings"]})
+        before = {"shaping_share": 0.0, "shaping": unpaid, "devices": 0, "seat": 0}
+        settings = Settings(**before | notes["settings"])
         if notes.get("run_version", 0) >= 2:
-            partner = saved.extra["partner"] and Copy(**saved.extra["partner"])
-        elif partner := copy_of(env, settings.partner):
+            partner = saved.extra["partner"]
+        elif (partner := copy_of(env, settings.partner)) and "file" in partner:
             warnings.warn(
                 f"gridscope 0.2 kept no copy of this run's partner. It goes on with the one now at "
                 f"{settings.partner}, and keeps that.",
@@ -87,12 +90,13 @@ def load(path: Path, task: TrainingTask) -> TrainingRun:
             tuple(notes["curve"]),
             notes["seconds"],
             notes["cpu_seconds"],
+            notes.get("snapshots_done", 0),
         )
 
 
 @contextlib.contextmanager
 def _opened(path: Path, plugins: Sequence[object]) -> Iterator[gs.Checkpoint]:
-    saved = gs.load(path, plugins=plugins)
+    saved = gs.load(path, backend="auto", plugins=plugins)
     try:
         if saved.hyperparameters.get("run_version", 0) > RUN_VERSION:
             raise gs.CheckpointError(f"A later gridscope-train wrote {path}. Upgrade to resume it.")

@@ -1,13 +1,18 @@
-"""Learning curves, as a table and as a picture."""
+"""Learning curves, as a table, as a picture and for TensorBoard."""
 
+import contextlib
 import csv
 import io
-from collections.abc import Sequence
+import secrets
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import gridscope as gs
 
 COLUMNS = ("steps", "seconds", "episodes", "mean_return")
+# These and their tags are spelt as in CleanRL, so that the two can share a chart.
+LOSSES = ("policy_loss", "value_loss", "entropy", "approx_kl", "clipfrac")
+_TAGS = {"mean_return": "charts/episodic_return"} | {name: f"losses/{name}" for name in LOSSES}
 _MOST_KEPT, _MOST_DRAWN = 10_000, 100
 
 Point = dict[str, float]
@@ -19,11 +24,29 @@ def extended(curve: tuple[Point, ...], point: Point) -> tuple[Point, ...]:
 
 
 def write(folder: Path, curve: Sequence[Point]) -> None:
-    writer = csv.DictWriter(text := io.StringIO(), COLUMNS)
+    writer = csv.DictWriter(text := io.StringIO(), COLUMNS + LOSSES)
     writer.writeheader()
     writer.writerows(curve)
     with gs.atomic_write(folder / "curve.csv", gs.CheckpointError) as file:
         file.write(text.getvalue().encode())
+
+
+@contextlib.contextmanager
+def tensorboard(folder: Path, steps_done: int) -> Iterator[Callable[[Point], None]]:
+    """Yield a function that logs a point. Those that a killed run left past its save are voided."""
+    from tensorboardX import SummaryWriter
+
+    # The library reads a relative path with a colon as a bucket, and names a file by the second.
+    place, suffix = (folder / "tensorboard").absolute(), f".{secrets.token_hex(4)}"
+    with SummaryWriter(
+        str(place), purge_step=steps_done + 1, flush_secs=5, filename_suffix=suffix
+    ) as writer:
+
+        def log(point: Point) -> None:
+            for name in _TAGS.keys() & point.keys():
+                writer.add_scalar(_TAGS[name], point[name], int(point["steps"]))
+
+        yield log
 
 
 def read(folder: Path) -> tuple[list[float], list[float]]:

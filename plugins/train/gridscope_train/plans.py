@@ -8,9 +8,11 @@ from pathlib import Path
 import filelock
 import gridscope as gs
 
+from gridscope_train import partners
 from gridscope_train.checkpoints import CHECKPOINT, TrainingPlan, plan_in
-from gridscope_train.partners import copy_of
-from gridscope_train.settings import USUAL_SHAPING, AnyEnv, Settings, flag
+from gridscope_train.settings import USUAL_SHAPING, AnyEnv, Settings, flag, require_numbered_actions
+
+_FEW_MINIBATCHES = 8
 
 Folders = dict[int, Path]  # Those of the seeds to train now.
 
@@ -38,6 +40,17 @@ def claimed(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+@contextlib.contextmanager
+def writing_in(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise gs.CheckpointError(
+            f"{error.filename or out} cannot be used: {error.strerror or error}. --out must be "
+            "a folder that is writable and has room."
+        ) from error
+
+
 def require_unused(out: Path) -> None:
     if found := [*checkpoints_in(out), *out.glob("policy.npz")]:
         raise gs.ConfigError(f"{found[0]} exists. Add --resume, or choose another --out.")
@@ -59,8 +72,8 @@ def new(
     if env is None:
         raise gs.ConfigError("Name an env to train on, such as search_rescue, or add --resume.")
     require_unused(out)
-    # Rivals who were paid for each other's progress would learn to help each other.
-    settings = Settings(shaping_share=float(env.definition.cooperative)).changed(given)
+    require_numbered_actions(env := _for_training(env))
+    settings = _first_settings(env, _labelled(given))
     for name in settings.shaping_terms:
         if name != USUAL_SHAPING and env.config.rewards.get(name) != 0:
             raise gs.ConfigError(
@@ -69,7 +82,8 @@ def new(
             )
     last = settings.changed({"seed": settings.seed + (n_seeds or 1) - 1})
     seeds = list(range(settings.seed, last.seed + 1))
-    return TrainingPlan(env, settings, seeds, copy_of(env, settings.partner)), _folders(out, seeds)
+    partner = partners.copy_of(env, given.get("partner"))
+    return TrainingPlan(env, settings, seeds, partner), _folders(out, seeds)
 
 
 def resumed(
@@ -83,20 +97,51 @@ def resumed(
     # One of several seeds may be resumed alone, by its own folder.
     folders = _folders(out, [settings.seed] if found[0].parent == out else seeds)
     settings = settings.changed({"seed": min(folders)})
-    wanted = settings.changed(given)
+    wanted = settings.changed(_labelled(given))
     before = {**vars(settings), "seeds": len(folders), "steps": wanted.steps}
     for name, value in {**vars(wanted), "seeds": n_seeds or len(folders)}.items():
         if value != before[name]:
-            raise gs.ConfigError(
-                f"The run in {out} has {flag(name)} {before[name]}, and only --steps can change "
-                "when it is resumed. Leave the flag out, or start another run."
+            has = (
+                f"no {flag(name)}" if before[name] in ("", None) else f"{flag(name)} {before[name]}"
             )
-    if env is not None and gs.make(env.config, backend="jax", auto_reset=True) != saved_env:
+            raise gs.ConfigError(
+                f"The run in {out} has {has}, and only --steps can change when it is resumed. "
+                "Leave the flag out, or start another run."
+            )
+    if env is not None and _for_training(env) != saved_env:
         raise gs.ConfigError(
             f"The run in {out} is of {saved_env!r}, and the env given differs in its layout "
             "or settings. Leave the env out to resume, or start another run."
         )
+    needed = partners.python_labels(partner)
+    if [*map(partners.label_of, partners.python_members(given.get("partner")))] != needed:
+        raise gs.ConfigError(
+            f"The partner of the run in {out} is {settings.partner:.200}. A file cannot hold "
+            f"Python, of which it has {needed!s:.200}. Resume it in Python with the same partner: "
+            "train(env, out, resume=True, partner=...)."
+        )
     return TrainingPlan(saved_env, wanted, seeds, partner), folders
+
+
+def _first_settings(env: AnyEnv, given: dict[str, object]) -> Settings:
+    """Fill in the defaults that depend on the env or on another setting."""
+    # Rivals who were paid for each other's progress would learn to help each other.
+    usual = Settings(shaping_share=float(env.definition.cooperative))
+    settings = usual.changed({"minibatches": _FEW_MINIBATCHES} | given)
+    if settings.n_sequences // max(settings.devices, 1) >= usual.minibatches:
+        settings = usual.changed(given)
+    # Few minibatches need more passes, to take as many gradient steps.
+    if settings.minibatches <= _FEW_MINIBATCHES and "epochs" not in given:
+        return settings.changed({"epochs": 2 * usual.epochs})
+    return settings
+
+
+def _for_training(env: AnyEnv) -> AnyEnv:
+    return gs.make(env, backend="auto", auto_reset=True)
+
+
+def _labelled(given: dict[str, object]) -> dict[str, object]:
+    return given | {name: partners.label_of(given[name]) for name in given.keys() & {"partner"}}
 
 
 def _folders(out: Path, seeds: list[int]) -> Folders:

@@ -1,6 +1,7 @@
 """Play a batch of envs with the current networks. All of this is compiled."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,10 +13,14 @@ import numpy as np
 from gridscope import Array
 from jax import lax
 
-from gridscope_train.settings import AnyEnv, Settings
+from gridscope_train.settings import AnyEnv, Settings, heads_of
 
 # How many values of each batch go back to the host, to be searched for anything new.
 _WATCHED_VALUES = 2_000_000
+# Folded into a key to draw the learner's seat. No env or step has this number.
+_SEAT = 2**30
+RANDOM = gs.Random(gs.get_backend("jax"))
+
 
 Networks = dict[str, gs.PolicyNetwork]
 
@@ -31,17 +36,28 @@ class TrainingTask:
     settings: Settings
     partner: "gs.Team | None"
 
-    @property
-    def seats(self) -> slice:
-        """Where the learner sits."""
-        seat = self.settings.seat
-        return slice(seat, seat + 1) if self.partner else slice(None)
+    @functools.cached_property
+    def world(self) -> gs.World:
+        """The env's world for JAX's arrays. Its own `xp` takes only NumPy's."""
+        with jax.ensure_compile_time_eval():
+            return gs.make(self.env, backend="jax").world
+
+    def own(self, array: Array, seat: Array | None) -> Array:
+        """Keep the learner's seats of an array with the axes (envs, agents, ...)."""
+        if seat is not None:
+            return array[jnp.arange(len(seat)), seat][:, None]
+        fixed = self.settings.seat if self.partner else None
+        return array if fixed is None else array[:, fixed : fixed + 1]
+
+    def draw_seats(self, key: Array, n_envs: int) -> Array | None:
+        if not self.partner or self.settings.seat is not None:
+            return None
+        return RANDOM.randint(RANDOM.fold_in(key, _SEAT), 0, self.env.n_agents, n_envs)
 
     @property
     def heads(self) -> list[int]:
         """Where the logits of each integer of an action begin."""
-        actions = self.env.world.actions
-        return np.cumsum([0, len(actions.names), *actions.part_sizes])[:-1].tolist()
+        return heads_of(self.env)[:-1]
 
 
 class Envs(NamedTuple):
@@ -51,6 +67,7 @@ class Envs(NamedTuple):
     returns: Array  # Of the episode under way, without shaping.
     memory: Array
     partner_memory: Any
+    seat: Array | None = None  # The learner's, where each episode draws one.
 
 
 class Experience(NamedTuple):
@@ -79,15 +96,15 @@ class Log(NamedTuple):
 
 def begin(task: TrainingTask, key: Array) -> Envs:
     env, settings = task.env, task.settings
+    n_seats = 1 if task.partner else env.n_agents
 
     def begin_one(index: Array) -> Envs:
-        state, _ = env.reset(env.world.random.fold_in(key, index))
-        memory = jnp.zeros(
-            (len(state.terminated[task.seats]), settings.width * settings.recurrent), np.float32
-        )
+        state, _ = env.reset(RANDOM.fold_in(key, index))
+        memory = jnp.zeros((n_seats, settings.width * settings.recurrent), np.float32)
         return Envs(state, jnp.float32(0), memory, task.partner and task.partner.first_memory)
 
-    return jax.vmap(begin_one)(jnp.arange(settings.n_envs))
+    envs = jax.vmap(begin_one)(jnp.arange(settings.n_envs))
+    return envs._replace(seat=task.draw_seats(key, settings.n_envs))
 
 
 def log_softmax(logits: Array, heads: Sequence[int]) -> Array:
@@ -119,19 +136,18 @@ def collect(
     n_steps: int,
 ) -> tuple[Envs, Experience, Array, Log]:
     """Take `n_steps` in each env. The third result is the values after the last step."""
-    env, seats, random = task.env, task.seats, task.env.world.random
-    n_envs = len(envs.returns)
+    env, n_envs = task.env, len(envs.returns)
 
     def step(
         carry: tuple[Envs, Array], time: Array
     ) -> tuple[tuple[Envs, Array], tuple[Experience, Log]]:
         envs, obs = carry
-        before = envs.state
-        action_key, partner_key, watch_key = random.split(random.fold_in(key, time), 3)
-        view = _look(task, networks, before, obs, envs.memory)
-        mask = jax.vmap(env.action_mask)(before)[:, seats]
+        before, seat = envs.state, envs.seat
+        action_key, partner_key, watch_key = RANDOM.split(RANDOM.fold_in(key, time), 3)
+        view = _look(task, networks, before, obs, envs.memory, seat)
+        mask = task.own(jax.vmap(env.action_mask)(before), seat)
         logits = gs.PolicyNetwork.masked(view.logits, mask)
-        own = gs.PolicyNetwork.sample(env.world, logits, action_key)
+        own = gs.PolicyNetwork.sample(task.world, logits, action_key)
         actions, partner_memory = _joined(task, envs, obs, own, partner_key)
         (state, obs, rewards, done, info), failed = jax.vmap(env.try_step)(before, actions)
 
@@ -140,12 +156,12 @@ def collect(
             if "critic" in networks:
                 # It reads the episode's last state, and `state` is already the next one's first.
                 last = jax.vmap(_unchecked(env).step)(before, actions).state
-            return _look(task, networks, last, info["final_obs"], view.memory).values
+            return _look(task, networks, last, info["final_obs"], view.memory, seat).values
 
         # A time limit is not the task's end, so what the agent would still have earned counts.
-        cut_off = (info["truncated"] & ~info["terminated"])[:, seats]
+        cut_off = task.own(info["truncated"] & ~info["terminated"], seat)
         forgone = lax.cond(cut_off.any(), final_values, lambda: jnp.zeros_like(view.values))
-        active = ~(before.terminated | before.truncated)[:, seats]
+        active = ~task.own(before.terminated | before.truncated, seat)
         places = own + np.array(task.heads, np.int32)
         batch = Experience(
             inputs=view.inputs,
@@ -153,12 +169,12 @@ def collect(
             actions=places,
             log_probs=chosen(log_softmax(logits, task.heads), places),
             values=view.values,
-            rewards=(rewards + shaping * _shaping(task, info["reward_terms"]))[:, seats],
+            rewards=task.own(rewards + shaping * _shaping(task, info["reward_terms"]), seat),
             forgone=jnp.where(cut_off, forgone, 0),
             active=active,
-            goes_on=~(info["terminated"] | info["truncated"])[:, seats],
+            goes_on=~task.own(info["terminated"] | info["truncated"], seat),
         )
-        returns = envs.returns + rewards[:, seats].mean(axis=1)
+        returns = envs.returns + task.own(rewards, seat).mean(axis=1)
         log = Log(_watched(task, view.seen, n_steps, watch_key), done, returns, actions, failed)
 
         def unless_done(kept: Array, first: Array) -> Array:
@@ -167,11 +183,14 @@ def collect(
         if task.partner:
             partner_memory = gs.tree_map(unless_done, partner_memory, task.partner.first_memory)
         memory = jnp.where(batch.goes_on[..., None], view.memory, 0)
-        return (Envs(state, jnp.where(done, 0, returns), memory, partner_memory), obs), (batch, log)
+        if seat is not None:
+            seat = unless_done(seat, task.draw_seats(watch_key, n_envs))
+        envs = Envs(state, jnp.where(done, 0, returns), memory, partner_memory, seat)
+        return (envs, obs), (batch, log)
 
     first = envs, jax.vmap(env.observe)(envs.state)
     (envs, obs), (batch, log) = lax.scan(step, first, jnp.arange(n_steps))
-    return envs, batch, _look(task, networks, envs.state, obs, envs.memory).values, log
+    return envs, batch, _look(task, networks, envs.state, obs, envs.memory, envs.seat).values, log
 
 
 class _Sight(NamedTuple):
@@ -183,11 +202,12 @@ class _Sight(NamedTuple):
 
 
 def _look(
-    task: TrainingTask, networks: Networks, state: gs.State, obs: Array, memory: Array
+    task: TrainingTask, networks: Networks, state: gs.State, obs: Any, memory: Array, seat: Any
 ) -> _Sight:
     """Run the networks for the learner's seats in every env."""
     axes, n_rows = memory.shape[:2], math.prod(memory.shape[:2])
-    seen = {"actor": jax.vmap(gs.PolicyNetwork.flattened)(obs)[:, task.seats]}
+    parts = jax.tree.map(lambda part: lax.collapse(task.own(part, seat), 0, 2), obs)
+    seen = {"actor": gs.PolicyNetwork.flattened(parts).reshape(*axes, -1)}
     if "critic" in networks:
         # The agent's own observation tells the critic whose value is wanted.
         shared = jax.vmap(task.env.global_state)(state)[:, None].repeat(axes[1], axis=1)
@@ -206,9 +226,12 @@ def _joined(
     """Return the actions of all seats, and the partner's next memory."""
     if task.partner is None:
         return own, None
-    keys = jax.vmap(task.env.world.random.fold_in, (None, 0))(key, jnp.arange(len(own)))
+    keys = jax.vmap(RANDOM.fold_in, (None, 0))(key, jnp.arange(len(own)))
     actions = own.repeat(task.env.n_agents, axis=1)
-    return jax.vmap(task.partner.act)(envs.state, obs, keys, envs.partner_memory, actions)
+    joint, memory = jax.vmap(task.partner.act)(envs.state, obs, keys, envs.partner_memory, actions)
+    if envs.seat is not None:
+        joint = jnp.asarray(joint).at[jnp.arange(len(own)), envs.seat].set(own[:, 0])
+    return joint, memory
 
 
 def _watched(
@@ -217,7 +240,7 @@ def _watched(
     """Keep what a few envs see. They are drawn anew at each step, so that none is left out."""
     n_envs, size = len(seen["actor"]), sum(rows[0].size for rows in seen.values())
     count = min(n_envs, max(1, _WATCHED_VALUES // (n_steps * size)))
-    picked = (task.env.world.random.randint(key, 0, n_envs) + jnp.arange(count)) % n_envs
+    picked = (RANDOM.randint(key, 0, n_envs) + jnp.arange(count)) % n_envs
     return {role: rows[picked] for role, rows in seen.items()}
 
 

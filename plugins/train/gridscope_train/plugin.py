@@ -7,6 +7,7 @@ import gridscope as gs
 
 @gs.hookimpl
 def gridscope_commands() -> Iterator[Callable[..., None]]:
-    from gridscope_train.command import train
+    from gridscope_train.command import clone, train
 
     yield train
+    yield clone

@@ -13,6 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from gridscope_train.learner import Learner, Weights, weights_of
 from gridscope_train.playing import (
+    RANDOM,
     Envs,
     Experience,
     Log,
@@ -69,39 +70,49 @@ def loss(
     log_probs: Array,
     values: Array,
     entropy_weight: Array,
-) -> Array:
+) -> tuple[Array, dict[str, Array]]:
+    """Return the loss, and the figures that a run logs."""
+
     def mean(amounts: Array) -> Array:
         return jnp.sum(jnp.where(batch.active, amounts, 0)) / jnp.maximum(batch.active.sum(), 1)
 
     value_error = (values - (batch.values + advantages)) ** 2 / 2
     advantages -= mean(advantages)
     advantages /= jnp.sqrt(mean(advantages**2)) + 1e-8
-    ratio = jnp.exp(chosen(log_probs, batch.actions) - batch.log_probs)
+    ratio = jnp.exp(log_ratio := chosen(log_probs, batch.actions) - batch.log_probs)
     clipped = jnp.clip(ratio, 1 - settings.clip, 1 + settings.clip)
     gain = jnp.minimum(ratio * advantages, clipped * advantages)
     entropy = -jnp.sum(jnp.exp(log_probs) * log_probs, axis=-1)
-    return mean(settings.value_weight * value_error - gain - entropy_weight * entropy)
+    figures = {
+        "policy_loss": -gain,
+        "value_loss": value_error,
+        "entropy": entropy,
+        "approx_kl": ratio - 1 - log_ratio,
+        "clipfrac": ratio != clipped,
+    }
+    total = mean(settings.value_weight * value_error - gain - entropy_weight * entropy)
+    return total, {name: mean(amounts) for name, amounts in figures.items()}
 
 
 @functools.partial(jax.jit, static_argnames=["task", "mesh"])
 def update(
     task: TrainingTask, mesh: Mesh, learner: Learner, envs: Envs, progress: Array, key: Array
-) -> tuple[Learner, Envs, Log]:
+) -> tuple[Learner, Envs, Log, dict[str, Array]]:
     """Play one batch and learn from it. `progress` is the part of the run that is done."""
     return jax.shard_map(
         functools.partial(_update_on_one_device, task),
         mesh=mesh,
         in_specs=(SHARED, SPLIT, SHARED, SHARED),
-        out_specs=(SHARED, SPLIT, PartitionSpec(None, AXIS)),
+        out_specs=(SHARED, SPLIT, PartitionSpec(None, AXIS), SHARED),
         check_vma=False,
     )(learner, envs, progress, key)
 
 
 def _update_on_one_device(
     task: TrainingTask, learner: Learner, envs: Envs, progress: Array, key: Array
-) -> tuple[Learner, Envs, Log]:
-    settings, random, memory = task.settings, task.env.world.random, envs.memory
-    play_key, order_key = random.split(random.fold_in(key, lax.axis_index(AXIS)))
+) -> tuple[Learner, Envs, Log, dict[str, Array]]:
+    settings, memory = task.settings, envs.memory
+    play_key, order_key = RANDOM.split(RANDOM.fold_in(key, lax.axis_index(AXIS)))
     fraction = settings.shaping_fraction
     shaping = jnp.where(progress < fraction, 1 - progress / fraction, 0)
     envs, batch, last_values, log = collect(
@@ -114,14 +125,14 @@ def _update_on_one_device(
         sequences = jax.tree.map(lambda x: lax.collapse(x, 0, 2)[None], sequences)
 
     def shuffled(epoch: Array) -> Array:
-        order = random.permutation(random.fold_in(order_key, epoch), sequences[1].shape[1])
+        order = RANDOM.permutation(RANDOM.fold_in(order_key, epoch), sequences[1].shape[1])
         return order[len(order) % settings.minibatches :].reshape(settings.minibatches, -1)
 
-    def descend(learner: Learner, picked: Array) -> tuple[Learner, None]:
+    def descend(learner: Learner, picked: Array) -> tuple[Learner, dict[str, Array]]:
         batch, advantages = jax.tree.map(lambda x: _take(x, picked), sequences)
         first_memory = memory[picked] if settings.recurrent else memory
 
-        def objective(weights: Weights) -> Array:
+        def objective(weights: Weights) -> tuple[Array, dict[str, Array]]:
             outputs = replay(
                 _with_weights(learner.networks, weights), batch, first_memory, task.heads
             )
@@ -129,11 +140,13 @@ def _update_on_one_device(
                 settings, batch, advantages, *outputs, settings.entropy_weight * (1 - progress)
             )
 
-        gradient = lax.pmean(jax.grad(objective)(weights_of(learner.networks)), AXIS)
-        return _stepped(learner, gradient, settings.learning_rate * (1 - progress)), None
+        gradient, figures = jax.grad(objective, has_aux=True)(weights_of(learner.networks))
+        rate = settings.learning_rate * (1 - progress)
+        return _stepped(learner, lax.pmean(gradient, AXIS), rate), figures
 
     order = jnp.concatenate(jax.vmap(shuffled)(jnp.arange(settings.epochs)))
-    return lax.scan(descend, learner._replace(reward_unit=unit), order)[0], envs, log
+    learner, figures = lax.scan(descend, learner._replace(reward_unit=unit), order)
+    return learner, envs, log, lax.pmean(jax.tree.map(jnp.mean, figures), AXIS)
 
 
 def _take(sequences: Array, picked: Array) -> Array:

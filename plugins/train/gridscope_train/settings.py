@@ -1,6 +1,7 @@
 """The settings of a run. The command's flags are made from this class."""
 
 import dataclasses
+import itertools
 import numbers
 import os
 from collections.abc import Mapping
@@ -28,14 +29,20 @@ class Settings:
     steps: int = _setting(3_000_000, "Env steps for each seed.", 1, 10**12)
     critic: str = _setting("independent", "independent, or centralised on the global state.")
     recurrent: bool = _setting(False, "Give the policy a memory.")
-    partner: str = _setting("", "A fixed policy for all seats but the learner's.")
-    seat: int = _setting(0, "The learner's seat beside a partner.", 0, 2**16)
+    partner: str = _setting(
+        "", "A fixed policy for the other seats, or a folder of them. Repeat it for a pool."
+    )
+    seat: int | None = _setting(
+        None, "The learner's seat beside a partner. By default each episode draws one.", 0, 2**16
+    )
+    snapshots: int = _setting(0, "Earlier policies to keep, evenly spaced from the start.", 0, 1000)
+    devices: int = _setting(1, "Cores or GPUs that share each seed's envs. 0 is all.", 0, 4096)
     n_envs: int = _setting(64, "Envs played side by side.", 1, 2**16)
     horizon: int = _setting(100, "Steps in each env between updates.", 1, 2**16)
-    epochs: int = _setting(4, "Passes over each batch.", 1, 1000)
-    minibatches: int = _setting(8, "Gradient steps in each pass.", 1, 2**16)
+    epochs: int = _setting(2, "Passes over each batch. 4 with up to 8 minibatches.", 1, 1000)
+    minibatches: int = _setting(16, "Gradient steps in each pass. 8 in a smaller batch.", 1, 2**16)
     width: int = _setting(64, "Units in each hidden layer, and in the memory.", 1, 4096)
-    learning_rate: float = _setting(1e-3, "At the start. It falls to 0.", 0, 10)
+    learning_rate: float = _setting(2e-3, "At the start. It falls to 0.", 0, 10)
     discount: float = _setting(0.99, "Gamma.")
     trace_decay: float = _setting(0.95, "Lambda of the advantage estimate.")
     clip: float = _setting(0.2, "How far an action's probability may move in one update.", 0, 1000)
@@ -62,6 +69,12 @@ class Settings:
         if self.minibatches > self.n_sequences:
             limit = "--n-envs, with --recurrent" if self.recurrent else "--n-envs times --horizon"
             raise gs.ConfigError(f"--minibatches must not be more than {limit}.")
+        if self.devices and (
+            self.n_envs % self.devices or self.minibatches > self.n_sequences // self.devices
+        ):
+            raise gs.ConfigError(
+                "--devices must divide --n-envs, and leave each device enough for --minibatches."
+            )
 
     @property
     def shaping_terms(self) -> list[str]:
@@ -93,9 +106,33 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def kind_of(field: "dataclasses.Field[Any]") -> type:
+    return int if field.default is None else type(field.default)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def heads_of(env: AnyEnv) -> list[int]:
+    """Return where the logits of each integer of an action begin, and then how many there are."""
+    return [*itertools.accumulate([0, len(env.action_names), *env.world.actions.part_sizes])]
+
+
+def require_numbered_actions(env: AnyEnv) -> None:
+    from gymnasium.spaces import Discrete
+
+    if not (isinstance(env.action_space, Discrete) or env.world.actions.part_sizes):
+        raise gs.ConfigError(
+            f"The trainer needs Discrete actions or an ActionSet, but {env.config.scope!r} has "
+            f"{env.action_space!s:.200}. Train it with another library, through an adapter."
+        )
+
+
 def _checked(field: "dataclasses.Field[Any]", value: Any) -> object:
-    kind: type = type(field.default)
-    low, high = field.metadata["range"]
+    if value is None is field.default:
+        return None
+    kind, (low, high) = kind_of(field), field.metadata["range"]
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(value, _ACCEPTED[kind]) or isinstance(value, bool) != (kind is bool):
         raise gs.ConfigError(f"{flag(field.name)} must be {_KIND_NAMES[kind]}, not {value!r:.80}.")
