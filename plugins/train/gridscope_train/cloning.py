@@ -14,10 +14,10 @@ from gridscope_train import inputs, learner
 from gridscope_train.settings import AnyEnv, heads_of, require_numbered_actions
 
 _HUMAN, _IDLE = "human", "idle"
-_HELD_OUT_PART = 0.2
+_HELD_OUT_PART, _HUMAN_IDLE_PENALTY = 0.2, 2.0
 _OPTIONS = {
     "seed": gs.Option("seed", 0, low=0, high=2**32 - 1),
-    "epochs": gs.Option("epochs", 60, low=1, high=10_000),
+    "epochs": gs.Option("epochs", 150, low=1, high=10_000),
     "width": gs.Option("width", 128, low=1, high=4096),
     "idle_penalty": gs.Option("idle_penalty", 0.0, low=0, high=100),
     "temperature": gs.Option("temperature", 1.0, low=0.01, high=100),
@@ -38,7 +38,7 @@ def clone(
     *,
     players: str | Sequence[str] | None = None,
     seed: int = 0,
-    epochs: int = 60,
+    epochs: int = 150,
     width: int = 128,
     idle_penalty: float | None = None,
     temperature: float = 1.0,
@@ -57,12 +57,12 @@ def clone(
         epochs: passes over the steps.
         width: units in each hidden layer.
         idle_penalty: taken from the logit of the idle action. People pause to think, and a clone
-            that pauses as often gets little done. By default 1 for people, and otherwise 0.
+            that pauses as often gets little done. By default 2 for people, and otherwise 0.
         temperature: the logits are divided by it, so that above 1 the clone's play varies more.
 
     Returns:
-        What `scores.json` holds. `cross_entropy` is the held-out one in nats of the first fit, with
-        the penalty and the temperature, and `fitted_cross_entropy` is without them.
+        What `scores.json` holds. `cross_entropy` is the held-out one in nats of the first fit, and
+        `adjusted_cross_entropy` is the same with the penalty and the temperature.
         `baseline_cross_entropy` is that of the actions' frequencies. With one episode all are None.
     """
     given = {"seed": seed, "epochs": epochs, "width": width, "temperature": temperature}
@@ -77,7 +77,7 @@ def clone(
     loaded = _loaded(recordings)
     names, env = _chosen(loaded, players), loaded[0].env
     if idle_penalty is None:
-        settings["idle_penalty"] = float(names == [_HUMAN])
+        settings["idle_penalty"] = _HUMAN_IDLE_PENALTY * (names == [_HUMAN])
     choices = _choices(loaded, names)
     with plans.writing_in(out), plans.claimed(out):
         _require_unused(out)
@@ -149,6 +149,21 @@ def _seen(obs: Any, steps: slice, played: Any) -> gs.Array:
     return gs.PolicyNetwork.flattened(gs.tree_map(lambda part: part[steps][played], obs))
 
 
+def _distinct(network: gs.PolicyNetwork, seen: gs.Array) -> gs.PolicyNetwork:
+    """Keep one of each set of equal inputs. Many copies of a rare one would swamp the rest."""
+    places = {}
+    for place in range(inputs.count(network)):
+        column = seen[:, network.entry[place]]
+        is_hot, value = network.is_one_hot[place], network.value[place]
+        column = column == value if is_hot else column - value
+        places[hashlib.sha256(column.tobytes()).digest()] = place
+    kept = sorted(places.values())
+    table = {
+        name: getattr(network, name)[kept] for name in ("entry", "is_one_hot", "value", "span")
+    }
+    return inputs.resized(network.replace(**table), len(kept))
+
+
 def _cloned(
     env: AnyEnv,
     choices: _Choices,
@@ -163,8 +178,9 @@ def _cloned(
     (*heads, n_actions), generator = heads_of(env), np.random.default_rng(seed)
     taken = choices.actions.reshape(len(choices.actions), -1) + np.int32(heads)
     blank = {"actor": inputs.blank(width, n_actions, recurrent=False)}
-    first = learner.randomised(learner.surveyed(blank, {"actor": choices.seen}), seed)
-    network = inputs.resized(first.networks["actor"], inputs.count(first.networks["actor"]))
+    first = learner.surveyed(blank, {"actor": choices.seen})
+    first = first._replace(networks={"actor": _distinct(first.networks["actor"], choices.seen)})
+    network = learner.randomised(first, seed).networks["actor"]
     # Only the entries that vary are read, so the rest need not be carried along.
     entries, places = np.unique(network.entry, return_inverse=True)
     seen, narrow = choices.seen[:, entries], network.replace(entry=places.astype(np.int32))
@@ -184,11 +200,11 @@ def _cloned(
     is_held = np.isin(choices.episode, generator.permutation(n_episodes)[:n_held])
     scores: dict[str, Any] = {"episodes": n_episodes, "actions": len(seen)}
     scores |= {"held_out_episodes": n_held, "held_out_actions": int(is_held.sum())}
-    scores |= dict.fromkeys(["cross_entropy", "fitted_cross_entropy", "baseline_cross_entropy"])
+    scores |= dict.fromkeys(["cross_entropy", "adjusted_cross_entropy", "baseline_cross_entropy"])
     if n_held:
         tested, held = fitted(~is_held), (heads, seen[is_held], taken[is_held])
         counts = np.bincount(taken[~is_held].ravel(), minlength=n_actions) + 1
-        scores["cross_entropy"] = cross_entropy(adjusted(tested), *held)
-        scores["fitted_cross_entropy"] = cross_entropy(tested, *held)
+        scores["adjusted_cross_entropy"] = cross_entropy(adjusted(tested), *held)
+        scores["cross_entropy"] = cross_entropy(tested, *held)
         scores["baseline_cross_entropy"] = surprise(np.log(counts)[None], heads, taken[is_held])
     return adjusted(fitted(np.ones_like(is_held))).replace(entry=network.entry), scores

@@ -52,11 +52,11 @@ def clone(
         ),
     ] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="Fixes the fit and its test.")] = 0,
-    epochs: Annotated[int, typer.Option(metavar="N", help="Passes over the steps.")] = 60,
+    epochs: Annotated[int, typer.Option(metavar="N", help="Passes over the steps.")] = 150,
     width: Annotated[int, typer.Option(metavar="N", help="Units in each hidden layer.")] = 128,
     idle_penalty: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Taken from the idle action's logit. 1 for people, else 0."),
+        typer.Option(metavar="X", help="Taken from the idle action's logit. 2 for people, else 0."),
     ] = None,
     temperature: Annotated[
         float, typer.Option(metavar="X", help="Above 1, the clone's play varies more.")
@@ -78,8 +78,8 @@ def clone(
     if count := result["held_out_episodes"]:
         print(f"Held-out cross-entropy in nats, on {count:,} of them (lower is better):")
         print(f"  {result['cross_entropy']:.3f}  the clone")
-        if result["fitted_cross_entropy"] != result["cross_entropy"]:
-            print(f"  {result['fitted_cross_entropy']:.3f}  before its penalty and temperature")
+        if result["adjusted_cross_entropy"] != result["cross_entropy"]:
+            print(f"  {result['adjusted_cross_entropy']:.3f}  with its penalty and temperature")
         print(f"  {result['baseline_cross_entropy']:.3f}  baseline: the actions' frequencies")
     else:
         print("There is no held-out cross-entropy, which takes two different episodes.")

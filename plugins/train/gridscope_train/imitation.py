@@ -1,6 +1,7 @@
 """Fit a network to recorded actions, with dropout and weight decay since people give few."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,8 +16,9 @@ from gridscope_train.playing import chosen, log_softmax
 
 _BATCH, _BATCHES_PER_CALL = 256, 50
 # A short recording still needs some steps, and a long one stops gaining from them.
-_FEWEST_CALLS, _MOST_CALLS_PER_EPOCH = 6, 10
-_RATE, _DECAY, _DROPPED_IN_256 = 3e-3, 0.1, 77
+_FEWEST_CALLS, _MOST_CALLS_PER_EPOCH = 30, 4
+_RATE, _DECAY = 3e-3, 0.1
+_INPUTS_DROPPED, _UNITS_DROPPED = 13, 77  # Of 256.
 _ADAM = optax.scale_by_adam()
 
 
@@ -34,12 +36,14 @@ def fit(
     n_calls = max(_FEWEST_CALLS, round(epochs * calls_per_epoch))
     rates = np.linspace(_RATE, 0, n_calls * _BATCHES_PER_CALL, endpoint=False, dtype=np.float32)
     carry = network.weights, _ADAM.init(network.weights)
-    shape = _BATCHES_PER_CALL, 2, _BATCH, len(network.weights["second"])
+    n_inputs, width = network.weights["first"].shape
+    shapes = [(_BATCHES_PER_CALL, _BATCH, size) for size in (n_inputs, width, width)]
     for rate in rates.reshape(n_calls, -1):
         picked = generator.choice(rows, (_BATCHES_PER_CALL, _BATCH))
         # NumPy draws bits many times faster than JAX does on a CPU.
-        luck = generator.bit_generator.random_raw(np.prod(shape) // 8).view(np.uint8)
-        batches = seen[picked], actions[picked], luck.reshape(shape), rate
+        draw = generator.bit_generator.random_raw
+        luck = [draw(math.prod(shape) // 8).view(np.uint8).reshape(shape) for shape in shapes]
+        batches = seen[picked], actions[picked], luck, rate
         carry = jax.block_until_ready(_descend(network, heads, carry, batches))
     return network.replace(weights=jax.device_get(carry[0]))
 
@@ -56,15 +60,21 @@ def surprise(logits: Array, heads: Sequence[int], actions: Array) -> float:
     return float(np.mean(totals - np.take_along_axis(logits, actions, axis=1).sum(axis=1)))
 
 
+def _thinned(values: Array, luck: Array, dropped: int) -> Array:
+    return values * ((luck >= dropped) * np.float32(256 / (256 - dropped)))
+
+
 @functools.partial(jax.jit, static_argnames="heads")
 def _descend(network: gs.PolicyNetwork, heads: tuple[int, ...], carry: Any, batches: Any) -> Any:
     def step(carry: Any, batch: Any) -> Any:
         (weights, adam), (seen, actions, luck, rate) = carry, batch
-        kept = (luck >= _DROPPED_IN_256) * np.float32(256 / (256 - _DROPPED_IN_256))
+        inputs = _thinned(network.encode(seen), luck[0], _INPUTS_DROPPED)
 
         def loss(weights: dict[str, Array]) -> Array:
-            hidden = network.replace(weights=weights).embed(network.encode(seen)) * kept[0]
-            hidden = jax.nn.relu(hidden @ weights["second"] + weights["second_bias"]) * kept[1]
+            hidden = network.replace(weights=weights).embed(inputs)
+            hidden = _thinned(hidden, luck[1], _UNITS_DROPPED)
+            hidden = jax.nn.relu(hidden @ weights["second"] + weights["second_bias"])
+            hidden = _thinned(hidden, luck[2], _UNITS_DROPPED)
             logits = hidden @ weights["output"] + weights["output_bias"]
             return -jnp.mean(chosen(log_softmax(logits, heads), actions))
 

@@ -25,7 +25,7 @@ def reading(entry, output, output_bias):
 def played(networks, **settings):
     """Six steps of two agents, who start with totals of 3 and 0 and finish at 5."""
     options = {"n_agents": 2, "max_steps": 4, "rewards": {"added": 0}, "auto_reset": True}
-    env = gs.make("tally", backend="jax", plugins=[toy_scopes], **options)
+    env = gs.make("tally", plugins=[toy_scopes], **options)
     state = gs.make(env.config, backend="numpy").reset(0)[0].replace(total=[3, 0])
     memory = np.zeros((1, 2, networks["actor"].memory_size), np.float32)
     envs = playing.Envs(gs.tree_map(lambda x: x[None], state), np.float32([0]), memory, None)
@@ -55,7 +55,7 @@ def test_a_finished_agent_does_not_count_in_the_loss(batch):
     @jax.jit
     def loss(advantages):
         log_probs = np.full((6, 1, 2, 2), np.log(0.5))
-        return ppo.loss(Settings(), batch, advantages, log_probs, batch.values, 0.1)
+        return ppo.loss(Settings(), batch, advantages, log_probs, batch.values, 0.1)[0]
 
     advantages = np.arange(12.0).reshape(6, 1, 2)
     assert loss(np.where(batch.active, advantages, 1000)) == loss(advantages)
@@ -71,16 +71,40 @@ def test_a_term_of_weight_0_is_not_learnt_from_unless_it_is_named(batch):
 def test_the_entropy_bonus_favours_the_less_certain_policy(batch):
     def loss(chances, weight):
         log_probs = np.broadcast_to(np.log(chances), (6, 1, 2, 2))
-        return ppo.loss(Settings(), batch, np.zeros((6, 1, 2)), log_probs, batch.values, weight)
+        return ppo.loss(Settings(), batch, np.zeros((6, 1, 2)), log_probs, batch.values, weight)[0]
 
     assert loss([0.5, 0.5], 0.1) == pytest.approx(-0.1 * np.log(2))
     assert loss([0.5, 0.5], 0.1) < loss([0.9, 0.1], 0.1) < loss([0.9, 0.1], 0) == 0
 
 
+def test_the_logged_figures_are_those_of_the_field(batch):
+    """Every action had a chance of 1, and now has one of a half."""
+    log_probs, advantages = np.full((6, 1, 2, 2), np.log(0.5)), np.full((6, 1, 2), 3.0)
+    _, figures = ppo.loss(Settings(), batch, advantages, log_probs, batch.values, 0.1)
+    expected = {"value_loss": 4.5, "entropy": np.log(2), "approx_kl": np.log(2) - 0.5}
+    assert figures == pytest.approx(expected | {"clipfrac": 1, "policy_loss": 0}, abs=1e-5)
+
+
+def test_each_episode_draws_the_learners_seat_and_keeps_it_to_its_end():
+    env = gs.make("tally", plugins=[toy_scopes], n_agents=3, max_steps=3, auto_reset=True)
+    task = playing.TrainingTask(env, Settings(n_envs=8, partner="idle"), gs.Team(env, "idle"))
+    networks, key = {"actor": reading(0, [0, 0, 0], [-99, 0, 0])}, np.uint32([0, 0])
+    collect = jax.jit(lambda: playing.collect(task, networks, playing.begin(task, key), 0, key, 12))
+    _, batch, _, log = jax.device_get(collect())
+    assert (log.actions.sum(axis=-1) == 1).all()
+    seats = log.actions.argmax(axis=-1).reshape(4, 3, 8)
+    assert (seats == seats[:, :1]).all()
+    assert set(seats[0].flat) == {0, 1, 2}
+    assert (seats[1:] != seats[0]).any(axis=(0, 1)).sum() >= 6
+    # Only the learner adds, so it sees and earns this only if all is read from its own seat.
+    assert np.diff(batch.inputs["actor"].reshape(4, 3, 8), axis=1).tolist() == [[[1] * 8] * 2] * 4
+    assert (batch.rewards > 0).all()
+
+
 def test_a_partner_draws_anew_at_each_step_and_in_each_env():
-    env = gs.make("tally", backend="jax", plugins=[toy_scopes], n_agents=2, auto_reset=True)
+    env = gs.make("tally", plugins=[toy_scopes], n_agents=2, auto_reset=True)
     task = playing.TrainingTask(
-        env, Settings(n_envs=2, partner="random"), gs.Team(env, {1: "random"})
+        env, Settings(n_envs=2, partner="random", seat=0), gs.Team(env, {1: "random"})
     )
     networks, key = {"actor": inputs.blank(1, 3, recurrent=False)}, np.uint32([0, 0])
     collect = jax.jit(lambda: playing.collect(task, networks, playing.begin(task, key), 0, key, 16))

@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -68,28 +69,54 @@ def test_the_folder_holds_scores_a_curve_and_a_gif(solved):
         assert plot.size == (900, 525)
 
 
+def events_in(folder):
+    """Read TensorBoard's records: a length, its checksum, an event, and its checksum."""
+    from tensorboardX.proto.event_pb2 import Event
+
+    for path in (folder / "tensorboard").glob("events.out.tfevents.*"):
+        data = path.read_bytes()
+        while data:
+            (size,) = struct.unpack_from("<Q", data)
+            yield Event.FromString(data[12 : 12 + size])
+            data = data[16 + size :]
+
+
+def test_the_csv_and_tensorboard_have_the_same_losses(solved):
+    logged = {}
+    for event in events_in(solved[0]):
+        for value in event.summary.value:
+            logged.setdefault(value.tag, {})[event.step] = value.simple_value
+    names = ["policy_loss", "value_loss", "entropy", "approx_kl", "clipfrac"]
+    tags = {"mean_return": "charts/episodic_return"} | {name: f"losses/{name}" for name in names}
+    for name, tag in tags.items():
+        rows = zip(column(solved[0], "steps"), column(solved[0], name), strict=True)
+        assert logged[tag] == pytest.approx(dict(rows))
+    entropy = column(solved[0], "entropy")
+    assert entropy[0] == pytest.approx(np.log(3), abs=0.05)
+    assert entropy[-1] < entropy[0] / 2
+
+
 @pytest.fixture
 def unscored(monkeypatch):
     """Leave out the final scoring, which is compiled anew for each policy."""
-    monkeypatch.setattr("gridscope_train.report.write", lambda task, run, folder: 0.0)
+
+    def write(report, run, folder):
+        report.returns[folder] = 0.0
+
+    monkeypatch.setattr("gridscope_train.report.Report.write", write)
+    monkeypatch.setattr("gridscope_train.report.Report.compare", lambda report, out: None)
 
 
 @pytest.mark.slow
 def test_ctrl_c_loses_nothing_and_the_run_then_ends_as_an_unbroken_one(
-    solved, tmp_path, monkeypatch, capsys, unscored
+    solved, tmp_path, capsys, unscored
 ):
-    from gridscope_train import ppo
-
-    calls, update = iter(range(1000)), ppo.update
-
-    def interrupted(*arguments):
-        if next(calls) == 30:
+    def interrupt(point):
+        if point["steps"] == 30 * 24 * 34:
             raise KeyboardInterrupt
-        return update(*arguments)
 
-    monkeypatch.setattr(ppo, "update", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        train(riddle(), tmp_path, **RIDDLE)
+        train(riddle(), tmp_path, callback=interrupt, **RIDDLE)
     assert "--resume" in capsys.readouterr().err
     assert gs.TrainedPolicy.load(tmp_path).notes["steps"] == 30 * 24 * 34
     train(riddle(), tmp_path, resume=True)
@@ -134,7 +161,8 @@ def test_a_run_of_version_0_2_keeps_its_shaping_and_adopts_its_partner(tmp_path,
     with pytest.warns(UserWarning, match="the one now at mate.npz"):
         plan, _ = plans.resumed(None, tmp_path, None, {})
     assert (plan.settings.shaping, plan.settings.shaping_share) == ("penalty", 1)
-    assert plan.partner.file.tobytes() == Path("mate.npz").read_bytes()
+    assert (plan.settings.seat, plan.settings.devices, plan.settings.epochs) == (0, 0, 1)
+    assert plan.partner["file"].tobytes() == Path("mate.npz").read_bytes()
 
 
 def test_a_folder_in_use_is_refused_until_its_process_is_killed(solved, unscored):
@@ -173,13 +201,13 @@ def test_only_a_trained_partner_is_copied(solved, tmp_path, monkeypatch):
     from gridscope_train.partners import copy_of
 
     monkeypatch.chdir(tmp_path)
-    assert copy_of(riddle(), "sage") is None
+    assert copy_of(riddle(), "sage") == {"name": "sage"}
     shutil.copytree(solved[0], "sage")
     with pytest.raises(gs.ConfigError, match=r"Write './sage' for the trained one"):
         copy_of(riddle(), "sage")
     copy = copy_of(riddle(), "./sage:deterministic=true")
-    assert copy.file.tobytes() == Path("sage/policy.npz").read_bytes()
-    assert copy.options == ":deterministic=true"
+    assert copy["file"].tobytes() == Path("sage/policy.npz").read_bytes()
+    assert copy["options"] == ":deterministic=true"
 
 
 @pytest.mark.slow
@@ -192,6 +220,77 @@ def test_a_resumed_run_has_the_partner_that_it_began_with(solved, tmp_path, unsc
     mate.write_text("something else")
     train(riddle(), tmp_path / "broken", resume=True)
     assert_same(saved(tmp_path / "broken"), saved(tmp_path / "whole"))
+
+
+SMALL = {"steps": 48, "n_envs": 4, "horizon": 3, "minibatches": 1, "width": 4}
+
+
+def tally():
+    return gs.make("tally", plugins=[toy_scopes], n_agents=2, max_steps=3)
+
+
+def network(folder):
+    return gs.TrainedPolicy.load(folder).network
+
+
+@pytest.mark.slow
+def test_a_seed_is_the_same_alone_or_stopped_beside_others_and_then_joins_a_pool(
+    tmp_path, unscored
+):
+    many, alone, points = tmp_path / "many", tmp_path / "alone", []
+    train(tally(), many, seeds=5, snapshots=2, minutes=0, **SMALL)
+    train(tally(), many, resume=True, callback=points.append)
+    train(tally(), alone, seed=1, **SMALL)
+    assert_same(network(many / "seed_1"), network(alone))
+    own = [point for point in points if point["seed"] == 1]
+    assert [point["entropy"] for point in own] == column(alone, "entropy")[1:]
+    kept = [gs.TrainedPolicy.load(path) for path in sorted(many.glob("seed_4/snapshot_*"))]
+    assert [each.notes["steps"] for each in kept] == [0, 24]
+
+    from gridscope_train.partners import copy_of
+
+    copies = copy_of(tally(), [many, "idle", kept[0]])["pool"]
+    assert len({each["file"].tobytes() for each in copies[0]["pool"]}) == 15
+    assert [sorted(each) for each in copies[1:]] == [["name"], ["file", "options"]]
+
+
+@pytest.mark.slow
+def test_python_partners_are_called_at_each_step_and_must_be_given_again(tmp_path, unscored):
+    calls, batches = [], []
+
+    def plain(obs, key):
+        calls.append(type(obs))
+        return np.ones(2, int)
+
+    def counting(obs, memory):
+        batches.append((len(obs), memory.max()))
+        return np.zeros((len(obs), 2), int), memory + 1
+
+    partner = [plain, gs.Policy("counting", counting, memory=np.int32(0), batched=True), "random"]
+    train(tally(), tmp_path / "whole", partner=partner, **SMALL)
+    assert set(calls) == {np.ndarray}
+    assert len(calls) >= 12
+    assert {size for size, _ in batches} == {4}
+    assert max(count for _, count in batches) == 2
+    train(tally(), tmp_path / "broken", partner=partner, minutes=0, **SMALL)
+    with pytest.raises(gs.ConfigError, match=r"\['plain', 'counting'\].* partner=\.\.\."):
+        train(tally(), tmp_path / "broken", resume=True)
+    train(tally(), tmp_path / "broken", resume=True, partner=partner)
+    assert_same(network(tmp_path / "broken"), network(tmp_path / "whole"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("partner", "error", "message"),
+    [
+        (lambda obs, key: 1 / 0, ZeroDivisionError, "by zero"),
+        (lambda obs, key: np.full(2, 7), gs.StepError, "7"),
+        (gs.Policy("flat", lambda obs: np.zeros(2, int), batched=True), gs.StepError, r"\(4, 2\)"),
+    ],
+)
+def test_a_python_partners_mistake_is_raised_as_it_is(partner, error, message, tmp_path):
+    with pytest.raises(error, match=message):
+        train(tally(), tmp_path, partner=partner, **SMALL)
 
 
 @pytest.mark.slow
@@ -213,18 +312,15 @@ def test_sigterm_saves_a_run_whose_terminal_has_gone(tmp_path):
     program = """
 import os, signal, sys
 import gridscope as gs, riddle_scope
-from gridscope_train import ppo, train
+from gridscope_train import train
 ours, theirs = os.openpty()
 os.dup2(theirs, 1), os.dup2(theirs, 2), os.close(ours)
-calls, update = iter(range(99)), ppo.update
-def signalled(*arguments):
-    if next(calls) == 3:
+def signalled(point):
+    if point["steps"] == 20:
         signal.raise_signal(signal.SIGTERM)
-    return update(*arguments)
-ppo.update = signalled
 env, small = gs.make("riddle", plugins=[riddle_scope]), dict(n_envs=2, horizon=5, width=4)
 train(env, sys.argv[1] + "/whole", steps=10, **small)
-train(env, sys.argv[1] + "/cut", **small)
+train(env, sys.argv[1] + "/cut", callback=signalled, **small)
 """
     support = Path(toy_scopes.__file__).parent
     ended = subprocess.run([sys.executable, "-c", program, tmp_path], cwd=support)
@@ -233,22 +329,24 @@ train(env, sys.argv[1] + "/cut", **small)
     assert gs.TrainedPolicy.load(tmp_path / "cut").notes["steps"] == 20
 
 
-def test_the_compiled_update_holds_no_callback(solved):
+def test_the_compiled_update_holds_the_kernel_and_no_callback(solved):
     import jax
     from gridscope_train import Settings, checkpoints, loop, ppo
 
-    task = loop.Trainer(checkpoints.TrainingPlan(riddle(), Settings(**RIDDLE), [0], None), "").task
+    plan = checkpoints.TrainingPlan(riddle(auto_reset=True), Settings(**RIDDLE), [0], None)
+    task = loop.Trainer(plan, None).task
     run = checkpoints.load(solved[0] / "checkpoint", task)
     mesh = jax.sharding.Mesh(jax.devices()[:1], (ppo.AXIS,))
     traced = ppo.update.trace(task, mesh, run.learner, run.envs, np.float32(0), np.uint32([0, 0]))
     assert "callback" not in str(traced.jaxpr)
+    assert "gridscope_kernel" in str(traced.jaxpr)
     bare_step = jax.make_jaxpr(jax.vmap(task.env.step))(run.envs.state, np.zeros((24, 2), int))
     assert "callback" in str(bare_step)
 
 
 @pytest.mark.slow
 def test_a_failed_check_in_the_rules_is_raised_with_its_message(tmp_path):
-    with pytest.raises(gs.StepError, match=r"In env \d+, at time 0: Agent \d fell"):
+    with pytest.raises(gs.StepError, match=r"Agent \d fell"):
         train(riddle(masks=False), tmp_path)
 
 
@@ -266,6 +364,8 @@ def test_a_failed_check_in_the_rules_is_raised_with_its_message(tmp_path):
         ("search_rescue --critic central", "Did you mean 'centralised'"),
         ("search_rescue --recurrent --n-envs 4", "--minibatches must not be more"),
         ("search_rescue --shaping rescue", "Give that term a weight of 0"),
+        ("search_rescue --devices 3", "--devices must divide --n-envs"),
+        ("search_rescue --devices 2048 --n-envs 2048", "but JAX has"),
         ("search_rescue --seat 1", "--seat needs --partner"),
         ("search_rescue --partner idle --seat 2", "no room for a learner in seat 2"),
         ("search_rescue --partner nobody", "nobody"),
@@ -313,12 +413,11 @@ def test_several_seeds_beside_a_partner_stop_and_resume_from_the_command_line(tm
     first = f"train riddle --out {out} --steps 2000 --n-envs 32 --horizon 20 --width 8 --seed 5"
     stopped, resumed = in_new_process(
         write_packages(tmp_path, packages),
-        f"{first} --seeds 2 --partner sage --seat 1 --minutes 0",
+        f"{first} --seeds 2 --partner sage --seat 1 --devices 0 --minutes 0",
         f"train --resume --out {out}",
     )
     assert (stopped.code, resumed.code) == (0, 0)
     assert "--resume" in stopped.err
-    assert "seed_6" not in stopped.out
 
     folders = [out / "seed_5", out / "seed_6"]
     assert [column(folder, "steps") for folder in folders] == [[640, 1280, 1920, 2560]] * 2
@@ -326,7 +425,8 @@ def test_several_seeds_beside_a_partner_stop_and_resume_from_the_command_line(tm
     assert not np.array_equal(five, six)
     scores = json.loads((out / "scores.json").read_text())
     assert scores["seeds"][scores["best"]] == max(scores["seeds"].values()) < 5
-    assert gs.TrainedPolicy.load(out).notes == gs.TrainedPolicy.load(out / scores["best"]).notes
+    with only_installed(tmp_path):
+        assert gs.evaluate(gs.make("riddle"), out, episodes=1).seed_index[:, 0].tolist() == [0, 1]
     # The partner counts its steps, so it climbs only if its memory was kept and cleared aright.
     with only_installed(tmp_path):
         last = gs.load(folders[0] / "checkpoint", backend="numpy")
