@@ -27,7 +27,7 @@ def recorded(names, lengths=range(8, 13)):
 
 def chance_of_adding(folder, total):
     network = gs.TrainedPolicy.load(folder).network
-    logits = network.step(network.encode(np.array([[total]])), None)[0][0]
+    logits = network.step(network.encode(np.array([[total]])), None)[0][0].astype(float)
     return np.exp(logits[1] - np.logaddexp.reduce(logits))
 
 
