@@ -159,3 +159,14 @@ def test_a_rule_that_logs_its_calls_is_still_compiled_in_long_use(id):
     gs.evaluate(env, episodes=2)
     assert gs.evaluate(env, episodes=1000).mean_return.tolist() == [5, 5]
     assert len(calls) < 50
+
+
+def test_a_table_that_is_first_needed_in_a_trial_is_built_in_full(every_backend):
+    def table(world):
+        return world.backend.while_loop(lambda n: n < 5, lambda n: n + 1, np.int32(0))
+
+    @gs.hookimpl
+    def gridscope_reward_terms(world):
+        yield gs.RewardTerm("wage", lambda *_: world.xp.full(2, world.cached(table), "float32"))
+
+    assert ROUTES["step"](make(gridscope_reward_terms, every_backend)) == 5

@@ -39,6 +39,16 @@ def flagging(trace: object = None) -> Iterator[Flag]:
         _flag.reset(token)
 
 
+@contextmanager
+def in_earnest() -> Iterator[None]:
+    """Leave any trial or flag, to compute something that is kept."""
+    token = _flag.set(None)
+    try:
+        yield
+    finally:
+        _flag.reset(token)
+
+
 def is_trial() -> bool:
     """Tell whether this code runs only to show the shapes and dtypes of its result."""
     flag = current_flag()

@@ -10,7 +10,7 @@ import numpy as np
 from typing_extensions import TypeVar
 
 from gridscope.arrays.backend import Backend
-from gridscope.arrays.checks import Message
+from gridscope.arrays.checks import Message, in_earnest
 from gridscope.arrays.random import Random
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import Actions, ActionSet, actions_for
@@ -87,7 +87,7 @@ class World:
     def cached(self, builder: Callable[[Self], T]) -> T:
         """Return `builder(world)`, computed once. Use it for tables that several parts share."""
         if builder not in self._cache:
-            with self.backend.building():
+            with self.backend.building(), in_earnest():
                 made = builder(self)
             is_table = isinstance(made, np.ndarray | tuple)
             self._cache[builder] = self.backend.read_only(made) if is_table else made
