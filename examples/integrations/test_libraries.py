@@ -39,10 +39,9 @@ def test_the_manuals_blocks_run():
     assert (names["envs"].num_envs, names["model"].num_timesteps) == (32, 4096)
 
 
-@pytest.mark.parametrize("copy", [True, False])
-def test_it_plays_as_the_librarys_own_vectoriser(copy):
+def test_it_plays_as_the_librarys_own_vectoriser():
     settings = {**ROOMS, "partners": {"agent_1": "random"}}
-    ours = gs.sb3_env("goal_seeking", 3, backend="native", copy=copy, **settings)
+    ours = gs.sb3_env("goal_seeking", 3, backend="native", **settings)
     theirs = DummyVecEnv([lambda: gs.gymnasium_env("goal_seeking", **settings)] * 3)
     assert ours.seed(2**32 - 5) == theirs.seed(2**32 - 5)
     np.testing.assert_equal(ours.reset(), theirs.reset())
@@ -82,7 +81,7 @@ def as_floats():
     "make",
     [
         lambda: gs.sb3_env(KITCHEN, max_steps=10),
-        lambda: gs.sb3_env("overcooked", max_steps=10, backend="native", copy=False),
+        lambda: gs.sb3_env("overcooked", max_steps=10, backend="native"),
         lambda: DummyVecEnv([as_floats]),
     ],
 )

@@ -3,7 +3,7 @@
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from gridscope.adapters.arguments import EnvLike, Partners, read_flag
+from gridscope.adapters.arguments import EnvLike, Partners
 from gridscope.adapters.vector import vector_env
 from gridscope.errors import ConfigError
 
@@ -35,9 +35,7 @@ def sb3_env(
     """
     if importlib.util.find_spec("stable_baselines3") is None:
         raise ConfigError("gs.sb3_env needs Stable-Baselines3: pip install stable-baselines3")
-    # The library keeps a step's results past the next, so they are copies either way.
-    read_flag("copy", make_arguments.pop("copy", None))
-    for name in make_arguments.keys() & {"autoreset_mode", "agent_axis"}:
+    for name in make_arguments.keys() & {"autoreset_mode", "agent_axis", "copy"}:
         raise ConfigError(f"Stable-Baselines3 has only one choice of `{name}`. Leave it out.")
     if make_arguments.pop("agents_as_envs", True) is not True:
         raise ConfigError("In Stable-Baselines3 each agent is an env. Leave out `agents_as_envs`.")
