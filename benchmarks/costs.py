@@ -106,6 +106,9 @@ def _adapters() -> Iterator[Row]:
 
 
 def _others() -> Iterator[Row]:
+    cold = Entrant("a first one's", "starts.native_step", {"id": "warehouse/large-8ag"})
+    warm = cold.but(OURS, is_cached=True).at(process="cached start")
+    yield Row("cache", "A second process's first step", warm, cold.at(process="start"), most=0.5)
     plain = vector(64, id="overcooked", side=8, variants=10_000)
     weighted = plain.but(layout_weights=[1 + n % 7 for n in range(10_000)])
     yield cost("weights", "10,000 weighted layouts", weighted, "unweighted", plain, 1.5)

@@ -18,12 +18,12 @@ def _plans(steps: int, draw: Callable[[], Any]) -> Iterator[list[Any]]:
     )
 
 
-def gridscope(*, steps: int, jit: bool = False, **settings: Any) -> Task:
+def gridscope(*, steps: int, jit: bool = False, backend: str = "numpy", **settings: Any) -> Task:
     import gridscope as gs
 
     from benchmarks import worlds
 
-    env = gs.make(**worlds.arguments(**settings), auto_reset=True)
+    env = gs.make(**worlds.arguments(**settings), backend=backend, auto_reset=True)
     state, _ = env.reset(0)
     rng = np.random.default_rng(0)
     plans = _plans(steps, lambda: worlds.uniform(env.action_space, rng, (env.n_agents,)))

@@ -186,17 +186,16 @@ def _pettingzoo_rows() -> Iterator[Row]:
         loop("Overcooked-AI", "overcooked_ai", steps=100, layout="cramped_room").at(
             own_environment=True
         ),
-        1,
     )
 
 
 def _vector_rows() -> Iterator[Row]:
-    for envs, floor, aim in ((1, 0.5, 1), (8, 1, 4), (64, 4, 12), (1024, 8, 20)):
+    for envs, floor, aim in ((1, 0.5, 1), (8, 1, 4), (64, 10, 15), (1024, 14, 20)):
         title = f"native, {envs:,} env{'s' * (envs > 1)}"
         yield Row("native_vector", title, vector(envs, **_CLASSIC), _JAXMARL, floor, aim)
         views, aim = vector(envs, copy=False, **_CLASSIC), 0.8 if envs == 1 else None
         yield Row("native_views", f"{title}, `copy=False`", views, _JAXMARL, aim=aim)
-    yield Row("jax_vector", "JAX, 1,024 envs", vector(1024, "jax", **_CLASSIC), _JAXMARL, 3, 5)
+    yield Row("jax_vector", "JAX, 1,024 envs", vector(1024, "jax", **_CLASSIC), _JAXMARL, 2, 5)
 
 
 def _start_rows() -> Iterator[Row]:
@@ -323,6 +322,11 @@ def checkout_tables(checkout: Path) -> Iterator[Table]:
     yield table("checkout_scans", "a JAX scan of 1,024 envs", _SCANS)
     loops = {scope: loop(OURS, "gridscope", steps=100, **s) for scope, s in _RELEASED.items()}
     yield table("checkout_numpy", "one NumPy env", loops)
+    worlds = _RELEASED | {"warehouse": {"id": _WAREHOUSE, "steps": 500}}
+    batches = {
+        scope: vector(64, **settings) for scope, settings in worlds.items() if scope != "arc"
+    }
+    yield table("checkout_native", "a native vector env of 64", batches)
 
 
 def gpu_tables(batches: Sequence[int] = GPU_BATCHES) -> Iterator[Table]:

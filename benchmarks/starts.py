@@ -2,14 +2,16 @@
 
 import importlib
 import multiprocessing
+import os
+import tempfile
 from importlib import metadata
 from typing import Any
 
 from benchmarks.worker import Task
 
 
-def native_step(**settings: Any) -> Task:
-    """Every run is in a fork of a process that has only imported, so nothing is cached."""
+def native_step(*, is_cached: bool = False, **settings: Any) -> Task:
+    """Every run is in a fork of a process that has only imported, with or without a disk cache."""
     import gridscope as gs
 
     plugins = [point.module for point in metadata.entry_points(group="gridscope")]
@@ -21,7 +23,10 @@ def native_step(**settings: Any) -> Task:
     ):
         importlib.import_module(module)
 
+    folder = tempfile.TemporaryDirectory()
+
     def first_step() -> None:
+        os.environ["GRIDSCOPE_CACHE_DIR"] = folder.name if is_cached else ""
         envs = gs.vector_env(num_envs=1024, backend="native", **settings)
         envs.reset(seed=0)
         envs.step(envs.action_space.sample())
@@ -33,6 +38,8 @@ def native_step(**settings: Any) -> Task:
         if child.exitcode:
             raise RuntimeError(f"the first step ended with status {child.exitcode}")
 
+    if is_cached:
+        run()
     return Task(run, None)
 
 

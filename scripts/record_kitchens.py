@@ -65,9 +65,12 @@ def record_original(name: str, game: dict[str, Any]) -> dict[str, Any]:
     make = {"id": "overcooked_ai", "horizon": STEPS, **game}
     request = json.dumps([game, play(make, {}, contests=True)])
     packages = ["--with=overcooked-ai==1.1.0", "--with=numpy<2", "--with=scipy"]
-    script = Path(__file__).with_name("record_overcooked_ai.py")
+    script = Path(__file__).resolve().with_name("record_overcooked_ai.py")
     command = ["uv", "run", "--isolated", "--no-project", "--python=3.11", *packages, str(script)]
-    answer = subprocess.run(command, input=request, stdout=subprocess.PIPE, text=True, check=True)
+    # Inside the project, uv would leave out Overcooked-AI's dependencies.
+    answer = subprocess.run(
+        command, input=request, stdout=subprocess.PIPE, text=True, check=True, cwd=script.anchor
+    )
     steps = json.loads(answer.stdout.splitlines()[-1])
     return {"name": f"overcooked-ai 1.1.0 {name}", "make": make, "start": {}, "steps": steps}
 
