@@ -102,7 +102,7 @@ def _loaded(given: Any) -> "list[gs.Recording]":
     loaded = [x if isinstance(x, gs.Recording) else gs.load_recording(x) for x in sources]
     require_numbered_actions(env := loaded[0].env)
     blank = inputs.blank(1, heads_of(env)[-1], recurrent=False)
-    unlearnt = gs.TrainedPolicy(env, inputs.resized(blank.replace(span=np.float32([1])), 1))
+    unlearnt = gs.TrainedPolicy(env, inputs.resized(blank.replace(span=np.ones(1, np.float32)), 1))
     for source, recording in zip(sources, loaded, strict=True):
         try:
             unlearnt.check(recording.env)
@@ -176,7 +176,7 @@ def _cloned(
     from gridscope_train.imitation import cross_entropy, fit, surprise
 
     (*heads, n_actions), generator = heads_of(env), np.random.default_rng(seed)
-    taken = choices.actions.reshape(len(choices.actions), -1) + np.int32(heads)
+    taken = choices.actions.reshape(len(choices.actions), -1) + np.array(heads, np.int32)
     blank = {"actor": inputs.blank(width, n_actions, recurrent=False)}
     first = learner.surveyed(blank, {"actor": choices.seen})
     first = first._replace(networks={"actor": _distinct(first.networks["actor"], choices.seen)})

@@ -54,7 +54,7 @@ def cross_entropy(
     return surprise(network.step(network.encode(seen), np.zeros(0))[0], heads, actions)
 
 
-def surprise(logits: Array, heads: Sequence[int], actions: Array) -> float:
+def surprise(logits: Array, heads: Sequence[int], actions: Any) -> float:
     """Return the mean of minus the log-probability of each row's action, over all its parts."""
     totals = sum(np.logaddexp.reduce(head, axis=1) for head in np.split(logits, heads[1:], axis=1))
     return float(np.mean(totals - np.take_along_axis(logits, actions, axis=1).sum(axis=1)))

@@ -133,7 +133,8 @@ def python_members(given: Any) -> list[Any]:
 def playable(env: AnyEnv, copy: Copy | None, python: Sequence[Any]) -> Iterator[Partner | None]:
     """`python` has the members that the copy does not hold, in order."""
     errors: list[Exception] = []
-    waiting, asked = iter(python), []
+    asked: list[Any] = []
+    waiting = iter(python)
 
     def opened(copy: Copy) -> tuple[Any, Any]:
         if "pool" in copy:

@@ -177,7 +177,7 @@ def collect(
         returns = envs.returns + task.own(rewards, seat).mean(axis=1)
         log = Log(_watched(task, view.seen, n_steps, watch_key), done, returns, actions, failed)
 
-        def unless_done(kept: Array, first: Array) -> Array:
+        def unless_done(kept: Array, first: Any) -> Array:
             return jnp.where(done.reshape(n_envs, *[1] * (kept.ndim - 1)), first, kept)
 
         if task.partner:
@@ -206,7 +206,7 @@ def _look(
 ) -> _Sight:
     """Run the networks for the learner's seats in every env."""
     axes, n_rows = memory.shape[:2], math.prod(memory.shape[:2])
-    parts = jax.tree.map(lambda part: lax.collapse(task.own(part, seat), 0, 2), obs)
+    parts = jax.tree.map(lambda part: task.own(part, seat).reshape(n_rows, -1), obs)
     seen = {"actor": gs.PolicyNetwork.flattened(parts).reshape(*axes, -1)}
     if "critic" in networks:
         # The agent's own observation tells the critic whose value is wanted.

@@ -106,7 +106,7 @@ class Report:
             team = self._team(learner, seat)
             result = gs.rollout(self._env, team, n_envs=size, seed=EVALUATION_SEED)
             own = result.mean_return if seat is None else result.mean_return[seat]
-            means.append((own.mean(), result.mean_length))
+            means.append((float(own.mean()), result.mean_length))
         mean_return, mean_length = np.mean(means, axis=0).tolist()
         return {"mean_return": mean_return, "mean_length": mean_length}
 

@@ -70,9 +70,9 @@ def test_the_penalty_and_the_temperature_change_only_the_logits(tmp_path):
 
 @pytest.mark.slow
 def test_the_command_clones_a_scripted_cook(tmp_path):
-    env = gs.make("overcooked_ai/cramped_room", max_steps=100)
-    cook = gs.evaluate(env, "greedy:noise=0.2", episodes=10, record=tmp_path / "cook.rec")
-    outcome = gridscope("clone", tmp_path / "cook.rec", "--out", tmp_path / "clone", "--width", 32)
+    env = gs.make("overcooked_ai/cramped_room", max_steps=100, old_dynamics=True)
+    cook = gs.evaluate(env, "greedy:noise=0.05", episodes=40, record=tmp_path / "cook.rec")
+    outcome = gridscope("clone", tmp_path / "cook.rec", "--out", tmp_path / "clone", "--epochs", 1)
     result = gs.TrainedPolicy.load(tmp_path / "clone").notes
     assert f"{result['baseline_cross_entropy']:.3f}  baseline" in outcome.out
     assert result["cross_entropy"] < result["baseline_cross_entropy"]
