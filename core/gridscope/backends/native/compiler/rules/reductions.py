@@ -15,7 +15,7 @@ from gridscope.backends.native.compiler.code import SMALL, Buffer, Carry, Code, 
 from gridscope.backends.native.compiler.frame import Frame, Rule
 from gridscope.backends.native.compiler.graph import Op, Var
 from gridscope.backends.native.compiler.rules.indexing import padded, reversed_index
-from gridscope.backends.native.compiler.scalars import DType, Scalar
+from gridscope.backends.native.compiler.scalars import BOOL, DType, Scalar
 from gridscope.backends.native.compiler.values import Value
 
 _NAMES = {"sum": "add", "prod": "mul"}
@@ -23,6 +23,7 @@ _NAMES = {"sum": "add", "prod": "mul"}
 _PLACE = np.dtype(np.int32)
 # Up to this length, comparing every pair in vectors is quicker than merging.
 _LONGEST_COUNTED = 128
+_DIGITS = 256
 
 
 def _combine(kind: str, total: Scalar, entry: Scalar) -> Scalar:
@@ -270,41 +271,66 @@ def _by_counting(code: Code, keys: Sequence[Value], row: Index, order: Buffer) -
     code.each((length,), place)
 
 
-def _by_merging(code: Code, keys: Sequence[Value], row: Index, order: Buffer) -> None:
-    length = keys[0].shape[1]
-    merged, zero = code.allocate(length, _PLACE), code.literal(0)
+def _by_digits(code: Code, keys: Sequence[Value], row: Index, order: Buffer) -> None:
+    """A radix sort, a byte at a time. It skips the bytes in which all keys agree."""
+    length, zero = keys[0].shape[1], code.literal(0, _PLACE)
+    spread, heads = code.allocate(length, _PLACE), code.allocate(_DIGITS, _PLACE)
 
-    def entry(place: Scalar) -> Index:
-        return code.clamp(code.load(order, row * length + code.clamp(place, length)), length)
+    def sort_by(key: Value) -> None:
+        size = key.dtype.itemsize
+        sign = 1 << 8 * size - 1 if key.dtype.kind == "i" else 0
 
-    def merge_runs(_: Index, carry: Carry) -> Carry:
-        (width,) = carry
+        def bits(place: Index) -> Scalar:
+            return key.get([row, place]).astype(np.dtype(f"u{size}")).binary("xor", sign)
 
-        def take_next(i: Index, heads: Carry) -> Carry:
-            start = code.number(i) & -(width * 2)
-            middle, end = start + width, (start + width * 2).extreme("min", length)
-            is_first = code.number(i).equals(start)
-            left, right = is_first.choose(start, heads[0]), is_first.choose(middle, heads[1])
-            a, b = entry(left), entry(right)
-            from_right = (right < end) & ((left >= middle) | _precedes(keys, row, b, a))
-            code.store(merged, i, from_right.choose(code.number(b), code.number(a)).astype(_PLACE))
-            return [from_right.choose(left, left + 1), from_right.choose(right + 1, right)]
+        def differences(i: Index, carry: Carry) -> Carry:
+            return [carry[0].binary("or", bits(i).binary("xor", bits(Index())))]
 
-        code.count(length, take_next, [zero, zero])
-        code.copy((order, row * length), (merged, Index()), length)
-        return [width * 2]
+        (varying,) = code.fold((length,), differences, [bits(Index()).like(0)])
+
+        def byte(number: Index, value: Scalar) -> Scalar:
+            shift = code.number(number * 8).astype(value.dtype)
+            return value.binary("lshr", shift).binary("and", _DIGITS - 1)
+
+        def one_pass(number: Index) -> None:
+            def claim(place: Index) -> Scalar:
+                digit = code.clamp(byte(number, bits(place)), _DIGITS)
+                code.store(heads, digit, (head := code.load(heads, digit)) + 1)
+                return head
+
+            def accumulate(digit: Index, total: Carry) -> Carry:
+                count = code.load(heads, digit)
+                code.store(heads, digit, total[0])
+                return [total[0] + count]
+
+            def move(i: Index) -> None:
+                place = code.load(order, row * length + i)
+                code.store(spread, code.clamp(claim(code.clamp(place, length)), length), place)
+
+            code.each((_DIGITS,), lambda digit: code.store(heads, digit, zero))
+            code.count(length, lambda i, _: [claim(i)], [zero])
+            code.count(_DIGITS, accumulate, [zero])
+            code.each((length,), move)
+            code.copy((order, row * length), (spread, Index()), length)
+
+        def turn(number: Index, _: Carry) -> Carry:
+            code.when(byte(number, varying).astype(BOOL), lambda: one_pass(number))
+            return ()
+
+        code.count(size, turn, ())
 
     code.each(
         (length,), lambda i: code.store(order, row * length + i, code.number(i).astype(_PLACE))
     )
-    code.count((length - 1).bit_length(), merge_runs, [code.literal(1)])
+    for key in reversed(keys):
+        sort_by(key)
 
 
 def _order(code: Code, keys: Sequence[Value]) -> Value:
     """Return, for matrices of integer keys, the places of each row's entries in rising order."""
     keys = [key if key.buffer or key.scalars else key.in_memory() for key in keys]
     shape, order = keys[0].shape, code.allocate(keys[0].size, _PLACE)
-    sort = _by_counting if shape[1] <= _LONGEST_COUNTED else _by_merging
+    sort = _by_counting if shape[1] <= _LONGEST_COUNTED else _by_digits
     code.count(shape[0], lambda row, _: sort(code, keys, row, order) or (), ())
     return values.stored(code, order, shape)
 
