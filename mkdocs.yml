@@ -15,6 +15,7 @@ nav:
       - overcooked-cogrid.md
       - foraging.md
       - warehouse.md
+      - pathfinding.md
       - search-rescue.md
       - arc.md
   - From an env to a result:

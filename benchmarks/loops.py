@@ -113,6 +113,25 @@ def gymnasium_peer(*, steps: int, id: str) -> Task:
     return Task(run, steps)
 
 
+def pogema(*, steps: int, **settings: Any) -> Task:
+    from importlib.metadata import version
+
+    from pogema import GridConfig, pogema_v0
+
+    env = pogema_v0(GridConfig(**settings))
+    env.reset()
+    rng = np.random.default_rng(0)
+    plans = _plans(steps, lambda: rng.integers(5, size=settings["num_agents"]).tolist())
+
+    def run() -> None:
+        for actions in next(plans):
+            _, _, terminated, truncated, _ = env.step(actions)
+            if all(terminated) or all(truncated):
+                env.reset()
+
+    return Task(run, steps, {"versions": {name: version(name) for name in ("pogema", "numpy")}})
+
+
 def overcooked_ai(*, steps: int, layout: str, horizon: int = 400) -> Task:
     """Call the rules directly, without the bookkeeping of its env class."""
     from importlib.metadata import version

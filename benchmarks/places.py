@@ -14,9 +14,11 @@ from typing import Any
 ROOT = Path(__file__).parent.parent
 ONE_CORE, ALL_CORES, GPU = "one core", "all cores", "GPU"
 
-# Overcooked-AI needs NumPy 1, which has no build for Python 3.13.
-_OWN_ENVIRONMENT = ROOT / ".venv-overcooked-ai"
-_OWN_PACKAGES = ("overcooked-ai==1.1.0", "numpy<2", "scipy")
+# These need NumPy 1, which has no build for Python 3.13.
+_OWN_PACKAGES = {
+    "overcooked-ai": ("overcooked-ai==1.1.0", "numpy<2", "scipy"),
+    "pogema": ("pogema==1.4.0",),
+}
 
 
 class Failure(Exception):
@@ -31,14 +33,14 @@ class Place:
         process: a name. It keeps libraries apart, since some have global settings, and lets
             several entrants be built at once.
         checkout: the folder whose gridscope is used, if not this one's.
-        own_environment: whether it runs in Overcooked-AI's environment.
+        own_environment: the peer in whose environment it runs, if not in the project's.
         is_renewed: whether every set of rounds gets a new process.
     """
 
     hardware: str = ONE_CORE
     process: str = ""
     checkout: str | None = None
-    own_environment: bool = False
+    own_environment: str | None = None
     is_renewed: bool = False
 
 
@@ -92,7 +94,8 @@ class Worker:
 
     def _start(self) -> subprocess.Popen[str]:
         hardware, checkout = self._place.hardware, self._place.checkout
-        python = _overcooked_ai_python() if self._place.own_environment else sys.executable
+        peer = self._place.own_environment
+        python = _python_of(peer) if peer else sys.executable
         command = [python, "-m", "benchmarks.worker"]
         # A cache on disk would hide the time that compiling takes.
         variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
@@ -113,13 +116,14 @@ class Worker:
             return subprocess.Popen(command, cwd=ROOT, env=variables, text=True, **pipes)
 
 
-def _overcooked_ai_python() -> str:
-    uv, python = shutil.which("uv"), _OWN_ENVIRONMENT / "bin" / "python"
+def _python_of(peer: str) -> str:
+    environment = ROOT / f".venv-{peer}"
+    uv, python = shutil.which("uv"), environment / "bin" / "python"
     if uv is None:
-        raise Failure("uv is needed to make Overcooked-AI's environment")
-    commands = [["pip", "install", "--python", str(python), *_OWN_PACKAGES]]
+        raise Failure(f"uv is needed to make the environment of {peer}")
+    commands = [["pip", "install", "--python", str(python), *_OWN_PACKAGES[peer]]]
     if not python.exists():
-        commands.insert(0, ["venv", "--no-project", "--python", "3.11", str(_OWN_ENVIRONMENT)])
+        commands.insert(0, ["venv", "--no-project", "--python", "3.11", str(environment)])
     for command in commands:
         # Inside the project, uv would leave out Overcooked-AI's dependencies.
         done = subprocess.run([uv, *command], capture_output=True, text=True, cwd=ROOT.anchor)

@@ -184,7 +184,7 @@ def _pettingzoo_rows() -> Iterator[Row]:
         "`overcooked_ai`, NumPy, `env.step`",
         loop(OURS, "gridscope", steps=100, **_CLASSIC),
         loop("Overcooked-AI", "overcooked_ai", steps=100, layout="cramped_room").at(
-            own_environment=True
+            own_environment="overcooked-ai"
         ),
     )
 
@@ -196,6 +196,16 @@ def _vector_rows() -> Iterator[Row]:
         views, aim = vector(envs, copy=False, **_CLASSIC), 0.8 if envs == 1 else None
         yield Row("native_views", f"{title}, `copy=False`", views, _JAXMARL, aim=aim)
     yield Row("jax_vector", "JAX, 1,024 envs", vector(1024, "jax", **_CLASSIC), _JAXMARL, 2, 5)
+
+
+def _pathfinding_rows() -> Iterator[Row]:
+    """A turn is one whole episode, so both sides pay for a new random map."""
+    for agents, side, envs in ((64, 32, 8), (256, 64, 2)):
+        game: dict[str, Any] = {"steps": 64, "num_agents": agents, "size": side}
+        peer = loop("POGEMA", "pogema", **game).at(own_environment="pogema")
+        for count in (1, envs):
+            title = f"{agents} agents on {side}x{side}, {count} env{'s' * (count > 1)}"
+            yield Row("pathfinding", title, vector(count, id="pathfinding", **game), peer, 60, 130)
 
 
 def _start_rows() -> Iterator[Row]:
@@ -300,6 +310,7 @@ def cpu_tables(batches: Sequence[int] = CPU_BATCHES) -> Iterator[Table]:
     title = "The vector env of `overcooked_ai` from Python, against JaxMARL's scan of 1,024 envs"
     yield Table("race", title, [*_vector_rows()])
     yield Table("race", "A JAX scan of 1,024 envs", _SCAN_ROWS)
+    yield Table("race", "The native vector env of `pathfinding`", [*_pathfinding_rows()])
     yield Table("race", "A JAX scan of 1,024 envs, as the native kernel", [*_kernel_rows()])
     yield Table("race", "From nothing cached, against JaxMARL compiling its scan", [*_start_rows()])
     yield Table("race", "All cores, 1,024 envs", [*_threaded_rows()], turns=2)

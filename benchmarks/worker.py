@@ -1,6 +1,6 @@
 """A process that builds entrants and times them on request, one JSON line each way.
 
-It also runs in Overcooked-AI's own environment, so it imports an entrant's module only on demand.
+It also runs in the peers' own environments, so it imports an entrant's module only on demand.
 """
 
 import gc

@@ -24,6 +24,7 @@ MODULES = (
     "gridscope_arc.ops",
     "gridscope_foraging",
     "gridscope_warehouse",
+    "gridscope_pathfinding",
     "gridscope_train",
 )
 SCOPES = (
@@ -35,6 +36,7 @@ SCOPES = (
     "arc",
     "foraging",
     "warehouse",
+    "pathfinding",
 )
 _BUILT = gs.CellImage, gs.Team, gs.View
 _PLAIN = (type(None), bool, int, float, str)

@@ -22,7 +22,9 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "arc": {"history": 4},
     "foraging": {},
     "warehouse": {"reward_type": "two_stage"},
+    "pathfinding": {"num_agents": 6, "collision_system": "soft", "on_target": "restart"},
     "overcooked_v1": {"random_reset": True},
+    "pathfinding-lettered": {"map": "a.#B\n.b.A", "empty_outside": False},
     # After the hyphen is the name of a case for which the same call makes another game today.
     "foraging-walls": {"layout": ["#######", "#     #", "# # # #", "#######"], "force_coop": True},
     "search_rescue-rooms": {"layout": ["     #    "] * 3, "n_green": 4},
@@ -35,7 +37,7 @@ MAX_STEPS, STEPS_BEFORE, STEPS_AFTER = 60, 40, 60
 
 def write(name: str, path: Path) -> None:
     scope = name.partition("-")[0]
-    env = gs.make(scope, auto_reset=True, max_steps=MAX_STEPS, **SETTINGS[name])
+    env = gs.make(scope, backend="numpy", auto_reset=True, max_steps=MAX_STEPS, **SETTINGS[name])
     state, _ = env.reset(1)
     for key in range(STEPS_BEFORE):
         state = env.step(state, env.sample_actions(key)).state

@@ -138,6 +138,12 @@ def warehouse():
     return env, gs.rollout(env, "greedy", n_steps=24, record=["state"]).episode()[-1]
 
 
+def pathfinding():
+    """The planner's agents, a few steps into an episode."""
+    env = gs.make("pathfinding", size=12, density=0.25, num_agents=8, seed=3)
+    return env, gs.rollout(env, "planner", n_steps=2, record=["state"]).episode()[-1]
+
+
 def strip(pictures):
     """Set the worlds side by side at one height, each above its name."""
     fitted = {
@@ -174,6 +180,7 @@ def main(folder):
         overcooked_v2,
         foraging,
         warehouse,
+        pathfinding,
         search_rescue,
         arc,
     ):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 WALKING = ["overcooked", "overcooked_ai", "overcooked_v2", "search_rescue"]
 SCOPES = [*WALKING, "arc"]
-MORE_SCOPES = ["overcooked_v1", "foraging", "warehouse"]
+MORE_SCOPES = ["overcooked_v1", "foraging", "warehouse", "pathfinding"]
 ON_NUMPY = ["determinism", "mutation", "shapes", "spaces", "pickling", "pettingzoo"]
 ON_NUMPY += ["grid", "rendering", "rules"]
 

@@ -10,11 +10,11 @@ from stepping import assert_same
 
 FOLDER = Path(__file__).parent / "checkpoints"
 KITCHENS = ["overcooked", "overcooked_ai", "overcooked_v1", "overcooked_v2"]
-SCOPES = [*KITCHENS, "search_rescue", "arc", "foraging", "warehouse"]
+SCOPES = [*KITCHENS, "search_rescue", "arc", "foraging", "warehouse", "pathfinding"]
 CHANGED_DEFAULTS = ["foraging-walls", "search_rescue-rooms", "warehouse-team", "overcooked_ai-2019"]
 
 
-@pytest.mark.parametrize("scope", [*SCOPES, *CHANGED_DEFAULTS])
+@pytest.mark.parametrize("scope", [*SCOPES, "pathfinding-lettered", *CHANGED_DEFAULTS])
 def test_a_version_1_file_continues_exactly(scope):
     run = gs.load(FOLDER / f"{scope}.v1.ckpt")
     state = run.state

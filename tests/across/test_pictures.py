@@ -11,7 +11,7 @@ from gridscope_overcooked import build_state
 from PIL import Image
 
 SCOPES = ["overcooked", "overcooked_ai", "overcooked_v2", "search_rescue", "arc"]
-SCOPES += ["foraging", "warehouse"]
+SCOPES += ["foraging", "warehouse", "pathfinding"]
 ROOT = Path(__file__).parents[2]
 SIDE = 64
 
@@ -109,7 +109,7 @@ def test_every_object_can_be_drawn_on_the_smallest_tiles(scope):
 
 @pytest.mark.parametrize("scope", [*(s for s in SCOPES if s != "arc"), "overcooked_v1"])
 def test_every_grid_scope_has_pixels_that_follow_its_state(scope):
-    env = gs.make(scope, features=["pixels"])
+    env = gs.make(scope, features=["pixels"], n_agents=2)
     state, obs = env.reset(0)
     assert (obs.dtype, obs.shape[1:]) == (np.uint8, (8 * state.height, 8 * state.width, 3))
     assert not np.array_equal(env.observe(state.replace(agent_pos=state.agent_pos[::-1])), obs)

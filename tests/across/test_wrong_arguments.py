@@ -126,6 +126,7 @@ def right_calls():
     for package in ("overcooked", "foraging", "warehouse"):
         calls[f"_{package}.build_state"] = (started(package)[0], {})
         calls[f"_{package}.describe_state"] = (*started(package), {})
+    calls["_pathfinding.metrics"] = (*started("pathfinding"), {})
     calls = {name: (public(name), *call) for name, call in calls.items()}
     pz, envs = gs.parallel_env(env), gs.vector_env(env, 2)
     pz.reset(0), envs.reset(seed=0)

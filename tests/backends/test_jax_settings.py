@@ -18,7 +18,10 @@ SEEDS = np.arange(4, dtype=np.uint32)
 INSTALLED = ["overcooked", "overcooked_ai", "overcooked_v2", "search_rescue/random", "arc"]
 SCOPES = [
     "yard",
-    *(pytest.param(id, marks=pytest.mark.slow) for id in [*INSTALLED, "foraging", "warehouse"]),
+    *(
+        pytest.param(id, marks=pytest.mark.slow)
+        for id in [*INSTALLED, "foraging", "warehouse", "pathfinding"]
+    ),
 ]
 
 

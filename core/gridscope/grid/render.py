@@ -160,7 +160,8 @@ class Painter:
         self._world, self._scope, self.artist = world, world.definition, world.cached(Artist)
         # Video encoders want even sizes.
         fitting = _LONGEST_SIDE // max(world.height, world.width) // 2 * 2
-        self._side = side or max(_SMALLEST_TILE, min(_LARGEST_TILE, fitting))
+        least = min(_SMALLEST_TILE, _LONGEST_SIDE // max(world.height, world.width) * 2)
+        self._side = side or max(least, min(_LARGEST_TILE, fitting))
         self._ground = functools.lru_cache(_KEPT_TILES)(self._draw_ground)
         self._small = functools.lru_cache(_KEPT_TILES)(self._draw_small)
         self.pointer = functools.lru_cache(_KEPT_TILES)(self._draw_pointer)

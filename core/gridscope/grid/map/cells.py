@@ -183,18 +183,33 @@ class Geometry(World):
         mask = self._maps_of("regions", mask)
         if mask.ndim != 2:
             raise PluginError(f"`regions` takes one map, but was given shape {mask.shape}.")
-        backend, is_open = backend_of(mask), mask.ravel() != 0
-        xp, take, around = backend.xp, backend.take, self.cached(_around)
+        backend, is_open = backend_of(mask), mask != 0
+        xp, take = backend.xp, backend.raw_take
+        # Number the unbroken runs in each row. Only those that lie above each other need merging.
+        begins = (is_open & ~xp.pad(is_open, ((0, 0), (1, 0)))[:, :-1]).ravel()
+        count, is_open = self.height * (self.width + 1) // 2 + 1, is_open.ravel()
+        runs, own = xp.cumsum(begins, dtype=np.int32) * is_open, np.arange(count, dtype=np.int32)
+        touch = is_open & backend.pad(is_open[self.width :], is_open.shape)
+        pairs = runs * touch, backend.pad(runs[self.width :], runs.shape) * touch
 
-        def merge(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            lowest = xp.minimum(carry[0], take(carry[0], around).min(axis=0))
-            # Asking that cell for its own number covers long ways in few rounds.
-            merged = xp.where(is_open, take(carry[0], lowest), self.n_cells)
-            return merged, backend.any(merged != carry[0])
+        def jump(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            return (further := take(carry[0], carry[0])), backend.any(further != carry[0])
 
-        own = xp.where(is_open, np.arange(self.n_cells, dtype=np.int32), self.n_cells)
-        found = backend.raw_while_loop(lambda carry: carry[1], merge, (own, backend.any(is_open)))
-        return found[0].reshape(mask.shape)
+        def merge(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            """Hang each part on its lowest neighbour, so that few rounds join the longest ways."""
+            roots, upper, lower = carry
+            lowest = backend.tally(
+                count, xp.maximum(upper, lower), count - xp.minimum(upper, lower), own
+            )
+            hung = xp.minimum(roots, count - lowest), xp.asarray(True)
+            roots = backend.raw_while_loop(lambda carry: carry[1], jump, hung)[0]
+            return roots, take(roots, upper), take(roots, lower)
+
+        start: tuple[Array, ...] = xp.asarray(own), *pairs
+        roots = backend.raw_while_loop(lambda c: backend.any(c[1] != c[2]), merge, start)[0]
+        cells, nowhere = np.arange(self.n_cells, dtype=np.int32), np.int32(self.n_cells)
+        firsts = backend.scatter(xp.full(count, nowhere), xp.where(begins, runs, count), cells)
+        return take(take(firsts, roots), runs).reshape(mask.shape)
 
     def _maps_of(self, what: str, maps: Array) -> Array:
         if not hasattr(maps, "dtype") or maps.shape[-2:] != (self.height, self.width):
@@ -268,14 +283,6 @@ class Geometry(World):
             return take(entries, state.layout_index * len(places) + place)
 
         return look_up
-
-
-def _around(world: Geometry) -> Array:
-    """Return the (4, cells) neighbours in NumPy, so that a layout is searched without compiling."""
-    cells = np.arange(world.n_cells, dtype=np.int32).reshape(world.height, world.width)
-    edged = np.pad(cells, 1, mode="edge")
-    sides = edged[1:-1, 2:], edged[2:, 1:-1], edged[1:-1, :-2], edged[:-2, 1:-1]
-    return np.reshape(sides, (len(sides), -1))
 
 
 def read(world: Geometry, table: Array, index: Any, nowhere: int | None = 0) -> Array:
