@@ -38,7 +38,7 @@ from gridscope.grid.draw.lettering import legible
 from gridscope.grid.draw.pen import AGENT_COLORS, Pen
 from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.map.cells import FAR, Fixtures
-from gridscope.grid.objects import ObjectType
+from gridscope.grid.objects import Attribute, ObjectType
 from gridscope.grid.observe.features import CellImage
 from gridscope.grid.scope import GridScope
 from gridscope.grid.state import DIRECTIONS, STAY, GridState
@@ -83,6 +83,7 @@ __all__ = [
     "Actions",
     "Array",
     "ArrayLike",
+    "Attribute",
     "Backend",
     "CellImage",
     "Checkpoint",

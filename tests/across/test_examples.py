@@ -18,7 +18,8 @@ from stepping import numbers, play
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 IDS = {"goal_seeking": "goal_seeking", "gems": "gems", "kitchen_bin": "overcooked/bin_room"}
-IDS |= {name: name for name in ("box_pushing", "harvest", "pursuit")}
+GAMES = ["box_pushing", "harvest", "pursuit", "clean_up", "battle", "key_corridor"]
+IDS |= {name: name for name in GAMES}
 BRIEFLY = {"episodes": 1, "generated_layouts": 0, "max_steps": 40}
 
 
@@ -48,7 +49,7 @@ def test_a_small_world_takes_at_most_40_lines(example):
     ] == []
 
 
-@pytest.mark.parametrize("example", ["box_pushing", "harvest", "pursuit"])
+@pytest.mark.parametrize("example", GAMES)
 def test_a_game_of_the_field_fits_two_screens_and_leaves_no_phase_out(example):
     assert len((EXAMPLES / example / f"{example}.py").read_text().splitlines()) <= 90
     assert set(start(example)[0].definition.phases) == {"tick", "move", "interact"}
@@ -257,3 +258,60 @@ def test_evaders_start_anywhere_wander_and_are_seen():
         assert obs[0].sum(axis=(0, 1)).tolist() == [5, 1, 3]
         places.add(tuple(cells_with(env, state, "evader")))
     assert len(places) > 10
+
+
+def test_the_beam_cleans_the_first_waste_in_three_lanes_and_apples_need_a_clean_river():
+    env, state = start("clean_up", ["  ww", "+ ~w", "  w~", ".www"])
+    state = play(env, gs.arrange(env, state, dir=["right"]), *["noop"] * 60).state
+    assert cells_with(env, state, "apple") == []
+    assert cells_with(env, play(env, state, "clean").state, "waste") == [3, 13, 14, 15]
+    env, state = start("clean_up", ["+.~~~~~~~~~", "..........~"])
+    assert cells_with(env, play(env, state, *["noop"] * 10).state, "apple")
+
+
+def test_a_fine_costs_the_shooter_1_and_each_agent_hit_50():
+    env, state = start("clean_up", ["  +", "+  ", " ++"])
+    state = gs.arrange(env, state, dir=["right"] * 4)
+    assert play(env, state, "noop fine noop noop").rewards.tolist() == [-50, -1, -50, 0]
+
+
+def test_only_enemies_are_hurt_and_the_fallen_share_the_win():
+    env, state = start("battle", ["01 ", "23 "])
+    state = gs.arrange(env, state, attributes={"health": [3, 2, 1, 3]})
+    state = gs.arrange(env, state, dir=["right", "down", "right", "left"])
+    first = play(env, state, "strike noop strike shoot")
+    assert gs.describe(env, first.state)["attributes"]["health"] == [3, 0, 0, 1]
+    assert not first.info["terminated"].any()
+    last = play(env, first.state, "strike noop noop noop")
+    assert last.rewards == pytest.approx([1.1, 0, 1, 0])
+    assert last.done
+
+
+def test_only_a_knight_leaps_a_wall():
+    env, state = start("battle", ["0#  1", "2#  3"])
+    state = play(env, gs.arrange(env, state, dir=["right"] * 4), "leap noop leap noop").state
+    assert state.agent_pos[::2].tolist() == [[0, 2], [1, 0]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_only_the_right_key_opens_the_way_to_the_ball_of_the_mission(seed):
+    env = start("key_corridor")[0]
+    world, state = env.world, env.reset(seed)[0]
+
+    def use(state, cell, action):
+        is_open = world.can_enter(state, np.arange(world.n_cells)).reshape(10, 11)
+        steps, sides = world.distances(world.occupied(state), is_open), np.arange(4)
+        beside = world.neighbours(cell, sides)
+        side = world.at(steps, beside).argmin()
+        assert world.at(steps, beside[side]) < gs.FAR
+        pos, facing = world.positions(beside[side : side + 1]), gs.DIRECTIONS[(side + 2) % 4]
+        return play(env, gs.arrange(env, state, pos=pos, dir=[facing]), action)
+
+    colours = world.attribute(state, "colour").ravel()
+    balls, doors, keys = (cells_with(env, state, name) for name in ("ball", "door", "key"))
+    room = colours[balls].tolist().index(world.attribute(state, "mission")[0])
+    for key in sorted(keys, key=lambda key: colours[key] == colours[doors[room]]):
+        tried = use(use(state, key, "pickup_drop").state, doors[room], "toggle").state
+        assert world.attribute(tried, "open").sum() == (colours[key] == colours[doors[room]])
+    last = use(use(tried, key, "pickup_drop").state, balls[room], "pickup_drop")
+    assert (last.rewards.tolist(), last.done) == ([1], True)

@@ -89,6 +89,7 @@ def right_calls():
         "ActionSet": ("set", ["a"], {"idle": "a"}),
         "Option": ("option", 1, {}),
         "Layout": ("layout", ["+ "], {}),
+        "Attribute": ("health", 3, {}),
         "ObjectType": ("thing", {}),
         "FeatureExtractor": ("feature", len, {}),
         "RewardTerm": ("term", len, {}),

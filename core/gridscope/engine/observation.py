@@ -206,7 +206,7 @@ class GlobalState:
             if not (isinstance(extractor, FeatureExtractor) and extractor.shared):
                 raise PluginError("it must be a gs.FeatureExtractor with `shared=True`.")
             self._feature = measure(world, extractor, example)
-        sizes = {name: leaf.size for name, leaf in _lasting_fields(example)}
+        sizes = {name: leaf.size for name, leaf in _lasting_fields(strategy, world, example)}
         if own:
             sizes = {extractor.name: self._feature.low.size}
         spans = itertools.pairwise([0, *itertools.accumulate(sizes.values())])
@@ -224,14 +224,15 @@ class GlobalState:
         return Box(low, high, dtype=np.float32)
 
 
-def _lasting_fields(state: State) -> Iterator[tuple[str, Array]]:
+def _lasting_fields(strategy: Strategy, world: World, state: State) -> Iterator[tuple[str, Array]]:
     for name, leaf in named_leaves(state):
         if name != "rng_key" and not name.startswith("events."):
             yield name, leaf
+    yield from strategy.derived_fields(world, state).items()
 
 
 def _all_fields(strategy: Strategy, world: World, example: State) -> FeatureExtractor[State]:
-    fields, declared = dict(_lasting_fields(example)), strategy.scope.state_bounds
+    fields, declared = dict(_lasting_fields(strategy, world, example)), strategy.scope.state_bounds
     own = declared(world) if declared else {}
     for name in own.keys() - fields.keys():
         raise PluginError(f"`state_bounds` names no field, {name!r}. {suggest(name, fields)}")
@@ -245,7 +246,7 @@ def _all_fields(strategy: Strategy, world: World, example: State) -> FeatureExtr
         return np.concatenate([np.broadcast_to(end, leaf.shape).ravel() for end, leaf in pairs])
 
     def flattened(state: State) -> Array:
-        pieces = [leaf for _, leaf in _lasting_fields(state)]
+        pieces = [leaf for _, leaf in _lasting_fields(strategy, world, state)]
         return world.xp.concatenate(pieces, axis=None, dtype=np.float32)
 
     return FeatureExtractor("global_state", flattened, low=side(0), high=side(1), shared=True)

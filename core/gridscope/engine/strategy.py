@@ -103,6 +103,10 @@ class Strategy:
         """Return the bounds of the fields that this layer adds. The scope's own win."""
         return {"time": (0, world.max_steps)}
 
+    def derived_fields(self, world: Any, state: Any) -> dict[str, Any]:
+        """Return what the global state shows besides the fields, in which it is packed."""
+        return {}
+
     def draw(self, world: Any, state: Any) -> object:
         if self.scope.draw is None:
             raise ConfigError(f"Scope {self.scope.name!r} cannot be drawn. Give it `draw=`.")

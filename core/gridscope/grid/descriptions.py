@@ -1,6 +1,6 @@
 """Write a mid-game state from words, and read one back."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -8,39 +8,52 @@ import numpy as np
 from gridscope.arrays.tree import Array, is_traced
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
 from gridscope.engine.limits import MAX_STEPS
-from gridscope.errors import ConfigError, suggest
+from gridscope.errors import ConfigError, PluginError, suggest
 from gridscope.grid.invariants import misplaced_agents
-from gridscope.grid.objects import EMPTY
-from gridscope.grid.state import AWAY, DIRECTIONS, GridState, S
-from gridscope.grid.world import FOR_GOOD, GridWorld, layers_of
+from gridscope.grid.objects import EMPTY, ObjectType
+from gridscope.grid.state import AWAY, CARRIED, DIRECTIONS, GridState, S
+from gridscope.grid.world import FOR_GOOD, GridWorld, attributes_of, layers_of
 
-Places = Sequence[Sequence[int]]
+Places = Sequence[Sequence[Any]]
 
 
 def describe(env: AnyEnv, state: GridState) -> dict[str, Any]:
     """Return `time`, `pos`, `dir`, `held` and `items` as plain data, which `arrange` accepts.
 
-    A scope with things on top also has `objects`, and one whose agents leave has `away`.
+    A scope with things on top, or fixed things with attributes, also has `objects`. One whose
+    agents leave has `away`, and one whose agents have attributes has `attributes`.
     """
     world, state = _grid_world(env), _known(env, state)
-    names = [kind.name for kind in world.objects]
+    attributes, kinds = attributes_of(world), world.objects
     types, states = np.asarray(state.object_type_map), np.asarray(state.object_state_map)
     surfaces, loose = _surfaces_and_loose_items(world, types)
     items = np.where(loose, types, np.where(surfaces, states, EMPTY))
+    places = world.n_agents + np.arange(world.n_cells, dtype=np.int32).reshape(types.shape)
+    item_states = np.where(loose, states, attributes.carried(state, places, items))
+
+    def item(type_id: int, own: int) -> list[Any]:
+        kind = kinds[type_id]
+        is_plain = own == kind.start_state and not kind.attributes
+        return [kind.name] if is_plain else [kind.name, _in_words(kind, own)]
+
+    held = [item(*pair) if pair[0] else [None] for pair in np.stack(attributes.held(state), 1)]
     words: dict[str, Any] = {
         "time": int(state.time),
         "pos": np.asarray(state.agent_pos).tolist(),
         "dir": [DIRECTIONS[facing] for facing in np.asarray(state.agent_dir)],
-        "held": [names[held] if held else None for held in np.asarray(state.agent_inv)],
-        "items": [[r, c, names[items[r, c]]] for r, c in np.argwhere(items).tolist()],
+        "held": [each if len(each) > 1 else each[0] for each in held],
+        "items": [
+            [r, c, *item(items[r, c], item_states[r, c])] for r, c in np.argwhere(items).tolist()
+        ],
     }
-    if world.has_top:
-        types, states = map(np.asarray, world.top_layer(state))
-        words["objects"] = {
-            kind.name: [[r, c, int(states[r, c])] for r, c in np.argwhere(types == number).tolist()]
-            for number, kind in enumerate(world.objects)
-            if kind.on_top
-        }
+    for number, kind in enumerate(kinds):
+        if kind.on_top or (kind.attributes and kind.name not in world.can_pick_up.names):
+            there, own = map(np.asarray, world.top_layer(state) if kind.on_top else (types, states))
+            words.setdefault("objects", {})[kind.name] = [
+                [r, c, _in_words(kind, own[r, c])] for r, c in np.argwhere(there == number).tolist()
+            ]
+    for name, each in attributes.of_agents.items():
+        words.setdefault("attributes", {})[name] = [*map(each.word, state.memory[name].tolist())]
     if world.agents_leave:
         counts = np.asarray(state.memory[AWAY]).tolist()
         words["away"] = [{0: False, FOR_GOOD: True}.get(count, count - 1) for count in counts]
@@ -54,12 +67,15 @@ def arrange(
     time: int | None = None,
     pos: Places | None = None,
     dir: Sequence[str] | None = None,
-    held: Sequence[str | None] | None = None,
-    items: Sequence[Sequence[int | str]] | None = None,
+    held: Sequence[Any] | None = None,
+    items: Places | None = None,
     objects: Mapping[str, Places] | None = None,
     away: Sequence[bool | int] | None = None,
+    attributes: Mapping[str, Sequence[int | str]] | None = None,
 ) -> S:
     """Return `state` with the given parts replaced, after checking that they are possible.
+
+    The state of a type with attributes is a dict of them, such as `{"colour": "red"}`.
 
     Args:
         env: the env whose state it is.
@@ -67,28 +83,45 @@ def arrange(
         time: steps taken.
         pos: for each agent, [row, column].
         dir: for each agent, a direction's name.
-        held: for each agent, an item's name or None.
-        items: [row, column, name] for every item on a counter or the floor.
+        held: for each agent, an item's name, [name, state] or None.
+        items: [row, column, name], and perhaps a state, for every item on a counter or the floor.
         objects: by type name, [row, column] or [row, column, state] for every object of that type.
         away: for each agent, False if it is on the map, True if it has left for good, or the
             number of steps that it has yet to miss.
+        attributes: by name, a value for each agent.
     """
     world, state, changes = _grid_world(env), _known(env, state), dict[str, object]()
+    memory, kept = dict(state.memory), attributes_of(world)
+    # It is as long as that memory can be, and is cut to size below.
+    carried = np.zeros(world.n_agents + world.n_cells, np.int32)
+    if kept.are_carried:
+        carried[: len(memory[CARRIED])] = memory[CARRIED]
     if time is not None:
         changes["time"] = _count("time", time)
     if items is not None:
-        changes |= _maps_with(world, state, _listed("items", items))
+        changes |= _maps_with(world, state, _listed("items", items), carried[world.n_agents :])
     if pos is not None:
         changes["agent_pos"] = [_cell_of(world, each) for each in _per_agent(world, "pos", pos)]
     if dir is not None:
         changes["agent_dir"] = [_direction(world, name) for name in _per_agent(world, "dir", dir)]
     if held is not None:
-        changes["agent_inv"] = [_item(world, name) for name in _per_agent(world, "held", held)]
+        given = (each if _is_list(each) else [each] for each in _per_agent(world, "held", held))
+        changes["agent_inv"], states = zip(*(_carried(world, each) for each in given), strict=True)
+        carried[: world.n_agents] = kept.entry(np.array(changes["agent_inv"]), np.array(states))
     if away is not None:
         if not world.agents_leave:
             raise ConfigError(f"The agents of scope {world.scope!r} never leave. Omit `away`.")
-        changes["memory"] = state.memory | {AWAY: [*map(_absence, _per_agent(world, "away", away))]}
-    state = world.backend.admit(state.replace(**changes))
+        memory[AWAY] = [*map(_absence, _per_agent(world, "away", away))]
+    if not isinstance(attributes, Mapping | None):
+        raise ConfigError(f"`attributes` must be a dict of lists by name, not {attributes!r:.80}.")
+    for name, values in (attributes or {}).items():
+        if name not in kept.of_agents:
+            raise ConfigError(f"Agents have no attribute {name!r}. {suggest(name, kept.of_agents)}")
+        number = kept.of_agents[name].number
+        memory[name] = [_asking(number, value) for value in _per_agent(world, name, values)]
+    if kept.are_carried:
+        memory[CARRIED] = carried[: len(memory[CARRIED])]
+    state = world.backend.admit(state.replace(**changes, memory=memory))
     if objects is not None:
         state = _with_objects(world, state, objects)
     for problem in misplaced_agents(world, state):
@@ -169,26 +202,64 @@ def _item(world: GridWorld, name: object) -> int:
     return world.ids[name or "empty"]
 
 
+def _asking(read: Callable[[Any], int], value: object) -> int:
+    try:
+        return read(value)
+    except PluginError as error:
+        raise ConfigError(str(error)) from None
+
+
+def _in_words(kind: ObjectType, own: int) -> Any:
+    return kind.values_of(int(own))._asdict() if kind.attributes else int(own)
+
+
+def _state_of(kind: ObjectType, given: Sequence[Any], where: str) -> int:
+    """Read the state that ends an entry, if there is one."""
+    own = given[0] if len(given) else kind.start_state
+    if isinstance(own, Mapping):
+        return _asking(kind.state_of, own)
+    if len(given) > 1 or not _is_integer(own) or not 0 <= own <= kind.max_state:
+        raise ConfigError(
+            f"The {kind.name} {where} is given the state {own!r:.40}, but in this env it must be "
+            f"from 0 to {kind.max_state}."
+        )
+    return int(own)
+
+
+def _carried(world: GridWorld, entry: Sequence[Any]) -> tuple[int, int]:
+    """Read [name] or [name, state] for an item in hands or on a counter."""
+    kind = world.objects[item := _item(world, entry[0] if len(entry) else entry)]
+    own = _state_of(kind, entry[1:], "that is carried")
+    if own != kind.start_state and not attributes_of(world).are_carried:
+        raise ConfigError(f"Items of scope {world.scope!r} keep no state while carried. Omit it.")
+    return item, own
+
+
 def _surfaces_and_loose_items(world: GridWorld, types: Array) -> tuple[Array, Array]:
     surfaces = np.array([kind.can_place_on for kind in world.objects])[types]
     return surfaces, np.isin(types, [world.ids[name] for name in world.can_pick_up.names])
 
 
-def _maps_with(world: GridWorld, state: GridState, items: Any) -> dict[str, object]:
+def _maps_with(world: GridWorld, state: GridState, items: Any, carried: Array) -> dict[str, object]:
+    carried[:] = 0
     types, states = np.array(state.object_type_map), np.array(state.object_state_map)
     surfaces, loose = _surfaces_and_loose_items(world, types)
     types[loose], states[loose | surfaces] = EMPTY, EMPTY
     floor_holds_items = "pick_up" in world.definition.standard_handlers
     for entry in items:
-        if not isinstance(entry, list | tuple) or len(entry) != 3:
+        if not isinstance(entry, list | tuple) or len(entry) not in (3, 4):
             raise ConfigError(f"An item is [row, column, name], not {entry!r:.80}.")
         cell, item = _cell_of(world, entry[:2]), _item(world, entry[2])
         if world.objects[item].on_top and not surfaces[cell]:
             raise ConfigError(f"{entry[2]} lies on top of the ground. Place it with `objects=`.")
         if surfaces[cell] and states[cell] == EMPTY:
-            states[cell] = item
+            states[cell], own = _carried(world, entry[2:])
+            carried.reshape(types.shape)[cell] = attributes_of(world).entry(item, own)
         elif types[cell] == EMPTY and floor_holds_items:
-            types[cell], states[cell] = item, world.objects[item].start_state
+            types[cell], states[cell] = (
+                item,
+                _state_of(world.objects[item], entry[3:], f"at {cell}"),
+            )
         else:
             there = world.objects[states[cell] if surfaces[cell] else types[cell]].name
             raise ConfigError(
@@ -217,12 +288,7 @@ def _with_objects(world: GridWorld, state: S, objects: object) -> S:
         for entry in _listed(f"objects[{name!r}]", entries):
             has_state = _is_list(entry) and len(entry) == 3
             cell = _cell_of(world, entry[:2] if has_state else entry)
-            own = entry[2] if has_state else kind.start_state
-            if not _is_integer(own) or not 0 <= own <= kind.max_state:
-                raise ConfigError(
-                    f"The {name} at {cell} is given the state {own!r:.40}, but in this env it "
-                    f"must be from 0 to {kind.max_state}."
-                )
+            own = _state_of(kind, entry[2:], f"at {cell}")
             if there[cell] != EMPTY:
                 other = world.objects[there[cell]].name
                 raise ConfigError(f"{name} cannot be put at {cell}, which has {other}.")

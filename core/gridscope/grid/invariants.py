@@ -7,12 +7,13 @@ import numpy as np
 from gridscope.engine.scope import Bounds
 from gridscope.errors import StepError
 from gridscope.grid.objects import MAX_CELL_STATE, highest_state
-from gridscope.grid.state import AWAY, DIRECTIONS, TOP_STATES, TOP_TYPES, GridState
-from gridscope.grid.world import FOR_GOOD, GridWorld, fixtures_of, may_step_onto
+from gridscope.grid.state import AWAY, CARRIED, DIRECTIONS, TOP_STATES, TOP_TYPES, GridState
+from gridscope.grid.world import FOR_GOOD, GridWorld, attributes_of, fixtures_of, may_step_onto
 
 
 def grid_bounds(world: GridWorld) -> Bounds:
-    last_id = len(world.objects) - 1
+    last_id, attributes = len(world.objects) - 1, attributes_of(world)
+    packed = attributes.of_things | attributes.of_hands
 
     def last_state(on_top: bool) -> int:
         kinds = [kind for kind in world.objects if kind.on_top == on_top]
@@ -29,7 +30,9 @@ def grid_bounds(world: GridWorld) -> Bounds:
         f"memory.{TOP_TYPES}": (0, last_id),
         f"memory.{TOP_STATES}": (0, last_state(on_top=True)),
         f"memory.{AWAY}": (FOR_GOOD, world.max_steps + 1),
-        "memory.pick_up": (0, (last_id + 1) * (MAX_CELL_STATE + 1)),
+        f"memory.{CARRIED}": (0, (last_id + 1) * (MAX_CELL_STATE + 1)),
+        **{f"memory.{name}": (0, each.high) for name, each in attributes.of_agents.items()},
+        **{f"attributes.{name}": (0, each.high) for name, each in packed.items()},
     }
 
 

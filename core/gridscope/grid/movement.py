@@ -1,11 +1,13 @@
 """Where agents are: placed at the start, moved in each step, and off the map for a while."""
 
+import functools
 import warnings
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, updated
 from gridscope.engine.actions import idle_for_rules
+from gridscope.engine.parts import as_names
 from gridscope.engine.scope import Phase
 from gridscope.engine.state import State
 from gridscope.engine.validation import blaming, returning_array
@@ -14,9 +16,17 @@ from gridscope.errors import PluginError, PluginWarning
 from gridscope.grid.map import layouts
 from gridscope.grid.map.cells import draw_cells
 from gridscope.grid.map.tables import UNMARKED
+from gridscope.grid.objects import EMPTY
 from gridscope.grid.state import AWAY, DIRECTIONS, LAYOUT_WEIGHTS, TOP_STATES, TOP_TYPES, GridState
 from gridscope.grid.steering import DRAWING_LOTS, Collisions, Steering
-from gridscope.grid.world import GridWorld, layers_of, maps_of, may_step_onto
+from gridscope.grid.world import (
+    GridWorld,
+    attributes_of,
+    contents_of,
+    layers_of,
+    maps_of,
+    may_step_onto,
+)
 
 EVENTS = ("moved", "collided")
 
@@ -48,14 +58,16 @@ class Spawner:
             index = layouts.read_layout_index(world, layout_index)
         which = index if len(world.layout_maps) > 1 else 0
         types, cells = take(self._types, which), take(self._spawns, which)
-        if self._starts is not None:
+        if world.definition.generate:
+            cells = world.xp.where(cells == UNMARKED, world.n_cells, cells)
+        elif self._starts is not None:
             cells = self._with_unmarked_placed(cell_key, take(self._starts, which), cells)
         facings: Array
         if self._facing:
             facings = np.full(world.n_agents, DIRECTIONS.index(self._facing), np.int32)
         else:
             facings = world.random.randint(facing_key, 0, len(DIRECTIONS), world.n_agents)
-        return GridState.extending(
+        state = GridState.extending(
             blank,
             memory=self._memory(blank, which, weights),
             agent_pos=world.positions(cells),
@@ -70,9 +82,28 @@ class Spawner:
             action_set=world.actions.action_set.name,
             _wall_id=world.ids["wall"],
         )
+        return self._generated(state, cell_key) if world.definition.generate else state
+
+    def _generated(self, state: GridState, key: Array) -> GridState:
+        """Let the scope build its map, and then place the agents that are still nowhere."""
+        world, generate = self._world, self._world.definition.generate
+        map_key, cell_key = world.random.split(key)
+        assert generate
+        build = contents_of(world).guarded(functools.partial(generate, world), "`generate`")
+        state = build(world.backend.read_only(state), map_key)
+        if not isinstance(state, GridState):
+            raise PluginError(f"its `generate` returned {state!r:.60}, but must return the state.")
+        cells = world.agent_cells(state)
+        waiting, free = cells == world.n_cells, _starts(world, state) & ~world.occupied(state)
+        drawn, found = draw_cells(world, cell_key, free.reshape(1, -1), world.n_agents, waiting)
+        message = (
+            "`generate` left no cell for agent {index}. Leave more of the types in `spawn_on`."
+        )
+        cells = world.check(world.xp.where(waiting, drawn, cells), waiting & ~found, message)
+        return updated(state, agent_pos=world.positions(cells))
 
     def _memory(self, blank: State, which: Array | int, weights: Array | None) -> dict[str, Array]:
-        world, own = self._world, {}
+        world, own = self._world, attributes_of(self._world).first_memory()
         if self._tops is not None:
             own[TOP_TYPES] = world.backend.take(self._tops, which)
         if layers_of(world).has_top_states:
@@ -93,6 +124,13 @@ class Spawner:
         return xp.where(is_marked, marked, drawn)
 
 
+def _starts(world: GridWorld, state: GridState) -> Array:
+    """Return where an agent may start on a generated map."""
+    allowed = np.isin([*world.ids], as_names(world.definition.spawn_on))
+    ground, top = state.object_type_map, world.top_layer(state)[0]
+    return world.backend.take(allowed, ground) & (world.backend.take(allowed, top) | (top == EMPTY))
+
+
 def warn_if_walled_in(world: GridWorld, state: object) -> None:
     """On NumPy, where it costs little, report a scope's `start` that leaves an agent in a wall."""
     if world.backend.name == "jax" or not isinstance(state, GridState) or world.definition.passable:
@@ -110,7 +148,9 @@ class Movement:
     def __init__(self, world: GridWorld, steering: Steering) -> None:
         self._world, self._steering, self._rule = world, steering, world.collisions
         n_cells = world.n_cells + world.n_agents
-        self._named = None if callable(self._rule) else Collisions(world, self._rule, n_cells)
+        self._named = None
+        if not callable(self._rule):
+            self._named = Collisions(world, self._rule, n_cells, has_leaps=steering.has_leaps)
         self._draws_lots = callable(self._rule) or self._rule in DRAWING_LOTS
         self._nobody = agent_zeros(world)
         # Each absent agent counts as standing in a cell of its own, beyond the map.
@@ -118,9 +158,8 @@ class Movement:
 
     def __call__(self, state: GridState, actions: Array) -> GridState:
         world, xp = self._world, self._world.xp
-        facings, headings = self._steering(state, actions)
         here = world.agent_cells(state)
-        target = world.neighbours(here, headings)
+        facings, _, target = self._steering(state, actions, here)
         wanted = xp.where(may_step_onto(world, state, target), target, here)
         if world.agents_leave:
             on_map = world.on_map(state)
@@ -244,6 +283,8 @@ class Absence:
     def homes(self, state: GridState) -> Array:
         """Return the cells where each agent may come back: one row, or one for each."""
         world, own = self._world, self._world.definition.respawn
+        if not own and world.definition.generate and (maps_of(world).spawns == UNMARKED).any():
+            return _starts(world, state).reshape(1, -1)
         if not own:
             return self._homes(state)[None]
         masks, shape = own(world, state), (world.height, world.width)

@@ -6,7 +6,7 @@ Pictures and pixel observations are made of the same drawings.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -18,10 +18,10 @@ from gridscope.grid.draw import sprites
 from gridscope.grid.draw.lettering import write_caption
 from gridscope.grid.draw.pen import AGENT_COLORS, INK, Pen
 from gridscope.grid.draw.sprites import Decal
-from gridscope.grid.objects import EMPTY
+from gridscope.grid.objects import EMPTY, Attribute
 from gridscope.grid.presets import DOOR_CLOSED, DOOR_OPEN
 from gridscope.grid.state import DIRECTIONS, OFFSETS, GridState
-from gridscope.grid.world import GridWorld
+from gridscope.grid.world import GridWorld, attributes_of
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -39,28 +39,77 @@ Tile: TypeAlias = tuple[Any, ...]
 _ARROWS = ">v<^"
 _DOORS = {DOOR_CLOSED: "-", DOOR_OPEN: "/"}
 _MOST_PLACES = 8
+_BAR_STEPS = 32
+_ON_A_COUNTER = 0.08, 0.05, 0.92, 0.89
 
 
 class Artist:
     """Draws a world's objects and agents.
 
     Attributes:
-        decals: all that lies over the map, in order: agents, what they hold, the scope's own.
+        decals: all that lies over the map, in order: the engine's, and then the scope's own.
     """
 
     def __init__(self, world: GridWorld) -> None:
         self._world = world
         self._first_looks = 1 + _FACINGS * np.arange(world.n_agents, dtype=np.int32)
-        self.decals = [
-            self.for_each_agent(world.definition.agent_sprite or Pen.agent),
-            Decal(
-                self._held_item,
-                1 + _FACINGS * len(world.objects),
-                lambda state: 1 + _FACINGS * state.agent_inv + state.agent_dir,
-                world.occupied_cells,
-            ),
-            *_own_decals(world),
-        ]
+        self.own_decals = _own_decals(world)
+        self.decals = [*self.standard_decals(lambda type_id: True), *self.own_decals]
+
+    def standard_decals(self, shows_its_state: Callable[[int], bool]) -> Iterator[Decal]:
+        """Yield items on counters in their states, agents, what they hold, and their attributes."""
+        world, attributes = self._world, attributes_of(self._world)
+        counts = [1] * len(world.objects)
+        for n, kind in enumerate(world.objects) if attributes.are_carried else ():
+            if (kind.can_pick_up or kind.attributes) and not kind.can_place_on:
+                counts[n] += kind.max_state * shows_its_state(n)
+        items = Numbering(world, counts)
+
+        def item(pen: Pen, number: int) -> None:
+            type_id, own = items.looks[number]
+            kind = world.objects[type_id]
+            pen.object(kind.name, own if counts[type_id] > 1 else kind.start_state)
+
+        def held_item(pen: Pen, look: int) -> None:
+            number, direction = divmod(look - 1, _FACINGS)
+            if number:
+                item(sprites.hands(pen, direction), number)
+
+        def held(state: GridState) -> Array:
+            numbers = items(*attributes.held(state)) if max(counts) > 1 else state.agent_inv
+            return 1 + _FACINGS * numbers + state.agent_dir
+
+        def laden(type_id: int) -> Decal:
+            """The tile has the item in its first state, so the counter is drawn again."""
+
+            def sprite(pen: Pen, number: int) -> None:
+                (self.thing if world.objects[type_id].on_top else self.ground)(pen, type_id, EMPTY)
+                item(pen.within(_ON_A_COUNTER), number)
+
+            def looks(state: GridState) -> Array:
+                cells = np.arange(world.n_cells, dtype=np.int32).reshape(state.wall_map.shape)
+                kinds, own = attributes.lying(state, cells)
+                differs = own != world.backend.take(attributes.start_states, kinds)
+                return items(kinds, own) * (differs & (world.object_at(state, cells)[0] == type_id))
+
+            return Decal(sprite, len(items.looks), looks)
+
+        if max(counts) > 1:
+            yield from (laden(n) for n, kind in enumerate(world.objects) if kind.can_place_on)
+        yield self.for_each_agent(world.definition.agent_sprite or Pen.agent)
+        yield Decal(held_item, 1 + _FACINGS * len(items.looks), held, world.occupied_cells)
+        yield from map(self._marks, attributes.of_agents.values())
+
+    def _marks(self, attribute: Attribute) -> Decal:
+        world, high = self._world, attribute.high
+        steps = high if isinstance(attribute.values, Sequence) else min(high, _BAR_STEPS)
+        every = [*attributes_of(world).of_agents.values()]
+        return Decal(
+            lambda pen, look: _mark(pen, every, attribute, (look - 1) * high // steps),
+            steps + 2,
+            lambda state: 1 - (-state.memory[attribute.name] * steps // high),
+            world.occupied_cells,
+        )
 
     def pen(self, image: Image.Image) -> Pen:
         return Pen(image, self._object)
@@ -74,7 +123,8 @@ class Artist:
         kind = self._world.objects[type_id]
         pen.object(kind.name, cell_state)
         if kind.can_place_on and cell_state != EMPTY:
-            self._item(pen.within((0.08, 0.05, 0.92, 0.89)), cell_state)
+            item = self._world.objects[cell_state]
+            pen.within(_ON_A_COUNTER).object(item.name, item.start_state)
 
     def for_each_agent(self, sprite: Callable[[Pen, int, int], None]) -> Decal:
         """Return a decal that draws `sprite(pen, agent, direction)` on each agent's cell."""
@@ -97,30 +147,48 @@ class Artist:
         _require_below(decal, "looks", looks, shape, decal.count)
         return cells, looks.ravel().astype(np.int32)
 
-    def _held_item(self, pen: Pen, look: int) -> None:
-        held, direction = divmod(look - 1, _FACINGS)
-        if held != EMPTY:
-            self._item(sprites.hands(pen, direction), held)
-
-    def _item(self, pen: Pen, type_id: int) -> None:
-        kind = self._world.objects[type_id]
-        pen.object(kind.name, kind.start_state)
-
     def _object(self, pen: Pen, name: str, cell_state: int) -> None:
         ids = self._world.ids
         if not isinstance(name, str) or name not in ids:
             raise PluginError(f"A sprite draws the unknown object {name!r}. {suggest(name, ids)}")
         kind = self._world.objects[ids[name]]
         if kind.sprite:
-            kind.sprite(pen, cell_state)
+            kind.sprite(pen, kind.values_of(cell_state))
             return
         if kind.on_top:
             # Leave a rim, so that the ground beneath it shows.
             pen = pen.within((0.16, 0.16, 0.84, 0.84))
-        overlap = kind.can_overlap(cell_state) if callable(kind.can_overlap) else kind.can_overlap
+        rule = kind.can_overlap
+        overlap = rule(kind.values_of(cell_state)) if callable(rule) else rule
         sprites.plain(pen, kind.color, name, walkable=overlap, portable=bool(kind.can_pick_up))
-        if kind.max_state and not kind.can_place_on:
+        for each in kind.attributes:
+            stride, size = kind.digit(each.name)
+            _mark(pen, kind.attributes, each, cell_state // stride % size)
+        if kind.max_state and not (kind.can_place_on or kind.attributes):
             sprites.gauge(pen, cell_state / kind.max_state)
+
+
+def _mark(pen: Pen, every: Sequence[Attribute], attribute: Attribute, number: int) -> None:
+    word = attribute.word(number)
+    alike = [each for each in every if type(each.word(0)) is type(word)]
+    value = word if isinstance(word, str) else number / attribute.high
+    sprites.mark(pen, alike.index(attribute), value, attribute.color)
+
+
+class Numbering:
+    """Numbers the (type, state) pairs that look different. Call it with arrays of both."""
+
+    def __init__(self, world: GridWorld, counts: Sequence[int]) -> None:
+        self._world = world
+        self.looks = [(kind, state) for kind, count in enumerate(counts) for state in range(count)]
+        firsts = np.cumsum(counts) - counts
+        self._firsts = world.backend.constant(np.where(counts, firsts, 0))
+        self._last_states = world.backend.constant(np.maximum(counts, 1) - 1)
+
+    def __call__(self, types: Array, states: Array) -> Array:
+        take, xp = self._world.backend.take, self._world.xp
+        states = xp.clip(states.astype(np.int32), 0, take(self._last_states, types))
+        return take(self._firsts, types) + states
 
 
 def _require_below(
@@ -282,7 +350,8 @@ def draw_text(world: GridWorld, state: GridState) -> str:
     layers = state.object_type_map, state.object_state_map, world.top_layer(state)[0]
     rows = zip(*(layer.tolist() for layer in layers), strict=True)
     cells = [list(map(cell_text, *row)) for row in rows]
-    notes = [f"step {state.time}"]
+    notes, attributes = [f"step {state.time}"], attributes_of(world)
+    shown, own = attributes.of_agents, {n: state.memory[n] for n in attributes.of_agents}
     for agent, is_there in enumerate(world.on_map(state).tolist()):
         row, column = state.agent_pos[agent].tolist()
         facing, held = int(state.agent_dir[agent]), int(state.agent_inv[agent])
@@ -290,7 +359,11 @@ def draw_text(world: GridWorld, state: GridState) -> str:
         if is_there:
             cells[row][column] = (_ARROWS[facing] if world.has_facing else "@") + str(agent % 10)
             facts += [f"facing {DIRECTIONS[facing]}"] * world.has_facing
-        facts += [f"holding {world.objects[held].name}"] if held else []
+        if held:
+            item, held_state = world.objects[held], int(attributes.carried(state, agent, held))
+            words = str(item.values_of(held_state)).removeprefix("Values") * bool(item.attributes)
+            facts.append(f"holding {item.name}{words}")
+        facts += [f"{name} {shown[name].word(values[agent])}" for name, values in own.items()]
         facts += ["finished"] if state.terminated[agent] else []
         notes.append(f"agent {agent} {', '.join(facts)}")
     notes += _unlisted_objects(world, state)

@@ -20,7 +20,7 @@ from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, GridscopeError
 from gridscope.grid import movement
 from gridscope.grid.contact.dispatch import ENTER, Dispatch, Occasion, occasion_of, try_handler
-from gridscope.grid.contact.handlers import standard_handlers, usable_standard_handlers
+from gridscope.grid.contact.handlers import moves_only, standard_handlers, usable_standard_handlers
 from gridscope.grid.contact.record import InteractionHandler
 from gridscope.grid.invariants import grid_bounds
 from gridscope.grid.map import layouts
@@ -33,9 +33,9 @@ from gridscope.grid.observe.pixels import pixel_features
 from gridscope.grid.presets import PRESETS
 from gridscope.grid.render import draw_picture, draw_text
 from gridscope.grid.settings import GridSettings, LayoutSource
-from gridscope.grid.state import LAYOUT_WEIGHTS, GridState, GridStateT
-from gridscope.grid.steering import CARDINAL, ROTATION, WALKING, Steering
-from gridscope.grid.world import GridWorld, contents_of
+from gridscope.grid.state import CARRIED, LAYOUT_WEIGHTS, GridState, GridStateT
+from gridscope.grid.steering import CARDINAL, ROTATION, WALKING, Steering, as_offset
+from gridscope.grid.world import GridWorld, attributes_of, contents_of
 
 _MOST_STAND_INS = 256
 
@@ -65,6 +65,10 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
         options: its own. One with a standard option's name, as in `gs.Option("view_radius", 2)`,
             changes that option's default.
         layouts: `{name: text, rows or Path}`, or `Layout` objects. The first is the default.
+            A pair, (height, width), is that much bare floor.
+        generate: `generate(world, state, key)` builds each episode's map on the layout. Agents
+            without a mark are placed after it, and before `start`.
+        attributes: each agent's, as a list of `gs.Attribute` or a function of the config.
         objects: its own object types, or a function of the config that returns them. They are
             numbered by name, after the preset's.
         extra_objects: types numbered after all others, so that adding one shifts no id.
@@ -75,7 +79,8 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
             `action_set` chooses a standard one.
         moves: `{action name: move}`. A move is up, down, left, right, forward, backward,
             strafe_left, strafe_right, rotate_left or rotate_right, or None for no move.
-            An action with such a name makes that move.
+            An action with such a name makes that move. An offset, (down, right), as an agent that
+            faces up has it, is a jump over whatever lies between.
         facing: whether agents have a facing.
         passable: `passable(world, state, cells)` tells whether each agent may step onto its entry
             of `cells`, ignoring other agents. By default it is `world.can_enter`.
@@ -142,7 +147,11 @@ def build_world(
                     GridWorld(setup, ids_with(()))
                 raise
             stand_ins += map(ObjectType, missed)
-    return GridWorld(setup, ids_with(added)) if added or stand_ins else world
+    world = GridWorld(setup, ids_with(added)) if added or stand_ins else world
+    if any(world.objects[world.ids[name]].max_state for name in world.can_pick_up.names):
+        picks_up = any(each.name == CARRIED and moves_only(each) for each in choose(world))
+        attributes_of(world).are_carried |= picks_up
+    return world
 
 
 def _overridden(standard: Option, own: Option | None) -> Option:
@@ -191,7 +200,9 @@ class GridStrategy(Strategy):
     def _named_layout(self, name: str, source: LayoutSource) -> Layout:
         if isinstance(source, os.PathLike):
             return replace(self.read_layout(source), name=name)
-        return Layout(name, source)
+        if size := as_offset(source):
+            return Layout(name, [" " * size[1]] * size[0])
+        return Layout(name, source)  # type: ignore[arg-type]
 
     def read_layout(self, source: object) -> Layout:
         scope = self.scope
@@ -224,7 +235,12 @@ class GridStrategy(Strategy):
         ]
         scope, rule = self.scope, self.scope.collisions
         moving = None if callable(rule) else rule, dict(scope.moves), scope.facing
-        return types, dict(world.legend), world.actions.names, moving
+        owners = [
+            *(kind.attributes for kind in world.objects),
+            attributes_of(world).of_agents.values(),
+        ]
+        attributes = [(n, a.name, a.high) for n, own in enumerate(owners) for a in own]
+        return types, dict(world.legend), world.actions.names, moving, *attributes
 
     def standard_handlers(self, world: GridWorld) -> Sequence[str]:
         wanted = as_names(self.scope.standard_handlers)
@@ -235,6 +251,10 @@ class GridStrategy(Strategy):
 
     def state_bounds(self, world: GridWorld) -> Bounds:
         return {**super().state_bounds(world), **grid_bounds(world)}
+
+    def derived_fields(self, world: GridWorld, state: GridState) -> dict[str, Array]:
+        names = [*attributes_of(world).of_things, *attributes_of(world).of_hands]
+        return {f"attributes.{name}": world.attribute(state, name) for name in names}
 
     def reset_choices(self, world: GridWorld) -> tuple[str, ...]:
         return (*_spawn_choices(world), *super().reset_choices(world))
@@ -255,6 +275,8 @@ class GridStrategy(Strategy):
         started = start(state, own_key, **choices)
         if started is not state and "move" in self.scope.phases:
             warn_if_walled_in(world, started)
+        if attributes_of(world).of_agents and isinstance(started, GridState):
+            return attributes_of(world).with_agents_checked(started)
         return started
 
     def phase_of(self, handler: Any) -> str:
@@ -283,6 +305,8 @@ class GridStrategy(Strategy):
             phases["move"] = [absence.idling(rule) for rule in phases["move"]]
             phases[self.scope.phases[0]].insert(0, absence.count_down)
             phases[self.scope.phases[-1]].append(absence.bring_back)
+        if attributes_of(world).of_agents and self.scope.phases:
+            phases[self.scope.phases[-1]].append(attributes_of(world).with_agents_checked)
         return phases
 
     def try_rules(self, world: GridWorld, example: GridState) -> None:

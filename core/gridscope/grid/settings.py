@@ -15,12 +15,12 @@ from gridscope.engine.world import WorldT
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.draw.pen import Pen
 from gridscope.grid.draw.sprites import Decal
-from gridscope.grid.objects import ObjectType
+from gridscope.grid.objects import Attribute, ObjectType, as_attributes
 from gridscope.grid.presets import DEFAULT, PRESETS
-from gridscope.grid.state import DIRECTIONS
-from gridscope.grid.steering import MOVES, RULES
+from gridscope.grid.state import DIRECTIONS, GridState
+from gridscope.grid.steering import MOVES, RULES, Offset, as_offset
 
-LayoutSource: TypeAlias = str | Sequence[str] | os.PathLike[str]
+LayoutSource: TypeAlias = str | Sequence[str] | os.PathLike[str] | tuple[int, int]
 
 CARRYING = ("pick_up", "drop", "dispense", "counter")
 STANDARD_HANDLERS = (*CARRYING, "door")
@@ -32,12 +32,14 @@ class GridSettings(Scope[StateT, WorldT]):
     layouts: Mapping[str, LayoutSource] | Sequence[Layout] = field(default_factory=dict)
     objects: Sequence[ObjectType] | Callable[[Config], Sequence[ObjectType]] = ()
     extra_objects: Sequence[ObjectType] = ()
+    attributes: Sequence[Attribute] | Callable[[Config], Sequence[Attribute]] = ()
+    generate: Callable[[WorldT, GridState, Array], GridState] | None = None
     legend: Mapping[str, str] | None = None
     features: Features | Callable[[Options], Features] = PRESETS[DEFAULT].features
     standard_handlers: Sequence[str] = STANDARD_HANDLERS
 
     actions: ActionSet | Callable[[WorldT], ActionSet] | None = None
-    moves: Mapping[str, str | None] = field(default_factory=dict)
+    moves: Mapping[str, str | Offset | None] = field(default_factory=dict)
     facing: bool = True
     passable: Callable[[WorldT, StateT, Array], Array] | None = None
     collisions: str | Callable[[WorldT, StateT, Array, Array, Array], Array] = "random_priority"
@@ -71,7 +73,7 @@ class GridSettings(Scope[StateT, WorldT]):
             ("collisions", rules, RULES),
             ("start_facing", [self.start_facing or None], DIRECTIONS),
             ("standard_handlers", as_names(self.standard_handlers), STANDARD_HANDLERS),
-            ("moves", self.moves.values(), MOVES),
+            ("moves", [move for move in self.moves.values() if not as_offset(move)], MOVES),
         ):
             for value in values:
                 if value is not None and not (isinstance(value, str) and value in known):
@@ -87,7 +89,9 @@ class GridSettings(Scope[StateT, WorldT]):
     def _check_types(self) -> None:
         functions = ("passable", "respawn", "agent_sprite", "decals", "overlay", "caption", "view")
         readers = ("parse_layout", "convert_layout", "layout_named", "settle_layout")
-        check_fields(self, Callable, "a function", *functions, *readers)
+        check_fields(self, Callable, "a function", *functions, *readers, "generate")
+        if not callable(self.attributes):
+            as_attributes(self.attributes, f"Scope {self.name!r}")
         check_fields(self, str | Callable, "a name or a function", "collisions")
         check_fields(self, str, "text", "preset", "spawn_marks", "start_facing")
         check_fields(self, bool, "True or False", "facing", "agents_leave")

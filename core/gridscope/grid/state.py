@@ -21,6 +21,7 @@ STAY = len(DIRECTIONS)
 
 # What only some scopes need is kept in `state.memory`, so that the others do not carry it.
 TOP_TYPES, TOP_STATES, AWAY, LAYOUT_WEIGHTS = "top_types", "top_states", "away", "layout_weights"
+CARRIED = "pick_up"
 # The default preset's id for a wall, which states that were stored without one have.
 _DEFAULT_WALL = 6
 

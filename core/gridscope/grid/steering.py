@@ -1,15 +1,22 @@
 """Which way each action turns and steps an agent, and the named rules for moves that conflict."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from numbers import Integral
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
+from gridscope.engine.limits import MAX_SIDE
 from gridscope.engine.world import World
 from gridscope.errors import PluginError, suggest
-from gridscope.grid.state import DIRECTIONS, STAY, GridState
+from gridscope.grid.map.cells import Geometry, cells_at
+from gridscope.grid.state import DIRECTIONS, OFFSETS, STAY, GridState
+
+# (down, right), as an agent that faces up has them.
+Offset: TypeAlias = tuple[int, int]
+Lanes: TypeAlias = tuple[tuple[Offset, ...], ...]
 
 CARDINAL = ActionSet(
     "cardinal",
@@ -48,8 +55,49 @@ SHARING_CELLS = ("sole_claim", "shared_cells")
 _LARGEST_SMALL_TEAM = 16
 
 
+def as_offset(given: Any) -> Offset | None:
+    given = given.tolist() if isinstance(given, np.ndarray) else given
+    is_pair = isinstance(given, list | tuple) and len(given) == 2
+    if is_pair and all(isinstance(n, Integral) and abs(int(n)) <= MAX_SIDE for n in given):
+        return int(given[0]), int(given[1])
+    return None
+
+
+def as_lanes(pattern: Any) -> Lanes:
+    """Read a list of lanes, each a list of offsets. An offset by itself is a lane."""
+
+    def listed(given: Any) -> list[Any]:
+        is_list = isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0
+        return (list(given) if is_list else []) or [None]
+
+    lanes: Any = tuple(
+        tuple(map(as_offset, [lane] if as_offset(lane) else listed(lane)))
+        for lane in listed(pattern)
+    )
+    if not all(map(all, lanes)):
+        raise PluginError(
+            f"A pattern is a list of offsets, (down, right), of at most {MAX_SIDE} cells each way, "
+            f"or a list of such lists, not {pattern!r:.80}."
+        )
+    return lanes
+
+
+def turned(offsets: Any, *, has_facing: bool) -> np.ndarray:
+    """Return offsets as they lie on the map for each facing, on a new first axis."""
+    down, right = np.moveaxis(np.asarray(offsets, np.int32), -1, 0)
+    ways = [(right, -down), (-down, -right), (-right, down), (down, right)]
+    return np.moveaxis(np.array(ways if has_facing else ways[-1:] * len(ways)), 1, -1)
+
+
+def heading_of(offsets: np.ndarray) -> np.ndarray:
+    """Return the direction that is nearest to each offset, or `STAY`."""
+    nearest = (offsets @ np.transpose(OFFSETS)).argmax(axis=-1)
+    return np.where(offsets.any(axis=-1), nearest, STAY).astype(np.int32)
+
+
 class Steering:
-    def __init__(self, world: World, moves: Mapping[str, str | None], *, has_facing: bool) -> None:
+    def __init__(self, world: Geometry, moves: Mapping[str, Any], *, has_facing: bool) -> None:
+        self._world = world
         names, self._take = world.actions.names, world.backend.raw_take
         for name in moves.keys() - set(names):
             raise PluginError(
@@ -57,6 +105,8 @@ class Steering:
                 f"{suggest(name, names)}"
             )
         chosen = [moves.get(name, name if name in MOVES else None) for name in names]
+        leaps = {n: offset for n, move in enumerate(chosen) if (offset := as_offset(move))}
+        chosen = [None if number in leaps else move for number, move in enumerate(chosen)]
         if not has_facing:
             for move in set(chosen) - {None, *DIRECTIONS}:
                 raise PluginError(
@@ -64,12 +114,22 @@ class Steering:
                     f"facing. Use only {', '.join(DIRECTIONS)}."
                 )
         effects = [_effect(move, facing) for move in chosen for facing in range(len(DIRECTIONS))]
-        self._facings, self._headings = map(world.backend.constant, zip(*effects, strict=True))
+        facings, headings = np.reshape(effects, (len(names), -1, 2)).transpose(2, 0, 1)
+        offsets = np.array([*OFFSETS, (0, 0)])[headings]
+        for number, offset in leaps.items():
+            offsets[number] = turned(offset, has_facing=has_facing)
+        constant, offsets = world.backend.constant, offsets.reshape(-1, 2)
+        self._facings, self._headings = constant(facings.ravel()), constant(heading_of(offsets))
+        self.has_leaps, self._offsets = bool(leaps), constant(offsets)
 
-    def __call__(self, state: GridState, actions: Array) -> tuple[Array, Array]:
-        """Return each agent's new facing, and the direction of its step or `STAY`."""
-        situation, take = actions * _FACINGS + state.agent_dir, self._take
-        return take(self._facings, situation), take(self._headings, situation)
+    def __call__(self, state: GridState, actions: Array, here: Array) -> tuple[Array, Array, Array]:
+        """Return each agent's new facing, the direction of its step or `STAY`, and its target."""
+        world, situation, take = self._world, actions * _FACINGS + state.agent_dir, self._take
+        facings, headings = take(self._facings, situation), take(self._headings, situation)
+        if not self.has_leaps:
+            return facings, headings, world.neighbours(here, headings)
+        cells, inside = cells_at(world, state.agent_pos + take(self._offsets, situation))
+        return facings, headings, world.xp.where(inside, cells, here)
 
 
 def _effect(move: str | None, facing: int) -> tuple[int, int]:
@@ -95,7 +155,8 @@ class Collisions:
         n_cells: how many cells there are, with those that stand for being off the map.
     """
 
-    def __init__(self, world: World, rule: str, n_cells: int) -> None:
+    def __init__(self, world: World, rule: str, n_cells: int, *, has_leaps: bool = False) -> None:
+        self._has_leaps = has_leaps
         self._world, self._backend, self._xp = world, world.backend, world.xp
         self._name = f"_{rule}"
         count, constant = world.n_agents, world.backend.constant
@@ -148,6 +209,10 @@ class Collisions:
 
     def _swapping(self, steps: _Steps, moves: Array) -> Array:
         """Tell who would cross a border between two cells that another crosses the other way."""
+        if self._has_leaps:
+            # Agents never share a cell here, so ask where the one in the wanted cell is going.
+            theirs = self._tally(steps.here, (steps.wanted + 1) * moves, steps.wanted)
+            return moves & (theirs == steps.here + 1)
         is_onward = steps.offsets > 0
         border = self._xp.where(is_onward, steps.here, steps.wanted) * 2 + (abs(steps.offsets) > 1)
         way = border * 2 + is_onward

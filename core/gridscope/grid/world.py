@@ -1,7 +1,7 @@
 """What a plugin knows about a world in which agents walk."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,16 @@ from gridscope.engine.config.frozen import FrozenMap
 from gridscope.engine.limits import MAX_SIDE
 from gridscope.engine.parts import as_names
 from gridscope.engine.world import Setup, is_checking
-from gridscope.errors import PluginError
-from gridscope.grid.map.cells import Fixtures, Geometry, Layers, last_at, or_nowhere, read
+from gridscope.errors import PluginError, suggest
+from gridscope.grid.map.attributes import Attributes
+from gridscope.grid.map.cells import Fixtures, Geometry, Layers, cells_at, last_at, or_nowhere, read
 from gridscope.grid.map.contents import Contents
 from gridscope.grid.map.layouts import with_weights
 from gridscope.grid.map.tables import Maps, ObjectIds, PropertyTable, legend_of
-from gridscope.grid.objects import EMPTY
+from gridscope.grid.objects import EMPTY, as_attributes
 from gridscope.grid.settings import GridSettings
 from gridscope.grid.state import AWAY, OFFSETS, GridState, S
-from gridscope.grid.steering import RULES, SHARING_CELLS
+from gridscope.grid.steering import RULES, SHARING_CELLS, as_lanes, turned
 
 FOR_GOOD = -1
 # Up to this many cells, judging them all is quicker than looking a few up in each layer.
@@ -64,7 +65,15 @@ class GridWorld(Geometry):
         # NumPy compares two arrays sooner than an array and a Python number.
         self._id_arrays = [np.array(number, np.int16) for number in range(len(ids))]
         self.legend = FrozenMap(legend_of(ids, scope.legend, marks))
-        self._maps = Maps(layouts, self.legend, ids, marks, as_names(scope.spawn_on), self.n_agents)
+        self._maps = Maps(
+            layouts,
+            self.legend,
+            ids,
+            marks,
+            as_names(scope.spawn_on),
+            self.n_agents,
+            is_generated=bool(scope.generate),
+        )
         self._measure(self._maps.sizes)
         self.layout_maps = self._maps.types
         self.layout_maps.flags.writeable = False
@@ -81,6 +90,9 @@ class GridWorld(Geometry):
         self._largest_judged_whole = _LARGEST_REMEMBERED if remembers else _LARGEST_JUDGED_WHOLE
         self._layers = Layers(self, self.objects)
         self._contents = Contents(self, self.objects)
+        own = scope.attributes(self.config) if callable(scope.attributes) else scope.attributes
+        own = as_attributes(own, f"Scope {scope.name!r}")
+        self._attributes = Attributes(self, self.objects, self._layers, own)
         self.preset, self.has_facing = scope.preset, scope.facing
         self.has_top, self.agents_leave = self._layers.has_top, scope.agents_leave
         rule = scope.collisions
@@ -115,7 +127,12 @@ class GridWorld(Geometry):
         return bare & (self.top_layer(state)[0] == EMPTY) if self.has_top else bare
 
     def put(
-        self, state: S, where: ArrayLike, name: str, object_state: ArrayLike | None = None
+        self,
+        state: S,
+        where: ArrayLike,
+        name: str,
+        object_state: ArrayLike | None = None,
+        **attributes: ArrayLike | str,
     ) -> S:
         """Return the state with an object in some cells, in place of what its layer had there.
 
@@ -124,8 +141,12 @@ class GridWorld(Geometry):
             where: a (height, width) mask, a cell, or an array of cells. Any off the map is skipped.
             name: the object's type. With "empty", each cell loses its topmost thing.
             object_state: one state, or an array like `where`. By default the type's `start_state`.
+            attributes: likewise for each, by its name. A word may stand for one value.
         """
         kind, mask = self.objects[self.ids[name]], self._as_mask(where)
+        own = [each.name for each in kind.attributes]
+        for unknown in attributes.keys() - set(own):
+            raise PluginError(f"{name!r} has no attribute {unknown!r}. {suggest(unknown, own)}")
         if name == "empty":
             return self._layers.clear(state, mask)
         if object_state is not None and not (kind.max_state or kind.can_place_on):
@@ -136,12 +157,59 @@ class GridWorld(Geometry):
             states = self._contents.checked_states(number, given, mask)
         else:
             states = self._as_map(where, states)
+        states = self._with_attributes(number, states, where, mask, attributes)
         return self._layers.fill(state, mask, number, states, on_top=kind.on_top)
 
+    def attribute(self, state: GridState, name: str, cells: ArrayLike | None = None) -> Array:
+        """Return an attribute of each agent, or with "held_" before its name, of what each holds.
+
+        One of things comes as a map, or for `cells`, with 0 where nothing has it.
+        """
+        if name in self._attributes.of_things:
+            every = np.arange(self.n_cells, dtype=np.int32).reshape(self.height, self.width)
+            cells = every if cells is None else self.xp.asarray(cells)
+            return self._attributes.in_cells(state, cells)[name]
+        if name not in (own := self._attributes.with_agents(state)):
+            known = [*own, *self._attributes.of_things]
+            raise PluginError(f"There is no attribute {name!r}. {suggest(name, known)}")
+        if cells is not None:
+            raise PluginError(f"{name!r} is each agent's, not a cell's. See `world.agent_at`.")
+        return own[name]
+
+    def amend(self, state: S, where: ArrayLike, **attributes: ArrayLike | str) -> S:
+        """Like `put`, but change only these attributes, of the things there that have them."""
+        for name in attributes.keys() - self._attributes.of_things.keys():
+            raise PluginError(
+                f"No type has an attribute {name!r}. An agent's is set with `state.remember`. "
+                f"{suggest(name, self._attributes.of_things)}"
+            )
+        mask = self._as_mask(where)
+        return self._attributes.amended(
+            state,
+            lambda kinds, states: self._with_attributes(kinds, states, where, mask, attributes),
+        )
+
+    def _with_attributes(
+        self, kinds: Any, states: Any, where: ArrayLike, mask: Array, values: Mapping[str, Any]
+    ) -> Any:
+        for name, value in values.items():
+            spread = value if isinstance(value, str) else self._as_map(where, value)
+            states = self._attributes.written(name, kinds, states, spread, mask)
+        return states
+
     def count_down(self, state: S, name: str) -> S:
-        """Return the state with that of each object of a type lowered by 1, unless it is 0."""
-        on_top = self.objects[self.ids[name]].on_top
-        return self._layers.count_down(state, self.where(state, name), on_top=on_top)
+        """Lower by 1, unless it is 0, an attribute of things, or the state of each of a type."""
+        if name in (attributes := self._attributes).of_things:
+
+            def lowered(kinds: Array, states: Array) -> Array:
+                values = attributes.read(name, kinds, states)
+                return attributes.written(name, kinds, states, values - (values > 0))
+
+            return attributes.amended(state, lowered)
+        kind = self.objects[self.ids[name]]
+        if kind.attributes:
+            raise PluginError(f"{name!r} has attributes. Name the one to count down.")
+        return self._layers.count_down(state, self.where(state, name), on_top=kind.on_top)
 
     def move_objects(self, state: S, where: ArrayLike, directions: ArrayLike) -> S:
         """Return the state after the topmost thing in some cells has taken one step.
@@ -223,26 +291,32 @@ class GridWorld(Geometry):
         cells = self.neighbours(here, directions)
         return may_step_onto(self, state, cells) & (cells != here)
 
-    def ray(self, state: GridState, length: int) -> Array:
+    def ray(self, state: GridState, length: int | Sequence[Any]) -> Array:
         """Return the cells ahead of each agent, (agents, length), with `n_cells` past a ray's end.
 
-        A ray ends on the first cell that has an agent or cannot be entered.
+        A ray ends on the first cell that has an agent or cannot be entered. For a pattern, as a
+        handler's `reach` takes it, each lane is a ray, and the result is (agents, lanes, length).
         """
-        if not isinstance(length, int | np.integer) or not 1 <= length <= MAX_SIDE:
+        if isinstance(length, list | tuple | np.ndarray):
+            lanes = as_lanes(length)
+            longest, off_the_map = max(map(len, lanes)), (2 * MAX_SIDE, 0)
+            padded = [[*lane, *[off_the_map] * (longest - len(lane))] for lane in lanes]
+            offsets = turned(padded, has_facing=self.has_facing)
+        elif isinstance(length, int | np.integer) and 1 <= length <= MAX_SIDE:
+            offsets = (
+                np.array(OFFSETS, np.int32)[:, None] * np.arange(1, length + 1, dtype="i4")[:, None]
+            )
+        else:
             raise PluginError(
                 f"A ray's length is a number from 1 to {MAX_SIDE}, not {length!r:.60}."
             )
-        backend, xp = self.backend, self.xp
-        ahead = backend.take(np.array(OFFSETS, np.int32), state.agent_dir)
-        steps = np.arange(1, length + 1, dtype=np.int32)[:, None]
-        places = state.agent_pos[:, None] + steps * ahead[:, None]
-        inside = backend.all(
-            (places >= 0) & (places < np.array([self.height, self.width])), axis=-1
-        )
-        cells = self.backend.flat_index(places, self._strides) * inside
-        ends = ~self.can_enter(state, cells) | (self.agent_at(state, cells) >= 0)
-        reached = inside & (xp.cumsum(ends, axis=1, dtype=np.int32) == ends)
-        return xp.where(reached & self.on_map(state)[:, None], cells, self.n_cells)
+        xp, each = self.xp, (slice(None), *[None] * (offsets.ndim - 2))
+        places = state.agent_pos[each] + self.backend.take(offsets, state.agent_dir)
+        cells, inside = cells_at(self, places)
+        cells = cells * inside
+        ends = ~(inside & self.can_enter(state, cells)) | (self.agent_at(state, cells) >= 0)
+        reached = inside & (xp.cumsum(ends, axis=-1, dtype=np.int32) == ends)
+        return xp.where(reached & self.on_map(state)[each], cells, self.n_cells)
 
     def on_map(self, state: GridState) -> Array:
         """Tell which agents are on the map."""
@@ -312,6 +386,10 @@ def may_step_onto(world: GridWorld, state: GridState, cells: Array) -> Array:
 
 def layers_of(world: GridWorld) -> Layers:
     return world._layers  # noqa: SLF001
+
+
+def attributes_of(world: GridWorld) -> Attributes:
+    return world._attributes  # noqa: SLF001
 
 
 def contents_of(world: GridWorld) -> Contents:

@@ -21,6 +21,10 @@ _LONGEST_EPISODE, _LONGEST_REPLAY = 20_000, 10_000_000
 _STEPS_ON_OTHER_LAYOUTS = {"named": 20, "generated": 200}
 _TRIES_FOR_EACH_LAYOUT = 30
 _GENERATED_SIDE = 6
+_WAS_GENERATED = (
+    " This was on a layout that the check generated. If the scope builds its own map, do that in "
+    "`generate=`; if it cannot play such a map, raise gs.LayoutError for it."
+)
 _EPISODES = Option("episodes", 1, low=1, high=100_000)
 _GENERATED_LAYOUTS = Option("generated_layouts", 0, low=0, high=100_000)
 _PACKAGES = {"": (), "jax": ("jax", "equinox"), "native": ("jax", "equinox", "llvmlite")}
@@ -146,7 +150,8 @@ class CheckPlan:
             return
         maker = MapMaker(subject)
         side = max(_GENERATED_SIDE, math.isqrt(3 * maker.n_agents) + 1)
-        for _ in range(self._generated):
+        # A scope that builds its own map has no use for one of ours.
+        for _ in range(0 if subject.numpy.definition.generate else self._generated):
             drawn = (
                 maker.draw(self._random.choice, maker.n_agents, side, complete=True)
                 for _ in range(_TRIES_FOR_EACH_LAYOUT)
@@ -184,7 +189,8 @@ def _result(name: str, check: Check, cases: list[Case]) -> Result:
                 if isinstance(fault.error, NotApplicable):
                     return Result(check=name, status="skipped", note=str(fault.error))
                 fault = Shrinker(check, fault, case.spawn_marks).shrink()
-                return Result(check=name, status="failed", failure=_failure(name, fault))
+                failure = _failure(name, fault, _WAS_GENERATED * (case.kind == "generated"))
+                return Result(check=name, status="failed", failure=failure)
             steps += len(episode.actions)
     note = f"{steps:,} steps on {len(cases)} layout{'s' * (len(cases) > 1)}" if check.plays else ""
     if check.plays and any(len(e.actions) == _LONGEST_EPISODE for e in cases[0].episodes):
@@ -201,12 +207,12 @@ def _is_installed(module: str) -> bool:
         return False
 
 
-def _failure(name: str, fault: Fault) -> Failure:
+def _failure(name: str, fault: Fault, remark: str = "") -> Failure:
     return Failure(
         check=name,
         step=fault.step,
         field=getattr(fault.error, "field", None),
         values=getattr(fault.error, "values", {}),
-        problem=fault.problem(),
+        problem=fault.problem() + remark,
         reproduce=replay_line(name, fault.subject, fault.episode),
     )

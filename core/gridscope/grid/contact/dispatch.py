@@ -18,15 +18,21 @@ from gridscope.errors import PluginError, PluginWarning, suggest
 from gridscope.grid.contact import reach
 from gridscope.grid.contact.handlers import moves_only
 from gridscope.grid.contact.reach import Touch, Touches, touches_underfoot
-from gridscope.grid.contact.record import CellAccess, Contact, InteractionHandler, Outcome
+from gridscope.grid.contact.record import (
+    CellAccess,
+    Contact,
+    InteractionHandler,
+    Outcome,
+    means_an_agent,
+)
 from gridscope.grid.state import GridState
-from gridscope.grid.steering import Steering
-from gridscope.grid.world import GridWorld, contents_of, layers_of
+from gridscope.grid.steering import Lanes, Steering
+from gridscope.grid.world import GridWorld, attributes_of, contents_of, layers_of
 
 Find: TypeAlias = Callable[[Array, GridState], Array]
 Apply: TypeAlias = Callable[[Array, Array, GridState, Array | None], GridState]
 
-ENTER, ALWAYS, AGENT = "enter", "always", "agent"
+ENTER, ALWAYS = "enter", "always"
 _NOBODY: Any = np.int32(0)
 
 
@@ -82,7 +88,7 @@ def in_groups(
 class Occasion(NamedTuple):
     """When handlers act. Those with one occasion compete for each contact."""
 
-    reach: str | int
+    reach: str | int | Lanes
     together: bool
     on_any_action: bool
 
@@ -96,10 +102,6 @@ def occasion_of(world: GridWorld, handler: InteractionHandler) -> Occasion:
     is_always = handler.action == ALWAYS and ALWAYS not in world.actions.names
     is_any_bump = handler.reach == "bumped" and handler.action is None
     return Occasion(handler.reach, handler.together, is_always or is_any_bump)
-
-
-def means_an_agent(world: GridWorld, name: str) -> bool:
-    return name == AGENT and name not in world.ids
 
 
 def _kinds_met(world: GridWorld, handler: Any) -> Sequence[int]:
@@ -122,6 +124,8 @@ class Dispatch:
         }
         self._kinds = {handler: _kinds_met(world, handler) for handler in handlers}
         self._occasion = occasion_of(world, handlers[0])
+        lanes = self._occasion.reach if isinstance(self._occasion.reach, tuple) else ()
+        self._reaches_own_cell = any((0, 0) in lane for lane in lanes)
         self._chains, table = self._compile_chains()
         self._choices: list[Any] = [functools.partial(self._first_fit, own) for own in self._chains]
         self._runs: list[Any] = [
@@ -187,9 +191,14 @@ class Dispatch:
         if (per_agent := len(touches.cells) // self._world.n_agents) > 1:
             acting, actions = acting.repeat(per_agent), actions.repeat(per_agent)
         acting = acting & touches.possible
-        is_own_cell = self._occasion.reach in ("underfoot", ENTER)
+        is_own_cell: Any = self._occasion.reach in ("underfoot", ENTER)
+        if self._reaches_own_cell:
+            is_own_cell = touches.cells == take(touches.standing, touches.agents)
         has_agent = self._minds_agents and reach.count_touched(self._world, touches) > is_own_cell
         rows = self._rows(actions, has_agent)
+        if self._minds_agents and is_own_cell is False and attributes_of(self._world).of_agents:
+            met = self._world.agent_at(before, touches.cells)
+            touches = touches._replace(met=backend.materialize(met))
 
         def find(turn: Array, state: GridState) -> Array:
             # In the form in which `CellAccess` reads it, so that XLA reads it once for both.
@@ -218,12 +227,17 @@ class Dispatch:
             case "adjacent":
                 return reach.touches_all_round(world, state)
             case "bumped":
-                return reach.touches_bumped(world, state, self._steering(state, actions)[1])
-            case int(length):
-                rays = world.ray(state, length)
-                cells = world.xp.minimum(rays, world.n_cells - 1)
-                rows = self._rows(actions[:, None], world.agent_at(state, cells) >= 0)
-                return reach.touches_along(world, state, rays, self._chain(state, rows, cells) > 0)
+                aims = self._steering(state, actions, world.agent_cells(state))[1:]
+                return reach.touches_bumped(world, state, *aims)
+            case int() | tuple() as pattern:
+                rays = world.ray(state, pattern)
+                cells = world.xp.minimum(rays, world.n_cells - 1).reshape(world.n_agents, -1)
+                has_agent = world.agent_at(state, cells) >= 0
+                if self._reaches_own_cell:
+                    has_agent = has_agent & (cells != world.agent_cells(state)[:, None])
+                stops = self._chain(state, self._rows(actions[:, None], has_agent), cells) > 0
+                lanes = (each.reshape(-1, rays.shape[-1]) for each in (rays, stops))
+                return reach.touches_along(world, state, pattern, *lanes)
         return reach.touches_underfoot(world, state)
 
     def _rows(self, actions: Array, has_agent: Array | bool) -> Array:

@@ -1,6 +1,6 @@
 """Which cells the agents touch with an action."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,8 @@ from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.limits import MAX_SIDE
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.state import DIRECTIONS, STAY, GridState
-from gridscope.grid.world import GridWorld
+from gridscope.grid.steering import Lanes, heading_of, turned
+from gridscope.grid.world import GridWorld, may_step_onto
 
 REACHES = ("faced", "underfoot", "adjacent", "bumped")
 # Up to this many agents, adding to all through a mask is quicker than writing one entry.
@@ -24,6 +25,7 @@ class Touches(NamedTuple):
         directions: which way it lies.
         possible: whether the touch can be made at all.
         standing: the cell of each agent, rather than of each turn.
+        met: the other agent in the cell, or -1, if that has been worked out for all at once.
     """
 
     agents: Array
@@ -31,10 +33,15 @@ class Touches(NamedTuple):
     directions: Array
     possible: Array
     standing: Array
+    met: Array | None = None
 
 
 class Touch:
     """One turn's touch. Its methods give what a contact works out only if a handler asks."""
+
+    # What `CellAccess` read, and itself, in a world that has attributes or carries states.
+    found: Any = None
+    access: Any = None
 
     def __init__(
         self, world: GridWorld, touches: Touches, turn: ArrayLike, group: Array | None = None
@@ -49,6 +56,11 @@ class Touch:
     def others(self) -> Array:
         return (self._touches.standing == self.cell) & (self._world.cached(_agents) != self.agent)
 
+    def other(self) -> Array:
+        if self._touches.met is not None:
+            return self._take(self._touches.met, self._turn)
+        return self._world.xp.max(self.others() * (self._world.cached(_agents) + 1)) - 1
+
     def agents(self) -> Array:
         if self._group is None:
             return self._world.cached(_agents) == self.agent
@@ -62,16 +74,18 @@ class Touch:
 
 
 def check_reach(world: GridWorld, reach: object) -> None:
+    if isinstance(reach, tuple):
+        return
     is_ray = type(reach) is int
     if not (1 <= reach <= MAX_SIDE if type(reach) is int else reach in REACHES):
         raise PluginError(
             f"its reach is {reach!r:.60}, but must be a number of cells from 1 to {MAX_SIDE}, or "
-            f"a name. {suggest(reach, REACHES)}"
+            f"a pattern or a name. {suggest(reach, REACHES)}"
         )
     if (is_ray or reach == "faced") and not world.has_facing:
         raise PluginError(
             "it acts on what is ahead, but the agents have no facing. Give it a `reach` of "
-            "underfoot, adjacent or bumped."
+            "underfoot, adjacent or bumped, or a pattern."
         )
 
 
@@ -96,20 +110,28 @@ def touches_all_round(world: GridWorld, state: GridState) -> Touches:
     return Touches(agents, cells, directions, cells != here, world.occupied_cells(state))
 
 
-def touches_bumped(world: GridWorld, state: GridState, headings: Array) -> Touches:
+def touches_bumped(world: GridWorld, state: GridState, headings: Array, cells: Array) -> Touches:
     """Touch the cell that a step aims at, if the agent cannot enter it or another is there."""
-    touches = touches_toward(world, state, headings)
-    is_stopped = ~world.can_move(state, headings) | (count_touched(world, touches) > 0)
-    return touches._replace(possible=touches.possible & is_stopped)
+    is_step = cells != world.agent_cells(state)
+    touches = Touches(world.cached(_agents), cells, headings, is_step, world.occupied_cells(state))
+    is_stopped = ~may_step_onto(world, state, cells) | (count_touched(world, touches) > 0)
+    return touches._replace(possible=is_step & is_stopped)
 
 
-def touches_along(world: GridWorld, state: GridState, rays: Array, stops: Array) -> Touches:
-    """Touch the first cell of each agent's ray at which `stops` is true."""
-    agents, stops = world.cached(_agents), stops & (rays < world.n_cells)
+def touches_along(
+    world: GridWorld, state: GridState, reach: int | Lanes, rays: Array, stops: Array
+) -> Touches:
+    """Touch the first cell of each ray at which `stops` is true. Both are (turns, length)."""
+    turns, stops = np.arange(len(rays), dtype=np.int32), stops & (rays < world.n_cells)
     first = world.xp.argmax(stops, axis=1).astype(np.int32)
-    cells = world.backend.take(rays.ravel(), agents * rays.shape[1] + first)
-    possible = world.backend.any(stops, axis=1)
-    return Touches(agents, cells, state.agent_dir, possible, world.occupied_cells(state))
+    cells = world.backend.take(rays.ravel(), turns * rays.shape[1] + first)
+    cells = world.xp.minimum(cells, world.n_cells - 1)
+    possible, directions = world.backend.any(stops, axis=1), state.agent_dir
+    if isinstance(reach, tuple):
+        ends = turned([lane[-1] for lane in reach], has_facing=world.has_facing)
+        directions = world.backend.take(heading_of(ends), directions).ravel()
+    agents = world.xp.asarray(turns // (len(rays) // world.n_agents))
+    return Touches(agents, cells, directions, possible, world.occupied_cells(state))
 
 
 def count_touched(world: GridWorld, touches: Touches) -> Array:

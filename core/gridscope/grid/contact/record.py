@@ -14,9 +14,11 @@ from gridscope.engine.parts import Handler, as_names, check_fields
 from gridscope.engine.state import with_counts, with_values
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.contact.reach import Touch
+from gridscope.grid.map.attributes import HELD, OTHER
 from gridscope.grid.map.cells import with_entry
 from gridscope.grid.objects import EMPTY, ObjectType
 from gridscope.grid.state import (
+    CARRIED,
     CHECKED,
     GridState,
     GridStateT,
@@ -24,10 +26,12 @@ from gridscope.grid.state import (
     note_writes,
     with_walls,
 )
-from gridscope.grid.world import GridWorld, contents_of, layers_of
+from gridscope.grid.steering import as_lanes
+from gridscope.grid.world import GridWorld, attributes_of, contents_of, layers_of
 
 _OWN_FIELDS = ("held", "object_type", "object_state")
-_OF_THE_TOUCH = ("direction", "agents", "others")
+_OF_THE_TOUCH = ("direction", "agents", "other", "others")
+_HELD_STATE = "held_state"
 
 _ZERO: Any = np.int32(0)
 _BOOLS: tuple[Any, Any] = (np.False_, np.True_)
@@ -36,7 +40,9 @@ _BOOLS: tuple[Any, Any] = (np.False_, np.True_)
 class Contact(Record):
     """One agent acting on one cell. Return a changed copy, and the engine writes it back.
 
-    A handler's `layers` and `writes` are attributes too, and `replace` takes them.
+    A handler's `layers` and `writes` are attributes too, and `replace` takes them. So is each
+    `gs.Attribute`: the agent's or the thing's by its name, the held item's with "held_" before
+    it, and the other agent's with "other_". Where items have states, there is `held_state`.
 
     Attributes:
         agent: who acts.
@@ -47,6 +53,7 @@ class Contact(Record):
         before: the state before any agent acted in this phase.
         direction: the way from the agent to the cell, or `gs.STAY` for its own.
         agents: a mask of the agent, and with `together=True` of all that act with it.
+        other: the index of another agent that stands in the cell, or -1.
         others: a mask of the other agents that stand in the cell.
     """
 
@@ -67,11 +74,16 @@ class Contact(Record):
             return fields[name]
         if name in _OF_THE_TOUCH and self._touch:
             return getattr(self._touch, name)()
+        if (access := self._touch and self._touch.access) and name in access.of_things:
+            return access.attribute(self, name)
         known = [*_OWN_FIELDS, *_OF_THE_TOUCH, "agent", "cell", "before", *fields]
+        known += access.of_things if access else ()
         raise AttributeError(f"A contact has no {name!r}. {suggest(name, known)}")
 
     def replace(self, **changes: object) -> Self:
         """Return a copy with `held`, `object_type`, `object_state`, layers or writes changed."""
+        if self._touch and self._touch.access:
+            changes = self._touch.access.completed(self, self._touch.found, changes)
         fields = {name: changes.pop(name) for name in changes.keys() & self.fields.keys()}
         for name in changes.keys() - _OWN_FIELDS:
             raise PluginError(
@@ -103,6 +115,89 @@ class Outcome(NamedTuple):
     is_faulty: Array = _BOOLS[False]
 
 
+def means_an_agent(world: GridWorld, name: str) -> bool:
+    return name == "agent" and name not in world.ids
+
+
+class AttributeAccess:
+    """A contact's attributes, and the state that goes with an item from place to place."""
+
+    def __init__(self, world: GridWorld, *, meets_agents: bool) -> None:
+        self._world, self._attributes = world, (attributes := attributes_of(world))
+        self.of_things = [prefix + name for prefix in ("", HELD) for name in attributes.of_things]
+        prefixes = ("", OTHER) if meets_agents else ("",)
+        self._of_agents = {p + n: a for p in prefixes for n, a in attributes.of_agents.items()}
+
+    def _owner(self, name: str, touch: Touch) -> Array:
+        if not name.startswith(OTHER):
+            return touch.agent
+        return self._world.xp.where((other := touch.other()) < 0, self._world.n_agents, other)
+
+    def read(self, state: GridState, touch: Touch, held: Array) -> dict[str, Array]:
+        entries = {
+            name: self._world.at(state.memory[each.name], self._owner(name, touch))
+            for name, each in self._of_agents.items()
+        }
+        if self._attributes.are_carried:
+            entries[_HELD_STATE] = self._attributes.carried(state, touch.agent, held)
+        return entries
+
+    def attribute(self, contact: Contact, name: str) -> Array:
+        if name.startswith(HELD):
+            return self._attributes.read(name.removeprefix(HELD), contact.held, contact.held_state)
+        return self._attributes.read(name, contact.object_type, contact.object_state)
+
+    def completed(self, contact: Contact, found: Outcome, changes: dict[str, Any]) -> Any:
+        """Turn attributes into states, and give its state to a thing that changes place."""
+        attributes, where = self._attributes, self._world.xp.where
+        for name in changes.keys() & self._of_agents.keys():
+            changes[name] = attributes.checked(self._of_agents[name], changes[name])
+        if not attributes.are_carried:
+            return changes
+        first = functools.partial(self._world.backend.take, attributes.start_states)
+        held, kind = changes.get("held", contact.held), changes.get("object_type")
+        if _HELD_STATE in changes:
+            changes[_HELD_STATE] = attributes.checked_state(held, changes[_HELD_STATE])
+        elif "held" in changes:
+            own = where(held == found.object_type, found.object_state, first(held))
+            if attributes.has_counters:
+                item, lying = attributes.lying(found.state, contact.cell)
+                own = where(held == item, lying, own)
+            changes[_HELD_STATE] = where(held == contact.held, contact.held_state, own * (held > 0))
+        if kind is not None and "object_state" not in changes:
+            own = where(attributes.is_kind("attributes", kind), first(kind), contact.object_state)
+            own = where((kind == found.held) & (kind != EMPTY), found.layers[_HELD_STATE], own)
+            changes["object_state"] = where(kind == contact.object_type, contact.object_state, own)
+        for name in [name for name in self.of_things if name in changes]:
+            pair = ("held", _HELD_STATE) if name.startswith(HELD) else _OWN_FIELDS[1:]
+            kind, own = (changes.get(field, getattr(contact, field)) for field in pair)
+            changes[pair[1]] = attributes.written(
+                name.removeprefix(HELD), kind, own, changes.pop(name)
+            )
+        return changes
+
+    def write(self, state: GridState, given: Outcome, new: Outcome, touch: Touch) -> dict[str, Any]:
+        """Return the memory with the entries that differ."""
+        world, attributes, memory = self._world, self._attributes, state.memory.copy()
+
+        def put(name: str, index: Array, differs: Array, value: Array) -> None:
+            index = world.xp.where(differs, index, memory[name].size)
+            memory[name] = with_entry(world, memory[name], index, value)
+
+        for name, each in self._of_agents.items():
+            if (value := new.layers[name]) is not given.layers[name]:
+                put(each.name, self._owner(name, touch), value != given.layers[name], value)
+        if attributes.are_carried and new.layers[_HELD_STATE] is not given.layers[_HELD_STATE]:
+            old, now = (attributes.entry(o.held, o.layers[_HELD_STATE]) for o in (given, new))
+            put(CARRIED, touch.agent, now != old, now)
+            if attributes.has_counters:
+                changed = (new.object_state != given.object_state) & (new.held != given.held)
+                changed = changed & attributes.is_kind("can_place_on", new.object_type)
+                placed = old * (new.object_state == given.held)
+                put(CARRIED, touch.cell + world.n_agents, changed, placed)
+        return memory
+
+
 class CellAccess:
     def __init__(self, world: GridWorld, handlers: Sequence["InteractionHandler"]) -> None:
         self._world, self._backend = world, world.backend
@@ -113,13 +208,17 @@ class CellAccess:
         self._writes = sorted({name for handler in handlers for name in handler.writes})
         for name in set(self._layers) & set(self._writes):
             raise PluginError(f"Handlers name {name!r} in both `layers` and `writes`. Choose one.")
+        self._extra = None
+        if attributes_of(world).are_carried or attributes_of(world).of_agents:
+            meets = any(means_an_agent(world, name) for each in handlers for name in each.on or ())
+            self._extra = AttributeAccess(world, meets_agents=meets)
 
     def read(self, state: GridState, touch: Touch) -> Outcome:
         """Return the outcome of a turn in which nothing happens."""
         take, cell = self._backend.raw_take, touch.cell
         kind, kind_state = self._topmost(state, self._backend.non_negative(cell))
         # Adding an int32 widens a NumPy scalar many times sooner than `astype` does.
-        return Outcome(
+        given = Outcome(
             state,
             take(state.agent_inv, touch.agent),
             kind + _ZERO,
@@ -127,6 +226,10 @@ class CellAccess:
             {name: take(getattr(state, name).ravel(), cell) for name in self._layers},
             dict.fromkeys(self._events, _ZERO),
         )
+        if self._extra:
+            given.layers.update(self._extra.read(state, touch, given.held))
+            touch.access, touch.found = self._extra, given
+        return given
 
     def contact(self, given: Outcome, touch: Touch, before: GridState) -> Contact:
         state = given.state
@@ -157,7 +260,7 @@ class CellAccess:
             result.held,
             result.object_type,
             result.object_state,
-            {name: result.fields[name] for name in self._layers},
+            {name: result.fields[name] for name in given.layers},
             result.events,
         )
 
@@ -210,6 +313,8 @@ class CellAccess:
                 changes["wall_map"] = self._walls(given, outcome, cell)
         for name in self._layers:
             put(name, cell, given.layers[name], outcome.layers[name])
+        if self._extra:
+            changes["memory"] = self._extra.write(state, given, outcome, touch)
         counts = {name: count for name, count in outcome.events.items() if count is not _ZERO}
         if counts:
             totals = {name: touch.added(state.events[name], n) for name, n in counts.items()}
@@ -274,6 +379,8 @@ class InteractionHandler(Handler, Generic[GridStateT]):
             acts when an agent has moved onto the cell, and with "always", in every step.
         reach: which cell it acts on: "faced", "underfoot", "adjacent" (each of the four), "bumped"
             (the one that blocks a step), or a number n for the first thing within n cells ahead.
+            Or a list of offsets, (down, right), as an agent that faces up has them. An entry that
+            is itself such a list is a lane, of which only the first thing is reached.
         together: it is called once for each cell, for all the agents that reach it.
         when: `when(state, contact)` tells whether it applies. By default it always does.
         events: the names that it passes to `record`. Rewards read them in `state.events`.
@@ -289,7 +396,7 @@ class InteractionHandler(Handler, Generic[GridStateT]):
     writes: Sequence[str] = ()
     layers: Sequence[str] = ()
     objects: Sequence[ObjectType] = ()
-    reach: str | int = "faced"
+    reach: Any = "faced"
     together: bool = False
 
     def __post_init__(self) -> None:
@@ -299,7 +406,9 @@ class InteractionHandler(Handler, Generic[GridStateT]):
                 object.__setattr__(self, name, as_names(getattr(self, name)))
         check_fields(self, Callable, "a function", "when")
         check_fields(self, str, "an action's name", "action")
-        check_fields(self, str | Integral, "a word or a number of cells", "reach")
+        if isinstance(self.reach, list | tuple | np.ndarray):
+            object.__setattr__(self, "reach", as_lanes(self.reach))
+        check_fields(self, str | Integral | tuple, "a word, a number or a pattern", "reach")
         check_fields(self, Hashable, "True or False", "together")
         is_aimed = self.action or self.when or self.reach != "faced" or self.together
         if self.on is None and (is_aimed or self.writes or self.layers):

@@ -122,6 +122,23 @@ def gauge(pen: Pen, part: float) -> None:
         pen.rectangle((0.14, 0.82, 0.14 + 0.72 * min(part, 1), 0.92), "white")
 
 
+def mark(pen: Pen, slot: int, value: float | str, color: str) -> None:
+    """Show an attribute: a share as a bar at the top, and a word as a dot at the bottom."""
+    from PIL import ImageColor
+
+    if not isinstance(value, str):
+        top = 0.02 + 0.11 * (slot % 8)
+        pen.rectangle((0.12, top, 0.88, top + 0.11), INK)
+        if value > 0:
+            pen.rectangle((0.14, top + 0.02, 0.14 + 0.72 * value, top + 0.09), color)
+        return
+    centre = 0.16 + 0.23 * (slot % 4), 0.83
+    is_color = value.lower() in ImageColor.colormap
+    pen.circle(centre, 0.15, value if is_color else "white", outline=INK, width=0.02)
+    if not is_color:
+        pen.text(centre, value[:2], INK, size=0.17)
+
+
 def hands(pen: Pen, direction: int) -> Pen:
     """Return the pen for what an agent holds."""
     x, y = _HANDS[direction]

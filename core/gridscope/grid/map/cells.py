@@ -310,6 +310,13 @@ def read(world: Geometry, table: Array, index: Any, nowhere: int | None = 0) -> 
     return world.xp.where(inside, rows, np.asarray(nowhere, rows.dtype))[()]
 
 
+def cells_at(world: Geometry, places: Array) -> tuple[Array, Array]:
+    """Return the cell for each (row, column), and whether that is on the map."""
+    sides, strides = np.array([(world.height, world.width), (world.width, 1)], np.int32)
+    inside = world.backend.all((places >= 0) & (places < sides), axis=-1)
+    return world.backend.flat_index(places, strides), inside
+
+
 def or_nowhere(world: Geometry, cells: Any, nowhere: int) -> Array:
     """Return the cells as int32, with `nowhere` for each that is off the map."""
     cells = world.xp.asarray(cells).astype(np.int32)
@@ -453,14 +460,16 @@ class Layers:
             return self.with_top(state, kinds, states)
         return with_walls(state, updated(state, object_type_map=kinds, object_state_map=states))
 
-    def count_down(self, state: S, mask: Array, *, on_top: bool) -> S:
-        """Lower the positive states of one layer. They stay in range, so they need no check."""
-        types, states = self.top(state) if on_top else (None, state.object_state_map)
-        states = states - (mask & (states > _NO_STATE))
+    def with_states(self, state: S, states: Array, *, on_top: bool) -> S:
+        """Replace the states of one layer by some that are known to be in range."""
         note_writes(CHECKED)
-        if types is None:
-            return updated(state, object_state_map=states)
-        return self.with_top(state, types, states)
+        if on_top:
+            return self.with_top(state, self.top(state)[0], states)
+        return updated(state, object_state_map=states)
+
+    def count_down(self, state: S, mask: Array, *, on_top: bool) -> S:
+        states = self.top(state)[1] if on_top else state.object_state_map
+        return self.with_states(state, states - (mask & (states > _NO_STATE)), on_top=on_top)
 
     def clear(self, state: S, mask: Array) -> S:
         """Remove the topmost thing from each cell of the mask."""

@@ -80,7 +80,7 @@ class PropertyTable:
         values = np.zeros((len(types), self._states), bool)
         for row, kind, rule in zip(values, types, rules, strict=True):
             if callable(rule):
-                own = [bool(rule(state)) for state in range(kind.max_state + 1)]
+                own = [bool(rule(kind.values_of(state))) for state in range(kind.max_state + 1)]
                 row[:], row[: len(own)] = own[-1], own
             else:
                 row[:] = rule
@@ -134,6 +134,8 @@ class Maps:
         marks: str,
         spawn_on: Sequence[str],
         n_agents: int,
+        *,
+        is_generated: bool,
     ) -> None:
         self.sizes = np.array([(len(each.rows), len(each.rows[0])) for each in layouts], np.int32)
         self.height, self.width = self.sizes.max(axis=0).tolist()
@@ -155,7 +157,7 @@ class Maps:
             spawns[: len(marked)] = [row * self.width + column for row, column in marked]
 
         ground, top = np.array([*map(contents.get, chars), (ids["wall"], EMPTY)], np.int16).T
-        allowed = [ids[name] for name in spawn_on]
+        allowed = [ids[name] for name in spawn_on] + [EMPTY] * is_generated
         can_start = np.isin(ground, allowed) & np.isin(top, [EMPTY, *allowed])
         self.types, self.tops, self.starts = ground[codes], top[codes], can_start[codes]
         is_room = can_start | np.array([*(char in marks for char in chars), False])

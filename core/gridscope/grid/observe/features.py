@@ -27,14 +27,14 @@ from gridscope.grid.observe.view import (
 )
 from gridscope.grid.presets import PRESETS
 from gridscope.grid.state import DIRECTIONS, GridState
-from gridscope.grid.world import GridWorld
+from gridscope.grid.world import GridWorld, attributes_of
 
 _LEAST_MAP_SIDE = 12
 _MOVE_ORDER = [DIRECTIONS.index(name) for name in ("right", "left", "down", "up")]
 
 VIEW_OPTIONS = (*WINDOW_OPTIONS, TILE_SIZE)
 
-# The last two channels are there only in a world that has things on top.
+# The last two are there only in a world that has things on top. Attributes follow.
 _TYPE, _STATE, _AGENT, _FACING, _HELD, _TOP_TYPE, _TOP_STATE = range(7)
 
 
@@ -82,6 +82,14 @@ def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
             low=0,
             high=1,
             help="Whether the agent is on the map. While it is not, agent_pos is its last cell.",
+        )
+    if own := attributes_of(world).of_agents | attributes_of(world).of_hands:
+        yield FeatureExtractor(
+            "attributes",
+            lambda state: world.xp.stack([*attributes_of(world).with_agents(state).values()], 1),
+            low=0,
+            high=[each.high for each in own.values()],
+            help=f"The agent's {', '.join(own)}.",
         )
     if world.preset:
         yield _full_map_encoding(world)
@@ -162,7 +170,9 @@ def _highs(world: GridWorld) -> list[int]:
     last_id = len(world.objects) - 1
     last_state = max(last_id, *(kind.max_state for kind in world.objects))
     highs = [last_id, last_state, world.n_agents, len(DIRECTIONS), last_id]
-    return highs + [last_id, last_state] * world.has_top
+    own = attributes_of(world)
+    shown = own.of_things | own.of_agents | own.of_hands
+    return highs + [last_id, last_state] * world.has_top + [each.high for each in shown.values()]
 
 
 def _hidden_id(world: GridWorld) -> int:
@@ -196,6 +206,18 @@ class _Labels:
         return labels.reshape(world.n_agents, *view.shape, -1)
 
     def _rows(self, state: GridState, patch: Patch) -> Array:
+        world, backend, attributes = self._world, self._world.backend, attributes_of(self._world)
+        rows = self._plain_rows(state, patch)
+        if not (attributes.of_things or attributes.of_agents):
+            return rows
+        cells = np.arange(world.n_cells, dtype=np.int32) if patch.cells is None else patch.cells
+        columns = [*attributes.in_cells(state, cells).values()]
+        agents = world.agent_at(state, cells)
+        columns += [world.at(own, agents) for own in attributes.with_agents(state).values()]
+        values = world.xp.stack(columns, axis=1).astype(rows.dtype)
+        return backend.set(rows, (slice(-2), slice(-len(columns), None)), values)
+
+    def _plain_rows(self, state: GridState, patch: Patch) -> Array:
         world, backend, xp = self._world, self._world.backend, self._world.xp
         planes = [(_TYPE, state.object_type_map), (_STATE, state.object_state_map)]
         if world.has_top:

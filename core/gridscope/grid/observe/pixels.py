@@ -5,7 +5,7 @@ each cell, and blends each decal's tiles over those in integer arithmetic.
 """
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import NoReturn, cast
 
 import numpy as np
@@ -20,7 +20,7 @@ from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.map.cells import last_at
 from gridscope.grid.objects import EMPTY
 from gridscope.grid.observe.view import Patch, View, check_observation_size, last_on_each
-from gridscope.grid.render import OVERSAMPLING, Artist
+from gridscope.grid.render import OVERSAMPLING, Artist, Numbering
 from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.world import GridWorld
 
@@ -84,7 +84,7 @@ class _Pixels:
                 stacklevel=1,
             )
         self._ground = ground = self._numbering(on_top=False)
-        decals = [*self._artist.decals]
+        decals = [*self._artist.standard_decals(self._shows_its_state), *self._artist.own_decals]
         self._top_decal: Decal | None = None
         if world.has_top:
             self._top = top = self._numbering(on_top=True)
@@ -160,7 +160,7 @@ class _Pixels:
         # Every entry that goes nowhere writes that row back as it was.
         return cells, xp.where(cells < world.n_cells, looks, 0)
 
-    def _numbering(self, *, on_top: bool) -> "_Numbering":
+    def _numbering(self, *, on_top: bool) -> Numbering:
         counts = []
         for type_id, kind in enumerate(self._world.objects):
             if type_id != EMPTY and kind.on_top != on_top:
@@ -169,7 +169,7 @@ class _Pixels:
                 counts.append(len(self._world.objects))
             else:
                 counts.append(1 + kind.max_state * self._shows_its_state(type_id))
-        return _Numbering(self._world, counts)
+        return Numbering(self._world, counts)
 
     def _shows_its_state(self, type_id: int) -> bool:
         """A timer can have thousands of states, which need one tile if the sprite ignores them."""
@@ -216,22 +216,6 @@ class _Pixels:
         canvas = Image.new("RGB", (self._side * factor,) * 2, paper)
         draw(self._artist.pen(canvas), *look)
         return np.asarray(canvas.reduce(factor)).ravel()
-
-
-class _Numbering:
-    """Numbers the (type, state) pairs that look different. Call it with maps of both."""
-
-    def __init__(self, world: GridWorld, counts: Sequence[int]) -> None:
-        self._world = world
-        self.looks = [(kind, state) for kind, count in enumerate(counts) for state in range(count)]
-        firsts = np.cumsum(counts) - counts
-        self._firsts = world.backend.constant(np.where(counts, firsts, 0))
-        self._last_states = world.backend.constant(np.maximum(counts, 1) - 1)
-
-    def __call__(self, types: Array, states: Array) -> Array:
-        take, xp = self._world.backend.take, self._world.xp
-        states = xp.clip(states.astype(np.int32), 0, take(self._last_states, types))
-        return take(self._firsts, types) + states
 
 
 class _Unreadable:
