@@ -5,7 +5,7 @@ import numpy as np
 
 from gridscope_foraging.rules import ACTIONS, HEADINGS, action_mask
 from gridscope_foraging.state import ForagingState, list_foods
-from gridscope_foraging.walls import Walls, has_walls
+from gridscope_foraging.walls import has_walls
 
 _FAR = 2**20
 _SIDES = np.arange(len(gs.DIRECTIONS), dtype=np.int32)
@@ -21,9 +21,11 @@ def greedy_actions(world: gs.GridWorld, state: ForagingState, key: gs.Array) -> 
 
     steps = world.neighbours(here[:, None], HEADINGS)
     if world.cached(_is_walled):
-        goals = backend.any((np.arange(world.n_cells)[:, None, None] == sides) & is_open, axis=2)
-        ways = world.cached(Walls).steps_to(state, goals, _FAR).ravel()
-        remaining = backend.take(ways, steps * world.n_agents + np.arange(world.n_agents)[:, None])
+        starts = np.arange(world.n_agents, dtype=np.int32)[:, None] * world.n_cells
+        goals = xp.zeros((world.n_agents, world.height, world.width), bool)
+        goals = backend.scatter(goals, xp.where(is_open, starts + sides, goals.size), True)
+        ways = world.distances(goals, world.where(state, "empty"))
+        remaining = xp.minimum(backend.take(ways.ravel(), starts + steps), _FAR)
     else:
         to_sides = _distances(world, world.positions(steps), world.positions(sides)[:, None])
         remaining = xp.min(xp.where(is_open[:, None], to_sides, _FAR), axis=-1)

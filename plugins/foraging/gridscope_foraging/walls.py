@@ -1,4 +1,4 @@
-"""On a map with walls: who can get beside a food, and by which way."""
+"""On a map with walls: who can get beside a food."""
 
 from typing import NamedTuple
 
@@ -57,9 +57,8 @@ class Walls:
             + (columns + across).clip(0, world.width - 1)
             for down, across in _SIDES
         ]
-        table = np.stack(around, axis=1)
-        self._around = world.backend.constant(table)
-        self.rooms = world.per_layout([_known_rooms(own.ravel(), table) for own in floor], np.int32)
+        self._around = world.backend.constant(np.stack(around, axis=1))
+        self.rooms = world.per_layout([world.regions(own).ravel() for own in floor], np.int32)
 
     def settle(
         self,
@@ -99,7 +98,8 @@ class Walls:
         def judged(tries: gs.Array, cell: gs.Array, untried: gs.Array) -> _Draw:
             is_here = cells == cell
             parts = backend.any(is_here & may_part & is_hopeful)
-            parted = self._rooms_of((rooms < nowhere) & ~is_here, parts)
+            floor = (rooms < nowhere) & ~is_here & parts
+            parted = world.regions(floor.reshape(world.height, world.width)).ravel()
             after = xp.where(parts, parted, rooms)
             own = backend.take(after, starts)
             beside = backend.take(after, backend.take(self._around, xp.minimum(cell, nowhere - 1)))
@@ -117,44 +117,3 @@ class Walls:
         start = judged(xp.zeros((), np.int32), first, allowed & is_hopeful)
         found = backend.while_loop(lambda draw: ~draw.is_settled, draw_again, start)
         return found.cell, found.rooms
-
-    def _rooms_of(self, is_open: gs.Array, is_wanted: gs.Array) -> gs.Array:
-        """`_known_rooms` during an episode. Unless `is_wanted`, the search is skipped."""
-        backend, n_cells = self._world.backend, self._world.n_cells
-
-        def spread(carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
-            merged = _merged(backend, carry[0], self._around)
-            return merged, backend.any(merged != carry[0])
-
-        start = backend.xp.where(is_open, np.arange(n_cells, dtype=np.int32), n_cells)
-        return backend.while_loop(lambda carry: carry[1], spread, (start, is_wanted))[0]
-
-    def steps_to(self, state: gs.GridState, goals: gs.Array, far: int) -> gs.Array:
-        """For each column of the (cells, n) mask `goals`, give every cell's steps to a true one."""
-        world, backend, xp = self._world, self._world.backend, self._world.xp
-        is_open = (state.object_type_map == world.ids["empty"]).reshape(-1, 1)
-
-        def spread(carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
-            steps, _ = carry
-            nearest = xp.min(backend.take(steps, self._around), axis=1) + 1
-            shorter = xp.where(is_open, xp.minimum(steps, nearest), steps)
-            return shorter, backend.any(shorter != steps)
-
-        start = xp.where(goals, 0, far).astype(np.int32), backend.any(goals)
-        return backend.while_loop(lambda carry: carry[1], spread, start)[0]
-
-
-def _known_rooms(is_open: np.ndarray, around: np.ndarray) -> np.ndarray:
-    """Number each room by its first cell."""
-    rooms: gs.Array = np.where(is_open, np.arange(len(is_open)), len(is_open))
-    while ((merged := _merged(gs.backend_of(rooms), rooms, around)) != rooms).any():
-        rooms = merged
-    return np.asarray(rooms)
-
-
-def _merged(backend: gs.Backend, rooms: gs.Array, around: gs.Array) -> gs.Array:
-    """Give each open cell the lowest number beside it."""
-    xp, n_cells = backend.xp, len(rooms)
-    lowest = xp.minimum(rooms, xp.min(backend.take(rooms, around), axis=1))
-    # Asking that cell for its own number covers long ways in few rounds.
-    return xp.where(rooms < n_cells, backend.take(rooms, xp.minimum(lowest, n_cells - 1)), n_cells)

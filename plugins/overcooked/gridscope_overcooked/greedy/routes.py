@@ -5,7 +5,7 @@ import numpy as np
 
 # A cost is four times the steps. What is left over is the direction of the first step.
 STEP = np.int32(4)
-FAR = np.int32(2**28)
+FAR = np.int32(gs.FAR)
 NEVER = FAR // STEP
 
 
@@ -55,12 +55,8 @@ class CookRoutes:
         return (outward + tolls + back) // STEP <= whole[:, None] // STEP
 
     def _spread(self, costs: gs.Array, tolls: gs.Array) -> gs.Array:
-        xp, backend = self._xp, self._world.backend
-
-        def relax(carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
-            old = carry[0]
-            arriving = xp.take(old + tolls, self._around, axis=1, mode="clip")
-            new = xp.minimum(old, arriving.min(axis=1))
-            return new, backend.any(new < old)
-
-        return backend.while_loop(lambda carry: carry[1], relax, relax((costs, costs)))[0]
+        """A cook pays on leaving a cell, so a cost is the least of the distances beside it."""
+        world, xp, shape = self._world, self._xp, (-1, self._world.height, self._world.width)
+        onward = world.distances((costs + tolls).reshape(shape), tolls.reshape(shape))
+        arriving = xp.take(onward.reshape(costs.shape), self._around, axis=1, mode="clip")
+        return xp.minimum(costs, arriving.min(axis=1))
