@@ -35,12 +35,13 @@ JUNK = [
 # Two need PyTorch, and hand their arguments to `vector_env`. The others have their own tests.
 TESTED_ELSEWHERE = {"_overcooked.human_games", "sb3_env", "torchrl_env", "_train.train"}
 TESTED_ELSEWHERE |= {"_train.clone"}
-# They take anything, or would play whole episodes under the test kit.
+# They take anything, or would compile or play whole episodes under the test kit.
 LEFT_OUT = TESTED_ELSEWHERE | {
     "backend_of",
     "interruptible",
     "static",
     "testing.check",
+    "testing.parity_env",
     "testing.run_checks",
     "testing.seeds",
 }

@@ -83,6 +83,24 @@ class HiddenCounter(Sound):
         return state.replace(level=state.level * 0 + self.calls % 1000)
 
 
+class CounterClearedAtTheStart(HiddenCounter):
+    @gs.hookimpl
+    def gridscope_scopes(self):
+        def clearing(world, state, key):
+            self.calls = 0
+            return start(world, state, key)
+
+        (scope,) = super().gridscope_scopes()
+        yield gs.Scope(**vars(scope) | {"start": clearing})
+
+
+class DrawnWhenMade(Sound):
+    @gs.hookimpl
+    def gridscope_feature_extractors(self, world):
+        drawn = np.random.randint(1000)
+        yield gs.FeatureExtractor("level", lambda s: s.level[:, None] + drawn * (s.time > LATE))
+
+
 class DriftingDtype(Sound):
     def act(self, world, state, actions):
         state = super().act(world, state, actions)
@@ -141,6 +159,22 @@ class LateDivergence(Sound):
         # Far out of range, NumPy's 64 bits hold what JAX's 32 do not.
         huge = np.arange(1, 2) * (state.time >= LATE) * 2**30 * 4
         return super().act(world, state.replace(level=state.level + (huge > 0)), actions)
+
+
+class DiffersWhenHigh(Sound):
+    """Random play never gets so high."""
+
+    is_on_jax = True
+
+    def act(self, world, state, actions):
+        is_compiled = not world.backend.is_concrete(state.level)
+        is_here = is_compiled and (world.backend is gs.get_backend("jax")) == self.is_on_jax
+        extra = (state.level > 900) * is_here
+        return super().act(world, state.replace(level=state.level + extra), actions)
+
+
+class DiffersNativelyWhenHigh(DiffersWhenHigh):
+    is_on_jax = False
 
 
 class DiffersUnderJit(Sound):

@@ -3,6 +3,7 @@
 import pickle
 import random
 import sys
+import warnings
 
 import gridscope as gs
 import numpy as np
@@ -66,6 +67,47 @@ def test_state_hidden_in_python_is_found():
     assert failure_of(planted.HiddenCounter, "determinism").step == 1
 
 
+def test_hidden_state_that_each_reset_clears_is_found():
+    assert failure_of(planted.CounterClearedAtTheStart, "determinism").step == 1
+
+
+def test_a_draw_made_with_the_env_is_found_though_it_shows_late():
+    failure = failure_of(planted.DrawnWhenMade, "determinism")
+    assert failure.step == planted.LATE + 1
+    assert "another made with the same arguments" in failure.problem
+
+
+def test_the_checks_that_only_look_share_one_play_of_each_episode():
+    calls = []
+
+    class Counting(planted.Sound):
+        def act(self, world, state, actions):
+            calls.append(int(state.time))
+            return state
+
+    only = ["mutation", "shapes", "spaces", "rendering"]
+    testing.check("meter", plugins=[Counting], only=only, episodes=1, max_steps=20)
+    assert calls.count(10) == 1
+
+
+@pytest.mark.parametrize("room", [0, 20_000])
+def test_a_fault_beyond_the_results_that_are_kept_is_found(room, monkeypatch):
+    monkeypatch.setattr("gridscope.testing.runner._ROOM", room * 2)
+    assert failure_of(planted.DriftingDtype, "shapes").step == 31
+    assert testing.check("meter", plugins=[planted.Sound], only=["determinism", "mutation"])
+
+
+def test_a_warning_is_shown_once():
+    class Warns(planted.Sound):
+        def act(self, world, state, actions):
+            warnings.warn("careful" if state.time < 2 else "late", stacklevel=1)
+            return state
+
+    with pytest.warns(UserWarning, match="careful|late") as caught:
+        testing.check("meter", plugins=[Warns], only=["determinism", "pickling"], max_steps=4)
+    assert [str(each.message) for each in caught] == ["careful", "late"]
+
+
 def test_a_drifting_dtype_is_found():
     forms = ["int32 of shape (2,)", "float64 of shape (2,)"]
     assert facts(failure_of(planted.DriftingDtype, "shapes")) == (31, "state.level", forms)
@@ -110,11 +152,14 @@ def test_a_fault_on_a_generated_layout_comes_with_a_shrunk_layout():
     rows = eval(failure.reproduce.partition("layout=")[2].removesuffix(")"))
     assert sorted("".join(rows).replace(" ", "")) == ["+", "t"]
     assert len("".join(rows)) <= 4
+    assert failure.is_generated
+    assert "layout that the check generated" in failure.summary
 
 
 def test_a_fault_on_another_named_layout_is_found():
     failure = failure_of(planted.WrongOnAnotherLayout, "spaces", generated_layouts=0)
     assert "'meter/trapped'" in failure.reproduce
+    assert "generated" not in str(failure)
 
 
 def test_structured_actions_are_played_shrunk_and_written_out():

@@ -2,6 +2,7 @@
 
 from gridscope.testing.checks import CHECKS
 from gridscope.testing.episodes import action_sequences, layouts, seeds
+from gridscope.testing.parity import parity_env
 from gridscope.testing.report import CheckError, Failure, Result
 from gridscope.testing.runner import check, replay, run_checks
 
@@ -13,6 +14,7 @@ __all__ = [
     "action_sequences",
     "check",
     "layouts",
+    "parity_env",
     "replay",
     "run_checks",
     "seeds",

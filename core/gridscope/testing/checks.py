@@ -33,7 +33,16 @@ from gridscope.engine.state import State
 from gridscope.grid.invariants import broken_invariants
 from gridscope.grid.scope import GridScope
 from gridscope.grid.world import GridWorld
-from gridscope.testing.episodes import Episode, Results, actions_of, copied, frames, key_of
+from gridscope.testing.episodes import (
+    Episode,
+    Results,
+    actions_of,
+    copied,
+    frames,
+    guarded_step,
+    key_of,
+    on_numpy,
+)
 from gridscope.testing.parity import backends, jit, native, vmap
 from gridscope.testing.report import Mismatch, entry, first_index, require_equal, require_same_form
 from gridscope.testing.subject import Functions, Subject, fingerprints, seeded_globals
@@ -55,7 +64,7 @@ def spaces(subject: Subject, episode: Episode) -> Iterator[None]:
     parts = getattr(observe, "parts", {"": observe}).values()
     boxes = [(p.space(), {f"feature {n!r}": at for n, at in p.slices.items()}) for p in parts]
     yield
-    for frame in frames(env, episode, env):
+    for frame in on_numpy(subject, episode):
         observed = {"obs": frame["obs"], "info.final_obs": frame.get("info", {}).get("final_obs")}
         for name, obs in observed.items():
             if obs is not None:
@@ -136,6 +145,8 @@ def unfired(plays: Iterable[tuple[Subject, Episode]]) -> str:
         with contextlib.suppress(Exception), seeded_globals():
             state, _ = env.reset(key_of(episode.seed))
             for actions in actions_of(episode, env):
+                if declared <= fired:
+                    break
                 state, *_, info = step(state, env.world.actions.coerce(actions), **settings)
                 fired.update(f"event {n!r}" for n, counts in info["events"].items() if counts.any())
     missing = sorted(declared - fired, key=lambda rule: (rule.startswith("event"), rule))
@@ -174,7 +185,7 @@ def rendering(subject: Subject, episode: Episode) -> Iterator[None]:
     length, seen = len(episode.actions), set[frozenset[str]]()
     chosen = {*range(length, 0, -max(1, length // _SPREAD_STEPS)), length - 1, 0, 1}
     yield
-    for step, frame in enumerate(frames(env, episode, env)):
+    for step, frame in enumerate(on_numpy(subject, episode)):
         events = frozenset(name for name, counts in frame["state"].events.items() if counts.any())
         if step in chosen or events not in seen:
             seen.add(events)
@@ -200,10 +211,12 @@ def _require_size(shape: tuple[int, ...], first: tuple[int, ...] | None) -> tupl
 
 def determinism(subject: Subject, episode: Episode) -> Iterator[None]:
     """One seed gives one episode, on the same env and on a new one."""
-    env, rebuilt = subject.build(), subject.build()
+    # The global generators differ from those of the first env, as they would for a user.
+    with seeded_globals(1):
+        env = subject.build()
     untouched = fingerprints()
     yield
-    runs = (frames(each, episode, env) for each in (env, env, rebuilt))
+    runs = frames(env, episode, env), frames(env, episode, env), on_numpy(subject, episode)
     for first, second, third in zip(*runs, strict=True):
         require_equal(first, second, ("in one run", "in another with the same seed"))
         require_equal(first, third, ("in one env", "in another made with the same arguments"))
@@ -223,13 +236,10 @@ def mutation(subject: Subject, episode: Episode) -> Iterator[None]:
     """A step changes neither its arguments nor what was returned before."""
     env = subject.numpy
     yield
-    result: Any = env.reset(episode.seed)
-    yield
-    for actions in actions_of(episode, env):
-        given = {"state": copied(result[0]), "actions": actions, "obs": result[1]}
-        before = copied(given)
-        result = env.step(given["state"], actions)
-        require_equal(before, given, ("before the step", "in the caller's array after it"))
+    last: Results = {}
+    run = Functions(env.reset, lambda state, acts: guarded_step(env, state, acts, last["obs"]))
+    for frame in frames(run, episode, env, episode.kept):
+        last = frame
         yield
 
 
@@ -250,7 +260,7 @@ def shapes(subject: Subject, episode: Episode) -> Iterator[None]:
                 require_same_form({"state": first["state"]}, {"state": state}, sides)
             raise
 
-    for frame in frames(Functions(env.reset, step), episode, env):
+    for frame in frames(Functions(env.reset, step), episode, env, episode.kept):
         first = frame | first
         require_same_form(first, frame, sides)
         yield
@@ -261,7 +271,7 @@ def grid(subject: Subject, episode: Episode) -> Iterator[None]:
     env = subject.numpy
     yield
     if isinstance(env.world, GridWorld):
-        for frame in frames(env, episode, env):
+        for frame in on_numpy(subject, episode):
             if problems := broken_invariants(env.world, frame["state"]):
                 raise Mismatch("state", {}, problems[0])
             yield
@@ -281,7 +291,7 @@ def pickling(subject: Subject, episode: Episode) -> Iterator[None]:
     thawed = Functions(
         restored.reset, lambda state, actions: restored.step(_through_pickle(state, ()), actions)
     )
-    for frame, other in zip(frames(env, episode, env), frames(thawed, episode, env), strict=True):
+    for frame, other in zip(on_numpy(subject, episode), frames(thawed, episode, env), strict=True):
         require_equal(frame, other, ("without pickling", "with it"))
         yield
 
@@ -332,7 +342,7 @@ class Check(NamedTuple):
     """A check, and what the runner gives it.
 
     Attributes:
-        extra: the extra of the package that it needs.
+        extra: the extra of the package that it needs, which is named after a backend.
         layouts: "all"; "generated" to leave out the other named ones; or just the one "chosen".
         plays: whether it follows the episode's actions.
         cost: what one episode costs beyond its steps, counted in steps. It bounds shrinking.

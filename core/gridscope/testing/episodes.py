@@ -6,20 +6,24 @@ The checks do not need Hypothesis, so it is imported on first use.
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.tree import Array, tree_map
+from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.actions import ActionsLike, DiscreteActions
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv, Env
 from gridscope.engine.limits import MAX_AGENTS, MAX_SIDE
+from gridscope.engine.results import Step
+from gridscope.engine.state import State
 from gridscope.errors import ConfigError
 from gridscope.grid.scope import GridScope
 from gridscope.grid.world import GridWorld
+from gridscope.testing.report import Mismatch, require_equal
 from gridscope.testing.subject import Functions, Subject, seeded_globals
 
 if TYPE_CHECKING:
@@ -31,6 +35,8 @@ T = TypeVar("T")
 Results: TypeAlias = dict[str, Any]
 
 _TRIES_TO_GO_ON = 5
+# What an array takes beside its values, with a share of a step's other results.
+_ARRAY_BYTES = 300
 
 # Picks one of the options, the first being the simplest: at random, or as Hypothesis directs.
 Pick: TypeAlias = Callable[[Sequence[Any]], Any]
@@ -39,10 +45,14 @@ FLOOR = " "
 
 
 class Episode(NamedTuple):
-    """A seed, and all agents' actions for each step. None stands for the idle actions."""
+    """A seed, and all agents' actions for each step. None stands for the idle actions.
+
+    `kept` has the first results on NumPy, of steps that changed no argument. The checks share them.
+    """
 
     seed: int
     actions: tuple[ActionsLike | None, ...]
+    kept: tuple[Results, ...] = ()
 
 
 def copied(tree: T) -> T:
@@ -63,40 +73,70 @@ def actions_of(episode: Episode, env: AnyEnv) -> Iterator[ActionsLike]:
     return (copied(idle if actions is None else actions) for actions in episode.actions)
 
 
-def frames(run: AnyEnv | Functions, episode: Episode, env: AnyEnv) -> Iterator[Results]:
-    """Yield the result of the reset, then that of each step."""
-    state, obs = run.reset(key_of(episode.seed))
-    yield {"state": state, "obs": obs}
-    for actions in actions_of(episode, env):
+def frames(
+    run: AnyEnv | Functions, episode: Episode, env: AnyEnv, kept: Sequence[Results] = ()
+) -> Iterator[Results]:
+    """Yield the result of the reset, then that of each step. Those `kept` are not played again."""
+    kept = kept or [dict(zip(("state", "obs"), run.reset(key_of(episode.seed)), strict=True))]
+    yield from kept
+    state = kept[-1]["state"]
+    for actions in itertools.islice(actions_of(episode, env), len(kept) - 1, None):
         result = run.step(state, actions)
         state = result.state
         yield result._asdict()
 
 
-def random_episode(env: AnyEnv, seed: int, limit: int, *, lasting: bool) -> Episode:
-    """Play random actions until the episode ends, or for `limit` steps.
+def on_numpy(subject: Subject, episode: Episode) -> Iterator[Results]:
+    return frames(subject.numpy, episode, subject.numpy, episode.kept)
+
+
+def guarded_step(env: AnyEnv, state: State, actions: ActionsLike, obs: object) -> Step[State]:
+    """Take a step, and raise `Mismatch` if it changes its arguments or the last observation."""
+    given: Results = {"state": copied(state), "actions": copied(actions), "obs": obs}
+    before = {"state": state, "actions": actions, "obs": copied(obs)}
+    result = env.step(given["state"], given["actions"])
+    require_equal(before, given, ("before the step", "in the caller's array after it"))
+    return result
+
+
+def random_episode(env: AnyEnv, seed: int, limit: int, room: int, *, lasting: bool) -> Episode:
+    """Play random actions until the episode ends, or for `limit` steps. Keep `room` bytes of it.
 
     Random play ends some episodes at once, so `lasting` avoids actions that end an agent's.
     """
     chosen: list[ActionsLike | None] = []
+    kept: list[Results] = []
+
+    def step(actions: ActionsLike | None) -> Step[State]:
+        actions = idle_actions(env) if actions is None else actions
+        if len(kept) == len(chosen):
+            try:
+                return guarded_step(env, kept[-1]["state"], actions, obs)
+            except Mismatch:
+                kept.clear()
+        return env.step(state, copied(actions))
+
     # Whatever goes wrong here goes wrong again in the checks, which report it with its step.
     with contextlib.suppress(Exception), seeded_globals():
-        state, _ = env.reset(seed)
-        while len(chosen) < limit:
+        state, obs = env.reset(key_of(seed))
+        kept.append(copied({"state": state, "obs": obs}))
+        most = room // sum(leaf.nbytes + _ARRAY_BYTES for _, leaf in named_leaves(kept[0]))
+        # One step past the end shows that the next episode, or the finished state, is sound.
+        is_over = False
+        while len(chosen) < limit + is_over:
             chosen.append(None)
             for attempt in range(_TRIES_TO_GO_ON + 1):
                 key = np.array([len(chosen) * (_TRIES_TO_GO_ON + 1) + attempt, seed], np.uint32)
-                actions = env.sample_actions(key) if attempt < _TRIES_TO_GO_ON else None
-                chosen[-1] = copied(actions)
-                result = env.step(state, idle_actions(env) if actions is None else actions)
+                chosen[-1] = copied(env.sample_actions(key)) if attempt < _TRIES_TO_GO_ON else None
+                result = step(chosen[-1])
                 if not (lasting and np.any(result.info["terminated"] & ~state.terminated)):
                     break
-            state = result.state
-            if result.done:
-                # One step more shows that the next episode, or the finished state, is sound.
-                chosen.append(chosen[-1])
-                break
-    return Episode(seed, tuple(chosen))
+            state, obs = result.state, result.obs
+            if len(chosen) == len(kept) < most:
+                kept.append(copied(result._asdict()))
+            if result.done and not is_over:
+                limit, is_over = len(chosen), True
+    return Episode(seed, tuple(chosen), tuple(kept))
 
 
 class MapMaker:

@@ -14,8 +14,8 @@ from gridscope.engine.config import Config, Layout
 from gridscope.errors import ConfigError
 from gridscope.testing.checks import Check
 from gridscope.testing.episodes import FLOOR, Episode
-from gridscope.testing.report import Mismatch
-from gridscope.testing.subject import Subject, origin, seeded_globals
+from gridscope.testing.report import Failure, failure_of
+from gridscope.testing.subject import Subject, seeded_globals
 
 T = TypeVar("T")
 
@@ -36,14 +36,9 @@ class Fault(NamedTuple):
         field = getattr(self.error, "field", "")
         return type(self.error), self.step is None, str(field).partition("[")[0]
 
-    def problem(self) -> str:
-        if isinstance(self.error, Mismatch):
-            return str(self.error)
-        text = str(self.error)
-        if isinstance(self.error, AssertionError):
-            # Under pytest, the lines that follow are the addresses of objects.
-            text = text.partition("\n")[0]
-        return f"{type(self.error).__name__}: {text}{origin(self.error)}"
+    def failure(self, check: str, *, is_generated: bool = False) -> Failure:
+        line = _replay_line(check, self.subject, self.episode)
+        return failure_of(check, self.step, self.error, line, is_generated)
 
 
 def attempt(check: Check, subject: Subject, episode: Episode) -> Fault | None:
@@ -148,7 +143,7 @@ def _transposed(rows: list[str]) -> list[str]:
     return ["".join(column) for column in zip(*rows, strict=True)]
 
 
-def replay_line(check: str, subject: Subject, episode: Episode) -> str:
+def _replay_line(check: str, subject: Subject, episode: Episode) -> str:
     writer = _SourceWriter()
     arguments: dict[str, object] = {"seed": episode.seed, "steps": len(episode.actions)}
     if acts := {step: each for step, each in enumerate(episode.actions, 1) if each is not None}:

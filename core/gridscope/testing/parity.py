@@ -1,17 +1,33 @@
-"""The checks that an env means the same however it is run."""
+"""That an env means the same however it is run: the checks, and an env that compares itself."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import tree_index, tree_stack
-from gridscope.errors import PluginError
-from gridscope.testing.episodes import Episode, Results, actions_of, copied, frames, key_of
-from gridscope.testing.report import TOLERANCE, require_equal
-from gridscope.testing.subject import Functions, Subject
+from gridscope.engine.actions import ActionsLike
+from gridscope.engine.env import AnyEnv, Env
+from gridscope.engine.results import Obs, Step
+from gridscope.engine.state import State
+from gridscope.errors import ConfigError, PluginError
+from gridscope.testing.episodes import (
+    Episode,
+    Results,
+    actions_of,
+    copied,
+    frames,
+    key_of,
+    on_numpy,
+)
+from gridscope.testing.report import TOLERANCE, CheckError, failure_of, require_equal
+from gridscope.testing.subject import Functions, Subject, Target, subject_of
 
 _EAGER_STEPS = 12
+# For each backend beside NumPy: its check, and what a failure calls it.
+_OTHERS = {"jax": ("backends", "on JAX"), "native": ("native", "on the native backend")}
 
 
 class NotApplicable(Exception):
@@ -20,13 +36,13 @@ class NotApplicable(Exception):
 
 def backends(subject: Subject, episode: Episode) -> Iterator[None]:
     """NumPy and compiled JAX agree."""
-    yield from _against_numpy(subject, subject.jitted, episode, "on JAX")
+    yield from _against_numpy(subject, episode, "jax")
 
 
 def native(subject: Subject, episode: Episode) -> Iterator[None]:
     """NumPy and the native backend agree."""
     try:
-        yield from _against_numpy(subject, subject.native, episode, "on the native backend")
+        yield from _against_numpy(subject, episode, "native")
     except PluginError as error:
         if _is_the_compilers_refusal(error):
             raise NotApplicable(str(error)) from error
@@ -44,14 +60,75 @@ def _is_the_compilers_refusal(error: BaseException | None) -> bool:
     return False
 
 
-def _against_numpy(subject: Subject, run: Functions, episode: Episode, side: str) -> Iterator[None]:
-    env, readings = subject.numpy, subject.readings
+def _against_numpy(subject: Subject, episode: Episode, backend: str) -> Iterator[None]:
+    compiled = frames(subject.compiled(backend), episode, subject.numpy)
     yield
-    for frame, other in zip(frames(env, episode, env), frames(run, episode, env), strict=True):
-        frame |= {name: read(frame["state"]) for name, read in readings.items()}
-        other |= {name: read(other["state"]) for name, read in run.readings.items()}
-        require_equal(frame, other, ("on NumPy", side), TOLERANCE)
+    for frame, other in zip(on_numpy(subject, episode), compiled, strict=True):
+        _require_same(subject, frame, other, backend)
         yield
+
+
+def _require_same(subject: Subject, ours: Results, theirs: Results, backend: str) -> None:
+    readings = subject.compiled(backend).readings
+    ours = ours | {name: read(ours["state"]) for name, read in subject.readings.items()}
+    theirs = theirs | {name: read(theirs["state"]) for name, read in readings.items()}
+    require_equal(ours, theirs, ("on NumPy", _OTHERS[backend][1]), TOLERANCE)
+
+
+def parity_env(
+    id: Target, *, against: Sequence[str] = ("jax", "native"), **make_arguments: object
+) -> AnyEnv:
+    """Return a NumPy env that repeats each `reset` and `step` on the compiled backends.
+
+    Use it in place of `gs.make` in a test of your own. A call raises `CheckError` if their results
+    differ. Each such env compiles on its first call, so make it outside the test where you can.
+
+    Args:
+        id: as for `run_checks`.
+        against: the backends to compare with NumPy.
+        make_arguments: passed to `gs.make`.
+    """
+    names: list[Any] = list(against) if isinstance(against, list | tuple) else [against]
+    if not names or not all(isinstance(name, str) and name in _OTHERS for name in names):
+        raise ConfigError(f"`against` takes 'jax', 'native' or both, not {against!r:.80}.")
+    return _ParityEnv(subject_of(id, make_arguments), names)
+
+
+class _ParityEnv(Env[Any, Any]):
+    _subject: Subject
+    _others: dict[str, Functions]
+
+    def __init__(self, subject: Subject, backends: Sequence[str]) -> None:
+        own = vars(subject.numpy)
+        others = {name: subject.compiled(name) for name in backends}
+        vars(self).update(own, _subject=subject, _others=others)
+
+    def reset(self, seed: Seed, **choices: object) -> tuple[Any, Obs]:
+        __tracebackhide__ = True
+        state, obs = super().reset(seed, **choices)
+        key = as_key(seed, self.world.backend)
+
+        def again(run: Functions) -> Results:
+            return dict(zip(("state", "obs"), run.reset(key, **choices), strict=True))
+
+        self._compare(0, {"state": state, "obs": obs}, again)
+        return state, obs
+
+    def step(self, state: State, actions: ActionsLike) -> Step[Any]:
+        __tracebackhide__ = True
+        result = super().step(state, actions)
+        given = self._read_step(state, actions)
+        number = int(state.time) + 1
+        self._compare(number, result._asdict(), lambda run: run.step(*given)._asdict())
+        return result
+
+    def _compare(self, step: int, ours: Results, again: Callable[[Functions], Results]) -> None:
+        __tracebackhide__ = True
+        for backend, run in self._others.items():
+            try:
+                _require_same(self._subject, ours, again(run), backend)
+            except Exception as error:
+                raise CheckError([failure_of(_OTHERS[backend][0], step, error)]) from error
 
 
 def jit(subject: Subject, episode: Episode) -> Iterator[None]:

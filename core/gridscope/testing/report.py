@@ -1,7 +1,11 @@
 """What the checks find: the first entry in which two trees differ, and each check's result."""
 
+import dataclasses
+import sysconfig
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,6 +14,11 @@ from gridscope.arrays.tree import Array, Record, named_leaves
 from gridscope.errors import GridscopeError
 
 TOLERANCE = 1e-5
+_LIBRARIES = ("gridscope", "jax", "jaxlib", "equinox", "numpy", "pluggy", "gymnasium", "PIL")
+_GENERATED = (
+    "\nThis was on a layout that the check generated. If the scope builds its own map, do that in "
+    "`generate=`; if it cannot play such a map, raise gs.LayoutError for it."
+)
 Tree: TypeAlias = Mapping[str, object]
 
 
@@ -94,7 +103,8 @@ class Failure:
         field: the entry that is wrong, such as `state.agent_pos[1, 0]`, or None for an exception.
         values: what each side had there, by the side's name.
         problem: the same in words.
-        reproduce: one line of Python that raises this failure again.
+        reproduce: one line of Python that raises this failure again. It is empty for `parity_env`.
+        is_generated: whether the checks generated the layout.
     """
 
     check: str
@@ -103,15 +113,53 @@ class Failure:
     values: dict[str, Any]
     problem: str
     reproduce: str
+    is_generated: bool = dataclasses.field(default=False, compare=False)
 
     def __str__(self) -> str:
-        return f"{self.summary}\nTo reproduce it:\n    {self.reproduce}"
+        return self.summary + (self.reproduce and f"\nTo reproduce it:\n    {self.reproduce}")
 
     @property
     def summary(self) -> str:
         """The failure without the line that reproduces it."""
         when = {None: "", 0: " at the reset (step 0)"}.get(self.step, f" at step {self.step}")
-        return f"The check {self.check!r} failed{when}: {self.problem}"
+        layout = _GENERATED if self.is_generated else ""
+        return f"The check {self.check!r} failed{when}: {self.problem}{layout}"
+
+
+def failure_of(
+    check: str, step: int | None, error: Exception, reproduce: str = "", is_generated: bool = False
+) -> Failure:
+    problem = str(error)
+    if isinstance(error, AssertionError):
+        # Under pytest, the lines that follow are the addresses of objects.
+        problem = problem.partition("\n")[0]
+    if not isinstance(error, Mismatch):
+        problem = f"{type(error).__name__}: {problem}{origin(error)}"
+    return Failure(
+        check=check,
+        step=step,
+        field=getattr(error, "field", None),
+        values=getattr(error, "values", {}),
+        problem=problem,
+        reproduce=reproduce,
+        is_generated=is_generated,
+    )
+
+
+def origin(error: BaseException | None) -> str:
+    """Point at the innermost line outside the libraries, which is where the plugin went wrong."""
+    place = ""
+    while error is not None:
+        for frame, line in traceback.walk_tb(error.__traceback__):
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            file = Path(frame.f_code.co_filename)
+            standard = "site-packages" not in file.parts and file.is_relative_to(
+                sysconfig.get_path("stdlib")
+            )
+            if package not in _LIBRARIES and not standard and not file.name.startswith("<frozen"):
+                place = f" (raised at {file}:{line}, in {frame.f_code.co_name})"
+        error = error.__cause__
+    return place
 
 
 @dataclass(frozen=True, kw_only=True)

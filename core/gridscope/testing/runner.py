@@ -1,33 +1,32 @@
 """Run the checks on a scope's layouts, and report what they find."""
 
+import contextlib
 import functools
-import importlib.util
 import math
 import random
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from gridscope.arrays.backend import is_installed
 from gridscope.engine.config.options import Option
 from gridscope.errors import ConfigError, suggest
 from gridscope.grid.scope import GridScope
 from gridscope.testing.checks import BY_NAME, Check
 from gridscope.testing.episodes import Episode, MapMaker, idle_actions, random_episode
-from gridscope.testing.faults import Fault, Shrinker, actions_like, attempt, replay_line
+from gridscope.testing.faults import Shrinker, actions_like, attempt
 from gridscope.testing.parity import NotApplicable
-from gridscope.testing.report import CheckError, Failure, Result
+from gridscope.testing.report import CheckError, Result
 from gridscope.testing.subject import Subject, Target, subject_of
 
 _LONGEST_EPISODE, _LONGEST_REPLAY = 20_000, 10_000_000
 _STEPS_ON_OTHER_LAYOUTS = {"named": 20, "generated": 200}
 _TRIES_FOR_EACH_LAYOUT = 30
 _GENERATED_SIDE = 6
-_WAS_GENERATED = (
-    " This was on a layout that the check generated. If the scope builds its own map, do that in "
-    "`generate=`; if it cannot play such a map, raise gs.LayoutError for it."
-)
+# The bytes of results that are kept for the chosen layout, and for all the others together.
+_ROOM = 2**28
 _EPISODES = Option("episodes", 1, low=1, high=100_000)
 _GENERATED_LAYOUTS = Option("generated_layouts", 0, low=0, high=100_000)
-_PACKAGES = {"": (), "jax": ("jax", "equinox"), "native": ("jax", "equinox", "llvmlite")}
 _KINDS = {
     "chosen": ("chosen",),
     "generated": ("chosen", "generated"),
@@ -99,7 +98,7 @@ def replay(
     written = [actions.get(step) for step in range(1, steps + 1)]
     plan = [None if a is None else actions_like(idle_actions(subject.numpy), a) for a in written]
     if fault := attempt(chosen, subject, Episode(seed, tuple(plan))):
-        raise CheckError([_failure(check, fault)]) from fault.error
+        raise CheckError([fault.failure(check)]) from fault.error
 
 
 class Case:
@@ -107,7 +106,7 @@ class Case:
 
     def __init__(self, kind: str, subject: Subject, seeds: list[int]) -> None:
         self.kind, self.subject, self._seeds = kind, subject, seeds
-        self.spawn_marks = ""
+        self.spawn_marks, self.room = "", _ROOM
 
     @functools.cached_property
     def episodes(self) -> list[Episode]:
@@ -115,8 +114,9 @@ class Case:
             # Each check builds the env again, and reports why it cannot.
             return [Episode(0, ())]
         limit = _STEPS_ON_OTHER_LAYOUTS.get(self.kind, _LONGEST_EPISODE)
+        room = self.room // len(self._seeds)
         return [
-            random_episode(self.subject.numpy, seed, limit, lasting=number % 2 == 0)
+            random_episode(self.subject.numpy, seed, limit, room, lasting=number % 2 == 0)
             for number, seed in enumerate(self._seeds)
         ]
 
@@ -125,18 +125,25 @@ class CheckPlan:
     """The layouts and episodes that one run of the checks covers."""
 
     def __init__(self, subject: Subject, episodes: int, generated_layouts: int, seed: int) -> None:
-        self._subject = subject
+        self._subject, self._warnings = subject, set[str]()
         self._episodes = _EPISODES.resolve(episodes)
         self._generated = _GENERATED_LAYOUTS.resolve(generated_layouts)
         self._random = random.Random(Option("seed", 0, low=0).resolve(seed))
 
     def results(self, only: Iterable[str] | None) -> Iterator[Result]:
         checks = _checks_named(BY_NAME if only is None else only)
-        # A mistake in the arguments is the caller's, and no finding about the scope.
-        if isinstance(error := self._subject.build_error(), ConfigError):
-            raise error
-        cases = [self._case("chosen", self._subject), *([] if error else self._other_cases())]
-        return (_result(name, check, cases) for name, check in checks.items())
+        with _warning_once(self._warnings):
+            # A mistake in the arguments is the caller's, and no finding about the scope.
+            if isinstance(error := self._subject.build_error(), ConfigError):
+                raise error
+            cases = [self._case("chosen", self._subject), *([] if error else self._other_cases())]
+        for case in cases[1:]:
+            case.room //= len(cases) - 1
+        return (self._result(name, check, cases) for name, check in checks.items())
+
+    def _result(self, name: str, check: Check, cases: list[Case]) -> Result:
+        with _warning_once(self._warnings):
+            return _result(name, check, cases)
 
     def _case(self, kind: str, subject: Subject) -> Case:
         count = self._episodes if kind == "chosen" else 1
@@ -179,7 +186,7 @@ def _checks_named(names: Iterable[str]) -> dict[str, Check]:
 
 
 def _result(name: str, check: Check, cases: list[Case]) -> Result:
-    if not all(map(_is_installed, _PACKAGES[check.extra])):
+    if check.extra and not is_installed(check.extra):
         return Result(check=name, status="skipped", note=f"install the `{check.extra}` extra")
     cases = [case for case in cases if case.kind in _KINDS[check.layouts]]
     steps = 0
@@ -188,8 +195,10 @@ def _result(name: str, check: Check, cases: list[Case]) -> Result:
             if fault := attempt(check, case.subject, episode):
                 if isinstance(fault.error, NotApplicable):
                     return Result(check=name, status="skipped", note=str(fault.error))
+                # Without the kept results, it has the values that a replay will show.
+                fault = attempt(check, case.subject, fault.episode) or fault
                 fault = Shrinker(check, fault, case.spawn_marks).shrink()
-                failure = _failure(name, fault, _WAS_GENERATED * (case.kind == "generated"))
+                failure = fault.failure(name, is_generated=case.kind == "generated")
                 return Result(check=name, status="failed", failure=failure)
             steps += len(episode.actions)
     note = f"{steps:,} steps on {len(cases)} layout{'s' * (len(cases) > 1)}" if check.plays else ""
@@ -200,19 +209,16 @@ def _result(name: str, check: Check, cases: list[Case]) -> Result:
     return Result(check=name, status="passed", note=note)
 
 
-def _is_installed(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ImportError:
-        return False
+@contextlib.contextmanager
+def _warning_once(shown: set[str]) -> Iterator[None]:
+    """Every check builds or plays the env again, and Python forgets what it has warned of."""
+    show = warnings.showwarning
 
+    def show_if_new(message: Warning | str, *place: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            show(message, *place)
 
-def _failure(name: str, fault: Fault, remark: str = "") -> Failure:
-    return Failure(
-        check=name,
-        step=fault.step,
-        field=getattr(fault.error, "field", None),
-        values=getattr(fault.error, "values", {}),
-        problem=fault.problem() + remark,
-        reproduce=replay_line(name, fault.subject, fault.episode),
-    )
+    with warnings.catch_warnings():
+        warnings.showwarning = show_if_new  # type: ignore[assignment]
+        yield

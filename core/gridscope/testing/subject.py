@@ -7,8 +7,6 @@ import os
 import random
 import re
 import sys
-import sysconfig
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import MappingProxyType, ModuleType
@@ -20,35 +18,18 @@ from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.build import configure, make
 from gridscope.engine.config import Config
-from gridscope.engine.env import AnyEnv, Env, Method, executor_of
+from gridscope.engine.env import AnyEnv, Env, Method, config_as_made, executor_of
 from gridscope.engine.plugins.catalog import Catalog
 from gridscope.engine.plugins.registry import register
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, PluginError
-
-_LIBRARIES = ("gridscope", "jax", "jaxlib", "equinox", "numpy", "pluggy", "gymnasium", "PIL")
+from gridscope.testing.report import origin
 
 _TARGET = re.compile(r"(?P<path>.+\.py)(:(?P<id>.+))?", re.IGNORECASE)
 
 Target: TypeAlias = str | os.PathLike[str] | Config | AnyEnv
 Readings: TypeAlias = Mapping[str, Callable[[State], Array]]
-
-
-def origin(error: BaseException | None) -> str:
-    """Point at the innermost line outside the libraries, which is where the plugin went wrong."""
-    place = ""
-    while error is not None:
-        for frame, line in traceback.walk_tb(error.__traceback__):
-            package = str(frame.f_globals.get("__name__")).partition(".")[0]
-            file = Path(frame.f_code.co_filename)
-            standard = "site-packages" not in file.parts and file.is_relative_to(
-                sysconfig.get_path("stdlib")
-            )
-            if package not in _LIBRARIES and not standard and not file.name.startswith("<frozen"):
-                place = f" (raised at {file}:{line}, in {frame.f_code.co_name})"
-        error = error.__cause__
-    return place
 
 
 class PluginFile(NamedTuple):
@@ -104,11 +85,11 @@ def _failed(path: Path, what: str, error: BaseException) -> PluginError:
 
 
 @contextlib.contextmanager
-def seeded_globals() -> Iterator[None]:
+def seeded_globals(seed: int = 0) -> Iterator[None]:
     """Seed the global generators for a while, so that a rule that uses them fails repeatably."""
     numpy_state, python_state = np.random.get_state(), random.getstate()
-    np.random.seed(0)
-    random.seed(0)
+    np.random.seed(seed)
+    random.seed(seed)
     try:
         yield
     finally:
@@ -126,7 +107,7 @@ def fingerprints() -> dict[str, str]:
 class Functions(NamedTuple):
     """One way to run an env. `readings` are the scope's other rules, which a step does not run."""
 
-    reset: Callable[[Array], tuple[State, Array]]
+    reset: Callable[..., tuple[State, Array]]
     step: Callable[[State, ActionsLike], Step[State]]
     readings: Readings = MappingProxyType({})
 
@@ -185,7 +166,13 @@ class Subject:
         import jax
 
         readings = {name: jax.jit(read) for name, read in self._readings(self.eager).items()}
-        return Functions(jax.jit(self.eager.reset), jax.jit(self.eager.step), readings)
+        compiled = jax.jit(self.eager.reset)
+
+        def reset(key: Array, **choices: object) -> tuple[State, Array]:
+            # A choice may be a name, which jit cannot take.
+            return (self.eager.reset if choices else compiled)(key, **choices)
+
+        return Functions(reset, jax.jit(self.eager.step), readings)
 
     @functools.cached_property
     def batched(self) -> Functions:
@@ -204,6 +191,9 @@ class Subject:
 
         compiled = {name: as_in_a_batch(name) for name in _own_readings(env)}
         return Functions(env.reset, env.step, {**self._readings(env), **compiled})
+
+    def compiled(self, backend: str) -> Functions:
+        return self.jitted if backend == "jax" else self.native
 
     def _readings(self, env: AnyEnv) -> Readings:
         readings = {name: getattr(env, name) for name in _own_readings(env)}
@@ -225,7 +215,7 @@ def subjects_of(target: Target, arguments: Mapping[str, object]) -> list[Subject
             raise ConfigError(
                 f"Name what to check by an id, an env or a .py file, not {target!r:.80}."
             )
-        return [Subject(target.config if isinstance(target, Env) else target, arguments)]
+        return [Subject(config_as_made(target) if isinstance(target, Env) else target, arguments)]
     given = arguments.get("plugins", ())
     plugins = [*(given if isinstance(given, list | tuple) else [given]), file.module]
     return [Subject(id, {**arguments, "plugins": plugins}, file.path) for id in file.ids]
