@@ -77,7 +77,9 @@ class JaxBackend(Backend):
                 return jnp.asarray(values)
         given, table = table, jnp.asarray(table)
         if isinstance(index, int):
-            return lax.index_in_dim(table, index, keepdims=False)
+            # Eagerly, a static slice would be compiled anew for every index.
+            pick = lax.index_in_dim if is_tracing() else lax.dynamic_index_in_dim
+            return pick(table, index, keepdims=False)
         # This traces several times sooner than indexing. XLA clamps every gather by itself.
         index = jnp.asarray(index)
         axes = tuple(range(index.ndim, index.ndim + table.ndim - 1))
