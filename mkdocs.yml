@@ -5,14 +5,13 @@ nav:
   - Start:
       - index.md
       - quickstart.md
+      - concepts.md
       - api.md
       - cli.md
       - layouts.md
   - Worlds:
       - overcooked.md
-      - overcooked-ai.md
-      - overcooked-jaxmarl.md
-      - overcooked-cogrid.md
+      - overcooked-rules.md
       - foraging.md
       - warehouse.md
       - pathfinding.md
@@ -32,7 +31,6 @@ nav:
       - migrating.md
   - Speed:
       - native.md
-      - scaling.md
       - performance.md
   - Write a world:
       - tutorial.md
