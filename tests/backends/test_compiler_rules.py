@@ -363,6 +363,27 @@ def test_the_cases_reach_every_rule():
     assert set(RULES) - reached - varying == {"fail_if", "unspecified"}
 
 
+@pytest.mark.parametrize(
+    ("dtype", "length", "rows"), [("u1", 26, 200), ("f4", 7, 9), ("i2", 3, 5), ("?", 33, 4)]
+)
+def test_rows_copied_with_wide_moves_spill_on_nothing(dtype, length, rows):
+    d = Draws(length)
+    table, edge = d.array((rows, length), dtype), d.array((3, 5), dtype)
+
+    def fn(given, i, edge):
+        def framed(x):
+            return jnp.concatenate([edge, x.at[i].get(mode="clip").reshape(3, -1), edge], 1)
+
+        return (
+            framed(jnp.asarray(table)),
+            framed(given),
+            jnp.asarray(table).at[i.T].get(mode="fill"),
+        )
+
+    i = np.resize([rows - 1, -1, 0, rows, -rows - 1, 2**31 - 1, 1, -(2**31), -rows, 2], (3, 4))
+    assert_agrees_with_jax(fn, [table, i.astype(np.int32), edge])
+
+
 STEPS = {
     "poke": lambda a, b, n: a.at[n % 3, b[0, 0] % 4].add(b[1, n % 4] + 1),
     "row": lambda a, b, n: a.at[n % 3].set(b[(n + 1) % 3]),

@@ -11,6 +11,7 @@ import sys
 import textwrap
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import gridscope as gs
@@ -238,6 +239,51 @@ def test_a_batch_steps_and_restarts_as_its_members_would(threads, copy):
         assert_same(outputs, [expected.info["final_obs"], expected.rewards])
         assert_same(restarted.outputs[0], expected.obs[expected.done])
         assert restarted.rows.tolist() == expected.done.nonzero()[0].tolist()
+
+
+def test_results_serve_again_only_if_nobody_could_tell(monkeypatch):
+    monkeypatch.setattr("gridscope.backends.native.executor._MISSES_BEFORE_RENEWING", 6)
+    (held, _), (twin, _) = batch_of(market(), 7), batch_of(market(), 7, copy=False)
+    rng, kept = np.random.default_rng(0), []
+
+    def keep(reach, outputs):
+        kept.append((reach, np.array(outputs[0])))
+
+    def keep_weakly(outputs):
+        reference = weakref.ref(outputs[0])
+        copy = outputs[0].copy()
+        kept.append((lambda: copy if reference() is None else reference(), copy))
+
+    uses = [
+        lambda outputs: None,
+        lambda outputs: keep(lambda: outputs[0], outputs),
+        lambda outputs: keep(lambda own=outputs[0]: own, outputs),
+        lambda outputs: keep(lambda own=outputs[0][::-1]: own[::-1], outputs),
+        lambda outputs: keep(lambda own=outputs[0].data: np.array(own), outputs),
+        keep_weakly,
+        lambda outputs: outputs[1].setflags(write=False),
+        lambda outputs: outputs[1].resize((2, 7), refcheck=False),
+        lambda outputs: outputs[0].base is None and outputs[0].resize(1, refcheck=False),
+    ]
+    for use in [use for use in uses for _ in range(9)]:
+        actions = rng.integers(0, 3, (7, 2))
+        outputs = held.step(actions)[0]
+        assert_same([*outputs], twin.step(actions)[0])
+        assert all(output.flags.writeable for output in outputs)
+        for reach, was in kept:
+            np.testing.assert_array_equal(reach(), was)
+        use(outputs)
+        del outputs
+
+
+def test_results_that_were_let_go_serve_again():
+    (held, _), actions = batch_of(market(), 7), np.ones((7, 2), int)
+    places, others = set(), []
+    for _ in range(8):
+        outputs = held.step(actions)[0]
+        places.add(outputs[1].ctypes.data)
+        others.append(np.empty_like(outputs[1]))
+    assert len(places) == 2
 
 
 @pytest.mark.parametrize("threads", [1, 3])

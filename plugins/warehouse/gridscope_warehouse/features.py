@@ -10,10 +10,10 @@ from gridscope_warehouse.state import WarehouseState
 
 _FACINGS = ("up", "down", "left", "right")
 _ONE_HOT = np.array([[own == other for other in _FACINGS] for own in gs.DIRECTIONS], np.float32)
-# A cell's code is its shelf's type id times this, plus 0 or a robot's facing from 1.
+# A cell has no robot, which is 0, or one's facing from 1.
 _ROBOT_CODES = len(_FACINGS) + 1
 # NumPy combines two arrays sooner than an array and a Python number.
-_STRIDE, _FIRST = np.array(_ROBOT_CODES, np.int16), np.array(1, np.int32)
+_FIRST = np.array(1, np.int32)
 _NUMBERS = _ONE_HOT.argmax(axis=1).astype(np.int32)
 _FACTS = ["location", "carrying_shelf", "direction", "on_highway"]
 _FACTS += ["has_agent", "agent_direction", "has_shelf", "shelf_requested"]
@@ -36,6 +36,7 @@ def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor[WarehouseState
     normalised, bits = world.options["normalised_coordinates"], world.options["msg_bits"]
     facings, looks = backend.constant(_ONE_HOT), backend.constant(_looks(world))
     view = gs.View(world, world.options["sensor_range"])
+    n_types = np.array(len(world.objects), np.int32)
 
     def robot(state: WarehouseState) -> gs.Array:
         place = state.agent_pos.astype(np.float32)
@@ -49,8 +50,8 @@ def features(world: gs.GridWorld) -> Iterator[gs.FeatureExtractor[WarehouseState
     def sensors(state: WarehouseState) -> gs.Array:
         cells, (shelves, _) = world.agent_cells(state), world.top_layer(state)
         shelf = xp.maximum(state.agent_inv, world.at(shelves, cells))
-        robots = (shelf * _STRIDE + state.agent_dir + _FIRST).astype(shelves.dtype)
-        seen = view(state, shelves * _STRIDE, agents=robots)
+        robots = (shelf + (state.agent_dir + _FIRST) * n_types).astype(shelves.dtype)
+        seen = view(state, shelves, agents=robots)
         # XLA is quickest on flat windows, and spares an unsigned index the count from the end.
         seen = seen.reshape(world.n_agents, -1).astype(np.uint32)
         rows = backend.materialize(backend.take(looks, backend.materialize(seen)))
@@ -179,10 +180,10 @@ def _image(world: gs.GridWorld) -> gs.FeatureExtractor[WarehouseState]:
 
 
 def _looks(world: gs.GridWorld) -> gs.Array:
-    """Return the seven values of a cell for each code."""
+    """Return the seven values of a cell for each robot's code and, within that, each type id."""
     looks = np.zeros((len(world.objects), _ROBOT_CODES, 7), np.float32)
     # The published encoding gives a cell with no robot the first facing.
     looks[:, 0, 1] = looks[:, 1:, 0] = 1
     looks[:, 1:, 1:5] = _ONE_HOT
     looks[world.ids["shelf"], :, 5] = looks[world.ids["requested_shelf"], :, 5:] = 1
-    return looks.reshape(-1, 7)
+    return looks.swapaxes(0, 1).reshape(-1, 7)

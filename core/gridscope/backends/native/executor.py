@@ -39,7 +39,7 @@ from gridscope.backends.executor import (
 from gridscope.backends.jax.operations import JaxBackend
 from gridscope.backends.jax.traces import signed
 from gridscope.backends.native.compiler import graph, machine
-from gridscope.backends.native.compiler.calls import Caller, aligned_bytes
+from gridscope.backends.native.compiler.calls import Caller, aligned_bytes, watch
 from gridscope.backends.native.compiler.function import CheckFailed, CompiledFunction
 from gridscope.backends.native.compiler.graph import unspecified
 from gridscope.backends.native.compiler.kernel import (
@@ -57,6 +57,7 @@ P = ParamSpec("P")
 
 _INT32 = np.iinfo(np.int32)
 _BLOCK_BYTES, _MOST_IN_A_BLOCK = 2**14, 256
+_MOST_RECYCLED, _MISSES_BEFORE_RENEWING = 2**18, 4096
 # A loop's call returns its steps row by row, and they are then copied into the outputs.
 _OUTPUT_BYTES_IN_A_CALL, _OUTPUT_STEPS_IN_A_CALL = 2**25, 64
 _STAGES: dict[str, Callable[[str], str]] = {
@@ -231,8 +232,15 @@ class _InPlace(Held):
             self._numbers[...] = given
         else:
             self._fill(given)
-        arrays, outputs = self._arrays, self._outputs
-        if self._copies:
+        arrays = self._arrays
+        if not self._copies:
+            outputs = self._outputs
+        elif self._recycles and self._is_unchanged(arrays[-1]):
+            outputs = arrays[-2]
+        else:
+            self._misses += self._recycles
+            if self._misses > _MISSES_BEFORE_RENEWING:
+                self._renew(arrays)
             arrays = arrays.copy()
             arrays[self._output_places] = outputs = next(self._new_outputs, ())
         count = self._call(arrays)
@@ -291,6 +299,11 @@ class _InPlace(Held):
 
         return write
 
+    def _renew(self, arrays: list[Any]) -> None:
+        """Give a call outputs of its own, which serve again whenever the caller has let them go."""
+        arrays[self._output_places] = arrays[-2] = tuple(map(np.empty_like, self._outputs))
+        arrays[-1], self._misses = watch(arrays, -2), 0
+
     def _explain(self, row: int, given: Any) -> NoReturn:
         carry = self.one(row)
         arguments = *self._jobs, self._weights, carry, row_of(given, row)
@@ -326,14 +339,20 @@ class _InPlace(Held):
         if type(given) is np.ndarray and self._given[0].dtype == np.int64:
             self._numbers = self._given[0]
         inputs += weights
-        self._arrays = [old, *inputs, new, *results, *kernel.tables]
-        self._following = [new, *inputs, old, *results, *kernel.tables]
+        # The last two places are for `_renew`.
+        self._arrays = [old, *inputs, new, *results, *kernel.tables, None, None]
+        self._following = [new, *inputs, old, *results, *kernel.tables, None, None]
         self._views = {id(records): layout.views(records) for records in (old, new)}
         self._output_places = slice(len(inputs) + 2, len(inputs) + 2 + count)
         self._new_outputs = zip(*map(_new_arrays, self._outputs), strict=True)
+        self._recycles = self._copies and sum(a.nbytes for a in self._outputs) <= _MOST_RECYCLED
+        self._misses = 0
+        for arrays in (self._arrays, self._following) if self._recycles else ():
+            self._renew(arrays)
         self.close()
         self._caller = Caller(kernel, size, self._batch.threads)
-        self._call, self._waiting = self._caller.call, None
+        self._call, self._is_unchanged = self._caller.call, self._caller.is_unchanged
+        self._waiting = None
         self.load(carries)
 
 

@@ -15,6 +15,8 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -30,6 +32,8 @@ _PYTHON_API = ("PyList_GetItem", "PyEval_SaveThread", "PyEval_RestoreThread", "P
 # A helper looks for work this often before it sleeps. Waking takes as long as 1,000 small steps.
 _LOOKS_BEFORE_SLEEP = 1000
 _METH_O = 8
+# In NumPy's C interface: data, ndim, shape, strides, base, dtype, flags and weak references.
+_ARRAY_FIELDS, _SHAPE_AND_STRIDES = 8, (2, 3)
 _TEXT = """
 declare ptr @PyList_GetItem(ptr, i64)
 declare ptr @PyEval_SaveThread()
@@ -89,6 +93,29 @@ idle:
   br i1 %patient, label %look, label %sleep
 sleep:
   ret void
+}}
+
+; Compare words of memory with what they were, in order. The list is pairs, and ends in a null.
+define ptr @is_unchanged(ptr %unused, ptr %array) {{
+entry:
+  %first = call ptr @data(ptr %array)
+  br label %read
+read:
+  %pair = phi ptr [%first, %entry], [%next, %compare]
+  %address = load ptr, ptr %pair
+  %is_last = icmp eq ptr %address, null
+  br i1 %is_last, label %end, label %compare
+compare:
+  %second = getelementptr i64, ptr %pair, i64 1
+  %next = getelementptr i64, ptr %pair, i64 2
+  %was = load i64, ptr %second
+  %is = load i64, ptr %address
+  %same = icmp eq i64 %was, %is
+  br i1 %same, label %read, label %end
+end:
+  %result = zext i1 %is_last to i64
+  %number = call ptr @PyLong_FromLongLong(i64 %result)
+  ret ptr %number
 }}
 
 define ptr @call(ptr %job_array, ptr %list) {{
@@ -155,6 +182,7 @@ class Caller:
         call: takes a list of the kernel's inputs, outputs and tables. It trusts that they are
             contiguous, aligned arrays of `size` records, and that no output overlaps another
             array. It returns the sum of the counts, or `~index` of the first member to fail.
+        is_unchanged: takes what `watch` returned.
     """
 
     def __init__(self, kernel: Kernel, size: int, threads: int = 1) -> None:
@@ -164,7 +192,8 @@ class Caller:
         run, scratch = self._code.address("run"), self._scratch[0].ctypes.data
         self._job[:5] = run, scratch, size, len(self._scratch), count
         with COMPILING:
-            self._enter = _runtime().bind(self._job, self._code, self._scratch)
+            self._enter = _runtime().bind("call", self._job, self._code, self._scratch)
+            self.is_unchanged = _runtime().bind("is_unchanged", None)
         self._helpers: list[_Helper] = []
         self._process = 0
         # The collector may run in any thread and hold any lock, so this must never wait.
@@ -240,17 +269,38 @@ class _Runtime:
             )
         )
         self.help = ctypes.CFUNCTYPE(None, pointer, pointer)(self._code.address("help"))
-        self._method = _MethodDefinition(b"call", self._code.address("call"), _METH_O, None)
+        self._methods = {
+            name: _MethodDefinition(name.encode(), self._code.address(name), _METH_O, None)
+            for name in ("call", "is_unchanged")
+        }
         form = ctypes.PYFUNCTYPE(anything, pointer, anything, anything)
         self._new_builtin = form(("PyCFunction_NewEx", ctypes.pythonapi))
 
-    def bind(self, job: np.ndarray, *needed: object) -> Callable[[list[np.ndarray]], int]:
+    def bind(self, name: str, first: object, *needed: object) -> Callable[[Any], int]:
         # A built-in reads its definition even while it is being destroyed, so it owns this object,
         # and the code and memory that it runs on, in the place of a module.
-        return self._new_builtin(ctypes.addressof(self._method), job, (self, *needed))
+        return self._new_builtin(ctypes.addressof(self._methods[name]), first, (self, *needed))
 
 
 _runtime = functools.cache(_Runtime)
+
+
+def watch(holder: list[Any], place: int) -> np.ndarray:
+    """Note how a tuple of arrays, `holder[place]`, is now. It must outlive the note.
+
+    While the note is unchanged, nobody else refers to them, even weakly or through a view, and
+    none has another shape, dtype or flag. So nobody could tell them from new arrays.
+    """
+    # No variable may refer to them here, since that would count, and a debugger could keep it.
+    arrays = [*zip(map(id, holder[place]), map(attrgetter("ndim"), holder[place]), strict=True)]
+    start, header, word = id(holder[place]), object.__basicsize__, ctypes.c_int64.from_address
+    addresses = [*range(start, start + header, 8)]
+    for start, ndim in arrays:
+        addresses += range(start, start + header + 8 * _ARRAY_FIELDS, 8)
+        for field in _SHAPE_AND_STRIDES:
+            first = word(start + header + 8 * field).value
+            addresses += range(first, first + 8 * ndim, 8)
+    return np.array([*((each, word(each).value) for each in addresses), (0, 0)], np.int64)
 
 
 def aligned_bytes(count: int) -> np.ndarray:

@@ -25,10 +25,13 @@ SMALL = 8
 # Larger buffers, and those past the total, go in scratch space so that the stack stays small.
 _LARGEST_ON_STACK, _STACK_BYTES = 2048, 32768
 _LARGEST_EMBEDDED = 4096
+# A table ends in spare bytes, so that even its last row can be read with one move.
+_SPARE_BYTES, _LARGEST_PADDED = 32, 2**20
 # LLVM turns a copy of up to this many bytes into a few moves, and a longer one into a call.
 _COPY_CHUNK, _LONGEST_CHUNKED = 128, 1280
 _LANES, CACHE_LINE, _MOST_PREFETCHED = 16, 64, 2048
 _CHUNKS = 64
+_LIKELY = ', !prof !{!"branch_weights", i32 2000, i32 1}'
 _BYTE = np.dtype(np.uint8)
 
 
@@ -100,6 +103,7 @@ class Code:
         self.scratch: dict[str, int] = {}
         self.scratch_bytes = 0
         self._stack_bytes = 0
+        self._may_vectorise = False
         self._globals: dict[str, None] = {}
         self._entry: list[str] = []
         self._lines = ["start:"]
@@ -137,6 +141,9 @@ class Code:
             self._computed[key] = write()
         return self._computed[key]
 
+    def has_computed(self, instruction: str, result: Scalar) -> bool:
+        return self._computed.get(instruction) == result.text
+
     def literal(self, value: Any, dtype: DType = INT64) -> Scalar:
         return literal(self, value, dtype)
 
@@ -155,13 +162,35 @@ class Code:
 
     def clamp(self, number: Scalar, count: int) -> Index:
         """Return the index from 0 to `count - 1` that is nearest to an integer."""
-        if number.dtype.kind == "i":
-            number = number.extreme("max", 0)
-        if number.dtype != BOOL and np.iinfo(number.dtype).max >= count:
-            number = number.extreme("min", count - 1)
+
+        def nearest(number: Scalar) -> Scalar:
+            if number.dtype.kind == "i":
+                number = number.extreme("max", 0)
+            if number.dtype != BOOL and np.iinfo(number.dtype).max >= count:
+                number = number.extreme("min", count - 1)
+            return number
+
+        number = self.unless_in_range(number, count, nearest)
         if number.known is None and count > 1:
             number = number if number.dtype == BOOL else number.astype(_unsigned(number.dtype))
         return self.bounded(number.astype(INT64), count)
+
+    def unless_in_range(self, number: Scalar, count: int, fn: Callable[[Scalar], Scalar]) -> Scalar:
+        """Return `fn(number)`, where `fn` keeps each number from 0 to `count - 1` as it is.
+
+        An index is nearly always in range, so with a branch nothing need wait for its clamp. A
+        loop over entries gains more from vectors, which a branch would prevent.
+        """
+        usual, dtype = number.usual or number, number.dtype
+        is_plain = self._may_vectorise or usual.known is not None or dtype.kind != "i"
+        if is_plain or not 1 < count <= np.iinfo(dtype).max:
+            return fn(number)
+
+        def write() -> str:
+            fits = usual.astype(_unsigned(dtype)) < count
+            return self.branch(fits, [lambda: [fn(number)], lambda: [usual]], _LIKELY)[0].text
+
+        return Scalar(self, self.once((number.text, dtype, count, fn.__code__), write), dtype)
 
     def bounded(self, number: Scalar, count: int) -> Index:
         """Return an int64 as an index. The caller has made sure that it is in range."""
@@ -211,16 +240,19 @@ class Code:
 
     def constant(self, array: np.ndarray) -> Buffer:
         if id(array) not in self._constants:
+            own = array
+            if array.ndim > 1 and array.nbytes <= _LARGEST_PADDED:
+                own = np.append(array, np.zeros(_SPARE_BYTES // array.itemsize, array.dtype))
             if array.nbytes > _LARGEST_EMBEDDED:
                 name = self.name("%table")
                 # Its owner must not change it, since indices read from it go unclamped.
-                own = array.copy() if array.flags.writeable else array
+                own = array.copy() if own is array and array.flags.writeable else own
                 self.tables[name] = np.require(own, requirements=["C", "A"])
             else:
-                name, data = self.name("@table"), array.tobytes().hex("\\")
-                form = f'[{array.nbytes} x i8] c"\\{data}"'
+                name, data = self.name("@table"), own.tobytes().hex("\\")
+                form = f'[{own.nbytes} x i8] c"\\{data}"'
                 self.declare(f"{name} = private unnamed_addr constant {form}, align 16")
-            buffer = Buffer(name, array.size, array.dtype, False, promise=self._range(array))
+            buffer = Buffer(name, own.size, array.dtype, False, promise=self._range(array))
             self._constants[id(array)] = array, buffer
         return self._constants[id(array)][1]
 
@@ -266,6 +298,13 @@ class Code:
             self.write(
                 f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {length * width}, i1 0)"
             )
+
+    def move(self, target: tuple[Buffer, Index], source: tuple[Buffer, Index], count: int) -> None:
+        """Copy through one vector register. LLVM would trim a `copy` that is partly overwritten."""
+        self._mark(*target, count)
+        vector = f"<{count * target[0].dtype.itemsize} x i8>"
+        row = self.fresh(f"load {vector}, ptr {self.address(*source, count)}, align 1")
+        self.write(f"store {vector} {row}, ptr {self.address(*target, count)}, align 1")
 
     def catch_up(self, buffer: Buffer) -> None:
         """Make a buffer equal to its twin, by copying only the chunks that may differ."""
@@ -328,13 +367,15 @@ class Code:
         choices = ", ".join(f"[{value.text}, %{label}]" for value, label in arrivals)
         return f"  {name} = phi {TYPES[arrivals[0][0].dtype]} {choices}"
 
-    def branch(self, index: Scalar, branches: Sequence[Callable[[], Carry]]) -> Carry:
+    def branch(
+        self, index: Scalar, branches: Sequence[Callable[[], Carry]], odds: str = ""
+    ) -> Carry:
         """Run one of the branches. An index out of range chooses the last."""
         if index.known is not None:
             return branches[index.known if 0 <= index.known < len(branches) else -1]()
         labels, end = [self.name("case") for _ in branches], self.name("join")
         cases = " ".join(f"{index.like(i)}, label %{label}" for i, label in enumerate(labels[:-1]))
-        self.write(f"switch {index}, label %{labels[-1]} [{cases}]")
+        self.write(f"switch {index}, label %{labels[-1]} [{cases}]{odds}")
         arrivals = []
         for label, branch in zip(labels, branches, strict=True):
             with self._block(label):
@@ -395,7 +436,10 @@ class Code:
             length = shape[axis]
             return self.count(length, lambda i, c: nest(axis + 1, flat * length + i, c), carry)
 
-        return nest(0, Index(), first)
+        was, self._may_vectorise = self._may_vectorise, True
+        last = nest(0, Index(), first)
+        self._may_vectorise = was
+        return last
 
     def each(self, shape: Shape, body: Callable[[Index], None]) -> None:
         def turn(flat: Index, carry: Carry) -> Carry:

@@ -84,12 +84,16 @@ define half @__truncsfhf2(float %x) nounwind {
 
 
 class Scalar:
-    """A register or a literal. `known` is a literal's value, so that it can be folded."""
+    """A register or a literal. `known` is a literal's value, so that it can be folded.
 
-    __slots__ = ("code", "dtype", "known", "text")
+    An index that counts from the end if it is negative has the number that was given as `usual`.
+    """
+
+    __slots__ = ("code", "dtype", "known", "text", "usual")
 
     def __init__(self, code: Any, text: str, dtype: DType, known: Any = None) -> None:
         self.code, self.text, self.dtype, self.known = code, text, dtype, known
+        self.usual: Scalar | None = None
 
     def __str__(self) -> str:
         return f"{TYPES[self.dtype]} {self.text}"
@@ -171,7 +175,10 @@ class Scalar:
         if_false = if_true.like(if_false)
         if self.known is not None or if_true.text == if_false.text:
             return if_true if self.known else if_false
-        return if_true.emit(f"select {self}, {if_true}, {if_false}")
+        chosen = if_true.emit(f"select {self}, {if_true}, {if_false}")
+        if if_false.dtype.kind == "i" and self.code.has_computed(f"icmp slt {if_false}, 0", self):
+            chosen.usual = if_false
+        return chosen
 
     def call(self, function: str, *others: Operand | str, dtype: DType | None = None) -> Scalar:
         """Call one of LLVM's intrinsics or a function of C's math library."""

@@ -15,13 +15,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridscope.backends.native.compiler.code import SMALL, Buffer, Code, Index, Shape, ravel
+from gridscope.backends.native.compiler.code import SMALL, Buffer, Carry, Code, Index, Shape, ravel
 from gridscope.backends.native.compiler.scalars import DType, Scalar
 
 # An array whose entries cost more instructions than this is stored, if they are read repeatedly.
 CHEAP = 2.5
 _VIEW_COST = 0.25
-_SHORTEST_BLOCK_COPY, _SHORTEST_REPEAT = 3, 64
+_SHORTEST_BLOCK_COPY, _SHORTEST_REPEAT, _WIDEST_MOVE = 3, 64, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -260,6 +260,8 @@ def _copy(source: Value, target: Value) -> None:
         return
     cuts, run = source.cuts | target.cuts, math.gcd(source.run, target.run)
     if origin and run >= _SHORTEST_BLOCK_COPY:
+        if _copy_overlapping(source, target, run):
+            return
         code.each(
             loops(source.size // run, [cut // run for cut in cuts if not cut % run]),
             lambda row: code.copy(destination(row * run), origin(row * run), run),
@@ -267,6 +269,38 @@ def _copy(source: Value, target: Value) -> None:
     else:
         each = code.each if source.reads & target.reads else code.each_at_least_once
         each(loops(source.size, cuts), lambda flat: code.store(*destination(flat), source.at(flat)))
+
+
+def _copy_overlapping(source: Value, target: Value, run: int) -> bool:
+    """Copy each short row with one move that is too wide, where the next row mends the excess."""
+    code, origin, destination = source.code, source.locate, target.locate
+    assert origin
+    assert destination
+    wide, rows = 1 << (run - 1).bit_length(), target.run // run
+    if wide == run or wide * source.dtype.itemsize > _WIDEST_MOVE or rows < 2:
+        return False
+    if source.reads & target.reads or any(run < cut < target.run for cut in source.cuts):
+        return False
+
+    def row(start: Index, is_last: bool = False) -> None:
+        buffer, index = place = origin(start)
+        if is_last or index.greatest + wide > buffer.size:
+            code.copy(destination(start), place, run)
+        else:
+            code.move(destination(start), place, wide)
+
+    def stretch(number: Index) -> None:
+        def turn(i: Index, carry: Carry) -> Carry:
+            row(number * target.run + i * run)
+            return carry
+
+        # Unlike `each`, this loop keeps its clamps as branches.
+        code.count(rows - 1, turn, ())
+        row(number * target.run + (target.run - run), is_last=True)
+
+    cuts = [cut // target.run for cut in source.cuts | target.cuts if not cut % target.run]
+    code.each(loops(source.size // target.run, cuts), stretch)
+    return True
 
 
 def loops(size: int, cuts: Iterable[int]) -> Shape:

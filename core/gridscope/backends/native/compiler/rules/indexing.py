@@ -2,10 +2,10 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
 from jax.lax import GatherScatterMode
 
 from gridscope.backends.native.compiler import values
@@ -14,8 +14,6 @@ from gridscope.backends.native.compiler.frame import Frame, Rule
 from gridscope.backends.native.compiler.graph import Op, Var
 from gridscope.backends.native.compiler.scalars import BOOL, INT64, Scalar
 from gridscope.backends.native.compiler.values import Value
-
-_ROW = np.dtype(np.uint32)
 
 
 def _reshape(frame: Frame, op: Op, x: Value) -> Value:
@@ -137,16 +135,6 @@ class _Windows(NamedTuple):
     indices: Value
     indexed_axes: Sequence[int]
     batch_axes: Sequence[tuple[int, int]]
-    is_clamped: bool = False
-
-    def clamped(self) -> "_Windows":
-        """Clamp one column of indices ahead, in a loop that vectorises as copying rows cannot."""
-        code, (axis,) = self.operand.code, self.indexed_axes
-        count = self.operand.shape[axis] - self.sizes[axis] + 1
-        rows = values.mapped(
-            lambda index: code.number(code.clamp(index, count)).astype(_ROW), [self.indices], _ROW
-        )
-        return self._replace(indices=rows.in_memory(), is_clamped=True)
 
     def _asked(self, which: Sequence[Index]) -> list[tuple[int, Scalar, int]]:
         """Return each indexed axis, the start that was asked for, and how many starts fit."""
@@ -161,11 +149,7 @@ class _Windows(NamedTuple):
         for axis, own in self.batch_axes:
             starts[axis] = which[own]
         for axis, start, count in self._asked(which):
-            starts[axis] = (
-                code.bounded(start.astype(INT64), count)
-                if self.is_clamped
-                else code.clamp(start, count)
-            )
+            starts[axis] = code.clamp(start, count)
         return starts
 
     def fits(self, which: Sequence[Index]) -> Scalar:
@@ -181,16 +165,20 @@ def _gather(frame: Frame, op: Op, x: Value, indices: Value) -> Value:
     fills = op.params["mode"] == GatherScatterMode.FILL_OR_DROP
     if output.size > max(x.size, SMALL):
         x = x.cheap()
+    if output.size > max(indices.size, SMALL) or (fills and output.size > SMALL):
+        indices = indices.cheap()
+    shape, offset_dims, split = output.shape, numbers.offset_dims, len(indices.shape) - 1
+    is_flat = indices.size > SMALL and not numbers.operand_batching_dims
+    if is_flat and offset_dims[:1] == (split,):
+        # Rows follow each other, so one loop will do for all the axes of the indices.
+        indices = indices.reshape([math.prod(shape[:split]), indices.shape[-1]])
+        shape = (indices.shape[0], *shape[split:])
+        offset_dims = range(1, len(shape))
     batch = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
     windows = _Windows(x, op.params["slice_sizes"], indices, numbers.start_index_map, list(batch))
-    if indices.shape[-1] == 1 and SMALL < indices.size < output.size and not fills:
-        windows = windows.clamped()
-    elif output.size > max(indices.size, SMALL) or (fills and output.size > SMALL):
-        windows = windows._replace(indices=indices.cheap())
-    indices = windows.indices
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     kept = [axis for axis in range(len(x.shape)) if axis not in dropped]
-    walks = dict(zip(numbers.offset_dims, kept, strict=True))
+    walks = dict(zip(offset_dims, kept, strict=True))
 
     def which(new: Sequence[Index]) -> list[Index]:
         return [index for axis, index in enumerate(new) if axis not in walks]
@@ -202,10 +190,11 @@ def _gather(frame: Frame, op: Op, x: Value, indices: Value) -> Value:
         return old
 
     def filled(flat: Index) -> Scalar:
-        fits = windows.fits(which(frame.code.unravel(flat, output.shape)))
+        fits = windows.fits(which(frame.code.unravel(flat, shape)))
         return fits.choose(result.at(flat), op.params["fill_value"])
 
-    result = x.view(output.shape, place, list(map(walks.get, range(len(output.shape)))), [indices])
+    result = x.view(shape, place, list(map(walks.get, range(len(shape)))), [indices])
+    result = result.reshape(output.shape)
     if indices.size == output.size and not walks and not windows.batch_axes:
         # Each entry has one index of its own, so the loop may follow theirs.
         result = dataclasses.replace(result, cuts=indices.cuts)
