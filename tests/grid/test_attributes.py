@@ -88,6 +88,16 @@ def test_one_attribute_counts_down_and_the_rest_move_with_the_thing():
     assert env.world.attribute(state, "colour").tolist() == [[0, 0, 2]]
 
 
+def test_amending_reaches_either_layer_and_skips_what_lacks_the_attribute():
+    crate = gs.ObjectType("crate", char="c", attributes=[FUSE], on_top=True)
+    env, state = start(["+bcS"], objects=[BOMB, SHELF, crate])
+    by_cells = env.world.amend(state, np.int32([1, 2, 3, 4, -1]), fuse=np.int32([1, 2, 9, 9, 9]))
+    by_mask = env.world.amend(state, np.ones((1, 4), bool), fuse=np.int32([[9, 1, 2, 9]]))
+    for each in (by_cells, by_mask):
+        assert env.world.attribute(each, "fuse").tolist() == [[0, 1, 2, 0]]
+        assert each.object_state_map[0, 3] == 0
+
+
 def fighting(world):
     def hit(state, contact):
         return contact.replace(other_health=contact.other_health - 1)
@@ -202,10 +212,17 @@ def test_a_failure_on_a_layout_that_the_checks_made_says_so():
 
 @pytest.mark.slow
 @pytest.mark.jax
-def test_carrying_agrees_on_every_backend():
+def test_carrying_and_searching_agree_on_every_backend():
     def handlers(world):
         yield from own_carrying(world)
         yield list(fighting(world))[1]
 
-    toy = plugins(["+bS", "S+b"], handlers, attributes=[HEALTH], features=["map"], max_steps=150)
+    def tick(world, state):
+        steps = world.distances(world.occupied(state), ~world.shift(state.wall_map, 0, 1))
+        near = world.add(steps, world.agent_cells(state), 2) + world.regions(steps < 2)
+        state = world.amend(state, np.int32([1, 5]), colour=world.at(near, np.int32([1, 5])) % 3)
+        return world.count_down(state, "fuse")
+
+    settings = {"attributes": [HEALTH], "features": ["map"], "max_steps": 150, "tick": tick}
+    toy = plugins(["+bS", "S+b"], handlers, **settings)
     assert testing.check("toy/a", plugins=toy, only=["backends", "native"], episodes=2)

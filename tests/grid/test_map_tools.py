@@ -50,6 +50,12 @@ def test_distances_are_those_of_the_cheapest_walks(tool):
         assert np.array_equal(distances(goals, tolls > 0), steps)
 
 
+def test_many_searches_at_once_agree_with_each_alone(tool):
+    goals, floor = np.eye(35, dtype=bool).reshape(-1, *SHAPE), np.arange(35).reshape(SHAPE) % 4 > 0
+    steps = [dijkstra(~own * gs.FAR, floor) for own in goals]
+    assert np.array_equal(tool("distances")(goals, floor), steps)
+
+
 def test_a_region_is_numbered_by_its_first_cell(tool):
     rng, regions = np.random.default_rng(1), tool("regions")
     cells = np.arange(35).reshape(SHAPE)

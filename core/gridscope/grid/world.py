@@ -183,11 +183,20 @@ class GridWorld(Geometry):
                 f"No type has an attribute {name!r}. An agent's is set with `state.remember`. "
                 f"{suggest(name, self._attributes.of_things)}"
             )
-        mask = self._as_mask(where)
-        return self._attributes.amended(
-            state,
-            lambda kinds, states: self._with_attributes(kinds, states, where, mask, attributes),
-        )
+        cells = self.xp.asarray(where)
+
+        def in_cells(kinds: Array, states: Array) -> Array:
+            kind, own = self.at(kinds, cells), self.at(states, cells)
+            for name, value in attributes.items():
+                own = self._attributes.written(name, kind, own, value)
+            return self.backend.scatter(states, self._or_nowhere(cells), own.astype(states.dtype))
+
+        def everywhere(kinds: Array, states: Array) -> Array:
+            return self._with_attributes(kinds, states, where, self._as_mask(where), attributes)
+
+        fits = all(np.shape(value) in ((), cells.shape) for value in attributes.values())
+        are_few = fits and cells.dtype.kind in "iu" and cells.ndim < 2
+        return self._attributes.amended(state, in_cells if are_few else everywhere)
 
     def _with_attributes(
         self, kinds: Any, states: Any, where: ArrayLike, mask: Array, values: Mapping[str, Any]

@@ -23,8 +23,8 @@ def greedy_actions(world: gs.GridWorld, state: ForagingState, key: gs.Array) -> 
     if world.cached(_is_walled):
         starts = np.arange(world.n_agents, dtype=np.int32)[:, None] * world.n_cells
         goals = xp.zeros((world.n_agents, world.height, world.width), bool)
-        goals = backend.scatter(goals, xp.where(is_open, starts + sides, goals.size), True)
-        ways = world.distances(goals, world.where(state, "empty"))
+        goals = backend.scatter(goals, starts + sides, is_open)
+        ways = world.distances(goals, state.object_type_map == world.ids["empty"])
         remaining = xp.minimum(backend.take(ways.ravel(), starts + steps), _FAR)
     else:
         to_sides = _distances(world, world.positions(steps), world.positions(sides)[:, None])

@@ -98,8 +98,7 @@ class Walls:
         def judged(tries: gs.Array, cell: gs.Array, untried: gs.Array) -> _Draw:
             is_here = cells == cell
             parts = backend.any(is_here & may_part & is_hopeful)
-            floor = (rooms < nowhere) & ~is_here & parts
-            parted = world.regions(floor.reshape(world.height, world.width)).ravel()
+            parted = self._rooms_of((rooms < nowhere) & ~is_here, parts)
             after = xp.where(parts, parted, rooms)
             own = backend.take(after, starts)
             beside = backend.take(after, backend.take(self._around, xp.minimum(cell, nowhere - 1)))
@@ -117,3 +116,18 @@ class Walls:
         start = judged(xp.zeros((), np.int32), first, allowed & is_hopeful)
         found = backend.while_loop(lambda draw: ~draw.is_settled, draw_again, start)
         return found.cell, found.rooms
+
+    def _rooms_of(self, is_open: gs.Array, is_wanted: gs.Array) -> gs.Array:
+        """`world.regions` for a reset, in which it is seldom wanted and must then cost nothing."""
+        backend, xp, n_cells = self._world.backend, self._world.xp, self._world.n_cells
+
+        def spread(carry: tuple[gs.Array, gs.Array]) -> tuple[gs.Array, gs.Array]:
+            rooms = carry[0]
+            lowest = xp.minimum(rooms, xp.min(backend.take(rooms, self._around), axis=1))
+            # Asking that cell for its own number covers long ways in few rounds.
+            further = backend.take(rooms, xp.minimum(lowest, n_cells - 1))
+            merged = xp.where(rooms < n_cells, further, n_cells)
+            return merged, backend.any(merged != rooms)
+
+        start = xp.where(is_open, np.arange(n_cells, dtype=np.int32), n_cells)
+        return backend.while_loop(lambda carry: carry[1], spread, (start, is_wanted))[0]

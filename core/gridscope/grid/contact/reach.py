@@ -123,6 +123,7 @@ def touches_along(
 ) -> Touches:
     """Touch the first cell of each ray at which `stops` is true. Both are (turns, length)."""
     turns, stops = np.arange(len(rays), dtype=np.int32), stops & (rays < world.n_cells)
+    agents = world.cached(_agents)
     first = world.xp.argmax(stops, axis=1).astype(np.int32)
     cells = world.backend.take(rays.ravel(), turns * rays.shape[1] + first)
     cells = world.xp.minimum(cells, world.n_cells - 1)
@@ -130,7 +131,7 @@ def touches_along(
     if isinstance(reach, tuple):
         ends = turned([lane[-1] for lane in reach], has_facing=world.has_facing)
         directions = world.backend.take(heading_of(ends), directions).ravel()
-    agents = world.xp.asarray(turns // (len(rays) // world.n_agents))
+        agents = agents.repeat(len(reach))
     return Touches(agents, cells, directions, possible, world.occupied_cells(state))
 
 

@@ -1,6 +1,7 @@
 """The cells of a map: their geometry, the layers of their contents, and numbered fixtures."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -36,6 +37,8 @@ _MOST_FOUND_ONE_BY_ONE = 8
 # Up to this many agents and cells a side, each drawn cell takes a pass over the map. That is slow,
 # but it fixes what the seeds of stored recordings mean.
 _MOST_IN_TURN = 256
+# NumPy pays for each call, so up to this many cells it gathers neighbours rather than shifts.
+_MOST_GATHERED = 1024
 
 FAR = 2**28
 """The distance of a cell from which there is no way."""
@@ -153,30 +156,39 @@ class Geometry(World):
         is_small = goals.dtype == tolls.dtype == bool and self.n_cells < 2**14 - 1
         far: Any = np.int16(2**14 - 1) if is_small else np.int32(FAR)
         goals = ~goals * far if goals.dtype == bool else xp.minimum(goals.astype(np.int32), far)
-        tolls = tolls.astype(far.dtype)
-        tolls = xp.where(tolls > 0, xp.minimum(tolls, far), far)
-        shape = np.broadcast_shapes(goals.shape, tolls.shape)
+        paid = far.dtype.type(1) if tolls.dtype == bool else xp.minimum(tolls.astype(np.int32), far)
+        tolls = xp.where(tolls > 0, paid, far)
+        if tolls.shape not in (goals.shape, goals.shape[-2:]):
+            goals, tolls = xp.broadcast_arrays(goals, tolls)
+        shape = goals.shape
+        is_gathered = (
+            type(goals) is type(tolls) is np.ndarray and math.prod(shape) <= _MOST_GATHERED
+        )
+        rim, around = int(not is_gathered), self.cached(_around) if is_gathered else None
 
         def lined_up(maps: Array) -> Array:
             """Lay the maps end to end with a rim, so that a step is a shift."""
-            rimmed = (*shape[:-2], self.height + 1, stride)
-            return backend.pad(xp.broadcast_to(maps - far, shape), rimmed).ravel() + far
+            if is_gathered:
+                return maps.reshape(-1, self.n_cells)
+            maps = xp.broadcast_to(maps, shape)
+            return backend.pad(maps - far, (*shape[:-2], self.height + 1, stride)).ravel() + far
 
-        tolls, margin = lined_up(tolls), xp.full(stride, far)
-
-        def spread(steps: Array) -> Array:
-            edged, size = xp.concatenate([margin, steps, margin]), len(steps)
-            sides = (edged[n : n + size] for n in (0, stride - 1, stride + 1, 2 * stride))
-            return xp.minimum(steps, functools.reduce(xp.minimum, sides) + tolls)
+        def nearest(steps: Any) -> Array:
+            if is_gathered:
+                return np.minimum.reduce(steps.take(around, 1), 1)
+            edged = xp.concatenate([margin := xp.full(stride, far), steps, margin])
+            sides = (edged[n : n + len(steps)] for n in (0, stride - 1, stride + 1, 2 * stride))
+            return functools.reduce(xp.minimum, sides)
 
         def relax(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            once = backend.materialize(spread(carry[0]))
-            return (twice := spread(once)), backend.any(twice != once)
+            once = backend.materialize(xp.minimum(carry[0], nearest(carry[0]) + tolls))
+            return (twice := xp.minimum(once, nearest(once) + tolls)), backend.any(twice != once)
 
-        start = lined_up(goals), backend.any(goals < far)
+        tolls, start = lined_up(tolls), (lined_up(goals), backend.any(goals < far))
         steps = backend.raw_while_loop(lambda carry: carry[1], relax, start)[0]
-        steps = steps.reshape(*shape[:-2], -1, stride)[..., :-1, :-1].astype(np.int32)
-        return xp.where(steps < far, steps, np.int32(FAR))
+        steps = steps.reshape(*shape[:-2], self.height + rim, self.width + rim)
+        steps = steps[..., : self.height, : self.width].astype(np.int32)
+        return xp.where(steps < far, steps, np.int32(FAR)) if is_small else steps
 
     def regions(self, mask: Array) -> Array:
         """Give the cells of each connected part of a mask its first cell, and others `n_cells`."""
@@ -283,6 +295,13 @@ class Geometry(World):
             return take(entries, state.layout_index * len(places) + place)
 
         return look_up
+
+
+def _around(world: Geometry) -> Array:
+    """Return the (4, cells) neighbours, in NumPy on any backend."""
+    edged = np.pad(np.arange(world.n_cells).reshape(world.height, world.width), 1, mode="edge")
+    sides = edged[1:-1, 2:], edged[2:, 1:-1], edged[1:-1, :-2], edged[:-2, 1:-1]
+    return np.reshape(sides, (len(sides), -1))
 
 
 def read(world: Geometry, table: Array, index: Any, nowhere: int | None = 0) -> Array:
