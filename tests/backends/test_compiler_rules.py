@@ -434,3 +434,11 @@ def test_updates_in_place_never_change_an_array_that_is_still_needed(program, n)
     arrays = np.random.default_rng(n).integers(0, 99, (3, 3, 4), np.int32)
     fn = lambda n, *arrays: interpret(program, list(arrays), n)  # noqa: E731
     assert_agrees_with_jax(fn, [np.array(n, np.int32), *arrays])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint32", "float32"])
+def test_long_rows_with_ties_sort_stably(dtype):
+    rng = np.random.default_rng(0)
+    x = (rng.integers(-40, 40, (2, 300)) * 0x01010101).astype(dtype)
+    y = rng.integers(-2, 2, x.shape, np.int32) << 16
+    assert_agrees_with_jax(lambda x, y: (jnp.argsort(x), jnp.lexsort((x, y))), [x, y])

@@ -94,12 +94,17 @@ class Spawner:
         if not isinstance(state, GridState):
             raise PluginError(f"its `generate` returned {state!r:.60}, but must return the state.")
         cells = world.agent_cells(state)
-        waiting, free = cells == world.n_cells, _starts(world, state) & ~world.occupied(state)
-        drawn, found = draw_cells(world, cell_key, free.reshape(1, -1), world.n_agents, waiting)
+        waiting = cells == world.n_cells
         message = (
             "`generate` left no cell for agent {index}. Leave more of the types in `spawn_on`."
         )
-        cells = world.check(world.xp.where(waiting, drawn, cells), waiting & ~found, message)
+
+        def placed(cells: Array) -> Array:
+            free = (_starts(world, state) & ~world.occupied(state)).reshape(1, -1)
+            drawn, found = draw_cells(world, cell_key, free, world.n_agents, waiting)
+            return world.check(world.xp.where(waiting, drawn, cells), waiting & ~found, message)
+
+        cells = world.backend.raw_when(world.backend.any(waiting), placed, cells)
         return updated(state, agent_pos=world.positions(cells))
 
     def _memory(self, blank: State, which: Array | int, weights: Array | None) -> dict[str, Array]:

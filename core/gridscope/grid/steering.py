@@ -247,7 +247,7 @@ class Collisions:
             return still, take(ahead, ahead), backend.any(still != moves)
 
         ahead = self._xp.where(occupant == 0, self._agents, occupant - 1)
-        start = moves, ahead, backend.any(moves & (occupant != 0))
+        start: tuple[Array, ...] = moves, ahead, backend.any(moves & (occupant != 0))
         return backend.raw_while_loop(lambda carry: carry[2], jump, start)[0]
 
     # Each rule tells who moves.

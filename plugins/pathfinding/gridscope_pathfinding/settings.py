@@ -50,11 +50,18 @@ def _targets(value: Any) -> Any:
 def _scenario(value: Any) -> Any:
     """Store its cells, so that a config needs no file."""
     if isinstance(value, Mapping) and value.keys() == {"starts", "goals"}:
-        return {name: _cells(cells) for name, cells in value.items()}
+        return {name: _cells(cells or ()) for name, cells in value.items()}
     if value is None:
         return None
     trips = moving_ai.read_scenario(value)[:_MOST_AGENTS]
     return {"starts": [trip.start for trip in trips], "goals": [trip.goal for trip in trips]}
+
+
+def _no_integration(value: Any) -> None:
+    if value is not None:
+        raise ValueError(
+            "only None is taken. Use gs.parallel_env, gs.vector_env or another adapter"
+        )
 
 
 def _listed(value: Any) -> list[Any]:
@@ -105,7 +112,7 @@ OPTIONS = (
     ),
     _unused("map_name", None, "A label, which changes nothing.", kind=str),
     _unused("persistent", False, "Only False. A state can always be kept.", choices=(False,)),
-    _unused("integration", None, "Only None. Use gridscope's adapters.", choices=("none",)),
+    _unused("integration", None, "Only None. Use gridscope's adapters.", parse=_no_integration),
 )
 
 
@@ -160,6 +167,11 @@ def settled(layout: gs.Layout, given: Mapping[str, Any]) -> gs.Layout:
     if scenario is not None and not isinstance(scenario, Mapping):
         count = gs.Option("num_agents", None, kind=int, low=1).resolve(given.get("n_agents"))
         trips = moving_ai.read_scenario(scenario)[:count]
+        if count is None and len(trips) > _MOST_AGENTS:
+            raise gs.ConfigError(
+                f"The scenario has {len(trips):,} agents, past the limit of {_MOST_AGENTS:,}. Pass "
+                "num_agents to take its first lines."
+            )
         if is_random and source is None:
             layout = moving_ai.map_beside(scenario, trips[0])
         moving_ai.check_trips(trips, layout)

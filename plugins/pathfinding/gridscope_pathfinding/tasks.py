@@ -90,7 +90,7 @@ class _Plan:
         cleared = [*self.starts, *(own[0] for own in self.goals)]
         self.walls[cleared] = self.by_chance[cleared] = False
 
-    def _require(self, found: int, what: str) -> None:
+    def _require(self, found: Any, what: str) -> None:
         if found < self._world.n_agents:
             raise gs.ConfigError(
                 f"{self._name} has {found} {what}, too few for {self._world.n_agents} agents. "
@@ -202,31 +202,33 @@ class Tasks:
         order = world.random.permutation(key, world.n_cells)
         return take(order, world.find(take(allowed, order), world.n_agents))
 
-    def _grouped(self, regions: gs.Array) -> tuple[gs.Array, gs.Array, gs.Array]:
-        """Return the order that groups by region, and each region's first place and size."""
-        xp = self._xp
-        sizes = self._world.add(xp.zeros(len(regions) + 1, np.int32), regions, 1)
-        order = xp.argsort(regions, stable=True).astype(np.int32)
-        return order, xp.cumsum(sizes, dtype=np.int32) - sizes, sizes
-
     def _pool(self, regions: gs.Array, own: gs.Array) -> GoalPool:
-        cells, firsts, sizes = self._grouped(regions)
-        take = self._backend.take
-        return GoalPool(cells=cells, first=take(firsts, own), count=take(sizes, own))
+        xp, take = self._xp, self._backend.take
+        sizes = self._world.add(xp.zeros(len(regions) + 1, np.int32), regions, 1)
+        return GoalPool(
+            cells=xp.argsort(regions, stable=True).astype(np.int32),
+            first=take(xp.cumsum(sizes, dtype=np.int32) - sizes, own),
+            count=take(sizes, own),
+        )
 
     def _paired(self, key: gs.Array, regions: gs.Array) -> tuple[gs.Array, gs.Array]:
         """In a random order, each region's cells are a start and its goal by turns."""
         world, backend, xp, take = self._world, self._backend, self._xp, self._backend.take
         cells = world.random.permutation(key, world.n_cells)
-        regions, turns = take(regions, cells), np.arange(world.n_cells, dtype=np.int32)
-        order, firsts, sizes = self._grouped(regions)
-        places = backend.scatter(xp.zeros(world.n_cells, np.int32), order, turns)
-        ranks = places - take(firsts, regions)
-        is_start = (ranks & 1 == 0) & (ranks + 1 < take(sizes, regions)) & (regions < world.n_cells)
-        chosen = world.find(is_start, world.n_agents)
+        regions, places = take(regions, cells), np.arange(world.n_cells, dtype=np.int32)
+        order = xp.argsort(regions, stable=True).astype(np.int32)
+        grouped = take(regions, order)
+        edged = xp.pad(grouped, 1, constant_values=-1)
+        heads = xp.where(grouped != edged[:-2], grouped, world.n_cells)
+        firsts = backend.scatter(xp.zeros(world.n_cells + 1, np.int32), heads, places)
+        is_start = ((places - take(firsts, grouped)) & 1 == 0) & (grouped == edged[2:])
+        is_start = is_start & (grouped < world.n_cells)
+        # For each turn that makes a start, the place of its goal among the grouped cells.
+        nexts = backend.scatter(xp.zeros(world.n_cells, np.int32), order, (places + 1) * is_start)
+        chosen = world.find(nexts > 0, world.n_agents)
         message = (
             f"This map has room for the starts and goals of {{index}} agents, not {world.n_agents}."
             " Lower num_agents or density, or use a larger map."
         )
         chosen = world.check(chosen, chosen == world.n_cells, message)
-        return take(cells, chosen), take(cells, take(order, take(places, chosen) + 1))
+        return take(cells, chosen), take(cells, take(order, take(nexts, chosen)))

@@ -71,6 +71,7 @@ def test_other_separators_change_nothing(read, scenario):
         ({"scenario": SCENARIO.replace("1.41", "1.41\t7")}, "scen:2: .* should be bucket"),
         ({"scenario": "version 1\n"}, "no agents"),
         ({"scenario": SCENARIO.replace("my", "no"), "layout": None}, "not in its folder"),
+        ({"scenario": "0 a.map 4 2 0 0 1 1 2\n" * 4097}, "Pass num_agents"),
         ({"num_agents": 3}, "too few for 3"),
     ],
 )

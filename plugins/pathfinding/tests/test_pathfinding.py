@@ -103,6 +103,15 @@ def test_a_cost_begins_with_the_last_stay_and_survives_the_last_step():
     assert metrics(env, state) == {"ISR": 0, "CSR": 0, "ep_length": 5, "SoC": 8, "makespan": 5}
 
 
+def test_a_vector_env_keeps_the_last_states_for_the_metrics():
+    settings = {"map": "a.A", "observation_type": "POMAPF", "max_episode_steps": 2}
+    envs = gs.vector_env("pathfinding", 2, autoreset_mode="next_step", **settings)
+    envs.reset(seed=0)
+    for _ in range(2):
+        envs.step(np.array([[RIGHT], [NOOP]]))
+    assert metrics(envs.functional, envs.functional_state)["ISR"].tolist() == [1, 0]
+
+
 def test_a_long_blocked_queue_stays():
     cells = [[0, column] for column in range(1024)]
     env = make(map="." * 1024, agents_xy=cells, targets_xy=cells[::-1], collision_system="soft")
@@ -117,6 +126,7 @@ def test_a_long_blocked_queue_stays():
         ({"map": np.broadcast_to(0, (10**5, 10**5))}, "limit of 1,024"),
         ({"size": 512, "num_agents": 4096, "obs_radius": 128}, "past the limit"),
         ({"size": 1024, "num_agents": 4096, "observation_type": "MAPF"}, "past the limit"),
+        ({"integration": "PettingZoo"}, "gs.parallel_env"),
         ({"width": 4}, "together"),
         ({"size": 2, "num_agents": 3}, "too few for 3"),
         ({"map": [[0, 2]]}, "only 0, and 1"),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gridscope.arrays.backend import backend_of
+from gridscope.arrays.backend import Backend, backend_of
 from gridscope.arrays.dtypes import is_tracer
 from gridscope.arrays.rules import noted
 from gridscope.arrays.tree import Array, ArrayLike, conform, updated
@@ -199,10 +199,15 @@ class Geometry(World):
         xp, take = backend.xp, backend.raw_take
         # Number the unbroken runs in each row. Only those that lie above each other need merging.
         begins = (is_open & ~xp.pad(is_open, ((0, 0), (1, 0)))[:, :-1]).ravel()
-        count, is_open = self.height * (self.width + 1) // 2 + 1, is_open.ravel()
+        count, is_open = self.height * ((self.width + 1) // 2) + 1, is_open.ravel()
         runs, own = xp.cumsum(begins, dtype=np.int32) * is_open, np.arange(count, dtype=np.int32)
-        touch = is_open & backend.pad(is_open[self.width :], is_open.shape)
-        pairs = runs * touch, backend.pad(runs[self.width :], runs.shape) * touch
+
+        def below(values: Array) -> Array:
+            return backend.pad(values[self.width :], values.shape)
+
+        touch = is_open & below(is_open)
+        links = _firsts(backend, touch & (begins | below(begins)), count)
+        pairs = (take(backend.pad(each, (len(runs) + 1,)), links) for each in (runs, below(runs)))
 
         def jump(carry: tuple[Array, Array]) -> tuple[Array, Array]:
             return (further := take(carry[0], carry[0])), backend.any(further != carry[0])
@@ -210,17 +215,17 @@ class Geometry(World):
         def merge(carry: tuple[Array, ...]) -> tuple[Array, ...]:
             """Hang each part on its lowest neighbour, so that few rounds join the longest ways."""
             roots, upper, lower = carry
-            lowest = backend.tally(
-                count, xp.maximum(upper, lower), count - xp.minimum(upper, lower), own
-            )
+            # Writes to one place wait for each other, so links that are done go elsewhere.
+            is_new = upper != lower
+            highs = xp.where(is_new, xp.maximum(upper, lower), own)
+            lowest = backend.tally(count, highs, (count - xp.minimum(upper, lower)) * is_new, own)
             hung = xp.minimum(roots, count - lowest), xp.asarray(True)
             roots = backend.raw_while_loop(lambda carry: carry[1], jump, hung)[0]
             return roots, take(roots, upper), take(roots, lower)
 
         start: tuple[Array, ...] = xp.asarray(own), *pairs
         roots = backend.raw_while_loop(lambda c: backend.any(c[1] != c[2]), merge, start)[0]
-        cells, nowhere = np.arange(self.n_cells, dtype=np.int32), np.int32(self.n_cells)
-        firsts = backend.scatter(xp.full(count, nowhere), xp.where(begins, runs, count), cells)
+        firsts = xp.concatenate([np.int32([self.n_cells]), _firsts(backend, begins, count)])
         return take(take(firsts, roots), runs).reshape(mask.shape)
 
     def _maps_of(self, what: str, maps: Array) -> Array:
@@ -236,8 +241,7 @@ class Geometry(World):
         backend, xp, cells = self.backend, self.xp, np.arange(self.n_cells, dtype=np.int32)
         mask = self._masks("find", mask, count)[0]
         if not 0 < count <= _MOST_FOUND_ONE_BY_ONE:
-            places = xp.where(mask, xp.cumsum(mask, dtype=np.int32) - 1, count)
-            return backend.scatter(xp.full(count, self.n_cells, np.int32), places, cells)
+            return _firsts(backend, mask, count)
         left = xp.where(mask, cells, self.n_cells)
         found = [left.min()]
         while len(found) < count:
@@ -302,6 +306,14 @@ def _around(world: Geometry) -> Array:
     edged = np.pad(np.arange(world.n_cells).reshape(world.height, world.width), 1, mode="edge")
     sides = edged[1:-1, 2:], edged[2:, 1:-1], edged[1:-1, :-2], edged[:-2, 1:-1]
     return np.reshape(sides, (len(sides), -1))
+
+
+def _firsts(backend: Backend, mask: Array, count: int) -> Array:
+    """Return the first places of a flat mask, filled up with its length."""
+    xp, cells = backend.xp, np.arange(len(mask), dtype=np.int32)
+    places = xp.where(mask, xp.minimum(xp.cumsum(mask, dtype=np.int32) - 1, count), count)
+    # Writing the rest to a spare entry is quicker than a branch that cannot be foreseen.
+    return backend.scatter(xp.full(count + 1, len(mask), np.int32), places, cells)[:count]
 
 
 def read(world: Geometry, table: Array, index: Any, nowhere: int | None = 0) -> Array:
