@@ -108,7 +108,7 @@ def test_a_vector_env_keeps_the_last_states_for_the_metrics():
     envs = gs.vector_env("pathfinding", 2, autoreset_mode="next_step", **settings)
     envs.reset(seed=0)
     for _ in range(2):
-        envs.step(np.array([[RIGHT], [NOOP]]))
+        envs.step(np.array([RIGHT, NOOP]))
     assert metrics(envs.functional, envs.functional_state)["ISR"].tolist() == [1, 0]
 
 
