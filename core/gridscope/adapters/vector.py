@@ -43,6 +43,8 @@ _FIXED = ("autoreset_mode", "num_envs", "functional", "partners", "threads", "co
 BY_ENV = ("action_masks", "global_state", "observations", "render")
 _SPACES = ("observation_space", "action_space", "global_state_space")
 _MASK_BYTES = 512
+# Python is slow to find a name in NumPy, and to count from the end of a tuple.
+_ARRAY = np.ndarray
 _MAX_ENVS = 2**24
 _MAX_OBSERVATION_VALUES = 2**32
 
@@ -249,7 +251,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         try:
             if not self._has_started:
                 self._require_start("step")
-            is_array = type(actions) is np.ndarray
+            is_array = type(actions) is _ARRAY
             if not (is_array and actions.dtype is INT64 and actions.shape == self._ready_shape):
                 actions = self._actions.read(actions)
             results, restarted = self._games.step(actions)
@@ -271,7 +273,8 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             if self.render_mode == "human":
                 self.render()
             obs = self._game.observed(shown) if self._has_parts else shown[0]
-            return obs, shown[-3], shown[-2], shown[-1], info
+            end = len(shown)
+            return obs, shown[end - 3], shown[end - 2], shown[end - 1], info
         finally:
             turns.stepping = None
 

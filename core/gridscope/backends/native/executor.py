@@ -232,18 +232,19 @@ class _InPlace(Held):
             self._numbers[...] = given
         else:
             self._fill(given)
-        arrays = self._arrays
+        arrays, end = self._arrays, self._n_arguments
+        call, is_unchanged = self._calls
         if not self._copies:
             outputs = self._outputs
-        elif self._recycles and self._is_unchanged(arrays[-1]):
-            outputs = arrays[-2]
+        elif self._recycles and is_unchanged(arrays[end + 1]):
+            outputs = arrays[end]
         else:
             self._misses += self._recycles
             if self._misses > _MISSES_BEFORE_RENEWING:
                 self._renew(arrays)
             arrays = arrays.copy()
             arrays[self._output_places] = outputs = next(self._new_outputs, ())
-        count = self._call(arrays)
+        count = call(arrays)
         if count < 0:
             self._explain(~count, given)
         self._arrays, self._following = self._following, self._arrays
@@ -339,7 +340,7 @@ class _InPlace(Held):
         if type(given) is np.ndarray and self._given[0].dtype == np.int64:
             self._numbers = self._given[0]
         inputs += weights
-        # The last two places are for `_renew`.
+        # After the kernel's arguments come the outputs that `_renew` made, and its note of them.
         self._arrays = [old, *inputs, new, *results, *kernel.tables, None, None]
         self._following = [new, *inputs, old, *results, *kernel.tables, None, None]
         self._views = {id(records): layout.views(records) for records in (old, new)}
@@ -351,8 +352,8 @@ class _InPlace(Held):
             self._renew(arrays)
         self.close()
         self._caller = Caller(kernel, size, self._batch.threads)
-        self._call, self._is_unchanged = self._caller.call, self._caller.is_unchanged
-        self._waiting = None
+        self._calls = self._caller.call, self._caller.is_unchanged
+        self._n_arguments, self._waiting = len(self._arrays) - 2, None
         self.load(carries)
 
 
