@@ -225,7 +225,9 @@ class Geometry(World):
 
         start: tuple[Array, ...] = xp.asarray(own), *pairs
         roots = backend.raw_while_loop(lambda c: backend.any(c[1] != c[2]), merge, start)[0]
-        firsts = xp.concatenate([np.int32([self.n_cells]), _firsts(backend, begins, count)])
+        firsts = xp.concatenate(
+            [np.full(1, self.n_cells, np.int32), _firsts(backend, begins, count)]
+        )
         return take(take(firsts, roots), runs).reshape(mask.shape)
 
     def _maps_of(self, what: str, maps: Array) -> Array:
