@@ -35,6 +35,12 @@ nav:
   - Write a world:
       - tutorial.md
       - hooks.md
+      - scopes.md
+      - objects.md
+      - movement.md
+      - handlers.md
+      - features.md
+      - rules.md
       - testing.md
   - Look up:
       - reference.md

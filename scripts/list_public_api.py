@@ -5,11 +5,12 @@ command's flags. A member counts if it has a docstring, which puts it in the gen
 or if a page names it. A constructor counts if a page calls it.
 """
 
+import enum
 import functools
 import importlib
 import inspect
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -106,13 +107,15 @@ def _own_members(cls: type) -> dict[str, Any]:
     return {name: value for name, value in found.items() if name[0] != "_" or name == "__call__"}
 
 
-def members(path: str, cls: type, instance: object = None) -> Iterator[str]:
-    fields = []
+def members(path: str, cls: type, instance: object, given: Container[str] = ()) -> Iterator[str]:
+    """Yield the lines of a class, leaving out the fields that are `given` to its constructor."""
+    fields = list(cls.__members__) if issubclass(cls, enum.Enum) else []
     assigned = dict.fromkeys(name for name in getattr(instance, "__dict__", ()) if name[0] != "_")
     for name, value in (assigned | _own_members(cls)).items():
         is_method = inspect.isfunction(value) or isinstance(value, classmethod | staticmethod)
         is_computed = isinstance(value, property | functools.cached_property)
-        if not (((is_method or is_computed) and value.__doc__) or is_shown(name)):
+        is_described = (is_method or is_computed) and value.__doc__
+        if (name in given and not is_method) or not (is_described or is_shown(name)):
             continue
         if is_method:
             yield f"{path}.{name}{parameters(getattr(cls, name))}"
@@ -128,7 +131,8 @@ def names() -> Iterator[str]:
         if isinstance(value, type) and value is not Any:
             is_built = is_shown(value.__name__, r"\(") and not issubclass(value, Exception)
             yield path + (parameters(value) if is_built else "")
-            yield from members(path, value, instances.get(value))
+            given = inspect.signature(value).parameters if is_built else ()
+            yield from members(path, value, instances.get(value), given)
         else:
             yield path + (parameters(value) if inspect.isfunction(value) else "")
     for make in (gs.parallel_env, gs.vector_env, gs.gymnasium_env, gs.jaxmarl_env):
@@ -142,8 +146,12 @@ def names() -> Iterator[str]:
 def scopes() -> Iterator[str]:
     for scope in SCOPES:
         env = gs.make(scope)
-        options = [*(option.name for option in env.definition.options), *env.definition.aliases]
-        yield from _listed(f"scope {scope} options", [*env.config.options, *options])
+        options = [
+            *(each.name for each in env.definition.options),
+            *env.config.options,
+            *env.definition.aliases,
+        ]
+        yield from _listed(f"scope {scope} options", options)
         yield from _listed(f"scope {scope} state", vars(env.reset(0)[0]))
         yield from _listed(f"scope {scope} reset", env.reset_choices)
         yield f"scope {scope} actions: {' '.join(env.action_names)}"

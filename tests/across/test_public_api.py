@@ -35,7 +35,7 @@ def test_every_exported_name_is_on_a_page():
 @pytest.mark.parametrize(("cls", "name"), [(gs.Backend, "backend"), (gs.Random, "random")])
 def test_the_manual_has_a_row_for_each_method(cls, name):
     page = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
-    table = page.split(f"| `world.{name}` |")[1].split("\n\n")[0]
+    table = page.split(f"\n| `world.{name}` |")[1].split("\n\n")[0]
     first_cells = " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))
     assert set(re.findall(r"`(.*?)`", first_cells)) == {
         method + API["parameters"](fn)
