@@ -152,7 +152,7 @@ def scopes() -> Iterator[str]:
             *env.definition.aliases,
         ]
         yield from _listed(f"scope {scope} options", options)
-        yield from _listed(f"scope {scope} state", vars(env.reset(0)[0]))
+        yield from _listed(f"scope {scope} state", filter(is_shown, vars(env.reset(0)[0])))
         yield from _listed(f"scope {scope} reset", env.reset_choices)
         yield f"scope {scope} actions: {' '.join(env.action_names)}"
 
