@@ -73,6 +73,14 @@ def take(draw):
 
 
 @row
+def windows(draw):
+    array, corners = draw(arrays((4, 5))), indices(draw, 5, (3, 2))
+    starts = [(min(max(int(r), 0), 2), min(max(int(c), 0), 2)) for r, c in corners]
+    expected = np.array([array[r : r + 2, c : c + 3] for r, c in starts])
+    return lambda b, a, c: b.windows(a, c, (2, 3)), [array, corners], expected
+
+
+@row
 def set_rows(draw):
     array, value = draw(arrays()), draw(arrays((), st.sampled_from(["bool", "int8", "int32"])))
     index, expected = indices(draw, len(array), draw(st.sampled_from([(), (), (3,)]))), array.copy()
@@ -381,3 +389,10 @@ def test_windows_are_blocks_that_stay_inside(backend):
     assert found.tolist() == [array[1:3, 1:4].tolist(), array[:2, 2:].tolist()]
     with pytest.raises(gs.PluginError, match="cannot cut"):
         backend.windows(array, np.int32([[0, 0]]), (5, 1))
+
+
+def test_an_index_past_31_bits_is_out_of_range():
+    array, far = np.arange(6, dtype=np.int32).reshape(2, 3), np.uint32([[2**32 - 1, 0]])
+    assert_everywhere(lambda b, a: b.scatter(a, [2**32 - 1], 9), array, gives=array)
+    assert_everywhere(lambda b, a: b.set(a, [2**32 - 1], 9), array, gives=array)
+    assert_everywhere(lambda b, a, c: b.windows(a, c, (1, 3)), array, far, gives=array[None, 1:])

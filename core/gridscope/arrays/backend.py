@@ -563,7 +563,7 @@ def _as_part(xp: ModuleType, part: Any) -> Any:
         return part
     if isinstance(part, int):
         return np.asarray(part)
-    array = part if hasattr(part, "dtype") else xp.asarray(part)
+    array = part if hasattr(part, "dtype") else (xp if is_traced(part) else np).asarray(part)
     if array.dtype.kind not in "biu" and array.size:
         raise PluginError(
             f"An index has dtype {array.dtype}, but must hold integers. Convert it with `astype`."

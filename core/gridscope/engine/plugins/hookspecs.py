@@ -91,7 +91,7 @@ def gridscope_commands() -> Iterable[Callable[..., object]]:
     """Offer commands for `gridscope`, as functions whose parameters Typer can read.
 
     A function's name is the command's, and its docstring the help. A parameter called `env`
-    stands for ID, `--layout` and `--set`, and gets the NumPy env that they describe; if its
+    stands for ID, `--layout` and `--set`, and gets the env that they describe; if its
     default is None, the ID may be left out. A `GridscopeError` is shown as one message.
 
     Called only by the command line, and only for installed packages. Import heavy libraries
