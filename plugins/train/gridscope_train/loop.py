@@ -100,8 +100,8 @@ class Trainer:
                     free.append(mesh)
                     if result := ended.result():
                         self._advance(seed, *result)
+                        is_in_time = time.monotonic() < deadline
                     bar.update(seed.line, **_status(self.task.settings, seed.run))
-                    is_in_time = time.monotonic() < deadline
                     if is_in_time and seed.run.updates_done < self.task.settings.n_updates:
                         ready.append(seed)
                         continue
