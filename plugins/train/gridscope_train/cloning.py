@@ -14,7 +14,7 @@ from gridscope_train import inputs, learner
 from gridscope_train.settings import AnyEnv, heads_of, require_numbered_actions
 
 _HUMAN, _IDLE = "human", "idle"
-_HELD_OUT_PART, _HUMAN_IDLE_PENALTY = 0.2, 2.0
+_HELD_OUT_PART, _HUMAN_IDLE_PENALTY = 0.2, 3.0
 _OPTIONS = {
     "seed": gs.Option("seed", 0, low=0, high=2**32 - 1),
     "epochs": gs.Option("epochs", 150, low=1, high=10_000),
@@ -57,7 +57,7 @@ def clone(
         epochs: passes over the steps.
         width: units in each hidden layer.
         idle_penalty: taken from the logit of the idle action. People pause to think, and a clone
-            that pauses as often gets little done. By default 2 for people, and otherwise 0.
+            that pauses as often gets little done. By default 3 for people, and otherwise 0.
         temperature: the logits are divided by it, so that above 1 the clone's play varies more.
 
     Returns:

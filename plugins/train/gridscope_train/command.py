@@ -56,7 +56,7 @@ def clone(
     width: Annotated[int, typer.Option(metavar="N", help="Units in each hidden layer.")] = 128,
     idle_penalty: Annotated[
         float | None,
-        typer.Option(metavar="X", help="Taken from the idle action's logit. 2 for people, else 0."),
+        typer.Option(metavar="X", help="Taken from the idle action's logit. 3 for people, else 0."),
     ] = None,
     temperature: Annotated[
         float, typer.Option(metavar="X", help="Above 1, the clone's play varies more.")

@@ -17,7 +17,7 @@ from gridscope_train.checkpoints import TrainingRun
 from gridscope_train.playing import TrainingTask
 
 EPISODES, EVALUATION_SEED = 256, 1
-LONGEST_GIF = 400
+LONGEST_GIF = 200
 _MOST_SEATS_SCORED = 4
 
 
