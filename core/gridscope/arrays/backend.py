@@ -245,6 +245,8 @@ class Backend(RawOperations):
                 f"`windows` cannot cut {shape} from shape {np.shape(array)} at corners of shape "
                 f"{np.shape(corners)}. Give a 2D array that is no smaller, and (n, 2) integers."
             )
+        if getattr(corners, "dtype", None) == np.uint32:
+            corners = self.xp.minimum(corners, np.uint32(2**31 - 1)).astype(np.int32)
         return self.raw_windows(array, self.xp.clip(corners, 0, last.astype(np.int32)), shape)
 
     @abstractmethod

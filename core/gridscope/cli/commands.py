@@ -24,7 +24,7 @@ from gridscope.errors import ConfigError, GridscopeError, PluginWarning
 Command: TypeAlias = Callable[..., object]
 
 # The plugin that adds each command that the manual describes.
-PACKAGES = {"train": "train", "serve": "web"}
+PACKAGES = {"train": "train", "clone": "train", "serve": "web"}
 
 _OptionalId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="SCOPE or SCOPE/LAYOUT, from `gridscope list`.")

@@ -203,7 +203,8 @@ def unfolded(source: PolicyLike) -> PolicyLike:
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         alone = [name for name in files if name.endswith(".npz") and not name.startswith(".")]
-        names = [FILE_IN_A_RUN] if FILE_IN_A_RUN in files else alone
+        # The policy beside a run's seeds is a copy of the best one's.
+        names = [FILE_IN_A_RUN] * (not seeds_of(place)) if FILE_IN_A_RUN in files else alone
         paths += [os.path.join(place, name) for name in names]
     if not paths:
         raise ConfigError(f"There are no trained policies under {folder!r:.200}. Check the path.")
@@ -215,7 +216,7 @@ def seeds_of(source: object) -> list[str]:
     if not isinstance(source, str | os.PathLike):
         return []
     folder, settings = _split(os.fspath(source))
-    if not folder or _exists(os.path.join(folder, FILE_IN_A_RUN)):
+    if not folder:
         return []
     inside = os.listdir(path) if os.path.isdir(path := os.path.expanduser(folder)) else []
     names = sorted((n for n in inside if re.fullmatch(r"seed_\d+", n)), key=_in_counting_order)
@@ -375,7 +376,7 @@ def _exists(path: str) -> bool:
 def _loaded(name: str) -> TrainedPolicy:
     if not _exists(name):
         raise ConfigError(f"There is no trained policy at {name}. Check the path.")
-    if seeds := seeds_of(name):
+    if (seeds := seeds_of(name)) and not _exists(os.path.join(name, FILE_IN_A_RUN)):
         raise ConfigError(
             f"{name} is a folder of seeds, which only scoring takes. Name one, as {seeds[0]}, or "
             f"draw from all its policies with 'pool:{name}'."

@@ -96,8 +96,10 @@ def _split(source: str | os.PathLike[str]) -> tuple[Path, str]:
 
 def _is_folder_of_policies(env: AnyEnv, source: str | os.PathLike[str]) -> bool:
     path = _split(source)[0]
-    if not os.path.isdir(path) or (path / _POLICY_FILE).exists():
+    if not os.path.isdir(path):
         return False
+    if (path / _POLICY_FILE).exists():
+        return any(path.glob(f"seed_*/{_POLICY_FILE}"))
     # A plugin's policy wins over a folder of its name.
     return not _plays(env, source)
 

@@ -78,11 +78,9 @@ class Report:
         _say(f"Wrote the policy, its checkpoint, scores and pictures in {folder}")
 
     def compare(self, out: Path) -> None:
-        """Draw the seeds together, and name the best."""
+        """Draw the seeds together, and make the best one's policy that of the whole run."""
         best = max(self.returns, key=self.returns.__getitem__)
-        # A run that 0.2 began has a copy of its best policy, which must not go stale.
-        if (out / "policy.npz").exists():
-            gs.TrainedPolicy.load(best).save(out)
+        gs.TrainedPolicy.load(best).save(out)
         scores = json.loads((best / "scores.json").read_text())
         seeds = {folder.name: mean for folder, mean in self.returns.items()}
         _write_scores(out, scores | {"best": best.name, "seeds": seeds})

@@ -255,6 +255,15 @@ def test_a_seed_is_the_same_alone_or_stopped_beside_others_and_then_joins_a_pool
 
 
 @pytest.mark.slow
+def test_a_run_of_seeds_is_its_best_one_in_a_team_and_a_method_when_scored(tmp_path):
+    train(tally(), tmp_path, seeds=2, **SMALL)
+    best = json.loads((tmp_path / "scores.json").read_text())["best"]
+    assert_same(network(tmp_path), network(tmp_path / best))
+    assert gs.Team(tally(), tmp_path).seats == (0, 1)
+    assert len(gs.evaluate(tally(), tmp_path, episodes=3).returns) == 2 * 3
+
+
+@pytest.mark.slow
 def test_python_partners_are_called_at_each_step_and_must_be_given_again(tmp_path, unscored):
     calls, batches = [], []
 
