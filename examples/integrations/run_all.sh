@@ -10,7 +10,7 @@ python="$venv/bin/python"
 [ -x "$python" ] || "${PYTHON:-python3}" -m venv "$venv"
 "$python" -m pip install --quiet --no-compile -r "$here/requirements.txt" \
     -e "${root}[native,testing]" -e "$root/plugins/overcooked" -e "$root/plugins/foraging" \
-    -e "$root/plugins/warehouse" -e "$root/examples/goal_seeking"
+    -e "$root/plugins/warehouse" -e "$root/plugins/arc" -e "$root/examples/goal_seeking"
 PYTHONPATH="$here" "$python" -m pytest --quiet "$here/test_libraries.py" "$here/test_parts.py"
 [ "${1:-}" = tests ] && exit
 

@@ -1,7 +1,7 @@
 """A user's script for a type checker. It must report an error on just the lines marked `wrong`."""
 
 from collections.abc import Iterator
-from typing import assert_type
+from typing import Any, assert_type
 
 import gridscope as gs
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 env = gs.make("search_rescue")
 state, obs = env.reset(0)
 assert_type(state, gs.GridState)
-assert_type(obs, gs.Array)
+assert_type(obs, gs.Array | Any)  # A dict of arrays, if the env has named parts.
 assert_type(state.agent_pos, gs.Array)
 assert_type(env.world.ids["wall"], int)
 assert_type(env.render(state, "ansi"), str)
