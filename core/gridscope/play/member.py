@@ -65,6 +65,7 @@ class Member:
         self._inputs = [name for name in names if name in INPUTS]
         self._settings = {name: self.found.settings[name] for name in names if name not in INPUTS}
         self._called: Callable[..., Answer] | None = None
+        self.is_batched = self._policy.batched
         self._idle = env.world.actions.idle()
         self._is_numbered = isinstance(env.world.actions, DiscreteActions)
 

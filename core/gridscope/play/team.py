@@ -29,6 +29,7 @@ class Team:
         seats: the agents that it plays.
         sources: what was given for each of those seats, by seat.
         labels: what to call the policy in each of those seats.
+        batched_seats: those whose own policy, not a pool's member, has `batched=True`.
         first_memory: the memory of all its policies in one env, as an episode starts, or None.
     """
 
@@ -46,6 +47,9 @@ class Team:
         self.seats = tuple(seated)
         self.labels = tuple(each.label for each in seated.values())
         self.first_memory = self._lineup.first_memory
+        pairs = zip(*self._lineup, strict=True)
+        batched = [own for member, own in pairs if isinstance(member, Member) and member.is_batched]
+        self.batched_seats = tuple(sorted(seat for own in batched for seat in own))
 
     def __hash__(self) -> int:
         return hash(self._identity)

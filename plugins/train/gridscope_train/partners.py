@@ -158,6 +158,8 @@ def playable(env: AnyEnv, copy: Copy | None, python: Sequence[Any]) -> Iterator[
 
 def _can_be_traced(env: AnyEnv, name: str) -> bool:
     team = gs.Team(env, name)
+    if team.batched_seats:
+        return False  # It may be any Python, whose own draws a trace would fix at one answer.
     try:
         jax.eval_shape(team.act, *env.reset(0), np.zeros(2, np.uint32), team.first_memory)
     except gs.PluginError:

@@ -289,6 +289,25 @@ def test_python_partners_are_called_at_each_step_and_must_be_given_again(tmp_pat
 
 
 @pytest.mark.slow
+def test_a_named_batched_partner_draws_its_own_numbers_at_each_step(tmp_path, unscored):
+    generator, seen = np.random.default_rng(0), []
+
+    def drawing(key):
+        seen.append(type(key))
+        return generator.integers(2, size=(len(key), 2))
+
+    @gs.hookimpl
+    def gridscope_policies(world):
+        yield gs.Policy("drawing", drawing, batched=True)
+
+    env = gs.make("tally", plugins=[toy_scopes, gridscope_policies], n_agents=2, max_steps=3)
+    assert gs.Team(env, ["random", "drawing"]).batched_seats == (1,)
+    train(env, tmp_path, partner="drawing", **SMALL)
+    assert set(seen) == {np.ndarray}
+    assert len(seen) >= 12
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("partner", "error", "message"),
     [
