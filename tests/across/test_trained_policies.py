@@ -71,6 +71,17 @@ def test_actions_are_drawn_by_their_logits_and_never_from_those_masked():
     np.testing.assert_allclose(np.bincount(drawn) / 4000, [0.625, 0, 0.25, 0.125], atol=0.03)
 
 
+@pytest.mark.jax
+@pytest.mark.parametrize("msg_bits", [0, 2])
+def test_a_default_envs_world_draws_the_same_actions_inside_a_trace(msg_bits):
+    jax = pytest.importorskip("jax")
+    env, key = gs.make("warehouse/tiny-2ag", msg_bits=msg_bits), np.uint32([1, 2])
+    n_logits = env.action_mask(env.reset(0)[0]).shape[1]
+    logits = np.random.default_rng(0).normal(size=(20, n_logits)).astype(np.float32)
+    traced = jax.jit(lambda *given: gs.PolicyNetwork.sample(env.world, *given))(logits, key)
+    np.testing.assert_array_equal(traced, gs.PolicyNetwork.sample(env.world, logits, key))
+
+
 def test_a_deterministic_policy_ignores_the_seed():
     def actions(policy, seed):
         played = gs.rollout(kitchen(), policy, n_steps=40, seed=seed, record=["actions"])

@@ -329,4 +329,4 @@ def by_part(actions: Actions, columns: Array, choose: Callable[[Array, int], Any
         return choose(columns, 0)
     ends = np.cumsum([0, len(actions.names), *actions.part_sizes]).tolist()
     each = [choose(columns[..., a:b], n) for n, (a, b) in enumerate(itertools.pairwise(ends))]
-    return actions.world.xp.stack(each, axis=-1)
+    return backend_of(*each).xp.stack(each, axis=-1)

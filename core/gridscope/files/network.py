@@ -3,7 +3,8 @@
 import numpy as np
 
 from gridscope.arrays.backend import backend_of
-from gridscope.arrays.tree import Array, Record
+from gridscope.arrays.random import Random
+from gridscope.arrays.tree import Array, Record, is_traced
 from gridscope.engine.actions import by_part
 from gridscope.engine.results import Obs
 from gridscope.engine.world import World
@@ -93,8 +94,10 @@ class PolicyNetwork(Record):
     @staticmethod
     def sample(world: World, logits: Array, key: Array) -> Array:
         """Draw an action from each row of logits, with the same random bits on every backend."""
-        xp = world.xp
-        draws = xp.maximum(world.random.uniform(key, logits.shape), _LEAST_DRAW)
+        # A default env's world stays on NumPy inside the caller's own trace.
+        backend = backend_of(logits, key) if is_traced((logits, key)) else world.backend
+        xp, random = backend.xp, world.random if backend is world.backend else Random(backend)
+        draws = xp.maximum(random.uniform(key, logits.shape), _LEAST_DRAW)
         return PolicyNetwork.likeliest(world, logits - xp.log(-xp.log(draws)))
 
     @staticmethod
