@@ -84,3 +84,10 @@ def test_in_a_view_that_turns_the_agent_faces_up():
     scene = gs.Scenes(env)(env.reset(0)[0], 0)
     # It faces right, which a quarter turn anticlockwise makes up.
     assert (scene.turns, scene.marks[0][1:]) == (1, (2.46, 3))
+
+
+@pytest.mark.parametrize("agent", [-1, 2, "agent_0"])
+def test_an_agent_that_the_env_lacks_is_refused(agent):
+    env = grid(["+ +"])
+    with pytest.raises(gs.ConfigError, match="The agents are 0 to 1"):
+        gs.Scenes(env)(env.reset(0)[0], agent)

@@ -62,6 +62,10 @@ class Scenes:
     def __call__(self, state: GridState, agent: int | None = None) -> Scene:
         """Return the whole map, or only what `agent` sees."""
         world, painter = self._world, self._painter
+        if agent is not None and agent not in range(world.n_agents):
+            raise ConfigError(
+                f"There is no agent {agent!r:.80}. The agents are 0 to {world.n_agents - 1}."
+            )
         if type(state.agent_pos) is not np.ndarray:
             state = tree_map(np.asarray, state)
         cells: list[Any] = painter.tiles(state)
