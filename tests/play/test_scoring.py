@@ -245,7 +245,7 @@ def test_the_figure_tells_any_names_apart(tmp_path):
     ]
     pictures = set()
     for name in names:
-        dataclasses.replace(matrix, rows=(name,)).save_figure(tmp_path / "matrix.png")
+        dataclasses.replace(matrix, policies=(name,)).save_figure(tmp_path / "matrix.png")
         pictures.add((tmp_path / "matrix.png").read_bytes())
     assert len(pictures) == len(names)
 
@@ -287,3 +287,15 @@ def test_a_trained_policy_is_read_again_when_its_file_changes(tmp_path):
     path.write_text("something else")
     with pytest.raises(gs.GridscopeError):
         gs.Team(env, path)
+
+
+def test_an_evaluation_of_your_own_returns_counts_each_episode_as_a_sample(tmp_path):
+    returns = np.array([[1.0], [2.0], [3.0], [4.0]])
+    result = gs.Evaluation(
+        policies=("mine",), returns=returns, lengths=np.ones(4), events={}, reward_terms={}
+    )
+    assert result.interval[0] == pytest.approx(3.1824 * returns.std(ddof=1) / 2, rel=1e-4)
+    matrix = gs.CrossPlay(policies=("mine",), evaluations=((result,),))
+    assert matrix.rows == matrix.columns == ("mine",)
+    matrix.save_csv(tmp_path / "scores.csv")
+    assert ",2.5," in (tmp_path / "scores.csv").read_text()

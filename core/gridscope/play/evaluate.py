@@ -147,8 +147,8 @@ def cross_play(
         pairs = zip(cells, teams, strict=True)
         scores = (batches.score_teams(*pair, seats, members, report) for pair in pairs)
         return CrossPlay(
-            rows=tuple(each.label for each in left),
-            columns=tuple(each.label for each in top),
+            policies=tuple(each.label for each in left),
+            partners=() if columns is rows else tuple(each.label for each in top),
             evaluations=tuple(tuple(next(scores) for _ in top) for _ in left),
             average_seats=average_seats,
         )

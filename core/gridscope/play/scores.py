@@ -30,6 +30,10 @@ _TEAM_STATISTICS = (
 _PAIR_STATISTICS = ("mean", "interval", "mean_team_return", "team_interval", "iqm", "iqm_interval")
 
 
+def _no_counts() -> Counts:
+    return np.zeros(0, np.int32)
+
+
 class _Scores:
     by_layout: Callable[[], Any]
     to_dict: Callable[[], dict[str, Any]]
@@ -93,12 +97,21 @@ class Evaluation(_Scores):
     lengths: Counts
     events: dict[str, Counts]
     reward_terms: dict[str, Floats]
-    layout_index: Counts
-    layouts: tuple[str, ...]
-    start_index: Counts
-    seed_index: Counts
-    folders: tuple[str, ...]
+    layout_index: Counts = dataclasses.field(default_factory=_no_counts)
+    layouts: tuple[str, ...] = ()
+    start_index: Counts = dataclasses.field(default_factory=_no_counts)
+    seed_index: Counts = dataclasses.field(default_factory=_no_counts)
+    folders: tuple[str, ...] = ()
     trajectory: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        # Unless told otherwise, each episode has a start of its own, on one layout, with one seed.
+        zeros = np.zeros(np.shape(self.returns), np.int32)
+        starts = np.arange(len(zeros), dtype=np.int32)
+        usual = {"layout_index": zeros[:, 0], "start_index": starts, "seed_index": zeros}
+        for name, value in usual.items():
+            if not getattr(self, name).size:
+                object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
         mean, interval = self.estimate(self.returns.mean(axis=1))
@@ -212,25 +225,31 @@ class CrossPlay(_Scores):
     """The result of `gs.cross_play`. Each statistic is (rows, columns), as `Evaluation` gives it.
 
     Attributes:
-        rows: the names of the policies that have one seat.
-        columns: the names of those that have all the others.
+        policies: the names of the policies that have one seat, which are the rows.
+        partners: the names of those that have all the others, unless they are the same.
         evaluations: `evaluations[row][column]` has that pair's episodes. Agent 0 is the row's.
         average_seats: whether a row's policy took each seat in turn, and not only seat 0.
     """
 
-    rows: tuple[str, ...]
-    columns: tuple[str, ...]
+    policies: tuple[str, ...]
+    partners: tuple[str, ...] = ()
     evaluations: tuple[tuple[Evaluation, ...], ...]
     average_seats: bool = False
 
     def __repr__(self) -> str:
         means = self.mean.round(3).tolist()
-        return f"<CrossPlay of {', '.join(self.policies)}, with means {means}>"
+        beside = f" beside {', '.join(self.partners)}" if self.partners else ""
+        return f"<CrossPlay of {', '.join(self.policies)}{beside}, with means {means}>"
 
     @property
-    def policies(self) -> tuple[str, ...]:
-        """The names of the rows, and then of the columns that are not among them."""
-        return *self.rows, *(name for name in self.columns if name not in self.rows)
+    def rows(self) -> tuple[str, ...]:
+        """The names of the rows."""
+        return self.policies
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the columns."""
+        return self.partners or self.policies
 
     @property
     def has_seeds(self) -> bool:
