@@ -58,3 +58,9 @@ def test_keys_follow_the_moves_and_run_out_quietly():
     env = grid(["+ "], actions=gs.ActionSet("own", names, idle="wait"), moves={"north": "up"})
     keys = gs.key_bindings(env)
     assert (keys[0], keys[1], keys[-1]) == (("x", "."), ("w", "up"), ())
+
+
+def test_a_seat_cannot_be_named_twice():
+    team = gs.Team(gs.make("overcooked/cramped_room"), "idle")
+    with pytest.raises(gs.ConfigError, match="only once"):
+        gs.Match(team, [0, 0], 0)

@@ -151,8 +151,7 @@ class WithLearners(Game):
         )
         if self.lineup:
             state, done = self.ended_with_learners(state)
-        places = [key.split("/", 1) for key in self.tallies]
-        terms = [info[group][name] for group, name in places]  # type: ignore[literal-required]
+        terms = [info[group][name] for group, name in self._places]  # type: ignore[literal-required]
         *paid, terminated, truncated = self.own(*terms, rewards, state.terminated, state.truncated)
         if "playing" in self.view_names:
             # An env of one agent may end only once, so one that finishes early waits for the rest.
@@ -178,6 +177,10 @@ class WithLearners(Game):
 
     def global_state(self, carry: Carry) -> Array:
         return self.pipeline.global_state(carry.state)
+
+    @functools.cached_property
+    def _places(self) -> list[list[str]]:
+        return [key.split("/", 1) for key in self.tallies]
 
     @functools.cached_property
     def _is_partner(self) -> Array:

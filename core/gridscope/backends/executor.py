@@ -385,7 +385,10 @@ def saturated(leaf: Array) -> Array:
     """Return a copy in at most 32 bits. A cast would wrap 2**32 round to a valid 0."""
     if leaf.dtype != np.int64:
         return np.array(leaf)
-    return np.maximum(np.minimum(leaf, 2**31 - 1), -(2**31)).astype(np.int32)
+    cast = leaf.astype(np.int32)
+    if cast.astype(np.int64).tobytes() == leaf.tobytes():
+        return cast
+    return np.clip(leaf, -(2**31), 2**31 - 1).astype(np.int32)
 
 
 def retry_step(

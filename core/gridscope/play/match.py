@@ -84,6 +84,8 @@ class Match:
             raise ConfigError(
                 f"`seats` must list agents from 0 to {agents[-1]}, not {seats!r:.80}."
             )
+        if len(set(seats)) < len(seats):
+            raise ConfigError(f"`seats` is {seats!r:.80}. Name each agent only once.")
         self.seats, labels = tuple(seats), dict(zip(partners.seats, partners.labels, strict=True))
         self.players = ["human" if n in seats else labels.get(n, "idle") for n in agents]
         game = _WithPeople(self.env, _seated(partners))
