@@ -16,6 +16,7 @@ TITLES = {
     "overcooked": "Overcooked",
     "foraging": "Level-Based Foraging",
     "warehouse": "Warehouse",
+    "pathfinding": "Path finding",
     "search_rescue": "Search and rescue",
     "arc": "ARC",
 }
