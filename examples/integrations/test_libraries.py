@@ -294,3 +294,24 @@ def test_the_torchrl_env_takes_reset_choices_and_is_saved_by_its_vector_env(tmp_
 def test_arcs_flat_actions_suit_a_library_without_tuples():
     envs = gs.sb3_env("arc", 2, selection_format="flat", max_steps=4)
     assert PPO("MlpPolicy", envs, n_steps=4, n_epochs=1, batch_size=8).learn(8).num_timesteps == 8
+
+
+def test_a_torch_network_is_a_batched_partner_and_is_scored():
+    env, calls = gs.make(KITCHEN, max_steps=20, backend="native"), []
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(int(np.prod(env.observation_space.shape)), 6)
+
+    def act(obs):
+        calls.append(len(obs))
+        return layer(torch.tensor(obs, dtype=torch.float32).flatten(2)).argmax(-1)
+
+    policy = gs.Policy("torch", act, batched=True)
+    result = gs.evaluate(env, policy, episodes=4, record=["actions"])
+    assert calls == [4] * 20
+    first = act(env.reset(0)[1][None])[0].tolist()
+    assert result.trajectory["actions"][0].tolist() == [first] * 4
+
+    calls.clear()
+    envs = gs.sb3_env(env, 8, partners={"agent_1": policy})
+    PPO("MlpPolicy", envs, n_steps=8, n_epochs=1).learn(64)
+    assert calls == [8] * 8

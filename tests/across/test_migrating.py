@@ -61,6 +61,48 @@ print(sorted(obs), len(jax.eval_shape(env.jax_step, key, state, {0: 0, 1: 1})))
     assert ours.jax_step(state, [0, 1]).obs.shape == obs.shape
 
 
+def test_a_process_has_one_backend_only_in_cogrid():
+    from cogrid.envs import registry
+
+    registry.make("Overcooked-CrampedRoom-V0", backend="numpy")
+    with pytest.raises(RuntimeError, match="Backend already set"):
+        registry.make("Overcooked-CrampedRoom-V0", backend="jax")
+    envs = [gs.make("overcooked/cramped_room", backend=name) for name in ("numpy", "jax")]
+    assert [env.world.backend.name for env in envs] == ["numpy", "jax"]
+
+
+def test_rotating_turns_the_agent_only_here():
+    plain = cogrid()
+    theirs = type(plain)(plain.config | {"action_set": "rotation_actions"})
+    theirs.reset(seed=0)
+    ours = gs.make("overcooked/cramped_room", action_set="rotation")
+    state, before = ours.reset(0)[0], theirs._env_state.agent_dir.tolist()
+    for name, turn in (("rotate_left", 3), ("rotate_right", 1)):
+        theirs.step(dict.fromkeys([0, 1], theirs.action_set.index(name)))
+        assert theirs._env_state.agent_dir.tolist() == before
+        after = ours.step(state, [ours.action_names.index(name)] * 2).state
+        assert after.agent_dir.tolist() == ((state.agent_dir + turn) % 4).tolist()
+
+
+def test_a_key_opens_a_door_only_here():
+    theirs = cogrid()
+    ours = gs.make("overcooked", layout=["CCDCC", "C+ +C", "C   C", "CCCCC"])
+    key, door, toggle = ours.world.ids["key"], ours.world.ids["door"], 5
+    state = ours.reset(0)[0].replace(
+        agent_pos=[[1, 2], [2, 1]],
+        agent_dir=[gs.DIRECTIONS.index("up")] * 2,
+        agent_inv=[key, 0],
+    )
+    kinds = theirs._env_state.object_type_map.copy()
+    kinds[0, 1] = door
+    arrange(theirs, object_type_map=kinds, agent_pos=[[1, 1], [2, 1]], agent_dir=state.agent_dir)
+    arrange(theirs, agent_inv=[[key], [-1]])
+    assert theirs.action_set[toggle] == ours.action_names[toggle] == "toggle"
+    theirs.step({0: toggle, 1: WAIT})
+    assert theirs._env_state.object_state_map[0, 1] == 0
+    assert ours.step(state, [toggle, WAIT]).state.object_state_map[0, 2] == 2
+
+
 def test_two_onions_for_a_pots_last_place_pay_twice_only_in_cogrid():
     theirs, ours = (
         cogrid("AsymmetricAdvantages"),
@@ -212,11 +254,12 @@ def test_overcooked_v2_takes_jaxmarls_layouts_and_all_its_keywords_but_three():
 
 
 OVERCOOKED_AI = """
-import json, sys
+import json, shutil, sys
 import numpy as np
 from overcooked_ai_py.mdp.actions import Action
 from overcooked_ai_py.mdp.overcooked_env import OvercookedEnv
 from overcooked_ai_py.mdp.overcooked_mdp import OvercookedGridworld
+from overcooked_ai_py.static import LAYOUTS_DIR
 
 rules, plan, steps = OvercookedGridworld.from_layout_name("cramped_room"), json.load(sys.stdin), []
 env = OvercookedEnv.from_mdp(rules, horizon=len(plan), info_level=0)
@@ -225,11 +268,13 @@ for actions in plan:
     state, reward, done, info = env.step([Action.ALL_ACTIONS[number] for number in actions])
     obs = np.array(rules.lossless_state_encoding(state, len(plan))).tolist()
     steps.append([state.player_positions, obs, reward, info["shaped_r_by_agent"], done])
+shutil.copy(f"{LAYOUTS_DIR}/cramped_room.layout", "my.layout")
 print(json.dumps(steps))
 """
 
 
 def test_each_row_of_the_table_for_overcooked_ai(tmp_path):
+    """Release 1.1.0 ignores `old_dynamics`, so the replay of the human games tests that row."""
     env = gs.make("overcooked_ai/cramped_room", max_steps=80)
     plan = gs.rollout(env, "greedy", n_envs=1, n_steps=80, record=["actions"]).trajectory["actions"]
     plan = plan[:, 0].tolist()
@@ -256,3 +301,8 @@ def test_each_row_of_the_table_for_overcooked_ai(tmp_path):
     )
     assert json.loads(found.splitlines()[-1]) == ours
     assert sum(step[2] for step in ours) >= 20
+    from_file = gs.make("overcooked_ai", layout=tmp_path / "my.layout", max_steps=80)
+    state = from_file.reset(0)[0]
+    for actions, step in zip(plan, ours, strict=True):
+        state, obs, *_ = from_file.step(state, actions)
+        assert obs.tolist() == step[1]
