@@ -1,5 +1,6 @@
 """`gridscope serve`. Listing the commands loads this file, so the server is imported on use."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -84,13 +85,15 @@ def serve(
         raise gs.ConfigError("A study needs a folder for its results. Add --record DIR.")
 
     plan, public = study and read_study(study), server.checked_url(url)
-    with server.listening(host, port) as socket:
+    with server.listening(host, port) as socket, ExitStack() as held:
         arena = Arena(max_games, patience, Folder(record) if record else None)
         stages = Stages(backend)
         programme: Programme
         if replay:
             programme = Replays(replay, backend)
         elif plan:
+            assert arena.folder is not None
+            held.enter_context(arena.folder.claim())
             programme = StudyRun(plan, stages, arena)
         else:
             assert env is not None

@@ -12,6 +12,7 @@ import secrets
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,16 @@ class Folder:
         except OSError as error:
             raise gs.ConfigError(
                 f"Games cannot be saved in {path}: {error.strerror}. Name another folder."
+            ) from None
+
+    def claim(self) -> AbstractContextManager[object]:
+        """Keep other studies out until the result is left, or the process is killed."""
+        try:
+            return filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise gs.ConfigError(
+                f"Another server is running a study in {self.path}. Stop it, or name another "
+                "folder."
             ) from None
 
     async def save(self, recording: gs.Recording, name: str) -> str:
@@ -94,14 +105,6 @@ class Register:
         self, folder: Folder, design: Any, columns: Sequence[str], answers: Sequence[str]
     ) -> None:
         self._folder, self._columns, self._answers = folder, columns, answers
-        self._lock = filelock.FileLock(folder.path / ".lock", thread_local=False)
-        try:
-            self._lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise gs.ConfigError(
-                f"Another server is running a study in {folder.path}. Stop it, or name another "
-                "folder."
-            ) from None
         (people := folder.path / "participants").mkdir(exist_ok=True)
         found = sorted(map(_participant, people.glob("[!.]*.json")), key=lambda each: each.number)
         self.by_id = {each.id: each for each in found}

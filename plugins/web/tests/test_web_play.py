@@ -161,7 +161,10 @@ def test_a_failure_ends_that_game_alone_and_keeps_its_steps(tmp_path, part, capl
 
 
 @pytest.mark.parametrize("stop", ["SIGTERM", "SIGHUP"])
-def test_stopping_the_command_saves_every_game_in_play(tmp_path, stop):
+def test_stopping_the_command_saves_every_game_in_play(tmp_path, stop, request):
+    # Under nohup the server would inherit, and rightly keep, an ignored SIGHUP.
+    usual = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, usual))
     with process("foraging", "--with=greedy", "--fps=0", "--record", tmp_path) as (address, child):
         players = [Player(address).enter() for _ in range(2)]
         players[0].act("noop")

@@ -117,6 +117,18 @@ def test_a_kill_loses_no_finished_round_and_a_restart_goes_on(tmp_path):
         pass
 
 
+def test_a_start_that_fails_lets_go_of_the_folder(tmp_path):
+    with served(**(options := written(tmp_path))) as address:
+        joined(address, "a").until("brief")
+    written(tmp_path, STUDY.replace("steps = 3", "steps = 4"))
+    # The error's traceback keeps the failed server's objects alive, as in a notebook.
+    with pytest.raises(gs.ConfigError) as failure, served(**options):
+        pass
+    with served(**written(tmp_path)) as address:
+        assert joined(address, "b").until("brief")["steps"] == 2
+    assert "other rounds" in str(failure.value)
+
+
 def test_two_participants_share_a_round_and_one_who_leaves_ends_it(tmp_path):
     options = written(tmp_path, TOGETHER)
     with served(**options, patience=0.05) as address:
