@@ -325,7 +325,8 @@ def test_collecting_a_batch_ends_its_threads_without_waiting_for_them(monkeypatc
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
-def test_a_fork_waits_for_another_thread_s_compilation(monkeypatch):
+def test_a_fork_waits_for_another_thread_s_compilation(monkeypatch, tmp_path):
+    monkeypatch.setenv("GRIDSCOPE_CACHE_DIR", str(tmp_path))  # Cached code is not compiled again.
     is_compiling, optimise, parent = threading.Event(), machine._optimised, os.getpid()
 
     def slowly(*arguments):
