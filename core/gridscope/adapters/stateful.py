@@ -13,7 +13,7 @@ from gridscope.adapters.game import WithLearners
 from gridscope.adapters.resets import Choices, Seeded, as_arrays
 from gridscope.adapters.turns import Turns, exclusive
 from gridscope.arrays.tree import Array, named_leaves, tree_map, tree_stack
-from gridscope.backends.executor import Batch, stacked
+from gridscope.backends.executor import Batch
 from gridscope.engine.config import checks_are_on
 from gridscope.engine.env import executor_of, pipeline_of
 from gridscope.engine.state import State
@@ -195,4 +195,4 @@ class Stateful(Seeded):
             # Not every `start` can be traced on its choices. The loop below reports real faults.
             with contextlib.suppress(Exception):
                 return games.map(start, keys, as_arrays(each, size), **options)
-        return stacked([first, *(on_host(keys[i], each[i % len(each)]) for i in range(1, size))])
+        return tree_stack([first, *(on_host(keys[i], each[i % len(each)]) for i in range(1, size))])

@@ -55,7 +55,7 @@ class Turns:
             return function(*arguments, **named)
 
     def forget_other_threads(self) -> None:
-        """They are not in a forked child. Runners commit a step at once, so none is half done."""
+        """They are not in a forked child. A batch commits a step at once, so none is half done."""
         self._lock = threading.RLock()
         if self.stepping != threading.get_ident():
             self.stepping = None

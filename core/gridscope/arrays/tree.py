@@ -275,6 +275,6 @@ def tree_index(tree: T, index: object) -> T:
     return tree_map(lambda leaf: leaf[index], tree)
 
 
-def tree_stack(trees: Sequence[T], axis: int = 0) -> T:
+def tree_stack(trees: Sequence[T]) -> T:
     """Stack trees of one form into NumPy arrays, as to make a batch of envs."""
-    return tree_map(lambda *leaves: np.stack(leaves, axis), *trees)
+    return tree_map(lambda *leaves: np.array(leaves), *trees)

@@ -22,7 +22,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol, Self, TypeAlia
 import numpy as np
 
 from gridscope.arrays.backend import Backend, get_backend
-from gridscope.arrays.tree import Array, tree_index, tree_map
+from gridscope.arrays.tree import Array, tree_index, tree_map, tree_stack
 from gridscope.errors import ConfigError, StepError
 
 T = TypeVar("T")
@@ -407,11 +407,7 @@ def map_rows(fn: Callable[..., T], batch: Batch, rows: Sequence[Any]) -> T:
             results.append(fn(*tree_index(rows, row)))
         except StepError as error:
             raise located(batch, row, None, error) from None
-    return stacked(results)
-
-
-def stacked(trees: Sequence[T]) -> T:
-    return tree_map(lambda *leaves: np.array(leaves), *trees)
+    return tree_stack(results)
 
 
 def length_of(trees: object) -> int:

@@ -9,8 +9,7 @@ import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Random, Seed, as_key
-from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map, with_leaves
-from gridscope.backends.executor import stacked
+from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map, tree_stack, with_leaves
 from gridscope.engine.env import executor_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError
@@ -103,7 +102,7 @@ class Match:
         if self.is_over:
             return
         actions = self.env.world.actions.coerce(actions)
-        rewards, done, *taken = tree_index([*self._games.step(stacked([actions]))[0]], 0)
+        rewards, done, *taken = tree_index([*self._games.step(tree_stack([actions]))[0]], 0)
         self._played[-1][1].append((with_leaves(actions, taken), rewards))
         self.state, self.is_over = self._games.one(0).state, bool(done)
         self.rewards, self.returns = rewards, self.returns + rewards
@@ -118,7 +117,7 @@ class Match:
         episodes = []
         for key, steps in self._played:
             if steps:
-                actions, rewards = stacked(steps)
+                actions, rewards = tree_stack(steps)
                 facts = key, False, len(steps), rewards.sum(0, dtype=np.float64)
                 episodes.append(Episodes._make([*(np.array([fact]) for fact in facts), actions]))
         return episodes

@@ -17,9 +17,17 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from gridscope.arrays.dtypes import narrowed
-from gridscope.arrays.tree import Array, children, is_traced, named_leaves, tree_index, tree_map
+from gridscope.arrays.tree import (
+    Array,
+    children,
+    is_traced,
+    named_leaves,
+    tree_index,
+    tree_map,
+    tree_stack,
+)
 from gridscope.backends.auto import warn_of_fallback
-from gridscope.backends.executor import Executor, Signed, stacked
+from gridscope.backends.executor import Executor, Signed
 from gridscope.backends.guards import read_only
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.env import AnyEnv, Method, executor_of, pipeline_of
@@ -186,7 +194,7 @@ class Member:
                 answers.append(self._read(result, tree_index(memory, row)))
             except StepError as error:
                 raise fail(row, error) from None
-        return stacked(answers)
+        return tree_stack(answers)
 
     def _function(self, weights: dict[str, Any]) -> Callable[..., Any]:
         return functools.partial(self._fn, **self._settings, **weights)
@@ -334,7 +342,7 @@ def _pairs(results: list[Any]) -> Any:
         if all(type(each) is tuple for each in results):
             actions, memories = zip(*results, strict=True)
             if len({len(children(each) or ()) for each in memories}) == 1:
-                return actions, stacked(memories)
+                return actions, tree_stack(memories)
     return None
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Seed, as_key
-from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map
-from gridscope.backends.executor import failed_row, stacked
+from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map, tree_stack
+from gridscope.backends.executor import failed_row
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Env, executor_of, pipeline_of
 from gridscope.engine.limits import bytes_of, host_memory, in_gib
@@ -283,7 +283,7 @@ def _taped(env: AnyEnv, episodes: Any, returns: Any) -> Episodes:
     if sums.shape != shape:
         raise ConfigError(f"`returns` must have the shape {shape}, not {sums.shape}.")
     keys = np.array([as_key(seed, get_backend("numpy")) for seed, _ in played])
-    actions = stacked([coerce(step) for _, steps in played for step in steps])
+    actions = tree_stack([coerce(step) for _, steps in played for step in steps])
     return Episodes(keys, np.zeros(len(keys), bool), lengths, sums, tree_map(np.asarray, actions))
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from gridscope.arrays.backend import get_backend
-from gridscope.arrays.tree import Array, tree_index, tree_map
+from gridscope.arrays.tree import Array, tree_index, tree_map, tree_stack
 from gridscope.backends.executor import (
     Batch,
     Build,
@@ -23,7 +23,6 @@ from gridscope.backends.executor import (
     located,
     map_rows,
     saturated,
-    stacked,
 )
 from gridscope.backends.guards import read_only
 from gridscope.errors import StepError
@@ -79,7 +78,7 @@ class _Listed(Held):
         return _columns(outputs), restarted
 
     def carries(self, part: Callable[[Carry], Any] = everything) -> Any:
-        return stacked([*map(part, self._each)])
+        return tree_stack([*map(part, self._each)])
 
     def one(self, row: int) -> Carry:
         return self._each[row]
