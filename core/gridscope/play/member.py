@@ -165,7 +165,7 @@ class Member:
     def answers(self, questions: dict[str, Any], is_wanted: Array, fail: Callable[..., Any]) -> Any:
         """Ask it about a batch. `fail(row, error)` gives the error to raise for a row."""
         fn, size = self._function(self.found.weights), len(is_wanted)
-        given = {name: _copied(each) for name, each in questions.items()}
+        given = {name: copied(each) for name, each in questions.items()}
         if "state" in given:
             given["state"] = read_only(given["state"])
         memory = questions.get("memory")
@@ -319,7 +319,8 @@ def _global_streams() -> object:
     return random.getstate(), state[1].tobytes(), state[2:]
 
 
-def _copied(tree: Any) -> Any:
+def copied(tree: T) -> T:
+    """Return `tree` with writable NumPy arrays of its own."""
     return tree.copy() if type(tree) is np.ndarray else tree_map(np.array, tree)
 
 
