@@ -4,14 +4,11 @@ theme: readthedocs
 nav:
   - Start:
       - index.md
-      - quickstart.md
       - concepts.md
       - api.md
       - cli.md
-      - layouts.md
   - Worlds:
       - overcooked.md
-      - overcooked-rules.md
       - foraging.md
       - warehouse.md
       - pathfinding.md
@@ -21,11 +18,9 @@ nav:
       - study.md
       - training.md
       - policies.md
-      - rollouts.md
-      - recordings.md
+      - files.md
       - web.md
       - rendering.md
-      - checkpoints.md
   - Other libraries:
       - adapters.md
       - migrating.md
@@ -34,17 +29,13 @@ nav:
       - performance.md
   - Write a world:
       - tutorial.md
-      - hooks.md
       - scopes.md
       - objects.md
-      - movement.md
-      - handlers.md
-      - features.md
+      - parts.md
       - rules.md
       - testing.md
   - Look up:
       - reference.md
-      - errors.md
       - architecture.md
 
 validation:
