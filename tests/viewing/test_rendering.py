@@ -318,7 +318,8 @@ def test_without_a_window_the_viewer_prints_text(env, states, missing, monkeypat
 def test_the_viewer_draws_in_a_window_that_can_be_closed(env, states, monkeypatch, capsys):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     pygame = pytest.importorskip("pygame")
-    viewer, other = Viewer(fps=1000), Viewer(fps=1000)
+    monkeypatch.setattr("gridscope.viewing.viewer._FRAME_SECONDS", 0)
+    viewer, other = Viewer(), Viewer()
     other.show(env, states[0])
     for state in states[:2]:
         viewer.show(env, state)
@@ -346,7 +347,8 @@ def test_in_a_notebook_each_cell_has_one_picture_that_is_updated(env, states, mo
     ipython = types.SimpleNamespace(get_ipython=lambda: shell)
     monkeypatch.setitem(sys.modules, "IPython", ipython)
     monkeypatch.setitem(sys.modules, "IPython.display", types.SimpleNamespace(display=display))
-    viewer = Viewer(fps=1000)
+    monkeypatch.setattr("gridscope.viewing.viewer._FRAME_SECONDS", 0)
+    viewer = Viewer()
     for shell.execution_count, state in zip([1, 1, 1, 2], states, strict=False):
         viewer.show(env, state)
     assert list(map(len, outputs)) == [3, 1]

@@ -7,8 +7,8 @@ import base64
 import os
 import sys
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from PIL import GifImagePlugin, Image
@@ -24,9 +24,6 @@ from gridscope.play.rollout import Rollout
 
 # A GIF has 256 colours, and one is left free to mean "as in the last frame".
 _SIZE = _UNCHANGED = 255
-# Entries of the palette, and the left and top at which they go.
-_Patch = tuple[np.ndarray, tuple[int, int]]
-_NO_CHANGE: _Patch = np.full((1, 1), _UNCHANGED, np.uint8), (0, 0)
 
 # A GIF counts time in hundredths of a second, and viewers slow down anything under two.
 _FPS = Option("fps", 1.0, low=0.01, high=50)
@@ -40,38 +37,33 @@ class _Film:
 
     def __init__(self, pictures: Iterable[np.ndarray], count: int) -> None:
         self._changes: list[bytes] = []
-        areas: Counter[int] = Counter()
-        last = None
+        areas, last = [], None
         for number, picture in enumerate(pictures):
-            self.height, self.width, _ = picture.shape
-            pixels = np.array(picture, np.uint8, order="C").reshape(-1, 3)
             if last is None:
-                places = np.arange(len(pixels))
+                self.height, self.width, _ = picture.shape
+                shown = np.zeros(self.height * self.width, np.int32)
+                places = np.arange(len(shown))
             else:
-                places = np.flatnonzero(pixels != last) // 3
-                places = places[np.diff(places, prepend=-1) > 0]
-            new = _packed(pixels.take(places, 0))
+                places = np.flatnonzero(picture != last) // 3
+            gaps = places - np.append(-1, places[:-1])
+            # A pixel is listed once for each channel that differs.
+            places, gaps = places.compress(gaps), gaps.compress(gaps).astype(np.int32)
+            red, green, blue = picture.reshape(-1, 3).take(places, 0).T.astype(np.int32)
+            codes = red << 16 | green << 8 | blue
             # A colour counts for all the frames left, less those after it is painted over.
-            old = new[:0] if last is None else _packed(last.take(places, 0))
-            for codes, frames in ((new, count - number), (old, number - count)):
-                colors, counts = np.unique(codes, return_counts=True)
-                areas.update(dict(zip(colors.tolist(), (counts * frames).tolist(), strict=True)))
-            gaps = np.diff(places, prepend=0).astype(np.int32)
-            self._changes.append(zlib.compress(np.concatenate([gaps, new]).tobytes(), 1))
-            last = pixels
-        codes = np.array(list(areas))
-        colors = np.stack([codes >> 16, codes >> 8 & 255, codes & 255], axis=1)
-        chosen, nearest = _choose(colors, np.array(list(areas.values())))
-        self.palette = chosen.astype(np.uint8).tobytes().ljust(3 * 256, b"\0")
-        self._entries = np.zeros(1 << 24, np.uint8)
-        self._entries[codes] = nearest
+            areas.append(_areas(codes, count - number))
+            if number:
+                areas.append(_areas(shown[places], number - count))
+            self._changes.append(zlib.compress(gaps.tobytes() + codes.tobytes(), 1))
+            shown[places], last = codes, picture
+        self.palette, self._entries = _palette(*np.concatenate(areas, axis=1))
 
-    def patches(self) -> Iterator[_Patch | None]:
-        """Yield what each frame paints over the last, or None if it looks the same."""
+    def patches(self) -> Iterator[tuple[np.ndarray, tuple[int, int]] | None]:
+        """Yield the entries that each frame paints, with their left and top. None is no change."""
         shown = np.full(self.height * self.width, _UNCHANGED, np.uint8)
         for change in self._changes:
             gaps, codes = np.frombuffer(zlib.decompress(change), np.int32).reshape(2, -1)
-            places, entries = gaps.cumsum(), self._entries[codes]
+            places, entries = gaps.cumsum() - 1, self._entries.take(codes)
             differs = shown[places] != entries
             shown[places] = entries
             rows, columns = np.divmod(places[differs], self.width)
@@ -84,24 +76,29 @@ class _Film:
             yield box, (left, top)
 
 
-def _packed(pixels: np.ndarray) -> np.ndarray:
-    red, green, blue = pixels.T.astype(np.int32)
-    return red << 16 | green << 8 | blue
+def _areas(codes: np.ndarray, n_frames: int) -> tuple[np.ndarray, np.ndarray]:
+    distinct, counts = np.unique(codes, return_counts=True)
+    return distinct, counts * n_frames
 
 
-def _choose(colors: np.ndarray, areas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keep taking the colour that is worst served, so flat colours stay exact, even rare ones."""
-    weights = np.sqrt(areas)
-    errors = np.full(len(colors), 3 * 256**2)
-    nearest = np.zeros(len(colors), np.uint8)
-    chosen: list[np.ndarray] = []
-    while len(chosen) < _SIZE and errors.any():
-        color = colors[np.argmax(errors * weights)]
-        distances = np.square(colors - color).sum(axis=1)
-        nearest[distances < errors] = len(chosen)
+def _palette(codes: np.ndarray, areas: np.ndarray) -> tuple[bytes, np.ndarray]:
+    """Return the palette, and the entry for each colour's code. A code's areas are summed.
+
+    It keeps taking the colour that is worst served, so flat colours stay exact, even rare ones.
+    """
+    firsts, which = np.unique(codes, return_index=True, return_inverse=True)[1:]
+    codes, weights = codes[np.sort(firsts)], np.sqrt(np.bincount(which, areas))[firsts.argsort()]
+    colors = np.stack([codes >> 16, codes >> 8 & 255, codes & 255])
+    errors, entries = np.full(len(codes), 3 * 256**2), np.zeros(1 << 24, np.uint8)
+    palette = np.zeros((256, 3), np.uint8)
+    for entry in range(_SIZE):
+        if not errors.any():
+            break
+        palette[entry] = color = colors[:, np.argmax(errors * weights)]
+        distances = np.square(colors - color[:, None]).sum(axis=0)
+        entries[codes[distances < errors]] = entry
         errors = np.minimum(errors, distances)
-        chosen.append(color)
-    return np.array(chosen), nearest
+    return palette.tobytes(), entries
 
 
 class InlineGif:
@@ -154,12 +151,12 @@ def _encoded(env: AnyEnv, states: list[State], milliseconds: int) -> bytes:
     data, _ = GifImagePlugin.getheader(screen, info={"loop": 0, "optimize": False})
     durations = [milliseconds] * (len(states) - 1) + [max(milliseconds, _LAST_FRAME_MS)]
     # Equal frames are joined into one, whose time must fit in 16 bits.
-    frames: list[tuple[_Patch, int]] = []
+    frames: list[tuple[Any, int]] = []
     for patch, duration in zip(film.patches(), durations, strict=True):
         if patch is None and frames[-1][1] + duration <= _LONGEST_FRAME_MS:
             frames[-1] = frames[-1][0], frames[-1][1] + duration
         else:
-            frames.append((patch or _NO_CHANGE, duration))
+            frames.append((patch or (np.full((1, 1), _UNCHANGED, np.uint8), (0, 0)), duration))
     for number, ((box, corner), duration) in enumerate(frames):
         clear = {"transparency": _UNCHANGED} if number else {}
         image = Image.fromarray(box)
@@ -168,18 +165,23 @@ def _encoded(env: AnyEnv, states: list[State], milliseconds: int) -> bytes:
 
 
 def _single_states(states: object, index: int) -> Iterator[State]:
+    """Yield the state of env `index` for each point in time."""
     if isinstance(states, Rollout):
         yield from _recorded_states(states, index)
         return
-    for state in _moments(_unwrapped(states)):
-        yield _one_env(state, index)
-
-
-def _one_env(state: State, index: int) -> State:
-    n_envs = np.shape(state.time)[0] if np.ndim(state.time) else 1
-    if index >= n_envs:
-        raise ConfigError(f"There is no env {index}: `index` can be 0 to {n_envs - 1} here.")
-    return tree_index(state, index) if np.ndim(state.time) else state
+    if isinstance(states := _unwrapped(states), State) and np.ndim(states.time):
+        stacked = tree_map(np.asarray, states)
+        states = (tree_index(stacked, time) for time in range(len(stacked.time)))
+    for state in map(_unwrapped, states if isinstance(states, Iterable) else [states]):
+        if not isinstance(state, State):
+            raise ConfigError(
+                f"save_gif draws states, but got {type(state).__name__}. Pass a rollout, a list "
+                "of states, or a state stacked over time."
+            )
+        n_envs = np.shape(state.time)[0] if np.ndim(state.time) else 1
+        if index >= n_envs:
+            raise ConfigError(f"There is no env {index}: `index` can be 0 to {n_envs - 1} here.")
+        yield tree_index(tree_map(np.asarray, state), index) if np.ndim(state.time) else state
 
 
 def _recorded_states(rollout: Rollout, index: int) -> Iterator[State]:
@@ -189,30 +191,8 @@ def _recorded_states(rollout: Rollout, index: int) -> Iterator[State]:
         yield state
         if np.all(state.terminated | state.truncated):
             return
-    last = _one_env(rollout.state, index)
     # Rather than end on the start of an episode that was never played.
-    if last.time > 0:
-        yield last
-
-
-def _moments(states: object) -> Iterator[State]:
-    """Yield a state, or a batch of them, for each point in time."""
-    if isinstance(states, State):
-        stacked = tree_map(np.asarray, states)
-        if not stacked.time.ndim:
-            yield stacked
-            return
-        for time in range(len(stacked.time)):
-            yield tree_index(stacked, time)
-        return
-    for item in states if isinstance(states, Iterable) else [states]:
-        state = _unwrapped(item)
-        if not isinstance(state, State):
-            raise ConfigError(
-                f"save_gif draws states, but got {type(state).__name__}. Pass a rollout, a list "
-                "of states, or a state stacked over time."
-            )
-        yield tree_map(np.asarray, state)
+    yield from (last for last in _single_states([rollout.state], index) if last.time > 0)
 
 
 def _unwrapped(value: object) -> object:

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import time
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 _UNSEEN_DRIVERS = ("dummy", "offscreen")
 _COMFORTABLE_SIDE = 640
+_FRAME_SECONDS = 1 / 8
 
 
 def plain(text: object) -> str:
@@ -32,10 +33,11 @@ class Window:
     """Raises `ConfigError` where no window can be opened."""
 
     def __init__(self, title: str, picture: np.ndarray) -> None:
-        self._pygame = pygame = _start_pygame()
+        self._pygame = pygame = _import_pygame()
         height, width, _ = picture.shape
         zoom = max(1, round(_COMFORTABLE_SIDE / max(height, width)))
         try:
+            _start_display(pygame)
             self._window = pygame.Window(title, (width * zoom, height * zoom), resizable=True)
         except pygame.error as error:
             raise ConfigError(f"No window can be opened: {error}.") from error
@@ -80,10 +82,7 @@ class Window:
             self._window.destroy()
 
 
-def _start_pygame() -> Any:
-    chosen_driver = os.environ.get("SDL_VIDEODRIVER")
-    has_server = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    no_display = ConfigError("No window can be opened, since there is no display.")
+def _import_pygame() -> Any:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     # SDL would take SIGTERM for a click on the close button, and the program would run on.
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
@@ -95,49 +94,46 @@ def _start_pygame() -> Any:
             "A window needs pygame-ce. Install it with `pip install pygame-ce`, or install "
             "gridscope with its `window` extra."
         ) from error
-    if sys.platform == "linux" and not (chosen_driver or has_server):
-        raise no_display
-    try:
-        pygame.display.init()
-    except pygame.error as error:
-        raise ConfigError(f"No window can be opened: {error}.") from error
-    if not chosen_driver and pygame.display.get_driver() in _UNSEEN_DRIVERS:
-        raise no_display
     return pygame
+
+
+def _start_display(pygame: Any) -> None:
+    is_chosen = os.environ.get("SDL_VIDEODRIVER")
+    has_server = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if is_chosen or has_server or sys.platform != "linux":
+        pygame.display.init()
+        if is_chosen or pygame.display.get_driver() not in _UNSEEN_DRIVERS:
+            return
+    raise ConfigError("No window can be opened, since there is no display.")
 
 
 class Viewer:
     """Shows states inline in a notebook, else in a window if one can open, else as text.
 
     It opens nothing until the first `show`, and a copy or an unpickled one starts afresh.
-
-    Args:
-        fps: the most frames shown in a second. Text sent to a file or a pipe is not slowed.
     """
 
-    def __init__(self, fps: float = 8) -> None:
-        self._fps = fps
-        self._screen: _Notebook | Window | Literal["text"] | None = None
+    def __init__(self) -> None:
+        self._screen: _Notebook | Window | str | None = None
         self._next_frame = 0.0
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Viewer, (self._fps,)
+        return Viewer, ()
 
     def show(self, env: AnyEnv, state: State) -> None:
         screen = self._screen = self._screen or _best_screen(env, state)
         if isinstance(screen, Window):
             screen.keys()
-        if screen == "text":
-            if sys.stdout.isatty():
-                self._wait()
+            if not screen.is_open:
+                return
+        # Text that is sent to a file or a pipe is not slowed.
+        if screen != "text" or sys.stdout.isatty():
+            time.sleep(max(0.0, self._next_frame - time.monotonic()))
+            self._next_frame = time.monotonic() + _FRAME_SECONDS
+        if isinstance(screen, str):
             print(plain(env.render(state, "ansi")), end="\n\n", flush=True)
-        elif isinstance(screen, _Notebook) or screen.is_open:
-            self._wait()
+        else:
             screen.show(env.render(state))
-
-    def _wait(self) -> None:
-        time.sleep(max(0.0, self._next_frame - time.monotonic()))
-        self._next_frame = time.monotonic() + 1 / self._fps
 
     def close(self) -> None:
         """Close the window, if there is one. A later `show` opens another."""
@@ -164,7 +160,7 @@ class _Notebook:
             self._handle, self._cell = display(image, display_id=True), self._shell.execution_count
 
 
-def _best_screen(env: AnyEnv, state: State) -> _Notebook | Window | Literal["text"]:
+def _best_screen(env: AnyEnv, state: State) -> _Notebook | Window | str:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     try:
         picture = env.render(state)
