@@ -12,7 +12,7 @@ from command_line import TOYS, gridscope, in_new_process, only_installed, write_
 from gridscope.backends.executor import usable_cores
 from gridscope.cli import bench
 from gridscope.cli import run as run_module
-from gridscope.cli.settings import parse_settings
+from gridscope.cli.arguments import env_keywords
 from gridscope.play.run import Run
 from PIL import Image
 
@@ -173,7 +173,7 @@ def test_run_reads_a_layout_file(tmp_path, name):
     ],
 )
 def test_settings_are_data_or_else_text(text, value):
-    (parsed,) = parse_settings([f"key={text}"]).values()
+    (parsed,) = env_keywords(None, [f"key={text}"]).values()
     assert (parsed, type(parsed)) == (value, type(value))
 
 

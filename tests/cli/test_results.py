@@ -107,7 +107,9 @@ def test_eval_takes_columns_and_policies_written_in_python(monkeypatch):
     assert gridscope(*command, *columns, "--by-layout").value("(0) ").endswith("zeros")
     assert "mean return" in gridscope("run", "tally", *PAIR, "--policy", "my_players.py:zeros").out
     assert "Did you mean 'ones'" in gridscope(*command[:-1], "my_players.py:onse").err
-    assert "no file missing.py" in gridscope(*command[:-1], "missing.py:ones").err
+    assert (
+        f"no file {Path('missing.py').resolve()}" in gridscope(*command[:-1], "missing.py:ones").err
+    )
     with pytest.raises(gs.ConfigError):
         gs.Team(env, "my_players.py:ones")
 

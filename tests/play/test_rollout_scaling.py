@@ -79,6 +79,6 @@ def test_two_processes_give_the_same_results(tmp_path):
     ],
 )
 def test_each_core_gets_a_device_unless_that_is_settled(before, variables, expected):
-    lines = ["import jax", "from gridscope.cli.playing import use_all_cores", before]
+    lines = ["import jax", "from gridscope.cli.arguments import use_all_cores", before]
     program = "\n".join([*lines, "use_all_cores()", "print(jax.device_count())"])
     assert run_together(["-c", program], **variables) == [f"{expected}\n"]

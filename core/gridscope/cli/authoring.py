@@ -11,8 +11,9 @@ from typing import Annotated
 
 import typer
 
-from gridscope.cli.settings import LayoutFile, Seed, Settings, env_keywords
-from gridscope.cli.terminal import count, say
+from gridscope.backends.executor import counted
+from gridscope.cli.arguments import LayoutFile, SeedNumber, SettingList, env_keywords
+from gridscope.cli.terminal import say
 from gridscope.engine.plugins.catalog import offered_scopes
 from gridscope.engine.plugins.registry import installed, normalized
 from gridscope.errors import ConfigError
@@ -102,7 +103,7 @@ def check(
         ),
     ],
     layout: LayoutFile = None,
-    settings: Settings = None,
+    settings: SettingList = None,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="CHECK", help="Run just this check. Repeat it for several."),
@@ -113,7 +114,7 @@ def check(
     generated_layouts: Annotated[
         int, typer.Option(min=0, metavar="N", help="Layouts to generate, if ID names none.")
     ] = 1,
-    seed: Seed = 0,
+    seed: SeedNumber = 0,
 ) -> None:
     """Verify a scope: the backends agree, runs repeat, observations fit their space, and more."""
     from gridscope.testing import CHECKS
@@ -139,7 +140,7 @@ def check(
         say(f"To reproduce it:\n  {_command(failure.reproduce)}")
     tally = ((status, sum(result.status == status for result in results)) for status in _STYLES)
     outcome = ", ".join(f"{number} {status}" for status, number in tally if number)
-    say(f"\n{count(len(results), 'check')}: {outcome}.", "bold")
+    say(f"\n{counted(len(results), 'check')}: {outcome}.", "bold")
     if failures:
         raise typer.Exit(1)
 

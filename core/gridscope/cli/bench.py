@@ -10,10 +10,18 @@ import typer
 
 from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import tree_map
-from gridscope.backends.executor import usable_cores
-from gridscope.cli.playing import rehearse, threads_for, use_all_cores
-from gridscope.cli.settings import LayoutFile, Seed, Settings, id_of, make_env
-from gridscope.cli.terminal import count, say, table
+from gridscope.backends.executor import counted, usable_cores
+from gridscope.cli.arguments import (
+    LayoutFile,
+    SeedNumber,
+    SettingList,
+    id_of,
+    make_env,
+    threads_for,
+    use_all_cores,
+)
+from gridscope.cli.run import rehearse
+from gridscope.cli.terminal import say, table
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Env, Method, executor_of
 from gridscope.engine.limits import bytes_of, host_memory
@@ -43,9 +51,9 @@ def bench(
     runs: Annotated[
         int, typer.Option(min=1, metavar="N", help="Timed runs to take the median of.")
     ] = 5,
-    seed: Seed = 0,
+    seed: SeedNumber = 0,
     layout: LayoutFile = None,
-    settings: Settings = None,
+    settings: SettingList = None,
     backends: Annotated[
         list[str] | None,
         typer.Option("--backend", metavar="NAME", help="Measure only this backend, or several."),
@@ -69,8 +77,8 @@ def bench(
         else:
             _measure(env, backends, envs, steps, runs, seed)
     say(
-        f"Each figure is the median of {count(runs, 'run')} after compiling, on "
-        f"{count(usable_cores(), 'core')}, with random actions,\n"
+        f"Each figure is the median of {counted(runs, 'run')} after compiling, on "
+        f"{counted(usable_cores(), 'core')}, with random actions,\n"
         "automatic resets and every observation computed."
     )
 
@@ -100,7 +108,7 @@ def _cases(env: AnyEnv, n_envs: int, n_steps: int, seed: int) -> dict[str, Calla
     name, _, where = run.description.partition(", ")
     cases = {f"{name}, single env": lambda: _stepping(env, n_steps, seed)}
     if executor.compiles:
-        label = f"{name}, {count(n_envs, 'env').replace(',', '')}, {where.replace('CPU ', '')}"
+        label = f"{name}, {counted(n_envs, 'env').replace(',', '')}, {where.replace('CPU ', '')}"
         cases[label] = lambda: _looping(run, n_steps, seed)
     return cases
 

@@ -2,29 +2,32 @@
 
 import functools
 import inspect
+import io
+import sys
+import traceback
 import warnings
-from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from gridscope import __version__
+from gridscope.cli.arguments import EnvId, LayoutFile, SettingList, make_env
 from gridscope.cli.authoring import check, new
 from gridscope.cli.bench import bench
 from gridscope.cli.evaluation import evaluate
-from gridscope.cli.play import play, replay
-from gridscope.cli.run import run
-from gridscope.cli.settings import EnvId, LayoutFile, Settings, make_env
+from gridscope.cli.play import play
+from gridscope.cli.run import replay, run
 from gridscope.cli.show import list_scopes, show
 from gridscope.cli.terminal import say
 from gridscope.engine.plugins.registry import installed
 from gridscope.errors import ConfigError, GridscopeError, PluginWarning
 
-Command: TypeAlias = Callable[..., object]
-
 # The plugin that adds each command that the manual describes.
-PACKAGES = {"train": "train", "clone": "train", "serve": "web"}
+_PACKAGES = {"train": "train", "clone": "train", "serve": "web"}
+
+_NO_MEMORY = "There is not enough memory. Ask for fewer envs or steps."
 
 _OptionalId = Annotated[
     str | None, typer.Argument(metavar="[ID]", help="SCOPE or SCOPE/LAYOUT, from `gridscope list`.")
@@ -37,20 +40,64 @@ _STYLE: dict[str, Any] = {
 }
 
 
-def offered_commands(taken: set[str], build: Callable[[Command], Any]) -> dict[str, Any]:
-    """Return what `build` makes of each. A package that fails, or a name in use, is left out."""
-    commands = {}
-    for plugin in installed().plugins:
-        try:
-            for function in plugin.call("gridscope_commands"):
-                name = function.__name__.replace("_", "-")
-                if name in taken or name in commands:
-                    _warn(plugin.package, f"there is a command {name!r} already")
-                else:
-                    commands[name] = build(_taking_an_id(function))
-        except Exception as error:
-            _warn(plugin.package, f"{type(error).__name__}: {error}")
-    return commands
+def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, prog_name="gridscope")
+    except (GridscopeError, MemoryError) as error:
+        cause = error if isinstance(error, GridscopeError) else _NO_MEMORY
+        say(f"Error: {cause}", "red", error=True)
+        _show_notes(error)
+    except Exception:
+        # Not an error of ours but a bug, perhaps a plugin's, whose author needs the traceback.
+        say(traceback.format_exc().rstrip(), error=True)
+    sys.exit(1)
+
+
+def _show_notes(error: BaseException) -> None:
+    for note in getattr(error, "__notes__", ()):
+        say(note, error=True)
+
+
+def _show_warning(message: object, *_: object, **__: object) -> None:
+    say(f"Warning: {message}", style="yellow", error=True)
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [*self.commands, *self._added]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        command = self.commands.get(cmd_name) or self._added.get(cmd_name)
+        if command is None and cmd_name in _PACKAGES:
+            raise ConfigError(
+                f"`gridscope {cmd_name}` comes with the package gridscope-{_PACKAGES[cmd_name]}, "
+                "which is not installed or failed to load. In gridscope's repository, run "
+                f"`pip install plugins/{_PACKAGES[cmd_name]}`."
+            )
+        return command
+
+    @functools.cached_property
+    def _added(self) -> dict[str, Any]:
+        """Other packages' commands. A package that fails, or a name in use, is left out."""
+        added = {}
+        for plugin in installed().plugins:
+            try:
+                for function in plugin.call("gridscope_commands"):
+                    name = function.__name__.replace("_", "-")
+                    if name in self.commands or name in added:
+                        _warn(plugin.package, f"there is a command {name!r} already")
+                        continue
+                    alone = typer.Typer(**_STYLE)
+                    alone.command(cls=_Command)(_taking_an_id(function))
+                    added[name] = typer.main.get_command(alone)
+            except Exception as error:
+                _warn(plugin.package, f"{type(error).__name__}: {error}")
+        return added
 
 
 def _warn(package: str, reason: str) -> None:
@@ -58,7 +105,7 @@ def _warn(package: str, reason: str) -> None:
     warnings.warn(message, PluginWarning, stacklevel=1)
 
 
-def _taking_an_id(function: Command) -> Command:
+def _taking_an_id(function: Callable[..., object]) -> Callable[..., object]:
     """Put ID, --layout and --set in the place of a parameter called `env`."""
     parameters = dict(inspect.signature(function, eval_str=True).parameters)
     if (env := parameters.pop("env", None)) is None:
@@ -76,45 +123,12 @@ def _taking_an_id(function: Command) -> Command:
         env.replace(name="id", kind=kind, annotation=EnvId if is_needed else _OptionalId),
         *(parameter.replace(kind=kind) for parameter in parameters.values()),
         inspect.Parameter("layout", kind, default=None, annotation=LayoutFile),
-        inspect.Parameter("settings", kind, default=None, annotation=Settings),
+        inspect.Parameter("settings", kind, default=None, annotation=SettingList),
     ]
     command.__name__, command.__doc__ = function.__name__, function.__doc__
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in signature}
     vars(command)["__signature__"] = inspect.Signature(signature)
     return command
-
-
-class _Commands(TyperGroup):
-    def main(self, *arguments: Any, **keywords: Any) -> Any:
-        try:
-            with warnings.catch_warnings():
-                warnings.showwarning = _show_warning
-                return super().main(*arguments, **keywords)
-        except GridscopeError as error:
-            say(f"Error: {error}", style="red", error=True)
-            _show_notes(error)
-        except MemoryError:
-            say(
-                "Error: There is not enough memory. Ask for fewer envs or steps.", "red", error=True
-            )
-        raise SystemExit(1)
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        return [*self.commands, *self._added]
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        command = self.commands.get(cmd_name) or self._added.get(cmd_name)
-        if command is None and cmd_name in PACKAGES:
-            raise ConfigError(
-                f"`gridscope {cmd_name}` comes with the package gridscope-{PACKAGES[cmd_name]}, "
-                "which is not installed or failed to load. In gridscope's repository, run "
-                f"`pip install plugins/{PACKAGES[cmd_name]}`."
-            )
-        return command
-
-    @functools.cached_property
-    def _added(self) -> dict[str, Any]:
-        return offered_commands(set(self.commands), _as_command)
 
 
 class _Command(TyperCommand):
@@ -125,24 +139,10 @@ class _Command(TyperCommand):
                 ctx.fail(f"Missing {parameter.param_type_name} {parameter.get_error_hint(ctx)}.")
         try:
             return super().invoke(ctx)
-        except (KeyboardInterrupt, MemoryError) as error:
+        except KeyboardInterrupt as error:
+            # Typer turns it into an exit status, so `main` never sees it.
             _show_notes(error)
             raise
-
-
-def _as_command(function: Command) -> Any:
-    alone = typer.Typer(**_STYLE)
-    alone.command(cls=_Command)(function)
-    return typer.main.get_command(alone)
-
-
-def _show_notes(error: BaseException) -> None:
-    for note in getattr(error, "__notes__", ()):
-        say(note, error=True)
-
-
-def _show_warning(message: object, *_: object, **__: object) -> None:
-    say(f"Warning: {message}", style="yellow", error=True)
 
 
 def _print_version(asked: bool) -> None:
@@ -169,7 +169,7 @@ def _gridscope(
     """Multi-agent grid worlds on NumPy, JAX and machine code. Start with `gridscope list`."""
 
 
-_COMMANDS: dict[str, Command] = {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "list": list_scopes,
     "show": show,
     "run": run,

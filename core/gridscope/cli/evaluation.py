@@ -7,17 +7,23 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from gridscope.cli.playing import (
+from gridscope.backends.executor import counted
+from gridscope.cli.arguments import (
     BackendName,
+    EnvId,
+    LayoutFile,
     Policies,
     RecordFile,
+    SeedNumber,
+    SettingList,
     Threads,
-    env_on_all_cores,
+    id_of,
     imported,
+    make_env,
     threads_for,
+    use_all_cores,
 )
-from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, id_of
-from gridscope.cli.terminal import count, say, table
+from gridscope.cli.terminal import say, table
 from gridscope.engine.files import located
 from gridscope.engine.limits import require_writable
 from gridscope.errors import ConfigError
@@ -62,9 +68,9 @@ def evaluate(
     record: RecordFile = None,
     backend: BackendName = "auto",
     threads: Threads = None,
-    seed: Seed = 0,
+    seed: SeedNumber = 0,
     layout: LayoutFile = None,
-    settings: Settings = None,
+    settings: SettingList = None,
 ) -> None:
     """Score a policy or a team, or every pair of policies."""
     if figure is not None:
@@ -82,7 +88,8 @@ def evaluate(
             "--record saves one team's episodes. Leave out --cross-play and --figure, and also "
             "--column and --average-seats."
         )
-    env = env_on_all_cores(id, layout, settings, backend, auto_reset=False)
+    use_all_cores()
+    env = make_env(id, layout, settings, backend=backend, auto_reset=False)
     policies = policies or ["random"]
     everyone = imported(env, [*policies, *(columns or [])])
     rows, others = everyone[: len(policies)], everyone[len(policies) :]
@@ -100,7 +107,7 @@ def evaluate(
     if as_json:
         print(json.dumps({"id": id_of(env), "episodes": episodes, "seed": seed} | result.to_dict()))
     else:
-        _print(result, f"{id_of(env)}: {count(episodes, 'episode')}")
+        _print(result, f"{id_of(env)}: {counted(episodes, 'episode')}")
         for name, part in result.by_layout().items() if by_layout else ():
             _print(part, f"\n{name}")
     if csv is not None:

@@ -1,26 +1,33 @@
-"""`gridscope play` and `gridscope replay`."""
+"""`gridscope play`."""
 
 import itertools
 import time
 from collections import deque
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 import typer
 
+from gridscope.backends.executor import counted
+from gridscope.cli.arguments import (
+    EnvId,
+    LayoutFile,
+    RecordFile,
+    SeedNumber,
+    SettingList,
+    id_of,
+    imported,
+    make_env,
+)
 from gridscope.cli.controls import Keymap, parse_actions, typing_help
-from gridscope.cli.playing import BackendName, RecordFile, imported, require_gif_apart
-from gridscope.cli.settings import EnvId, LayoutFile, Seed, Settings, env_keywords, id_of, make_env
 from gridscope.cli.show import legend_of
-from gridscope.cli.terminal import Terminal, amounts, count, say, table
+from gridscope.cli.terminal import Terminal, amounts, say
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.files import interruptible
 from gridscope.errors import ConfigError, StepError
-from gridscope.files.recording import read, recording_to
+from gridscope.files.recording import recording_to
 from gridscope.play.match import Match
-from gridscope.play.replay import load_recording
 from gridscope.play.team import Team
 from gridscope.viewing.viewer import Window
 
@@ -48,9 +55,9 @@ def play(
     typed: Annotated[
         bool, typer.Option("--typed", help="Type each action, as structured actions always are.")
     ] = False,
-    seed: Seed = 0,
+    seed: SeedNumber = 0,
     layout: LayoutFile = None,
-    settings: Settings = None,
+    settings: SettingList = None,
     partners: Annotated[
         list[str] | None,
         typer.Option(
@@ -97,7 +104,7 @@ def play(
             _play_keys(game, screens, keymap, fps)
     if keymap is not None:
         say(_text(game))
-    say(f"Stopped after {count(int(game.state.time), 'step')}.")
+    say(f"Stopped after {counted(int(game.state.time), 'step')}.")
     if record is not None:
         say(f"Saved {record}" if tape else f"Nothing was played, so {record} was not written.")
 
@@ -108,8 +115,8 @@ def _team_beside(env: AnyEnv, seats: tuple[int, ...], policies: list[str]) -> Te
         raise ConfigError(f"People have every seat of {id_of(env)}. Leave out --with.")
     if len(policies) not in (0, 1, len(others)):
         raise ConfigError(
-            f"--with gives {len(policies)} policies for {count(len(others), 'other agent')}. Give "
-            "one for them all, or one for each."
+            f"--with gives {len(policies)} policies for {counted(len(others), 'other agent')}. "
+            "Give one for them all, or one for each."
         )
     return Team(env, dict(zip(others, itertools.cycle(imported(env, policies)))))
 
@@ -192,40 +199,3 @@ def _play_typed(game: Match, screens: _Screens) -> None:
                 say(error, "red")
             else:
                 screens.draw(footer if command == "?" else "")
-
-
-def replay(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="What --record saved.")],
-    gif: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the episode as a GIF.")
-    ] = None,
-    episode: Annotated[
-        int, typer.Option(metavar="N", help="Which episode, counting from 0. The last is -1.")
-    ] = 0,
-    fps: Annotated[
-        float, typer.Option(min=0.01, max=50, metavar="N", help="The GIF's frames a second.")
-    ] = 6,
-    backend: BackendName = "auto",
-    settings: Settings = None,
-) -> None:
-    """Play a recorded episode again, check it, and show how it ended."""
-    if gif is not None:
-        require_gif_apart(gif, file)
-    scope = str(read(file)[0].config.get("scope")) if settings else None
-    recording = load_recording(file, backend=backend, **env_keywords(None, settings, scope))
-    env, lengths, states = recording.env, recording.lengths, recording.states(episode)
-    played = f"{count(len(lengths), 'episode')}, {count(int(lengths.sum()), 'step')}"
-    say(f"{id_of(env)}: {played}, played by {', '.join(recording.policies)}")
-    say(f"\n{env.render(states[-1], 'ansi')}\n")
-    is_over = (states[-1].terminated | states[-1].truncated).all()
-    rows = [
-        ("episode", episode % len(lengths)),
-        ("length", f"{lengths[episode]:,}{'' if is_over else ', stopped before its end'}"),
-        ("return", amounts(recording.returns[episode])),
-    ]
-    table(rows, indent=0)
-    if gif is not None:
-        from gridscope.viewing.gif import save_gif
-
-        save_gif(gif, env, states, fps=fps)
-        say(f"\nSaved {gif}")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from gridscope.arrays.tree import named_leaves
-from gridscope.cli.settings import EnvId, LayoutFile, Settings, env_keywords, id_of
-from gridscope.cli.terminal import count, say, table
+from gridscope.backends.executor import counted
+from gridscope.cli.arguments import EnvId, LayoutFile, SettingList, env_keywords, id_of
+from gridscope.cli.terminal import say, table
 from gridscope.engine.build import choose_handlers, make, setup_for
 from gridscope.engine.config.frozen import thaw
 from gridscope.engine.config.options import Option
@@ -80,7 +81,7 @@ def layout_names(catalog: Catalog) -> list[str]:
     ]
 
 
-def show(id: EnvId, layout: LayoutFile = None, settings: Settings = None) -> None:
+def show(id: EnvId, layout: LayoutFile = None, settings: SettingList = None) -> None:
     """Describe a scope and all that can be chosen for it.
 
     It lists layouts, options, actions, features, reward terms, handlers and policies.
@@ -157,14 +158,14 @@ def _show_env(env: AnyEnv) -> None:
 def _role_row(role: Role, n_agents: int) -> tuple[str, str]:
     facts = {"Team": role.team and [role.team], "Actions": role.actions, "Hidden": role.hidden}
     about = [f"{title}: {', '.join(names)}." for title, names in facts.items() if names]
-    return role.name, " ".join([f"{count(n_agents, 'agent')}.", *about])
+    return role.name, " ".join([f"{counted(n_agents, 'agent')}.", *about])
 
 
 def _show_parts(catalog: Catalog, env: AnyEnv) -> None:
     world, config = env.world, env.config
     features, terms = catalog.features(world), catalog.reward_terms(world)
     sizes = {
-        features.choose(name): count(part.stop - part.start, "value")
+        features.choose(name): counted(part.stop - part.start, "value")
         for name, part in env.feature_slices.items()
     }
     weights = {terms.choose(name): f"weight {weight:g}" for name, weight in config.rewards.items()}

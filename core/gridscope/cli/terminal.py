@@ -72,10 +72,6 @@ def table(
         console.print(text, soft_wrap=True)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def amounts(values: Array) -> str:
     """Give one number where all agents have the same."""
     shown = values[:1] if np.all(values == values[0]) else values

@@ -46,7 +46,7 @@ def plugin_file(target: object) -> PluginFile | None:
     if not isinstance(text, str) or not (match := _TARGET.fullmatch(text)):
         return None
     path = Path(os.path.abspath(os.path.expanduser(match["path"])))
-    module = _load(path)
+    module = load_file(path)
     plugin = register(module, path.name)
     try:
         ids = [match["id"]] if match["id"] else [s.name for s in plugin.call("gridscope_scopes")]
@@ -60,7 +60,8 @@ def plugin_file(target: object) -> PluginFile | None:
     return PluginFile(path, module, ids)
 
 
-def _load(path: Path) -> ModuleType:
+def load_file(path: Path) -> ModuleType:
+    """Run a user's Python file as a module."""
     if not os.path.isfile(path):
         raise ConfigError(f"There is no file {path}. Check the path.")
     # The suffix stays in the name, so that a file such as random.py displaces no other module.
@@ -69,14 +70,16 @@ def _load(path: Path) -> ModuleType:
         raise ConfigError(f"{path.name} is not a Python file. Its name must end in .py.")
     # States pickle by their class's module, and the file may import those beside it.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
+    if is_added := str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     try:
         # Cached bytecode would miss an edit made within the same second.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         raise _failed(path, "cannot be imported", error) from error
     finally:
-        sys.path.remove(str(path.parent))
+        if is_added:
+            sys.path.remove(str(path.parent))
     return module
 
 

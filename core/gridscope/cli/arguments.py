@@ -1,19 +1,29 @@
-"""The arguments with which commands choose an env."""
+"""What commands share: the arguments that choose an env, its policies and its cores."""
 
 import ast
 import contextlib
+import functools
+import importlib.util
 import json
 import os
+import re
+import sys
+from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
+from wrapt import when_imported
 
+from gridscope.backends.executor import MAX_THREADS, usable_cores
 from gridscope.engine.build import make
 from gridscope.engine.config.options import Option
-from gridscope.engine.env import AnyEnv
+from gridscope.engine.env import AnyEnv, executor_of
 from gridscope.engine.plugins.catalog import find_scope
-from gridscope.errors import ConfigError
+from gridscope.engine.validation import blaming
+from gridscope.errors import ConfigError, suggest
+from gridscope.play.policies import find
 
 EnvId = Annotated[
     str, typer.Argument(metavar="ID", help="SCOPE or SCOPE/LAYOUT, from `gridscope list`.")
@@ -21,7 +31,7 @@ EnvId = Annotated[
 LayoutFile = Annotated[
     str | None, typer.Option("--layout", metavar="FILE", help="A layout file, or a layout's name.")
 ]
-Settings = Annotated[
+SettingList = Annotated[
     list[str] | None,
     typer.Option(
         "--set",
@@ -29,7 +39,32 @@ Settings = Annotated[
         help="An option of the scope, or another keyword of gs.make. Repeat it for several.",
     ),
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The random seed.")]
+SeedNumber = Annotated[
+    int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The random seed.")
+]
+BackendName = Annotated[
+    str, typer.Option("--backend", metavar="NAME", help="auto, numpy, native or jax.")
+]
+Threads = Annotated[
+    int | None,
+    typer.Option(
+        min=1, max=MAX_THREADS, metavar="N", help="Cores for machine code. By default, all."
+    ),
+]
+Policies = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--policy",
+        metavar="POLICY",
+        help="A name from `gridscope show`, such as greedy:noise=0.2, a trained policy's path, "
+        "pool:DIR for all under a folder, or FILE.py:NAME or MODULE:NAME for Python. Give one "
+        "for all the seats, or one for each. The default is random.",
+    ),
+]
+RecordFile = Annotated[
+    Path | None,
+    typer.Option("--record", metavar="FILE", help="Save the episodes, for `gridscope replay`."),
+]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _NAME_LISTS = ("features", "handlers", "layouts")
@@ -41,8 +76,10 @@ _SET_BY_COMMANDS = {
 }
 
 
-def parse_settings(settings: list[str] | None, id: str | None = None) -> dict[str, Any]:
-    """Turn `key=value` strings into keywords of `gs.make`, for the env `id` if that is known."""
+def env_keywords(
+    layout: str | None, settings: list[str] | None, id: str | None = None
+) -> dict[str, Any]:
+    """Turn --layout and --set into keywords of `gs.make`, for the env `id` if that is known."""
     keywords: dict[str, Any] = {}
     for setting in settings or ():
         key, equals, text = (part.strip() for part in setting.partition("="))
@@ -58,6 +95,10 @@ def parse_settings(settings: list[str] | None, id: str | None = None) -> dict[st
         if key in _NAME_LISTS and isinstance(value, str):
             value = [name.strip() for name in value.split(",")]
         keywords[key] = value
+    if layout is not None:
+        if "layout" in keywords:
+            raise ConfigError("Both --layout and --set give a layout. Give only one.")
+        keywords["layout"] = layout
     if "layout" in keywords:
         keywords["layout"] = _layout_source(keywords["layout"])
     if isinstance(keywords.get("layouts"), list | tuple):
@@ -109,17 +150,6 @@ def _layout_source(source: object) -> object:
     return source if is_name and not os.path.isfile(source) else Path(source)
 
 
-def env_keywords(
-    layout: str | None, settings: list[str] | None, id: str | None = None
-) -> dict[str, Any]:
-    keywords = parse_settings(settings, id)
-    if layout is not None:
-        if "layout" in keywords:
-            raise ConfigError("Both --layout and --set give a layout. Give only one.")
-        keywords["layout"] = _layout_source(layout)
-    return keywords
-
-
 def make_env(id: str, layout: str | None, settings: list[str] | None, **fixed: Any) -> AnyEnv:
     return make(id, **env_keywords(layout, settings, id), **fixed)
 
@@ -127,3 +157,63 @@ def make_env(id: str, layout: str | None, settings: list[str] | None, **fixed: A
 def id_of(env: AnyEnv) -> str:
     layouts = env.config.layouts
     return env.config.scope + (f"/{Path(layouts[0].name).name}" if len(layouts) == 1 else "")
+
+
+def imported(env: AnyEnv, texts: Sequence[str]) -> list[Any]:
+    """Replace each `FILE.py:NAME` and `MODULE:NAME` by the policy that it names.
+
+    Only the command line reads these. A name in a checkpoint must never run code.
+    """
+    load = functools.cache(_module)
+
+    def policy(text: str) -> object:
+        place, _, name = text.rpartition(":")
+        if not name.isidentifier() or place == "pool" or os.path.exists(text):
+            return text
+        if not place.endswith(".py"):
+            if not re.fullmatch(r"\w+(\.\w+)*", place):
+                return text
+            try:
+                find(env, text)
+                return text
+            except ConfigError:
+                _search(os.getcwd())
+                if not importlib.util.find_spec(place.partition(".")[0]):
+                    raise
+        if not hasattr(module := load(place), name):
+            raise ConfigError(f"{place} has no policy {name!r}. {suggest(name, vars(module))}")
+        return getattr(module, name)
+
+    return [*map(policy, texts)]
+
+
+def _module(place: str) -> ModuleType:
+    if place.endswith(".py"):
+        from gridscope.testing.subject import load_file
+
+        path = Path(place).expanduser().resolve()
+        _search(str(path.parent))
+        return load_file(path)
+    with blaming(place):
+        return importlib.import_module(place)
+
+
+def _search(folder: str) -> None:
+    if folder not in sys.path:
+        sys.path.append(folder)
+
+
+def use_all_cores() -> None:
+    """Give JAX a device for each core. It yields to the user's flags and to a JAX that has run."""
+    if "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", ""):
+        return
+
+    @when_imported("jax")
+    def _(jax: ModuleType) -> None:
+        if jax.config.values["jax_num_cpu_devices"] < 0:
+            with contextlib.suppress(RuntimeError):
+                jax.config.update("jax_num_cpu_devices", usable_cores())
+
+
+def threads_for(env: AnyEnv, n_envs: int, threads: int | None = None) -> int:
+    return threads or (min(n_envs, usable_cores()) if "threads" in executor_of(env).takes else 1)
