@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gridscope.arrays.tree import Array, named_leaves, tree_map
+from gridscope.arrays.tree import Array, named_leaves, tree_map, with_leaves
 from gridscope.engine.env import AnyEnv
 from gridscope.engine.files import interruptible
 from gridscope.engine.limits import require_writable
@@ -134,12 +134,8 @@ def episodes_in(path: FilePath, arrays: dict[str, np.ndarray], env: AnyEnv) -> E
     if lengths.min() < 1 or follows[0]:
         raise FORMAT.damaged(path, "an episode has no steps or no start")
     idle, n_steps = env.world.actions.idle(), sum(lengths.tolist())
-    # Fields may share one array, so each gets a copy of its own, by which it can be told apart.
-    idle = tree_map(np.array, idle)
-    names = {id(leaf): name for name, leaf in named_leaves(idle, "actions")}
-    actions = tree_map(lambda x: checked(names[id(x)], x.dtype, n_steps, *x.shape), idle)
-    keys, returns = (
-        checked("keys", np.uint32, count, 2),
-        checked("returns", float, count, env.n_agents),
-    )
+    named = named_leaves(tree_map(np.asarray, idle), "actions")
+    actions = with_leaves(idle, (checked(name, x.dtype, n_steps, *x.shape) for name, x in named))
+    keys = checked("keys", np.uint32, count, 2)
+    returns = checked("returns", float, count, env.n_agents)
     return Episodes(keys, follows, lengths, returns, actions)

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -19,9 +19,8 @@ from gridscope.errors import CheckpointError, ConfigError, GridscopeError
 from gridscope.files import fit
 from gridscope.files.archive import FilePath
 from gridscope.files.checkpoint import records
-from gridscope.files.checkpoint.extras import outline
-from gridscope.files.checkpoint.records import Damaged, Entry, read_record
-from gridscope.files.checkpoint.restoring import NO_TEMPLATE, Restorer
+from gridscope.files.checkpoint.extras import NO_TEMPLATE, Restorer, outline
+from gridscope.files.checkpoint.records import Damaged, StoredArray, read_record
 
 
 def write(
@@ -33,8 +32,7 @@ def write(
     outlines = {"extra": outline(extra, "extra", others)}
     if adapter:
         outlines["adapter"] = outline(adapter, "adapter", others)
-    described = [_entry_for(name, array) for name, array in (*own, *others)]
-    entries = [entry.to_json() for entry, _ in described]
+    entries, arrays = zip(*(records.described(*named) for named in (*own, *others)), strict=True)
     header = {
         **fit.rules_of(env),
         "hyperparameters": _as_json(hyperparameters),
@@ -46,15 +44,7 @@ def write(
         **outlines,
         "extra_arrays": entries[len(own) :],
     }
-    arrays = [array for _, array in described]
-    with records.writing(path, header) as file:
-        if any(map(records.is_on_device, arrays)):
-            from gridscope.files.checkpoint.jax_records import write_records
-
-            write_records(file, arrays)
-        else:
-            for array in arrays:
-                records.write_record(file, array)
+    records.write(path, header, list(arrays))
 
 
 def _arrays_of(env: AnyEnv, state: Any) -> list[tuple[str, Array]]:
@@ -77,22 +67,6 @@ def _arrays_of(env: AnyEnv, state: Any) -> list[tuple[str, Array]]:
                 "Keep each field's dtype, and give all the same batch axes."
             )
     return list(found.items())
-
-
-def _entry_for(name: str, array: Array) -> tuple[Entry, Array]:
-    """Describe an array that is to be saved, and return what its record will hold."""
-    kind, generator = "scalar" if isinstance(array, np.generic) else "numpy", None
-    if not isinstance(array, np.ndarray | np.generic):
-        from gridscope.files.checkpoint import jax_records
-
-        array, generator = jax_records.untyped(name, array)
-        kind = "key" if generator else "jax"
-    if not records.is_storable(array.dtype.name) or isinstance(array, np.ma.MaskedArray):
-        raise CheckpointError(
-            f"{name} is a {type(array).__name__} of dtype {array.dtype}, which cannot be saved. "
-            "Use plain arrays of numbers or booleans."
-        )
-    return Entry(name, array.dtype.name, tuple(array.shape), kind, generator), array
 
 
 def _as_json(hyperparameters: object) -> dict[str, object]:
@@ -122,14 +96,19 @@ def read(
     """Return what `write` was given."""
     if backend is not None:
         get_backend(backend)
-    with records.reading(path) as (header, file, size):
-        own, others = _entries(header, size)
+    with records.reading(path) as (header, file):
+        for optional in ("versions", "adapter"):
+            if not isinstance(header.setdefault(optional, {}), dict):
+                raise Damaged(f"its header has no valid {optional!r}")
+        own = {entry.name: entry for entry in header["state"]}
+        if "time" not in own or list(own["time"].shape) != header["batch_shape"]:
+            raise Damaged("its state does not have the batch's shape")
         env = _rebuilt(header, backend, plugins, moved, path)
         fit.require_rules(env, path, **{name: header[name] for name in fit.rules_of(env)})
         fit.check_moved_data(header["config"]["options"], moved, env, path)
-        state = _read_state(file, own, tuple(header["batch_shape"]), env, path)
+        state = _read_state(file, own, env, path)
         to_device = records.is_on_device(state.time)
-        restore = Restorer(file, others, to_device)
+        restore = Restorer(file, header["extra_arrays"], to_device)
         hyperparameters = header["hyperparameters"]
         extra = restore(header["extra"], _template(like, env, hyperparameters, to_device), "extra")
         adapter = restore(header["adapter"], NO_TEMPLATE, "adapter") if header["adapter"] else {}
@@ -138,19 +117,6 @@ def read(
     for doubt in (*fit.version_changes(header["versions"], env), *restore.doubts):
         warnings.warn(f"{path}: {doubt}", stacklevel=3)
     return env, state, hyperparameters, extra, adapter
-
-
-def _entries(header: dict[str, Any], size: int) -> tuple[list[Entry], list[Entry]]:
-    for optional in ("versions", "adapter"):
-        if not isinstance(header.setdefault(optional, {}), dict):
-            raise Damaged(f"its header has no valid {optional!r}")
-    own, others = ([*map(Entry.from_json, header[key])] for key in ("state", "extra_arrays"))
-    if sum(entry.size_in_bytes for entry in (*own, *others)) > size:
-        raise Damaged("its header describes more data than it holds")
-    if not any(e.name == "time" and list(e.shape) == header["batch_shape"] for e in own):
-        raise Damaged("its state does not have the batch's shape")
-    header["batch_shape"] = [int(length) for length in header["batch_shape"]]
-    return own, others
 
 
 def _rebuilt(
@@ -180,46 +146,35 @@ def _rebuilt(
 
 
 def _read_state(
-    file: BinaryIO, entries: list[Entry], batch_shape: tuple[int, ...], env: AnyEnv, path: FilePath
+    file: BinaryIO, saved: dict[str, StoredArray], env: AnyEnv, path: FilePath
 ) -> State:
     """Match the records to the state's arrays by name. Static fields come from `env`."""
-    example = pipeline_of(env).example
-    wanted = dict(named_leaves(example))
-    forms = {name: ((*batch_shape, *leaf.shape), leaf.dtype) for name, leaf in wanted.items()}
-    saved = {entry.name: entry for entry in entries}
-    for name in sorted(saved.keys() ^ wanted.keys()):
+    example, xp = pipeline_of(env).example, env.world.xp
+    batch_shape = saved["time"].shape
+    forms = {name: ((*batch_shape, *x.shape), x.dtype) for name, x in named_leaves(example)}
+    for name in sorted(saved.keys() ^ forms.keys()):
         if not fit.may_be_missing(name):
             change = "no longer has" if name in saved else "has gained"
             raise fit.changed_rules(env, path, f"its state {change} {name}")
-    for entry in entries:
-        shape, _ = forms.setdefault(entry.name, (entry.shape, np.dtype(np.int32)))
+
+    def array(name: str) -> Array:
+        shape, dtype = forms[name]
+        if (entry := saved.get(name)) is None:
+            return xp.zeros(shape, dtype)
         if entry.shape != shape:
-            raise fit.changed_rules(env, path, f"{entry.name} had shape {entry.shape}, not {shape}")
-
-    upcoming = iter(entries)
-
-    def read_next(file: BinaryIO, _: object = None) -> Array:
-        entry = next(upcoming)
-        values, dtype = read_record(file, entry), forms[entry.name][1]
+            raise fit.changed_rules(env, path, f"{name} had shape {entry.shape}, not {shape}")
+        values = narrow = read_record(file, entry)
         if values.dtype != dtype:
             with np.errstate(invalid="ignore"):
                 narrow = values.real.astype(dtype)
             if not np.array_equal(narrow, values):
-                raise fit.changed_rules(env, path, f"{entry.name} was {entry.dtype}, not {dtype}")
-            values = narrow
-        return env.world.xp.asarray(values)
+                raise fit.changed_rules(env, path, f"{name} was {entry.dtype}, not {dtype}")
+        return xp.asarray(narrow)
 
-    if records.is_on_device(env.world.xp.zeros(0)):
-        from gridscope.files.checkpoint import jax_records
-
-        like = [jax_records.abstract(*forms[entry.name]) for entry in entries]
-        arrays = jax_records.read_records(file, like, read_next)
-    else:
-        arrays = [read_next(file) for _ in entries]
-    found = {entry.name: array for entry, array in zip(entries, arrays, strict=True)}
-    for name in wanted.keys() - found.keys():
-        found[name] = env.world.xp.zeros(*forms[name])
-    return with_leaves(example, (found[name] for name in wanted))
+    arrays: Iterable[Array] = map(array, forms)
+    if records.is_on_device(xp.zeros(0)):
+        arrays = records.read_through_equinox(file, list(forms.values()), iter(arrays))
+    return with_leaves(example, arrays)
 
 
 def _template(
@@ -241,6 +196,7 @@ def _template(
         ) from error
     if not to_device:
         return build()
-    from gridscope.files.checkpoint import jax_records
+    import equinox
 
-    return jax_records.template_from(build)
+    # Shapes stand in for the arrays, so nothing is allocated.
+    return equinox.filter_eval_shape(build)
