@@ -189,7 +189,7 @@ def imported(env: AnyEnv, texts: Sequence[str]) -> list[Any]:
 
 def _module(place: str) -> ModuleType:
     if place.endswith(".py"):
-        from gridscope.testing.subject import load_file
+        from gridscope.testing.specimen import load_file
 
         path = Path(place).expanduser().resolve()
         _search(str(path.parent))

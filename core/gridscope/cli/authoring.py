@@ -118,13 +118,13 @@ def check(
 ) -> None:
     """Verify a scope: the backends agree, runs repeat, observations fit their space, and more."""
     from gridscope.testing import CHECKS
-    from gridscope.testing.runner import CheckPlan
-    from gridscope.testing.subject import subjects_of
+    from gridscope.testing.runner import results_of
+    from gridscope.testing.specimen import specimens_of
 
     results = []
-    for subject in subjects_of(id, env_keywords(layout, settings)):
-        pending = CheckPlan(subject, episodes, generated_layouts, seed).results(only or None)
-        say(f"Checking {subject.id}", "bold")
+    for specimen in specimens_of(id, env_keywords(layout, settings)):
+        pending = results_of(specimen, only or None, episodes, generated_layouts, seed)
+        say(f"Checking {specimen.id}", "bold")
         for result in pending:
             note = f" ({result.note})" if result.note else ""
             line = f"  {result.status:<8} {result.check:<12} {CHECKS[result.check]}{note}"

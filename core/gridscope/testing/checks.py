@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import io
 import pickle
+import random
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MappingProxyType
@@ -33,38 +34,37 @@ from gridscope.engine.state import State
 from gridscope.grid.invariants import broken_invariants
 from gridscope.grid.scope import GridScope
 from gridscope.grid.world import GridWorld
+from gridscope.play.member import copied
 from gridscope.testing.episodes import (
     Episode,
     Results,
     actions_of,
-    copied,
     frames,
     guarded_step,
     key_of,
     on_numpy,
+    spread,
 )
 from gridscope.testing.parity import backends, jit, native, vmap
 from gridscope.testing.report import Mismatch, entry, first_index, require_equal, require_same_form
-from gridscope.testing.subject import Functions, Subject, fingerprints, seeded_globals
+from gridscope.testing.specimen import Functions, Specimen, seeded_globals
 
 T = TypeVar("T")
 
 _FEATURE_CURE = "Correct the feature's `low` and `high`."
 _FIELD_CURE = "Correct the scope's `state_bounds`, or an object type's `max_state`."
-
 _SPREAD_STEPS = 30
-
 _PETTINGZOO_CYCLES = 100
 
 
-def spaces(subject: Subject, episode: Episode) -> Iterator[None]:
+def spaces(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """Observations and the global state lie inside their spaces, and no action mask is empty."""
-    env = subject.numpy
+    env = specimen.numpy
     observe = pipeline_of(env).observe
     parts = getattr(observe, "parts", {"": observe}).values()
     boxes = [(p.space(), {f"feature {n!r}": at for n, at in p.slices.items()}) for p in parts]
     yield
-    for frame in on_numpy(subject, episode):
+    for frame in on_numpy(specimen, episode):
         observed = {"obs": frame["obs"], "info.final_obs": frame.get("info", {}).get("final_obs")}
         for name, obs in observed.items():
             if obs is not None:
@@ -126,19 +126,19 @@ def _require_a_choice(env: AnyEnv, state: State) -> None:
         )
 
 
-def rules(subject: Subject, episode: Episode) -> Iterator[None]:
+def rules(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """Every rule can run."""
-    if problems := pipeline_of(subject.numpy).unreachable:
+    if problems := pipeline_of(specimen.numpy).unreachable:
         raise Mismatch("phases", {}, " ".join(problems))
     yield
 
 
-def unfired(plays: Iterable[tuple[Subject, Episode]]) -> str:
+def unfired(plays: Iterable[tuple[Specimen, Episode]]) -> str:
     """Name the plugins' handlers and events that fired in none of the episodes."""
     declared: set[str] = set()
     fired: set[str] = set()
-    for subject, episode in plays:
-        env = _watched(subject.numpy, declared, fired)
+    for specimen, episode in plays:
+        env = _watched(specimen.numpy, declared, fired)
         pipeline = pipeline_of(env)
         step, settings = pipeline.entry(pipeline.step), {"auto_reset": False, "events": True}
         # What goes wrong here is for the other checks to report.
@@ -177,15 +177,14 @@ def _watched(env: AnyEnv, declared: set[str], fired: set[str]) -> AnyEnv:
         return Env(as_rules(Pipeline, {})(pipeline.strategy, pipeline.world, parts))
 
 
-def rendering(subject: Subject, episode: Episode) -> Iterator[None]:
+def rendering(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """States can be drawn, as text and as pictures of one size, and drawing changes nothing."""
-    env, size = subject.numpy, None
+    env, size = specimen.numpy, None
     has_pictures = isinstance(env.definition, GridScope) or env.definition.draw
     # Drawing is slow, so beside the steps that bring a new event only some are drawn.
-    length, seen = len(episode.actions), set[frozenset[str]]()
-    chosen = {*range(length, 0, -max(1, length // _SPREAD_STEPS)), length - 1, 0, 1}
+    chosen, seen = spread(episode, _SPREAD_STEPS), set[frozenset[str]]()
     yield
-    for step, frame in enumerate(on_numpy(subject, episode)):
+    for step, frame in enumerate(on_numpy(specimen, episode)):
         events = frozenset(name for name, counts in frame["state"].events.items() if counts.any())
         if step in chosen or events not in seen:
             seen.add(events)
@@ -209,20 +208,20 @@ def _require_size(shape: tuple[int, ...], first: tuple[int, ...] | None) -> tupl
     return shape
 
 
-def determinism(subject: Subject, episode: Episode) -> Iterator[None]:
+def determinism(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """One seed gives one episode, on the same env and on a new one."""
     # The global generators differ from those of the first env, as they would for a user.
     with seeded_globals(1):
-        env = subject.build()
-    untouched = fingerprints()
+        env = specimen.build()
+    untouched = _fingerprints()
     yield
-    runs = frames(env, episode, env), frames(env, episode, env), on_numpy(subject, episode)
+    runs = frames(env, episode, env), frames(env, episode, env), on_numpy(specimen, episode)
     for first, second, third in zip(*runs, strict=True):
         require_equal(first, second, ("in one run", "in another with the same seed"))
         require_equal(first, third, ("in one env", "in another made with the same arguments"))
         yield
     # A draw from a global generator may show in the values only once in many episodes.
-    for name, now in fingerprints().items():
+    for name, now in _fingerprints().items():
         if now != untouched[name]:
             raise Mismatch(
                 name,
@@ -232,9 +231,16 @@ def determinism(subject: Subject, episode: Episode) -> Iterator[None]:
             )
 
 
-def mutation(subject: Subject, episode: Episode) -> Iterator[None]:
+def _fingerprints() -> dict[str, str]:
+    """Return a short digest of each global generator's state, by its module's name."""
+    numpy_state: Any = np.random.get_state()
+    states = {"numpy.random": (*numpy_state[1], numpy_state[2]), "random": random.getstate()[1]}
+    return {name: f"{hash(state) % 2**32:#010x}" for name, state in states.items()}
+
+
+def mutation(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """A step changes neither its arguments nor what was returned before."""
-    env = subject.numpy
+    env = specimen.numpy
     yield
     last: Results = {}
     run = Functions(env.reset, lambda state, acts: guarded_step(env, state, acts, last["obs"]))
@@ -243,9 +249,9 @@ def mutation(subject: Subject, episode: Episode) -> Iterator[None]:
         yield
 
 
-def shapes(subject: Subject, episode: Episode) -> Iterator[None]:
+def shapes(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """Every array keeps its shape and dtype."""
-    env = subject.numpy
+    env = specimen.numpy
     yield
     first: Results = {}
     sides = ("at first", "now")
@@ -266,20 +272,20 @@ def shapes(subject: Subject, episode: Episode) -> Iterator[None]:
         yield
 
 
-def grid(subject: Subject, episode: Episode) -> Iterator[None]:
+def grid(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """Agents stand only where they may, and the map holds only what its types allow."""
-    env = subject.numpy
+    env = specimen.numpy
     yield
     if isinstance(env.world, GridWorld):
-        for frame in on_numpy(subject, episode):
+        for frame in on_numpy(specimen, episode):
             if problems := broken_invariants(env.world, frame["state"]):
                 raise Mismatch("state", {}, problems[0])
             yield
 
 
-def pickling(subject: Subject, episode: Episode) -> Iterator[None]:
+def pickling(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """The env, its config and its states survive pickling, and the config JSON."""
-    env = subject.numpy
+    env = specimen.numpy
     plugins = env.config.plugins
     restored = _through_pickle(env, plugins)
     from_json = make(Config.from_json(env.config.to_json(), plugins=plugins))
@@ -291,7 +297,7 @@ def pickling(subject: Subject, episode: Episode) -> Iterator[None]:
     thawed = Functions(
         restored.reset, lambda state, actions: restored.step(_through_pickle(state, ()), actions)
     )
-    for frame, other in zip(on_numpy(subject, episode), frames(thawed, episode, env), strict=True):
+    for frame, other in zip(on_numpy(specimen, episode), frames(thawed, episode, env), strict=True):
         require_equal(frame, other, ("without pickling", "with it"))
         yield
 
@@ -313,11 +319,12 @@ def _through_pickle(value: T, plugins: tuple[object, ...]) -> T:
     return PluginUnpickler(io.BytesIO(file.getvalue())).load()
 
 
-def pettingzoo(subject: Subject, episode: Episode) -> Iterator[None]:
+def pettingzoo(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """PettingZoo's API and seed tests pass."""
 
     def parallel_env() -> Any:
-        env = gridscope.parallel_env(subject.id, **subject.arguments | _PLAIN_NUMPY)
+        arguments = specimen.arguments | {"backend": "numpy", "auto_reset": False}
+        env = gridscope.parallel_env(specimen.id, **arguments)
         env.reset(seed=episode.seed)
         for number, agent in enumerate(env.possible_agents):
             env.action_space(agent).seed(episode.seed + number)
@@ -335,44 +342,41 @@ def pettingzoo(subject: Subject, episode: Episode) -> Iterator[None]:
     yield
 
 
-_PLAIN_NUMPY: dict[str, Any] = {"backend": "numpy", "auto_reset": False}
-
-
-class Check(NamedTuple):
+class CheckSpec(NamedTuple):
     """A check, and what the runner gives it.
 
     Attributes:
         extra: the extra of the package that it needs, which is named after a backend.
-        layouts: "all"; "generated" to leave out the other named ones; or just the one "chosen".
+        layouts: the kinds that it is tried on.
         plays: whether it follows the episode's actions.
         cost: what one episode costs beyond its steps, counted in steps. It bounds shrinking.
         remark: says what else is worth knowing of all the episodes, once it has passed.
     """
 
-    run: Callable[[Subject, Episode], Iterator[None]]
+    run: Callable[[Specimen, Episode], Iterator[None]]
     extra: str = ""
-    layouts: str = "all"
+    layouts: tuple[str, ...] = ("chosen", "generated", "named")
     plays: bool = True
     cost: int = 10
-    remark: Callable[[Iterable[tuple[Subject, Episode]]], str] | None = None
+    remark: Callable[[Iterable[tuple[Specimen, Episode]]], str] | None = None
 
 
 BY_NAME = {
     check.run.__name__: check
     for check in (
-        Check(determinism),
-        Check(mutation),
-        Check(shapes),
-        Check(spaces),
-        Check(grid),
-        Check(rendering, cost=300),
-        Check(rules, plays=False, remark=unfired),
-        Check(pickling),
-        Check(pettingzoo, layouts="chosen", plays=False),
-        Check(backends, extra="jax", layouts="generated"),
-        Check(jit, extra="jax", layouts="chosen"),
-        Check(vmap, extra="jax", layouts="chosen"),
-        Check(native, extra="native", layouts="generated"),
+        CheckSpec(determinism),
+        CheckSpec(mutation),
+        CheckSpec(shapes),
+        CheckSpec(spaces),
+        CheckSpec(grid),
+        CheckSpec(rendering, cost=300),
+        CheckSpec(rules, plays=False, remark=unfired),
+        CheckSpec(pickling),
+        CheckSpec(pettingzoo, layouts=("chosen",), plays=False),
+        CheckSpec(backends, extra="jax", layouts=("chosen", "generated")),
+        CheckSpec(jit, extra="jax", layouts=("chosen",)),
+        CheckSpec(vmap, extra="jax", layouts=("chosen",)),
+        CheckSpec(native, extra="native", layouts=("chosen", "generated")),
     )
 }
 CHECKS = MappingProxyType({name: check.run.__doc__ or "" for name, check in BY_NAME.items()})

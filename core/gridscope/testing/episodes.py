@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from gridscope.arrays.tree import Array, named_leaves, tree_map
+from gridscope.arrays.tree import Array, named_leaves
 from gridscope.engine.actions import ActionsLike, DiscreteActions
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv, Env
@@ -23,8 +23,9 @@ from gridscope.engine.state import State
 from gridscope.errors import ConfigError
 from gridscope.grid.scope import GridScope
 from gridscope.grid.world import GridWorld
+from gridscope.play.member import copied
 from gridscope.testing.report import Mismatch, require_equal
-from gridscope.testing.subject import Functions, Subject, seeded_globals
+from gridscope.testing.specimen import Functions, Specimen, seeded_globals
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DrawFn, SearchStrategy
@@ -55,11 +56,6 @@ class Episode(NamedTuple):
     kept: tuple[Results, ...] = ()
 
 
-def copied(tree: T) -> T:
-    """Return `tree` with writable NumPy arrays of its own."""
-    return tree_map(np.array, tree)
-
-
 def key_of(seed: int) -> Array:
     return np.array([0, seed], np.uint32)
 
@@ -71,6 +67,12 @@ def idle_actions(env: AnyEnv) -> ActionsLike:
 def actions_of(episode: Episode, env: AnyEnv) -> Iterator[ActionsLike]:
     idle = idle_actions(env)
     return (copied(idle if actions is None else actions) for actions in episode.actions)
+
+
+def spread(episode: Episode, count: int) -> set[int]:
+    """Choose about `count` steps for slow work: spread evenly, with the first and the last two."""
+    length = len(episode.actions)
+    return {*range(length, 0, -max(1, length // count)), length - 1, 0, 1}
 
 
 def frames(
@@ -86,8 +88,8 @@ def frames(
         yield result._asdict()
 
 
-def on_numpy(subject: Subject, episode: Episode) -> Iterator[Results]:
-    return frames(subject.numpy, episode, subject.numpy, episode.kept)
+def on_numpy(specimen: Specimen, episode: Episode) -> Iterator[Results]:
+    return frames(specimen.numpy, episode, specimen.numpy, episode.kept)
 
 
 def guarded_step(env: AnyEnv, state: State, actions: ActionsLike, obs: object) -> Step[State]:
@@ -140,17 +142,17 @@ def random_episode(env: AnyEnv, seed: int, limit: int, room: int, *, lasting: bo
 
 
 class MapMaker:
-    """Draws layouts for the scope of `subject`, whose id has no layout."""
+    """Draws layouts for the scope of `specimen`, whose id has no layout."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
-        catalog, config = subject.configure()
+    def __init__(self, specimen: Specimen) -> None:
+        self._specimen = specimen
+        catalog, config = specimen.configure()
         if not isinstance(catalog.scope, GridScope):
             raise ConfigError(f"Scope {config.scope!r} has no layouts to generate.")
         self.marks, self.n_agents = catalog.scope.spawn_marks, config.n_agents
         if not config.layouts:
-            subject = subject.changed(layout=[self._marks_for(self.n_agents)])
-        world = subject.numpy.world
+            specimen = specimen.changed(layout=[self._marks_for(self.n_agents)])
+        world = specimen.numpy.world
         assert isinstance(world, GridWorld)
         rows = world.config.layouts[0].rows
         self._objects = [char for char in world.legend if char != FLOOR and char not in self.marks]
@@ -203,7 +205,7 @@ class MapMaker:
 
     def _accepts(self, rows: Sequence[str]) -> bool:
         """Tell whether the scope takes the layout. One that crashes it is worth testing."""
-        return not isinstance(self._subject.changed(layout=list(rows)).build_error(), ConfigError)
+        return not isinstance(self._specimen.changed(layout=list(rows)).build_error(), ConfigError)
 
 
 def seeds() -> SearchStrategy[int]:
@@ -230,7 +232,7 @@ def layouts(
     st = _strategies()
     if not isinstance(scope, str) or "/" in scope or {"layout", "layouts"} & make_arguments.keys():
         raise ConfigError(f"`layouts` takes a scope's name and no layout, but got {scope!r:.80}.")
-    maker = MapMaker(Subject(scope, make_arguments))
+    maker = MapMaker(Specimen(scope, make_arguments))
     counts = n_agents
     if not isinstance(counts, st.SearchStrategy):
         count = Option("n_agents", None, kind=int, low=1, high=MAX_AGENTS).resolve(n_agents)

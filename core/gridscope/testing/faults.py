@@ -12,10 +12,10 @@ from gridscope.arrays.tree import Record, tree_map
 from gridscope.engine.actions import ActionsLike
 from gridscope.engine.config import Config, Layout
 from gridscope.errors import ConfigError
-from gridscope.testing.checks import Check
+from gridscope.testing.checks import CheckSpec
 from gridscope.testing.episodes import FLOOR, Episode
 from gridscope.testing.report import Failure, failure_of
-from gridscope.testing.subject import Subject, seeded_globals
+from gridscope.testing.specimen import Specimen, seeded_globals
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ _COST_OF_COMPILING = 2000
 
 
 class Fault(NamedTuple):
-    subject: Subject
+    specimen: Specimen
     episode: Episode
     step: int | None
     error: Exception
@@ -36,29 +36,29 @@ class Fault(NamedTuple):
         field = getattr(self.error, "field", "")
         return type(self.error), self.step is None, str(field).partition("[")[0]
 
-    def failure(self, check: str, *, is_generated: bool = False) -> Failure:
-        line = _replay_line(check, self.subject, self.episode)
+    def failure(self, check: str, is_generated: bool = False) -> Failure:
+        line = _replay_line(check, self.specimen, self.episode)
         return failure_of(check, self.step, self.error, line, is_generated)
 
 
-def attempt(check: Check, subject: Subject, episode: Episode) -> Fault | None:
+def attempt(check: CheckSpec, specimen: Specimen, episode: Episode) -> Fault | None:
     """Return the first fault, with the episode cut short at its step."""
     step = -1
     try:
         with seeded_globals():
-            for _ in check.run(subject, episode):
+            for _ in check.run(specimen, episode):
                 step += 1
     except Exception as error:
         step = min(step, len(episode.actions))
         shortened = Episode(episode.seed, episode.actions[: max(step, 0)])
-        return Fault(subject, shortened, None if step < 0 else step, error)
+        return Fault(specimen, shortened, None if step < 0 else step, error)
     return None
 
 
 class Shrinker:
     """Looks for the same fault with fewer steps, fewer actions and a barer generated map."""
 
-    def __init__(self, check: Check, fault: Fault, spawn_marks: str) -> None:
+    def __init__(self, check: CheckSpec, fault: Fault, spawn_marks: str) -> None:
         """`spawn_marks` is empty unless the layout was generated, and so may be changed."""
         self._check, self._best, self._budget = check, fault, _STEP_BUDGET
         self._marks = spawn_marks
@@ -109,22 +109,22 @@ class Shrinker:
         return self._try(Episode(self._best.episode.seed, tuple(actions)))
 
     def _rows(self) -> list[str]:
-        return self._best.subject.arguments["layout"]
+        return self._best.specimen.arguments["layout"]
 
     def _try_rows(self, rows: list[str]) -> bool:
         before, after = "".join(self._rows()), "".join(rows)
         if any(before.count(mark) != after.count(mark) for mark in self._marks):
             return False
-        subject = self._best.subject.changed(layout=rows)
+        specimen = self._best.specimen.changed(layout=rows)
         self._budget -= _COST_OF_BUILDING
-        if isinstance(subject.build_error(), ConfigError):
+        if isinstance(specimen.build_error(), ConfigError):
             return False
         self._budget -= _COST_OF_COMPILING * bool(self._check.extra)
-        return self._try(self._best.episode, subject)
+        return self._try(self._best.episode, specimen)
 
-    def _try(self, episode: Episode, subject: Subject | None = None) -> bool:
+    def _try(self, episode: Episode, specimen: Specimen | None = None) -> bool:
         self._budget -= self._check.cost + len(episode.actions)
-        fault = attempt(self._check, subject or self._best.subject, episode)
+        fault = attempt(self._check, specimen or self._best.specimen, episode)
         if fault is None or fault.kind() != self._best.kind():
             return False
         self._best = fault
@@ -143,14 +143,14 @@ def _transposed(rows: list[str]) -> list[str]:
     return ["".join(column) for column in zip(*rows, strict=True)]
 
 
-def _replay_line(check: str, subject: Subject, episode: Episode) -> str:
+def _replay_line(check: str, specimen: Specimen, episode: Episode) -> str:
     writer = _SourceWriter()
     arguments: dict[str, object] = {"seed": episode.seed, "steps": len(episode.actions)}
     if acts := {step: each for step, each in enumerate(episode.actions, 1) if each is not None}:
         arguments["actions"] = acts
-    given, target = dict(subject.arguments), subject.id
-    if subject.file:
-        target = f"{subject.file}:{target}"
+    given, target = dict(specimen.arguments), specimen.id
+    if specimen.file:
+        target = f"{specimen.file}:{target}"
         if others := given.pop("plugins")[:-1]:
             given["plugins"] = others
     words = [repr(check), writer.write(target)]

@@ -32,61 +32,6 @@ Target: TypeAlias = str | os.PathLike[str] | Config | AnyEnv
 Readings: TypeAlias = Mapping[str, Callable[[State], Array]]
 
 
-class PluginFile(NamedTuple):
-    """A loaded file, and the ids to check with it."""
-
-    path: Path
-    module: ModuleType
-    ids: list[str]
-
-
-def plugin_file(target: object) -> PluginFile | None:
-    """Load `FILE.py` or `FILE.py:ID`. Return None for any other kind of id."""
-    text = os.fspath(target) if isinstance(target, os.PathLike) else target
-    if not isinstance(text, str) or not (match := _TARGET.fullmatch(text)):
-        return None
-    path = Path(os.path.abspath(os.path.expanduser(match["path"])))
-    module = load_file(path)
-    plugin = register(module, path.name)
-    try:
-        ids = [match["id"]] if match["id"] else [s.name for s in plugin.call("gridscope_scopes")]
-    except Exception as error:
-        raise _failed(path, "failed while offering its scopes", error) from error
-    if not ids:
-        raise ConfigError(
-            f"{path.name} offers no scope. If it extends another, name what to check after a "
-            f"colon, as in {path.name}:SCOPE/LAYOUT."
-        )
-    return PluginFile(path, module, ids)
-
-
-def load_file(path: Path) -> ModuleType:
-    """Run a user's Python file as a module."""
-    if not os.path.isfile(path):
-        raise ConfigError(f"There is no file {path}. Check the path.")
-    # The suffix stays in the name, so that a file such as random.py displaces no other module.
-    spec = importlib.util.spec_from_file_location(re.sub(r"\W", "_", path.name), path)
-    if spec is None:
-        raise ConfigError(f"{path.name} is not a Python file. Its name must end in .py.")
-    # States pickle by their class's module, and the file may import those beside it.
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if is_added := str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    try:
-        # Cached bytecode would miss an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    except (Exception, SystemExit) as error:
-        raise _failed(path, "cannot be imported", error) from error
-    finally:
-        if is_added:
-            sys.path.remove(str(path.parent))
-    return module
-
-
-def _failed(path: Path, what: str, error: BaseException) -> PluginError:
-    return PluginError(f"{path.name} {what}. {type(error).__name__}: {error}{origin(error)}")
-
-
 @contextlib.contextmanager
 def seeded_globals(seed: int = 0) -> Iterator[None]:
     """Seed the global generators for a while, so that a rule that uses them fails repeatably."""
@@ -100,13 +45,6 @@ def seeded_globals(seed: int = 0) -> Iterator[None]:
         random.setstate(python_state)
 
 
-def fingerprints() -> dict[str, str]:
-    """Return a short digest of each global generator's state, by its module's name."""
-    numpy_state: Any = np.random.get_state()
-    states = {"numpy.random": (*numpy_state[1], numpy_state[2]), "random": random.getstate()[1]}
-    return {name: f"{hash(state) % 2**32:#010x}" for name, state in states.items()}
-
-
 class Functions(NamedTuple):
     """One way to run an env. `readings` are the scope's other rules, which a step does not run."""
 
@@ -115,7 +53,7 @@ class Functions(NamedTuple):
     readings: Readings = MappingProxyType({})
 
 
-class Subject:
+class Specimen:
     """The arguments of `gs.make`, and what they build. Each function is compiled once.
 
     Attributes:
@@ -132,8 +70,8 @@ class Subject:
             if name != "backend" and not (name == "plugins" and not value)
         }
 
-    def changed(self, **changes: object) -> "Subject":
-        return Subject(self.id, self.arguments | changes, self.file)
+    def changed(self, **changes: object) -> "Specimen":
+        return Specimen(self.id, self.arguments | changes, self.file)
 
     def build(self, backend: str = "numpy") -> AnyEnv:
         return make(self.id, backend=backend, **self.arguments)
@@ -211,23 +149,62 @@ def _own_readings(env: AnyEnv) -> list[str]:
     return [name for name in ("action_mask", "global_state") if getattr(env.definition, name)]
 
 
-def subjects_of(target: Target, arguments: Mapping[str, object]) -> list[Subject]:
-    """Return what there is to check: one subject, or one for each scope of a file."""
-    if not (file := plugin_file(target)):
+def specimens_of(target: Target, arguments: Mapping[str, object]) -> list[Specimen]:
+    """Return what there is to check: one specimen, or one for each scope of `FILE.py`."""
+    text = os.fspath(target) if isinstance(target, os.PathLike) else target
+    if not (isinstance(text, str) and (match := _TARGET.fullmatch(text))):
         if not isinstance(target, str | Config | Mapping | Env):
             raise ConfigError(
                 f"Name what to check by an id, an env or a .py file, not {target!r:.80}."
             )
-        return [Subject(config_as_made(target) if isinstance(target, Env) else target, arguments)]
+        return [Specimen(config_as_made(target) if isinstance(target, Env) else target, arguments)]
+    path = Path(os.path.abspath(os.path.expanduser(match["path"])))
+    plugin = register(module := load_file(path), path.name)
+    try:
+        ids = [match["id"]] if match["id"] else [s.name for s in plugin.call("gridscope_scopes")]
+    except Exception as error:
+        raise _failed(path, "failed while offering its scopes", error) from error
+    if not ids:
+        raise ConfigError(
+            f"{path.name} offers no scope. If it extends another, name what to check after a "
+            f"colon, as in {path.name}:SCOPE/LAYOUT."
+        )
     given = arguments.get("plugins", ())
-    plugins = [*(given if isinstance(given, list | tuple) else [given]), file.module]
-    return [Subject(id, {**arguments, "plugins": plugins}, file.path) for id in file.ids]
+    plugins = [*(given if isinstance(given, list | tuple) else [given]), module]
+    return [Specimen(id, {**arguments, "plugins": plugins}, path) for id in ids]
 
 
-def subject_of(target: Target, arguments: Mapping[str, object]) -> Subject:
-    first, *others = subjects_of(target, arguments)
+def specimen_of(target: Target, arguments: Mapping[str, object]) -> Specimen:
+    first, *others = specimens_of(target, arguments)
     if others:
         raise ConfigError(
             f"{target} offers several scopes. Name one after a colon, as in {target}:{first.id}."
         )
     return first
+
+
+def load_file(path: Path) -> ModuleType:
+    """Run a user's Python file as a module."""
+    if not os.path.isfile(path):
+        raise ConfigError(f"There is no file {path}. Check the path.")
+    # The suffix stays in the name, so that a file such as random.py displaces no other module.
+    spec = importlib.util.spec_from_file_location(re.sub(r"\W", "_", path.name), path)
+    if spec is None:
+        raise ConfigError(f"{path.name} is not a Python file. Its name must end in .py.")
+    # States pickle by their class's module, and the file may import those beside it.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    if is_added := str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    try:
+        # Cached bytecode would miss an edit made within the same second.
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        raise _failed(path, "cannot be imported", error) from error
+    finally:
+        if is_added:
+            sys.path.remove(str(path.parent))
+    return module
+
+
+def _failed(path: Path, what: str, error: BaseException) -> PluginError:
+    return PluginError(f"{path.name} {what}. {type(error).__name__}: {error}{origin(error)}")
