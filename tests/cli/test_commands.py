@@ -236,6 +236,18 @@ def test_a_plugins_bug_keeps_its_traceback():
     assert "toy_extras.py" in err
 
 
+def test_running_out_of_memory_is_one_message_with_its_notes(monkeypatch):
+    def play(self, n_steps, report):
+        error = MemoryError()
+        error.add_note("A note.")
+        raise error
+
+    monkeypatch.setattr(Run, "play", play)
+    code, _, err = gridscope("run", "tally")
+    assert code == 1
+    assert err.endswith("not enough memory. Ask for fewer envs or steps.\nA note.\n")
+
+
 def test_version_and_help():
     assert gridscope("--version").out == f"gridscope {gs.__version__}\n"
     commands = re.findall(r"^  ([a-z]+)  ", gridscope("--help").out, re.MULTILINE)

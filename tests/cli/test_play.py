@@ -10,7 +10,7 @@ import gridscope as gs
 import pytest
 from command_line import TOYS, environment, gridscope, only_installed, write_packages
 from gridscope.cli import play as play_module
-from gridscope.cli.controls import Keymap
+from gridscope.cli.controls import keymap_of
 from gridscope.cli.terminal import Terminal
 from gridscope.viewing.viewer import Window
 
@@ -57,7 +57,7 @@ def test_keys_after_quitting_or_the_end_do_nothing_until_a_restart():
 @pytest.mark.parametrize("action_set", ["cardinal", "rotation"])
 def test_each_player_has_one_key_for_each_action(action_set):
     env = gs.make("yard", action_set=action_set)
-    bindings = Keymap.of(env, 2).bindings
+    bindings = keymap_of(env, 2)
     assert sorted(bindings.values()) == [(a, n) for a in (0, 1) for n in range(env.action_space.n)]
     assert env.action_names[bindings["w"][1]] in ("up", "forward")
     assert not {"q", "r"} & bindings.keys()
@@ -69,7 +69,7 @@ def test_more_actions_than_keys_are_typed():
         actions = gs.ActionSet("many", [f"a{number}" for number in range(20)], idle="a0")
         yield gs.GridScope("many", actions=actions, layouts={"cell": ["+ "]})
 
-    assert Keymap.of(gs.make("many", plugins=[gridscope_scopes]), 1) is None
+    assert keymap_of(gs.make("many", plugins=[gridscope_scopes]), 1) == {}
 
 
 def test_in_real_time_both_players_act_in_one_step_and_the_world_goes_on(monkeypatch):

@@ -114,6 +114,16 @@ def test_eval_takes_columns_and_policies_written_in_python(monkeypatch):
         gs.Team(env, "my_players.py:ones")
 
 
+def test_a_policy_file_that_fails_is_traced_to_its_line(monkeypatch):
+    monkeypatch.setattr("sys.path", [str(Path.cwd()), *sys.path])
+    before = [*sys.path]
+    Path("broken.py").write_text("\n1 / 0\n")
+    code, _, err = gridscope("run", "tally", "--policy", "broken.py:mine")
+    assert (code, sys.path) == (1, before)
+    assert "ZeroDivisionError" in err
+    assert "broken.py:2" in err
+
+
 def test_run_records_every_episode_and_replay_draws_one():
     command = ["run", "tally", "--policy", "lowest:noise=0.3", "--envs", 3, "--steps", 25]
     assert gridscope(*command, "--record", "game").out.endswith("Saved game\n")

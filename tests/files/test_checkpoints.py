@@ -288,6 +288,13 @@ def test_every_truncation_and_flipped_bit_is_an_error(small, path):
                 gs.load(path, plugins=PLUGINS)
 
 
+def test_a_record_that_runs_into_the_checksum_is_an_error(small, path):
+    header, records = parts_of(small.read_bytes())
+    path.write_bytes(sealed(header, records[:-8]))
+    with pytest.raises(gs.CheckpointError, match="describes more data than it holds"):
+        gs.load(path, plugins=PLUGINS)
+
+
 def test_a_full_disk_leaves_the_previous_file(backend, path, monkeypatch):
     env, state = gs.make(TALLY.config, backend=backend), TALLY.reset(0)[0]
     gs.save(path, env, state)

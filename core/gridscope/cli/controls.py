@@ -13,35 +13,25 @@ from gridscope.play.keys import key_bindings
 from gridscope.play.policies import can_wait
 
 
-class Keymap:
-    """With one player, both sides of the keyboard move the same agent.
+def keymap_of(env: AnyEnv, n_players: int) -> dict[str, tuple[int, int]]:
+    """Return `(player, action)` by key. One player has both sides of the keyboard.
 
-    Attributes:
-        bindings: `(player, action)` for each key's name.
+    It is empty if the actions are structured, or more than there are keys.
     """
+    if not isinstance(env.world.actions, DiscreteActions) or not all(keys := key_bindings(env)):
+        return {}
+    return {
+        key: (side % n_players, action)
+        for action, own in enumerate(keys)
+        for side, key in enumerate(own)
+    }
 
-    def __init__(self, keys: list[tuple[str, ...]], names: tuple[str, ...], n_players: int) -> None:
-        self.n_players = n_players
-        self.bindings = {
-            key: (hand % n_players, action)
-            for hand, own in enumerate(keys)
-            for action, key in enumerate(own)
-        }
-        self._keys, self._names = keys, names
 
-    @classmethod
-    def of(cls, env: AnyEnv, n_players: int) -> "Keymap | None":
-        """Return None if the actions are structured, or more than there are keys."""
-        if not isinstance(env.world.actions, DiscreteActions):
-            return None
-        keys = key_bindings(env)
-        return cls([*zip(*keys, strict=True)], env.action_names, n_players) if all(keys) else None
-
-    def help(self, seats: Sequence[int]) -> str:
-        heads = ("", f"agent {seats[0]}", f"agent {seats[-1]}" if self.n_players == 2 else "or")
-        rows = [heads, *zip(self._names, *self._keys, strict=True)]
-        width = max(map(len, self._names)) + 2
-        return "\n".join(f"{name:{width}}{first:9}{second}" for name, first, second in rows)
+def keys_help(env: AnyEnv, seats: Sequence[int]) -> str:
+    heads = f"agent {seats[0]}", f"agent {seats[1]}" if seats[1:] else "or"
+    rows = zip(["", *env.action_names], [heads, *key_bindings(env)], strict=True)
+    width = max(map(len, env.action_names)) + 2
+    return "\n".join(f"{name:{width}}{first:9}{second}" for name, (first, second) in rows)
 
 
 def typing_help(env: AnyEnv, seats: Sequence[int]) -> str:

@@ -20,7 +20,7 @@ from gridscope.cli.arguments import (
     imported,
     make_env,
 )
-from gridscope.cli.controls import Keymap, parse_actions, typing_help
+from gridscope.cli.controls import keymap_of, keys_help, parse_actions, typing_help
 from gridscope.cli.show import legend_of
 from gridscope.cli.terminal import Terminal, amounts, say
 from gridscope.engine.env import AnyEnv
@@ -76,11 +76,11 @@ def play(
     if seat >= env.n_agents:
         raise ConfigError(f"There is no agent {seat}. --seat can be 0 to {env.n_agents - 1}.")
     players = players or (1 if partners else min(2, env.n_agents))
-    keymap = None if typed else Keymap.of(env, players)
-    if fps and keymap is None:
+    keymap = {} if typed else keymap_of(env, players)
+    if fps and not keymap:
         raise ConfigError("Typed actions are taken one at a time. Leave out --fps.")
     # One line of typing can move every agent.
-    n_seats = env.n_agents if keymap is None and not partners else players
+    n_seats = players if keymap or partners else env.n_agents
     seats = tuple((seat + player) % env.n_agents for player in range(n_seats))
     team = _team_beside(env, seats, partners or [])
     game, terminal = Match(team, seats, seed), Terminal()
@@ -95,14 +95,14 @@ def play(
         if picture:
             cleanup.callback(picture.close)
         screens = _Screens(game, terminal, picture)
-        if keymap is not None:
+        if keymap:
             cleanup.enter_context(terminal.taking_keys())
         cleanup.callback(hold)
-        if keymap is None:
-            _play_typed(game, screens)
-        else:
+        if keymap:
             _play_keys(game, screens, keymap, fps)
-    if keymap is not None:
+        else:
+            _play_typed(game, screens)
+    if keymap:
         say(_text(game))
     say(f"Stopped after {counted(int(game.state.time), 'step')}.")
     if record is not None:
@@ -149,10 +149,12 @@ class _Screens:
             self._window.show(game.env.render(game.state), f"{id_of(game.env)}: {_score(game)}")
 
 
-def _play_keys(game: Match, screens: _Screens, keymap: Keymap, fps: int) -> None:
+def _play_keys(
+    game: Match, screens: _Screens, keymap: dict[str, tuple[int, int]], fps: int
+) -> None:
     legend = legend_of(game.env, only_in_layouts=True)
-    footer = f"{legend}\n\n{keymap.help(game.seats)}\nr restarts, q quits".lstrip("\n")
-    queues: list[deque[int]] = [deque(maxlen=_QUEUED_PRESSES) for _ in range(keymap.n_players)]
+    footer = f"{legend}\n\n{keys_help(game.env, game.seats)}\nr restarts, q quits".lstrip("\n")
+    queues: list[deque[int]] = [deque(maxlen=_QUEUED_PRESSES) for _ in game.seats]
 
     def step() -> None:
         actions = np.array(game.env.world.actions.idle())
@@ -170,8 +172,8 @@ def _play_keys(game: Match, screens: _Screens, keymap: Keymap, fps: int) -> None
                 return
             if key in _RESTART:
                 game.restart()
-            elif key in keymap.bindings:
-                player, action = keymap.bindings[key]
+            elif key in keymap:
+                player, action = keymap[key]
                 queues[player].append(action)
                 if not fps:
                     step()

@@ -68,12 +68,12 @@ def list_scopes() -> None:
 
 def _layouts_row(scope: str) -> tuple[str, str]:
     try:
-        return "layouts", ", ".join(layout_names(Catalog(scope, (), {})))
+        return "layouts", ", ".join(_layout_names(Catalog(scope, (), {})))
     except GridscopeError as error:
         return "error", str(error)
 
 
-def layout_names(catalog: Catalog) -> list[str]:
+def _layout_names(catalog: Catalog) -> list[str]:
     """Other packages' layouts are written `package:name`, which always chooses them."""
     return [
         layout.name if plugin.package == catalog.package else f"{plugin.package}:{layout.name}"
@@ -106,7 +106,7 @@ def _show_scope(catalog: Catalog, values: Mapping[str, Any]) -> None:
     scope = catalog.scope
     say(f"{scope.name}, from the package {catalog.package}", "bold")
     table([[scope.help]])
-    table([[", ".join(layout_names(catalog))]], heading="Layouts")
+    table([[", ".join(_layout_names(catalog))]], heading="Layouts")
     options = [
         (name, _value_of(option, values), f"{option.help} {_allowed(option)}".strip())
         for name, option in strategy_of(scope).options().items()

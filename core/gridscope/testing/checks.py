@@ -323,8 +323,8 @@ def pettingzoo(specimen: Specimen, episode: Episode) -> Iterator[None]:
     """PettingZoo's API and seed tests pass."""
 
     def parallel_env() -> Any:
-        arguments = specimen.arguments | {"backend": "numpy", "auto_reset": False}
-        env = gridscope.parallel_env(specimen.id, **arguments)
+        arguments = specimen.changed(auto_reset=False).arguments
+        env = gridscope.parallel_env(specimen.id, backend="numpy", **arguments)
         env.reset(seed=episode.seed)
         for number, agent in enumerate(env.possible_agents):
             env.action_space(agent).seed(episode.seed + number)
