@@ -4,7 +4,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from gridscope.adapters import gymnasium_ids as _gymnasium_ids  # noqa: F401
+from gridscope.adapters import gymnasium_registry as _gymnasium_registry  # noqa: F401
 from gridscope.adapters.jaxmarl_view import JaxMarlView
 from gridscope.arrays.backend import Backend, backend_of, get_backend
 from gridscope.arrays.random import Random

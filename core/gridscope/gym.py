@@ -5,16 +5,21 @@ place of SCOPE. Further keywords go to `gs.gymnasium_env`, and those of `gymnasi
 `gs.vector_env`.
 """
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
 
 from gridscope.adapters.arguments import RENDER_MODES
-from gridscope.adapters.gymnasium_env import GymnasiumEnv, gymnasium_env, gymnasium_id
-from gridscope.adapters.gymnasium_ids import is_in_gymnasium, our_spec
-from gridscope.adapters.gymnasium_quirks import LIMIT, as_max_steps, limit_keywords
+from gridscope.adapters.gymnasium_env import GymnasiumEnv, gymnasium_env
+from gridscope.adapters.gymnasium_registry import (
+    LIMIT,
+    as_max_steps,
+    gymnasium_call,
+    gymnasium_id,
+    limit_keywords,
+    our_spec,
+)
 from gridscope.adapters.vector import VectorEnv, vector_env
 from gridscope.engine.config import Config
 from gridscope.engine.plugins.catalog import offered_scopes, translation
@@ -41,10 +46,9 @@ def make_vec(
     envs = vector_env(config, **arguments)  # type: ignore[arg-type]
     if max_episode_steps is None:
         return envs
-    call, limit = sys._getframe(1), as_max_steps(max_episode_steps)  # noqa: SLF001
-    own = limit_keywords(envs.functional, arguments)
+    limit, own = as_max_steps(max_episode_steps), limit_keywords(envs.functional, arguments)
     # Gymnasium also passes a spec's limit by this name. The caller's `max_steps` overrides that.
-    given = call.f_locals["kwargs"] if is_in_gymnasium(call, "make_vec") else {}
+    given = gymnasium_call("make_vec", 1).get("kwargs", {})
     if limit == envs.functional.config.max_steps or (LIMIT not in given and given.keys() & own):
         return envs
     others = {name: value for name, value in arguments.items() if name not in own}

@@ -28,7 +28,7 @@ def started(make, **settings):
 def in_mid_step(env, actions):
     """Hold another thread inside a step."""
     inside, go_on = threading.Event(), threading.Event()
-    runner = getattr(env, "_parallel", env)._games
+    runner = env._games
     step = runner.step
 
     def pause(actions):
@@ -64,7 +64,7 @@ def test_no_step_of_two_threads_is_lost(make, every_backend):
 @each_adapter
 def test_no_step_comes_between_a_saved_state_and_its_settings(make, tmp_path):
     env = started(make)
-    held = getattr(env, "_parallel", env)
+    held = env
     settings, times = type(held).resume_settings.fget, []
 
     with ThreadPoolExecutor(1) as pool:
@@ -117,7 +117,7 @@ def test_a_child_forked_in_another_threads_step_can_step(make):
 @each_adapter
 def test_an_interrupted_step_leaves_the_env_free(make):
     env = started(make)
-    runner = getattr(env, "_parallel", env)._games
+    runner = env._games
     with (
         mock.patch.object(runner, "step", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gridscope.adapters.game import WithLearners
+from gridscope.adapters.learners import WithLearners
 from gridscope.arrays.tree import Array, children, with_children
 from gridscope.engine.actions import INT32, read_array, read_integers, without_enums
 from gridscope.engine.roles import choices_of
@@ -24,31 +24,36 @@ class JointAction:
     def __init__(self, game: WithLearners) -> None:
         self._rows = {name: row for row, name in enumerate(game.names)}
         self._idle = idle = game.idle_actions()
-        is_numbered = isinstance(idle, np.ndarray) and idle.dtype.kind == "i" and idle.ndim == 1
-        # Executors copy what they are given, so one array serves every step.
-        self._numbers = np.array([idle], np.int64) if is_numbered else None
         self._n_packed = game.n_packed
-        self._idle_parts = np.stack(idle, axis=1).tolist() if game.n_packed else []
+        is_numbered = isinstance(idle, np.ndarray) and idle.dtype.kind == "i" and idle.ndim == 1
+        self._idle_numbers = np.stack(idle, axis=1) if game.n_packed else idle
+        # Executors copy what they are given, so one array serves every step. They also narrow a
+        # tuple's integers, for less than it would cost to check them here.
+        self._numbers: Any = None
+        if is_numbered or game.n_packed:
+            self._numbers = np.array([self._idle_numbers], np.int32 if is_numbered else np.int64)
 
     def __call__(self, actions: Mapping[str, Any], live: Sequence[str]) -> Any:
         if type(actions) is not dict or len(actions) != len(live):
             self.check_names(actions, live)
         try:
-            if self._n_packed:
-                return self._packed(actions, live)
             if (numbers := self._numbers) is None:
                 return self._stack(self._idle, {name: actions[name] for name in live})
             if len(live) < len(self._rows):
-                numbers[0] = self._idle
+                numbers[0] = self._idle_numbers
             for name in live:
-                number = actions[name]
-                if type(number) not in _PLAIN_INTEGERS or not 0 <= number < 2**31:
-                    number = _integer(number, name)
-                numbers[0, self._rows[name]] = number
+                action = actions[name]
+                if self._n_packed:
+                    action = self._integers(action, name)
+                elif type(action) not in _PLAIN_INTEGERS or not 0 <= action < 2**31:
+                    action = _integer(action, name)
+                numbers[0, self._rows[name]] = action
             return numbers
         except KeyError:
             self.check_names(actions, live)
             raise
+        except OverflowError:
+            raise StepError("An agent was given a number far outside its action space.") from None
 
     def check_names(self, actions: object, live: Sequence[str]) -> None:
         if not isinstance(actions, Mapping):
@@ -67,19 +72,11 @@ class JointAction:
                 f"There is no action for {', '.join(missing)}. Give one for each of `env.agents`."
             )
 
-    def _packed(self, actions: Mapping[str, Any], live: Sequence[str]) -> Array:
-        rows = self._idle_parts.copy()
-        for name in live:
-            parts = actions[name]
-            if type(parts) is not tuple or len(parts) != self._n_packed:
-                parts = _parts(parts, list(children(self._idle) or ()), name)
-            if not _PLAIN_INTEGERS.issuperset(map(type, parts)):
-                parts = [_integer(part, name) for part in parts]
-            rows[self._rows[name]] = parts
-        try:
-            return np.array((rows,), np.int64)
-        except OverflowError:
-            raise StepError("An agent was given a number far outside its action space.") from None
+    def _integers(self, parts: Any, agent: str) -> Sequence[int]:
+        if type(parts) is not tuple or len(parts) != self._n_packed:
+            parts = _parts(parts, list(children(self._idle) or ()), agent)
+        is_plain = _PLAIN_INTEGERS.issuperset(map(type, parts))
+        return parts if is_plain else [_integer(part, agent) for part in parts]
 
     def _stack(self, idle: Any, given: Mapping[str, object]) -> object:
         if (parts := children(idle)) is not None:

@@ -96,8 +96,3 @@ def refuse_setting(name: str) -> NoReturn:
 
 class _Fixed(ConfigError, AttributeError):
     pass
-
-
-def check_render_mode(mode: object) -> None:
-    if mode is not None and not (isinstance(mode, str) and mode in RENDER_MODES):
-        raise ConfigError(f"There is no render mode {mode!r:.80}. {suggest(mode, RENDER_MODES)}")

@@ -18,10 +18,11 @@ from gridscope.engine.env import AnyEnv, Env, Method, executor_of
 from gridscope.engine.plugins.catalog import Catalog
 from gridscope.errors import ConfigError, GridscopeError, StepError, suggest
 from gridscope.grid.world import GridWorld
+from gridscope.play.member import copied
 from gridscope.play.team import Team, lineup_of
 
 if TYPE_CHECKING:
-    from gridscope.adapters.jaxmarl_game import ByAgent, KeyedSpace, Transition
+    from gridscope.adapters.jaxmarl_game import ByAgent, KeyedSpace, MarlStep
 
 _USUAL_SHAPING = "shaping"
 
@@ -108,7 +109,7 @@ class JaxMarlEnv:
             # A partner may be a network or any function of JAX's, so it is left to XLA.
             executor = executor.on_jax
             lineup = lineup_of(team).on(executor.env).seated(executor, may_ask=False)
-        game = JaxMarlGame(executor.env, lineup, shaping=shaping)
+        game = JaxMarlGame(executor.env, lineup, team, shaping=shaping)
         self._weights, self._joint_action = lineup and lineup.weights, JointAction(game)
         self._compiled = functools.cache(
             lambda name: executor.function(Method(getattr(JaxMarlGame, f"marl_{name}"), game))
@@ -149,7 +150,7 @@ class JaxMarlEnv:
 
     def step(
         self, key: Array, state: object, actions: Mapping[str, object], reset_state: object = None
-    ) -> "Transition":
+    ) -> "MarlStep":
         """Return observations, state, rewards, dones and info, restarting an episode that ends.
 
         `key` decides all that is random in the step. The restart is from `reset_state`, if given.
@@ -157,7 +158,7 @@ class JaxMarlEnv:
         given = self._key(key), state, self._joint(actions), reset_state
         return self._compiled("step")(self._weights, *given)
 
-    def step_env(self, key: Array, state: object, actions: Mapping[str, object]) -> "Transition":
+    def step_env(self, key: Array, state: object, actions: Mapping[str, object]) -> "MarlStep":
         """`step`, without the restart."""
         return self._compiled("step_env")(
             self._weights, self._key(key), state, self._joint(actions)
@@ -191,7 +192,8 @@ class JaxMarlEnv:
             each = [own[0] if np.shape(own) == (1,) else own for own in each]
         if self.functional.world.backend.is_concrete(each):
             joint = self._joint_action(dict(zip(self.agents, each, strict=True)), self.agents)
-            return tree_index(joint, 0)
+            # JAX may read it after the next call has filled that array again.
+            return copied(tree_index(joint, 0))
         try:
             return tree_map(lambda *leaves: backend_of(*leaves).xp.stack(leaves), *each)
         except (ValueError, TypeError) as error:

@@ -11,15 +11,15 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from gridscope.adapters.game import WithLearners
 from gridscope.adapters.jaxmarl_view import JaxMarlView
-from gridscope.arrays.tree import Array, assemble, tree_index, tree_map
+from gridscope.adapters.learners import WithLearners
+from gridscope.arrays.tree import Array, assemble, tree_index
 from gridscope.engine.state import State
 from gridscope.engine.world import World
 from gridscope.errors import ConfigError, PluginError
-from gridscope.play.game import Carry
+from gridscope.play.game import GameCarry
 
-Code = Callable[[Array], Array]
+Packer = Callable[[Array], Array]
 
 
 class Remembered(NamedTuple):
@@ -36,14 +36,14 @@ class Coded:
     It acts as the array, except that `==` with a JAX scalar compares the packed number.
     """
 
-    def __init__(self, array: Array, code: Code) -> None:
+    def __init__(self, array: Array, code: Packer) -> None:
         self.array, self._code = array, code
 
-    def tree_flatten(self) -> tuple[tuple[Array], Code]:
+    def tree_flatten(self) -> tuple[tuple[Array], Packer]:
         return (self.array,), self._code
 
     @classmethod
-    def tree_unflatten(cls, code: Code, children: tuple[Array]) -> "Coded":
+    def tree_unflatten(cls, code: Packer, children: tuple[Array]) -> "Coded":
         return cls(*children, code)
 
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
@@ -80,19 +80,19 @@ for _name in ("add", "sub", "mul", "floordiv", "truediv", "mod", "lshift"):
     _forward(f"__r{_name}__")
 
 
-def shown(carry: Carry, codes: Mapping[str, Code]) -> State | Remembered:
+def shown(carry: GameCarry, codes: Mapping[str, Packer]) -> State | Remembered:
     fields = vars(carry.state)
     coded = {name: Coded(fields[name], code) for name, code in codes.items()}
     state = assemble(type(carry.state), fields | coded)
     return Remembered(state, carry.memory) if jax.tree.leaves(carry.memory) else state
 
 
-def carried(given: Any, first_memory: object) -> Carry:
+def carried(given: Any, first_memory: object) -> GameCarry:
     """Undo `shown`. A bare state is welcome too, and its partners then remember nothing."""
     state, memory = given if isinstance(given, Remembered) else (given, first_memory)
     if isinstance(state, State):
         state = assemble(type(state), {name: _bare(value) for name, value in vars(state).items()})
-    return Carry(state, memory)
+    return GameCarry(state, memory)
 
 
 def _bare(value: object) -> Any:
@@ -200,7 +200,7 @@ def _contains(space: Space, value: Any) -> Array:
 
 
 ByAgent: TypeAlias = dict[str, Array]
-Transition: TypeAlias = tuple[ByAgent, Any, ByAgent, ByAgent, dict[str, Any]]
+MarlStep: TypeAlias = tuple[ByAgent, Any, ByAgent, ByAgent, dict[str, Any]]
 
 
 def _view_of(world: World) -> JaxMarlView:
@@ -217,7 +217,7 @@ def _view_of(world: World) -> JaxMarlView:
     return view
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(unsafe_hash=True)
 class JaxMarlGame(WithLearners):
     """Its `marl_` methods take keys and learners' actions that have been read already.
 
@@ -233,22 +233,22 @@ class JaxMarlGame(WithLearners):
         return self.env.world.cached(_view_of)
 
     def marl_reset(self, key: Array) -> tuple[ByAgent, object]:
-        return self._shown(Carry(self.pipeline.start(key), self.first_memory))
+        return self._shown(GameCarry(self.pipeline.start(key), self.first_memory))
 
-    def marl_step_env(self, weights: Any, key: Array, state: object, actions: object) -> Transition:
+    def marl_step_env(self, weights: Any, key: Array, state: object, actions: object) -> MarlStep:
         carry, rewards, dones, info = self._advance(weights, key, state, actions, False)
         return *self._shown(carry), rewards, dones, info
 
     def marl_step(
         self, weights: Any, key: Array, state: object, actions: object, reset_state: object
-    ) -> Transition:
+    ) -> MarlStep:
         backend, restarts_itself = self.env.world.backend, self.lineup is None
         carry, rewards, dones, info = self._advance(weights, key, state, actions, restarts_itself)
         if reset_state is not None:
             carry = backend.select(dones["__all__"], self._carry(reset_state), carry)
         elif not restarts_itself:
             carry = backend.when(
-                dones["__all__"], lambda ended: self.begin_again(ended)[0], carry, rare=True
+                dones["__all__"], lambda ended: self.restart(ended)[0], carry, rare=True
             )
         return *self._shown(carry), rewards, dones, info
 
@@ -263,7 +263,7 @@ class JaxMarlGame(WithLearners):
 
     def _advance(
         self, weights: Any, key: Array, given: object, actions: object, auto_reset: bool
-    ) -> tuple[Carry, ByAgent, ByAgent, dict[str, ByAgent]]:
+    ) -> tuple[GameCarry, ByAgent, ByAgent, dict[str, ByAgent]]:
         carry = self._carry(given)
         carry = carry._replace(state=carry.state.replace(rng_key=key))
         carry, joint = self.decide(weights, carry, actions)
@@ -277,16 +277,16 @@ class JaxMarlGame(WithLearners):
         shaped = {}
         if self.shaping:
             shaped["shaped_reward"] = self._by_agent(info["reward_terms"][self.shaping])
-        return Carry(state, carry.memory), self._by_agent(rewards), dones, shaped
+        return GameCarry(state, carry.memory), self._by_agent(rewards), dones, shaped
 
-    def _carry(self, given: object) -> Carry:
+    def _carry(self, given: object) -> GameCarry:
         state, memory = carried(given, self.first_memory)[:2]
-        return Carry(self.pipeline.admit(state), memory)
+        return GameCarry(self.pipeline.admit(state), memory)
 
-    def _shown(self, carry: Carry) -> tuple[ByAgent, object]:
+    def _shown(self, carry: GameCarry) -> tuple[ByAgent, object]:
         obs = self.pipeline.observe(carry.state)
         return self._by_agent(obs), shown(carry, self.marl_view.codes)
 
     def _by_agent(self, arrays: Any) -> ByAgent:
-        rows = tree_map(lambda array: self.own(array)[0], arrays)
-        return {name: tree_index(rows, row) for row, name in enumerate(self.names)}
+        pairs = zip(self.names, self.seats, strict=True)
+        return {name: tree_index(arrays, seat) for name, seat in pairs}

@@ -2,58 +2,16 @@
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
-from gymnasium.utils import seeding
 
-from gridscope.adapters.game import WithLearners
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import as_key
 from gridscope.arrays.tree import Array
 from gridscope.errors import ConfigError, suggest
-from gridscope.play.game import Games
+from gridscope.play.game import Choices, Games
 
 _WORD = 2**32
-
-
-class Seeded:
-    """The attributes are named as in Gymnasium, whose checker reads them."""
-
-    _np_random: np.random.Generator | None = None
-    _np_random_seed: int | None = None
-    _has_new_generator = False
-
-    @property
-    def np_random(self) -> np.random.Generator:
-        """The generator that wrappers draw from. Assign one, and it seeds the next `reset`."""
-        if self._np_random is None:
-            self._np_random, self._np_random_seed = seeding.np_random(self._np_random_seed)
-        return self._np_random
-
-    @np_random.setter
-    def np_random(self, generator: np.random.Generator) -> None:
-        if not isinstance(generator, np.random.Generator):
-            raise ConfigError(f"np_random must be a NumPy Generator, not {generator!r:.80}.")
-        self._np_random, self._np_random_seed, self._has_new_generator = generator, -1, True
-
-    @property
-    def np_random_seed(self) -> int:
-        """The seed that replays the episodes since seeding, or -1 if `np_random` was assigned."""
-        if self._np_random_seed is None:
-            self._np_random, self._np_random_seed = seeding.np_random()
-        return self._np_random_seed
-
-    def _unseeded_keys(self, count: int, current: Array | None) -> Array:
-        """Return the keys of a reset without a seed, given the envs' own if they have started."""
-        if self._has_new_generator:
-            return self.np_random.integers(_WORD, size=(count, 2), dtype=np.uint32)
-        return keys_from(self.np_random_seed, count) if current is None else np.array(current)
-
-    def _note_reset(self, seed: int | None) -> None:
-        self._has_new_generator = False
-        if seed is not None:
-            self._np_random, self._np_random_seed = seeding.np_random(seed)
 
 
 def read_seed(seed: object) -> int:
@@ -76,45 +34,17 @@ def keys_from(seed: int, count: int) -> Array:
     return key + np.arange(count, dtype=np.uint32)[:, None] * np.array([0, 1], np.uint32)
 
 
-Choices: TypeAlias = Mapping[str, object]
-# PettingZoo's own tests of an env pass this option, and require that it be ignored.
-_PROBE = "options"
-
-
 def read_options(
-    options: object, known: Sequence[str], *, strict: bool = True
+    options: object, known: Sequence[str], ignored: Sequence[str] = ()
 ) -> dict[str, object]:
-    """Return the known options. Others are refused, but for PettingZoo's probe if not `strict`."""
+    """Return the known options, and refuse any other that is not to be ignored."""
     if options is None:
         return {}
     if not isinstance(options, Mapping):
         raise ConfigError(f"`options` must be a dict, not {options!r:.80}.")
-    for name in options.keys() - set(known):
-        if strict or name != _PROBE:
-            raise ConfigError(f"reset has no option {name!r:.80}. {suggest(name, known)}")
+    for name in options.keys() - {*known, *ignored}:
+        raise ConfigError(f"reset has no option {name!r:.80}. {suggest(name, known)}")
     return {name: value for name, value in options.items() if name in known}
-
-
-def is_one_choice(games: Games, name: str, value: object) -> bool:
-    """Return whether one env can start with `value`, which may be a list of several envs'."""
-    try:
-        games.on_host(WithLearners.start)(np.zeros(2, np.uint32), {name: value})
-    # A scope's `start` may fail in any way on a list that it does not expect.
-    except Exception:
-        return False
-    return True
-
-
-def as_arrays(each: Sequence[Choices], size: int) -> dict[str, Array]:
-    """Return each choice with a row for each env. This raises unless all are 32-bit numbers."""
-    arrays: dict[str, Array] = {}
-    for name in {name for choices in each for name in choices}:
-        values = np.array([choices[name] for choices in each])
-        narrow = {"i": np.int32, "u": np.int32, "f": np.float32}[values.dtype.kind]
-        if values.dtype.kind in "iu" and not np.array_equal(values.astype(narrow), values):
-            raise OverflowError(name)
-        arrays[name] = np.broadcast_to(values, (size, *values.shape[1:])).astype(narrow)
-    return arrays
 
 
 class ResetReader:
@@ -124,23 +54,25 @@ class ResetReader:
         self._games, self._size = games, games.batch.size
         self._num_envs = self._size * envs_per_world
 
-    def keys(self, seed: object, unseeded: Callable[[], Array]) -> tuple[Array, int | None]:
-        """Return the keys, and the one number that gave them all, if there is one."""
+    def keys(
+        self, seed: object, keys_of: Callable[[int | None], Array]
+    ) -> tuple[int | None, Array]:
+        """Return the one number that gives all the keys, if there is one, and the keys."""
         if seed is None:
-            return unseeded(), None
+            return None, keys_of(None)
         if isinstance(seed, numbers.Number | str) or getattr(seed, "shape", None) == ():
             number = read_seed(seed)
-            return keys_from(number, self._size), number
+            return number, keys_of(number)
         if (seeds := self._grouped(seed)) is None:
             raise ConfigError(
                 f"`seed` must be an integer or a list of {self._num_envs} seeds, one for each "
                 f"env, not {seed!r:.80}."
             )
-        keys = unseeded()
+        keys = keys_of(None)
         for index, (own, *_) in enumerate(seeds):
             if own is not None:
                 keys[index] = keys_from(read_seed(own), 1)[0]
-        return keys, None
+        return None, keys
 
     def options(self, options: object) -> tuple[list[Choices], Array | None]:
         """Return one set of choices for all worlds or a set for each, and those to be reset."""
@@ -165,8 +97,15 @@ class ResetReader:
         return list(worlds), chosen
 
     def _varies(self, name: str, value: object) -> bool:
-        is_list = name != "reset_mask" and self._grouped(value) is not None
-        return is_list and not is_one_choice(self._games, name, value)
+        """A list has a value for each env, unless one env can start with the whole of it."""
+        if name == "reset_mask" or self._grouped(value) is None:
+            return False
+        try:
+            self._games.start_on_host(np.zeros(2, np.uint32), {name: value})
+        # A scope's `start` may fail in any way on a list that it does not expect.
+        except Exception:
+            return True
+        return False
 
     def _mask(self, mask: object) -> Array | None:
         if mask is None:

@@ -55,7 +55,7 @@ def save(
     settings = None
     if state is None:
         # In one turn, or another thread's step could part the state from its partners' memory.
-        turns = getattr(getattr(adapter, "_parallel", adapter), "_turns", None)
+        turns = getattr(adapter, "_turns", None)
         state, settings = turns.take(_resume_point, adapter) if turns else _resume_point(adapter)
     write(path, adapter.functional, state, hyperparameters, extra, settings)
 

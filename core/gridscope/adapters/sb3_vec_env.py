@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
 
 from gridscope.adapters.arguments import refuse_setting, settings_of
+from gridscope.adapters.stateful import game_of
 from gridscope.adapters.turns import exclusive
 from gridscope.adapters.vector import BY_ENV, Info, VectorEnv
 from gridscope.arrays.tree import Array, tree_index
@@ -39,7 +40,7 @@ class Sb3VecEnv(VecEnv):
         # By thread, since wrappers take a step in two calls.
         self._actions: dict[int, Array] = {}
         observed = _learnable(vector.single_observation_space)
-        game = vector._game  # noqa: SLF001
+        game = game_of(vector)
         self._unpaid = {key: dtype(0).item() for key, dtype in game.tallies.items()}
         self._last_infos: list[Info] = [{_CUT_SHORT: False} for _ in range(vector.num_envs)]
         self._last_bytes = dict.fromkeys([*game.view_names, *game.tallies], b"")

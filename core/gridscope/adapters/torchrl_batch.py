@@ -12,6 +12,7 @@ from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategoric
 from torchrl.envs import EnvBase
 
 from gridscope.adapters.resets import read_seed
+from gridscope.adapters.stateful import game_of
 from gridscope.adapters.vector import Info, VectorEnv
 from gridscope.arrays.tree import Array
 from gridscope.errors import ConfigError, StepError
@@ -31,7 +32,7 @@ class TorchRlEnv(EnvBase):
 
     def __init__(self, vector: VectorEnv, device: Any) -> None:
         super().__init__(device=device, batch_size=(vector.num_envs,))
-        game, self.is_closed = vector._game, False  # noqa: SLF001
+        game, self.is_closed = game_of(vector), False
         self.vector, self.functional = vector, vector.functional
         self.n_agents, self.group_map = len(game.names), {"agents": game.names.copy()}
         self._team_size = team = torch.Size((vector.num_envs, self.n_agents))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
-Method = TypeVar("Method", bound=Callable[..., Any])
+F = TypeVar("F", bound=Callable[..., Any])
 
 _POLL_SECONDS = 2e-4
 
@@ -64,14 +64,14 @@ class Turns:
         return Turns, ()
 
 
-def exclusive(method: Method) -> Method:
+def exclusive(method: F) -> F:
     """Make a method of an object with `_turns` wait for its turn."""
 
     @functools.wraps(method)
     def in_turn(self: Any, /, *arguments: object, **named: object) -> object:
         return self._turns.take(method, self, *arguments, **named)
 
-    return cast(Method, in_turn)
+    return cast(F, in_turn)
 
 
 def _after_fork() -> None:

@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Container, Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from threading import get_ident
 from typing import Any, TypeAlias
 
@@ -14,17 +15,15 @@ from gymnasium.vector.utils import batch_space
 
 from gridscope.adapters.actions import INT64, VectorActions
 from gridscope.adapters.arguments import (
-    RENDER_MODES,
     EnvLike,
     Partners,
-    check_render_mode,
     read_flag,
     read_partners,
     refuse_setting,
     settings_of,
 )
-from gridscope.adapters.game import WithLearners
-from gridscope.adapters.gymnasium_quirks import mend_statistics_for, stating_limit
+from gridscope.adapters.gymnasium_registry import stating_limit
+from gridscope.adapters.learners import WithLearners
 from gridscope.adapters.resets import ResetReader
 from gridscope.adapters.stateful import Stateful
 from gridscope.adapters.turns import exclusive
@@ -84,7 +83,6 @@ def vector_env(
         events: also put each of a step's events into the info, as "events/NAME".
         **make_arguments: those of `gs.make`.
     """
-    check_render_mode(render_mode)
     size = whole_number("num_envs", num_envs, _MAX_ENVS)
     if "n_envs" in make_arguments:
         raise ConfigError("A vector env calls its size `num_envs`, as Gymnasium does.")
@@ -96,10 +94,8 @@ def vector_env(
     team = read_partners(env, partners)
     n_learners = env.n_agents - len(team.seats if team else ())
     is_flat = _is_flat(agent_axis, read_flag("agents_as_envs", agents_as_envs), n_learners)
-    game = WithLearners.beside(env, team, mode, is_flat, read_flag("events", events))
-    values = (
-        size * n_learners * sum(x[0].size for _, x in named_leaves(pipeline_of(env).example_obs))
-    )
+    game = WithLearners(env, None, team, read_flag("events", events), mode, is_flat)
+    values = size * n_learners * sum(x[0].size for _, x in named_leaves(game.pipeline.example_obs))
     if values > _MAX_OBSERVATION_VALUES:
         raise ConfigError(
             f"{size:,} envs would observe {values:,} values a step, past the limit of "
@@ -114,7 +110,6 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     """Made by `gs.vector_env`. Unless `copy=False`, its results are the caller's to change."""
 
     _spec: EnvSpec | None = None
-    _fixed: Container[str] = ()
 
     def __init__(self, game: WithLearners, batch: Batch, render_mode: str | None) -> None:
         super().__init__(game, batch, render_mode)
@@ -122,13 +117,9 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         self._envs_per_world = n_learners if game.is_flat else 1
         self._merges_axes = self._envs_per_world > 1
         self.num_envs = size * self._envs_per_world
-        self.metadata = {
-            "autoreset_mode": game.mode,
-            "render_modes": [*RENDER_MODES],
-            "render_fps": 8,
-        }
+        self.metadata["autoreset_mode"] = game.mode
         # A space holds a random generator, so these are not the env's own.
-        observed: gymnasium.Space[Any] = pipeline_of(env).observe.space()
+        observed: gymnasium.Space[Any] = game.pipeline.observe.space()
         acted = env.world.actions.space()
         if not game.is_flat:
             observed, acted = (batch_space(space, n_learners) for space in (observed, acted))
@@ -145,13 +136,6 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         self._everyone = np.ones(self.num_envs, bool)
         self._masks: Iterator[Array] = iter(())
         self._fixed = settings_of(env).keys() - {*dir(self)} | {*_FIXED}
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name in self._fixed:
-            refuse_setting(name)
-        if name == "render_mode":
-            check_render_mode(value)
-        super().__setattr__(name, value)
 
     @property
     def autoreset_mode(self) -> AutoresetMode:
@@ -234,12 +218,10 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         """
         reader = ResetReader(self._games, self._envs_per_world)
         each, chosen = reader.options(options)
-        keys, number = reader.keys(seed, self._own_keys)
-        shown = [*map(self._shaped, self._start(keys, each, chosen))]
-        self._note_reset(number)
-        return self._game.observed(shown), self._info(
-            shown, self._everyone if chosen is None else self._by_env(chosen)
-        )
+        results = self._start(*reader.keys(seed, self._keys), each, chosen)
+        shown = [*map(self._shaped, results)]
+        mask = self._everyone if chosen is None else self._by_env(chosen)
+        return self._game.observed(shown), self._info(shown, mask)
 
     def step(self, actions: Any) -> tuple[Obs, Array, Array, Array, Info]:
         """Step every env. If this raises, nothing has changed."""
@@ -249,8 +231,8 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
             return turns.take(VectorEnv.step, self, actions)
         turns.stepping = me
         try:
-            if not self._has_started:
-                self._require_start("step")
+            if not self._games.is_loaded:
+                self._started("step")
             is_array = type(actions) is _ARRAY
             if not (is_array and actions.dtype is INT64 and actions.shape == self._ready_shape):
                 actions = self._actions.read(actions)
@@ -281,20 +263,18 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
     @exclusive
     def observations(self) -> Obs:
         """Return what every env shows now, as after loading a checkpoint."""
-        self._require_start("observations")
-        return self._game.observed([*map(self._shaped, self._games.read(WithLearners.view))])
+        view = self._started("observations").read(WithLearners.view)
+        return self._game.observed([*map(self._shaped, view)])
 
     @exclusive
     def action_masks(self) -> Array:
         """Return `functional.action_mask` of every env, shaped like the observations."""
-        self._require_start("action_masks")
-        return self._shaped(self._games.read(WithLearners.action_mask))
+        return self._shaped(self._started("action_masks").read(WithLearners.action_mask))
 
     @exclusive
     def global_state(self) -> Array:
         """Return `functional.global_state` with a row for each env, for a centralised critic."""
-        self._require_start("global_state")
-        return self._by_env(self._games.read(WithLearners.global_state))
+        return self._by_env(self._started("global_state").read(WithLearners.global_state))
 
     @property
     def single_global_state_space(self) -> gymnasium.spaces.Box:
@@ -313,7 +293,7 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
 
         Assign such a batch to go on from it.
         """
-        return self._carries().state if self._has_started else None
+        return (carries := self._carries()) and carries.state
 
     @functional_state.setter
     @exclusive
@@ -333,13 +313,13 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
 
     def close(self, **arguments: object) -> None:
         """End its threads, and close the window if there is one."""
-        self._close()
-        super().close(**arguments)
+        super().close()
+        gymnasium.vector.VectorEnv.close(self, **arguments)
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"_buffers": None, "_views": (), "_masks": iter(())}
 
-    def _settings(self) -> dict[str, object]:
+    def _form(self) -> dict[str, object]:
         form = {"agents_as_envs": True} if self._game.is_flat else {"agent_axis": True}
         return {"autoreset_mode": self._game.mode.name.lower(), **form}
 
@@ -395,9 +375,6 @@ class VectorEnv(Stateful, gymnasium.vector.VectorEnv):
         return final
 
 
-mend_statistics_for(VectorEnv)
-
-
 def _autoreset_mode(mode: object) -> AutoresetMode:
     for name, known in _MODES.items():
         if isinstance(mode, str | AutoresetMode) and mode in (name, known, known.value):
@@ -419,3 +396,28 @@ def _is_flat(agent_axis: object, agents_as_envs: bool, n_learners: int) -> bool:
         f"agent_axis cannot be {agent_axis!r:.80}. It is True, or False if there is only one "
         f"agent; this env has {n_learners}. To show each as an env, pass agents_as_envs=True."
     )
+
+
+def _mend_episode_statistics() -> None:
+    """Before 1.4, Gymnasium's wrapper loses a step of each episode. Mend that for our envs only."""
+    if tuple(map(int, gymnasium.__version__.split(".")[:2])) >= (1, 4):
+        return
+    from gymnasium.wrappers.vector import RecordEpisodeStatistics
+
+    original = RecordEpisodeStatistics.step
+
+    @functools.wraps(original)
+    def step(self: Any, actions: Any) -> Any:
+        results = original(self, actions)
+        mode = self.env.metadata.get("autoreset_mode")
+        if mode == AutoresetMode.SAME_STEP and isinstance(self.unwrapped, VectorEnv):
+            # The info holds this array, so it is replaced and not cleared.
+            ended, self.prev_dones = self.prev_dones, np.zeros_like(self.prev_dones)
+            self.episode_returns[ended] = self.episode_lengths[ended] = 0
+            self.episode_start_times[ended] = time.perf_counter()
+        return results
+
+    RecordEpisodeStatistics.step = step  # type: ignore[method-assign]
+
+
+_mend_episode_statistics()

@@ -14,7 +14,7 @@ from gridscope.engine.env import AnyEnv, executor_of
 from gridscope.engine.limits import host_memory
 from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes, recording_to
-from gridscope.play.game import Carry
+from gridscope.play.game import GameCarry
 from gridscope.play.policies import (
     Found,
     PolicyLike,
@@ -283,6 +283,6 @@ class _Batches:
         )
 
 
-def _totals(carry: Carry) -> Any:
+def _totals(carry: GameCarry) -> Any:
     sums, layout = carry.own.sums, vars(carry.state).get("layout_index")
     return sums.finished_amounts, sums.finished_length, carry.own.event_counts, layout

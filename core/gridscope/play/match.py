@@ -1,6 +1,5 @@
 """One episode after another, as people play them beside policies."""
 
-import dataclasses
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +8,12 @@ import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Random, Seed, as_key
-from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map, tree_stack, with_leaves
+from gridscope.arrays.tree import Array, named_leaves, tree_map, tree_stack, with_leaves
 from gridscope.engine.env import executor_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes, joined
-from gridscope.play.game import Carry, Game, Games, Outcome
+from gridscope.play.game import Choices, Game, GameCarry, Games, Stepped
 from gridscope.play.pool import chances
 from gridscope.play.replay import Recording, recording_of
 from gridscope.play.team import Lineup, Team, lineup_of
@@ -23,31 +22,31 @@ from gridscope.play.team import Lineup, Team, lineup_of
 _PARTNERS = 2**31
 
 
-@dataclasses.dataclass(frozen=True)
 class _WithPeople(Game):
-    """A carry's own part is the partners' key, and then which seats are people's.
+    """It is given actions, and which seats are people's. It puts out rewards, done and all actions.
 
-    A step puts out rewards, done, and all actions.
+    A carry's own part is the partners' key.
     """
 
-    def start(self, key: Array, is_person: Array) -> Carry:
-        partners_key = self.env.world.random.fold_in(key, _PARTNERS)
-        return Carry(self.pipeline.start(key), self.first_memory, (partners_key, is_person))
+    def start(self, key: Array, choices: Choices) -> tuple[GameCarry, list[Array]]:
+        carry, view = super().start(key, choices)
+        return carry._replace(own=self.env.world.random.fold_in(key, _PARTNERS)), view
 
-    def cue(self, carry: Carry) -> tuple[Any, Array]:
-        key = self.env.world.random.fold_in(carry.own[0], carry.state.time)
+    def cue(self, carry: GameCarry) -> tuple[Any, Array]:
+        key = self.env.world.random.fold_in(carry.own, carry.state.time)
         return self.pipeline.observe(carry.state), key
 
     def decide(
-        self, weights: Any, carry: Carry, actions: Any, answers: Any = ()
-    ) -> tuple[Carry, Any]:
+        self, weights: Any, carry: GameCarry, actions: Any, answers: Any = ()
+    ) -> tuple[GameCarry, Any]:
         def merge(own: Array, chosen: Array) -> Array:
-            return self.env.world.xp.where(carry.own[1], own.T, chosen.T).T
+            return self.env.world.xp.where(is_person, own.T, chosen.T).T
 
-        after, chosen = super().decide(weights, carry, actions, answers)
-        return after, tree_map(merge, actions, chosen)
+        actions, is_person = actions
+        carry, chosen = super().decide(weights, carry, actions, answers)
+        return carry, tree_map(merge, actions, chosen)
 
-    def apply(self, carry: Carry, actions: Any) -> Outcome:
+    def apply(self, carry: GameCarry, actions: Any) -> Stepped:
         state, _, rewards, done, _ = self.pipeline.step(carry.state, actions, auto_reset=False)
         taken = [leaf for _, leaf in named_leaves(actions)]
         return carry._replace(state=state), [rewards, done, *taken], False
@@ -102,7 +101,9 @@ class Match:
         if self.is_over:
             return
         actions = self.env.world.actions.coerce(actions)
-        rewards, done, *taken = tree_index([*self._games.step(tree_stack([actions]))[0]], 0)
+        is_person = np.isin(range(self.env.n_agents), self.seats)
+        outputs, _ = self._games.step(tree_stack([(actions, is_person)]))
+        rewards, done, *taken = (output[0] for output in outputs)
         self._played[-1][1].append((with_leaves(actions, taken), rewards))
         self.state, self.is_over = self._games.one(0).state, bool(done)
         self.rewards, self.returns = rewards, self.returns + rewards
@@ -123,8 +124,7 @@ class Match:
         return episodes
 
     def _begin(self, key: Array) -> None:
-        is_person = np.array([[agent in self.seats for agent in range(self.env.n_agents)]])
-        self._games.load(self._games.map(_WithPeople.start, key[None], is_person, is_brief=True))
+        self._games.start(key[None])
         self.state, self.is_over = self._games.one(0).state, False
         self.rewards = np.zeros(self.env.n_agents)
         self.returns = self.rewards

@@ -321,7 +321,7 @@ def _global_streams() -> object:
 
 def copied(tree: T) -> T:
     """Return `tree` with writable NumPy arrays of its own."""
-    return tree.copy() if type(tree) is np.ndarray else tree_map(np.array, tree)
+    return tree.copy() if isinstance(tree, np.ndarray) else tree_map(np.array, tree)
 
 
 def _in_numpy(result: Any) -> Any:

@@ -1,6 +1,5 @@
 """`gs.Recording`: episodes that can be saved, loaded and played again."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -18,44 +17,31 @@ from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError, StepError
 from gridscope.files.fit import require_rules
 from gridscope.files.recording import Episodes, Header, episodes_in, joined, read, write
-from gridscope.play.game import Carry, Game, Games, Outcome, is_brief
+from gridscope.play.game import Game, GameCarry, Games, Stepped
 
 _MOST_LANES = 1024
 
 
-@dataclasses.dataclass(frozen=True)
 class _Replay(Game):
     """It is given actions, whether to take them, and whether the next episode follows on.
 
     A step puts out whether it is over, who was active, their rewards, and each array they saw.
     """
 
-    @property
-    def restarts(self) -> bool:
-        return True
+    restarts = True
 
-    def start(self, key: Array) -> Carry:
-        return Carry(self.pipeline.start(key), None)
-
-    def begin_again(self, carry: Carry) -> tuple[Carry, list[Array]]:
-        return Carry(self.pipeline.restart(carry.state), None), []
-
-    def cue(self, carry: Carry) -> tuple[Array, Array]:
-        return self.pipeline.observe(carry.state), carry.state.rng_key
-
-    def apply(self, carry: Carry, actions: Any) -> Outcome:
+    def apply(self, carry: GameCarry, actions: Any) -> Stepped:
         (actions, is_live, is_followed), before = actions, carry.state
 
         def take(_: object) -> Any:
-            return self.pipeline.transition(before, self.env.world.actions.coerce(actions), False)[
-                :3
-            ]
+            taken = self.env.world.actions.coerce(actions)
+            return self.pipeline.transition(before, taken, False)[:3]
 
         rest: Any = before, np.zeros(self.env.n_agents, np.float32), np.False_
         state, rewards, done = self.pipeline.backend.raw_when(is_live, take, rest)
-        seen = [leaf for _, leaf in named_leaves(self.cue(carry)[0])]
+        seen = [leaf for _, leaf in named_leaves(self.pipeline.observe(before))]
         outputs = [done, ~(before.terminated | before.truncated), rewards, *seen]
-        return Carry(state, None), outputs, done & is_followed
+        return GameCarry(state, None), outputs, done & is_followed
 
 
 class _Moves(NamedTuple):
@@ -219,14 +205,13 @@ class Recording:
         episodes, starts = self._episodes, self._starts
         size = -(-len(firsts) // -(-len(firsts) // _MOST_LANES))
         executor = executor_of(self.env).chosen(int((starts[stops] - starts[firsts]).sum()))
-        games = Games(_Replay(self.env, None), executor.batch(size, copy=False), executor)
+        games = Games(_Replay(self.env), executor.batch(size, copy=False), executor)
         returns = np.zeros(self.returns.shape)
         for low in range(0, len(firsts), size):
             own = np.minimum(np.arange(low, low + size), len(firsts) - 1)
             rows, ends = starts[firsts[own]], starts[stops[own]]
             ends[len(firsts) - low :] = 0
-            keys = episodes.keys[firsts[own]]
-            games.load(games.map(_Replay.start, keys, is_brief=is_brief(self.env, size)))
+            games.start(episodes.keys[firsts[own]])
             while (is_live := rows < ends).any():
                 now = np.minimum(rows, starts[-1] - 1)
                 episode = np.searchsorted(starts, now, "right") - 1

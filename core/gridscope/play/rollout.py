@@ -21,7 +21,7 @@ from gridscope.engine.limits import MAX_STEPS
 from gridscope.engine.results import Obs
 from gridscope.errors import ConfigError
 from gridscope.files.recording import recording_to
-from gridscope.play.game import Carry
+from gridscope.play.game import GameCarry
 from gridscope.play.member import Memory, shapes_of
 from gridscope.play.policies import require_env
 from gridscope.play.progress import Progress, reporting
@@ -199,7 +199,7 @@ def rollout(
                 tallies = tree_map(np.asarray, run.loop.everywhere(tallies))
             own = Own(players.obs, players.key, as_sums(env, *tallies), {})
             kept = (players.memory,) if is_bare else players.memory
-            run.loop.load(Carry(players.state, kept, own))
+            run.loop.load(GameCarry(players.state, kept, own))
         else:
             run.start(as_key(seed, env.world.backend))
         with run.taping(tape, n_envs):

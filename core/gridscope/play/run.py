@@ -20,7 +20,7 @@ from gridscope.engine.limits import MAX_STEPS, host_memory
 from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes
 from gridscope.play import policies
-from gridscope.play.game import Carry, Game, Games, Outcome, is_brief
+from gridscope.play.game import Game, GameCarry, Games, Stepped, is_brief
 from gridscope.play.progress import Report
 from gridscope.play.team import Lineup, Seating, Team, lineup_of
 from gridscope.play.trajectory import Sums, Trajectory, add_step, no_sums, one_step, require_room
@@ -39,43 +39,43 @@ class Own(NamedTuple):
     event_counts: dict[str, Array]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(unsafe_hash=True)
 class Unattended(Game):
     """A step puts out the leaves of what is recorded.
 
     Attributes:
         record: the names of what is kept of each step.
         is_scoring: each env plays one episode, whose events are counted, and may then stop.
+        forms: values with the shapes and dtypes of what one step records.
     """
 
     record: tuple[str, ...] = ()
     is_scoring: bool = False
 
-    @functools.cached_property
-    def auto_reset(self) -> bool:
-        return self.env.config.auto_reset and not self.is_scoring
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.auto_reset = self.env.config.auto_reset and not self.is_scoring
+        self.forms = one_step(self.env, self.record)
+        self._blanks: list[Array] = [
+            np.zeros(form.shape, form.dtype) for form in _leaves(self.forms)
+        ]
 
-    @functools.cached_property
-    def forms(self) -> Trajectory:
-        """Values with the shapes and dtypes of what one step records."""
-        return one_step(self.env, self.record)
-
-    def start(self, key: Array, index: ArrayLike) -> Carry:
+    def start_numbered(self, key: Array, index: ArrayLike) -> GameCarry:
         """Start env number `index`. Its draws depend on nothing else, such as where it runs."""
         world = self.env.world
         reset_key, policy_key = _keys_of(world.random, key, index)
         state = self.pipeline.start(reset_key)
         counts = tree_map(world.xp.zeros_like, state.events) if self.is_scoring else {}
         own = Own(self.pipeline.observe(state), policy_key, no_sums(self.env), counts)
-        return Carry(state, tree_map(world.xp.asarray, self.first_memory), own)
+        return GameCarry(state, tree_map(world.xp.asarray, self.first_memory), own)
 
-    def cue(self, carry: Carry) -> tuple[Array, Array]:
+    def cue(self, carry: GameCarry) -> tuple[Array, Array]:
         return carry.own.obs, self.env.world.random.split(carry.own.key)[1]
 
-    def wants_answers(self, carry: Carry) -> ArrayLike:
+    def wants_answers(self, carry: GameCarry) -> ArrayLike:
         return (carry.own.sums.episodes == 0) | (not self.is_scoring)
 
-    def step(self, weights: Any, carry: Carry, given: Any) -> Outcome:
+    def step(self, weights: Any, carry: GameCarry, given: Any) -> Stepped:
         step = functools.partial(super().step, weights, carry, given)
         if not self.is_scoring:
             return step()
@@ -84,7 +84,7 @@ class Unattended(Game):
         needed = functools.partial(self.wants_answers, carry)
         return *self.pipeline.backend.raw_shortcut(needed, lambda: step()[:2], rest), False
 
-    def apply(self, carry: Carry, actions: Any) -> Outcome:
+    def apply(self, carry: GameCarry, actions: Any) -> Stepped:
         env, before, own = self.env, carry.state, carry.own
         state, obs, rewards, done, info = self.pipeline.step(
             before, actions, auto_reset=self.auto_reset, events="events" in self.record
@@ -101,11 +101,7 @@ class Unattended(Game):
         seen |= {"done": done, **info}
         outputs = _leaves({name: seen[name] for name in self.record})
         key = env.world.random.split(own.key)[0]
-        return Carry(state, memory, Own(obs, key, sums, counts)), outputs, False
-
-    @functools.cached_property
-    def _blanks(self) -> list[Array]:
-        return [np.zeros(form.shape, form.dtype) for form in _leaves(self.forms)]
+        return GameCarry(state, memory, Own(obs, key, sums, counts)), outputs, False
 
 
 def _leaves(tree: object) -> list[Array]:
@@ -143,7 +139,7 @@ class Run:
         lineup = game.lineup.seated(executor)
         self.game, self._seated = game, dataclasses.replace(game, lineup=lineup)
         self.loop: Loop
-        if self._seated.asks:
+        if self._seated.asked:
             held = Games(self._seated, batch._replace(copy=False), executor)
             self.loop = SteppedLoop(executor, batch, held)
         else:
@@ -160,7 +156,7 @@ class Run:
         self._key = key = key if is_traced(key) else np.asarray(key)
         indices = np.arange(self.size, dtype=np.uint32) + np.uint32(self._indices[0])
         keys = key[None].repeat(self.size, 0)
-        job = Method(Unattended.start, dataclasses.replace(self._seated, record=()))
+        job = Method(Unattended.start_numbered, dataclasses.replace(self._seated, record=()))
         self.loop.start(job, keys, indices, is_brief=is_brief(self.game.env, self.size))
 
     def play(self, n_steps: int, report: Report) -> None:
@@ -171,7 +167,7 @@ class Run:
             if is_over:
                 return
 
-    def on_host(self, part: Callable[[Carry], Any]) -> Any:
+    def on_host(self, part: Callable[[GameCarry], Any]) -> Any:
         return tree_map(np.asarray, self.loop.everywhere(self.loop.carries(part)))
 
     def trajectory(self) -> Trajectory:
@@ -205,7 +201,7 @@ class Run:
             actions=tree_map(lambda leaf: leaf[is_played], seen["actions"]),
         )
 
-    def _when(self, carry: Carry | None) -> str:
+    def _when(self, carry: GameCarry | None) -> str:
         when = "its reset" if carry is None else f"step {self.loop.n_played} of the rollout"
         return f"It happened in {when}."
 

@@ -1,5 +1,6 @@
 """Run jobs as they are, one row after another."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -26,6 +27,8 @@ from gridscope.backends.executor import (
 )
 from gridscope.backends.guards import read_only
 from gridscope.errors import StepError
+
+_as_one_row = operator.itemgetter(np.newaxis)
 
 
 class NumpyExecutor(Executor):
@@ -55,6 +58,8 @@ class _Listed(Held):
     def __init__(self, step: Callable[..., Any], restart: Any, batch: Batch, weights: Any) -> None:
         self._step, self._restart, self._batch, self._weights = step, restart, batch, weights
         self._each: list[Carry] = []
+        # Whoever steps a lone env only reads its outputs, so views of the step's own will do.
+        self._lends = batch.size == 1 and batch.indices is None and not batch.copy
 
     def load(self, carries: Carry) -> None:
         self._each = [read_only(tree_index(carries, row)) for row in range(length_of(carries))]
@@ -74,6 +79,8 @@ class _Listed(Held):
             carries.append(carry)
             outputs.append(output)
         self._each = carries
+        if self._lends and not fresh:
+            return [*map(_as_one_row, output)], None
         restarted = Restarted(np.array([*fresh]), _columns([*fresh.values()])) if fresh else None
         return _columns(outputs), restarted
 
