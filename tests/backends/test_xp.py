@@ -131,3 +131,15 @@ def test_numpy_keeps_64_bits_where_it_is_given_them():
     wide = xp.zeros(1, np.int64), xp.arange(2, dtype="int64"), xp.full(1, 2**40)
     wide += xp.maximum(wide[2], 0), xp.where(True, wide[2], 0), xp.stack([wide[2]])
     assert {array.dtype.name for array in (*wide, xp.asarray([2**32 + 1]))} == {"int64"}
+
+
+@pytest.mark.parametrize("name", ["minimum", "maximum"])
+def test_choosing_between_two_numbers_gives_what_numpy_gives(name):
+    ours, numpy_s = getattr(gs.get_backend("numpy").xp, name), getattr(np, name)
+    for first in map(np.int32, (-(2**31), -1, 7)):
+        for second in (-3, 7, 2**31 - 1, np.int32(2), np.int8(2), True, np.float16(0.5)):
+            chosen, expected = ours(first, second), numpy_s(first, second)
+            assert (chosen, chosen.dtype.kind) == (expected, expected.dtype.kind)
+            assert type(chosen) is type(expected) or expected.itemsize > 4
+    with pytest.raises(OverflowError):
+        ours(np.int32(1), 2**31)

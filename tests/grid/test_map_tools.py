@@ -81,3 +81,11 @@ def test_a_shift_fills_what_moves_in(tool, down, right):
 def test_a_map_of_another_shape_is_refused(tool):
     with pytest.raises(gs.PluginError, match=r"\(5, 7\)"):
         tool("regions")(np.zeros((2, 2), bool))
+
+
+def test_a_mask_of_several_types_follows_the_map_and_is_the_callers_own():
+    env = grid(["+K#"])
+    world, state = env.world, env.reset(0)[0]
+    world.where(state, "key", "wall")[:] = False
+    assert world.where(state, "key", "wall").tolist() == [[False, True, True]]
+    assert world.where(world.put(state, 1, "empty"), "key", "wall").tolist() == [[0, 0, 1]]

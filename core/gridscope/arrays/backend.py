@@ -25,7 +25,7 @@ from gridscope.arrays.dtypes import (
     range_of,
     surely_fits,
 )
-from gridscope.arrays.rules import current_checker
+from gridscope.arrays.rules import AGREED, running_rules
 from gridscope.arrays.tree import Array, ArrayLike, is_traced, tree_map
 from gridscope.errors import ConfigError, PluginError, suggest
 
@@ -351,7 +351,7 @@ class Backend(RawOperations):
 
     def _written(self, array: Array, index: Any, value: Any, *, is_flat: bool = False) -> Any:
         """Return `value`, tied to a check that the entries that `set` or `scatter` stores fit."""
-        dtype, checker = array.dtype, current_checker()
+        dtype, checker = array.dtype, running_rules().checker
         if not checker or getattr(value, "dtype", None) is dtype or dtype.kind not in "iu":
             return value
         if surely_fits(value, dtype):
@@ -377,7 +377,7 @@ class Backend(RawOperations):
 
     def _selected(self, condition: Any, chosen: T, otherwise: T) -> T:
         """Return `chosen`, tied to a check that, if taken, it fits the dtypes of `otherwise`."""
-        if not (checker := current_checker()):
+        if not (checker := running_rules().checker):
             return chosen
 
         def taken(failed: Any) -> Array:
@@ -399,7 +399,7 @@ class Backend(RawOperations):
         or_else: Sequence[T] = (),
     ) -> Callable[[T], T] | None:
         place = branch_forms.place_of(*branches)
-        if branch_forms.is_agreed(place):
+        if running_rules().places.get(place) is AGREED:
             return None
         cases = [functools.partial(_itself, value) for value in or_else]
         cases += [functools.partial(branch, *arguments) for branch in branches]
@@ -410,7 +410,7 @@ class Backend(RawOperations):
     ) -> tuple[Callable[[T], T] | None, T]:
         """Widen a loop's value until a turn keeps its form. Return the converter and the value."""
         place = branch_forms.place_of(body)
-        if branch_forms.is_agreed(place):
+        if running_rules().places.get(place) is AGREED:
             return None, value
         for _ in range(_MOST_WIDENINGS):
             cases = functools.partial(_itself, value), functools.partial(body, *leading, value)
@@ -516,10 +516,10 @@ def backend_of(*arrays: object) -> Backend:
     """Return the JAX backend if any argument is a JAX array, else the NumPy one."""
     if tracing := _tracing.get():
         return tracing
-    for array in arrays:
-        kind = type(array)
-        if kind not in NUMPY_TYPES and kind.__module__.partition(".")[0] in ("jax", "jaxlib"):
-            return _load_backend("jax")
+    if not NUMPY_TYPES.issuperset(map(type, arrays)):
+        for array in arrays:
+            if type(array).__module__.partition(".")[0] in ("jax", "jaxlib"):
+                return _load_backend("jax")
     return _load_backend("numpy")
 
 

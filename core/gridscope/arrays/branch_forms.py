@@ -14,11 +14,14 @@ import numpy as np
 
 from gridscope.arrays.checks import is_trial
 from gridscope.arrays.dtypes import DType, narrowed, range_of
-from gridscope.arrays.rules import known_places
+from gridscope.arrays.rules import AGREED, NO_RULES, running_rules
 from gridscope.arrays.tree import named_leaves, tree_map
 from gridscope.errors import PluginError
 
 T = TypeVar("T")
+
+_NUMBERS = (bool, int, float)
+_NUMPY_VALUES = (np.ndarray, np.generic)
 
 
 class _Prober(Protocol):
@@ -57,14 +60,12 @@ def converter(
     backend: _Prober, what: str, place: Hashable, branches: Sequence[Callable[[], object]]
 ) -> Callable[[T], T] | None:
     """Return what gives any branch's result their common form, or None if they all have it."""
-    places = known_places() if place else None
-    if places is None or place not in places:
-        found = _compare(backend, what, branches)
-        if places is not None and not is_trial():
-            places[place] = found
-    else:
-        found = places[place]
-    if found is None:
+    rules = running_rules()
+    if (found := rules.places.get(place)) is None:
+        found = _compare(backend, what, branches) or AGREED
+        if place and rules is not NO_RULES and not is_trial():
+            rules.places[place] = found
+    if found is AGREED:
         return None
 
     def convert(result: T) -> T:
@@ -75,11 +76,6 @@ def converter(
     return convert
 
 
-def is_agreed(place: Hashable) -> bool:
-    places = known_places()
-    return places is not None and places.get(place, False) is None
-
-
 class _Difference(NamedTuple):
     forms: object
     outlines: list[object]
@@ -88,12 +84,15 @@ class _Difference(NamedTuple):
 def _compare(
     backend: _Prober, what: str, branches: Sequence[Callable[[], object]]
 ) -> _Difference | None:
-    results = [result for branch in branches for result in _tried(backend, branch)]
-    if not results:
+    # A branch that is not taken may well index out of range or divide by zero.
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        results = [result for branch in branches for result in _tried(backend, branch)]
+    leaves = [dict(named_leaves(result)) for result in results]
+    is_named_alike = all([*each] == [*leaves[0]] for each in leaves)
+    if is_named_alike and all(map(_plainly_agree, zip(*map(dict.values, leaves), strict=True))):
         return None
-    names = [[name for name, _ in named_leaves(result)] for result in results]
     try:
-        if any(each != names[0] for each in names):
+        if not is_named_alike:
             raise ValueError
         forms = tree_map(_form_of, *results)
     except (ValueError, TypeError, KeyError, AttributeError):
@@ -105,6 +104,17 @@ def _compare(
     if all(form.is_shared for _, form in named_leaves(forms) if isinstance(form, Form)):
         return None
     return _Difference(forms, list(map(_outline, results)))
+
+
+def _plainly_agree(leaves: Sequence[Any]) -> bool:
+    """A quick test that spares nearly all branches the rest. It may give a false no."""
+    first = leaves[0]
+    for leaf in leaves:
+        if not isinstance(leaf, _NUMPY_VALUES) or leaf.dtype is not first.dtype:
+            return False
+        if leaf.shape != first.shape:
+            return False
+    return first.itemsize <= 4
 
 
 def _outline(tree: object) -> object:
@@ -125,22 +135,22 @@ def _tried(backend: _Prober, branch: Callable[[], object]) -> list[object]:
 
     def run() -> object:
         result = branch()
-        numbers.update((n, leaf) for n, leaf in named_leaves(result) if _is_number(leaf))
+        numbers.update([(n, leaf) for n, leaf in named_leaves(result) if type(leaf) in _NUMBERS])
         return result
 
-    # A branch that is not taken may well index out of range or divide by zero.
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-        try:
-            result = backend.probe(run)
-        except Exception:
-            return []
+    try:
+        result = backend.probe(run)
+    except Exception:
+        return []
+    if not numbers:
+        return [result]
     # JAX's probe forgets the values of Python numbers.
     by_identity = {id(leaf): numbers[n] for n, leaf in named_leaves(result) if n in numbers}
     return [tree_map(lambda leaf: by_identity.get(id(leaf), leaf), result)]
 
 
 def _is_number(leaf: object) -> bool:
-    return type(leaf) in (bool, int, float)
+    return type(leaf) in _NUMBERS
 
 
 def _form_of(*leaves: Any) -> object:

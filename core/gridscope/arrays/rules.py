@@ -4,6 +4,7 @@ import functools
 import weakref
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from gridscope.errors import PluginError
@@ -11,21 +12,26 @@ from gridscope.errors import PluginError
 T = TypeVar("T")
 P = ParamSpec("P")
 
-# For each place that branches, what gives its results one form: None if they have it already.
+# For each place that branches, what gives its results one form: `AGREED` if they have it already.
 Places: TypeAlias = dict[Hashable, Any]
-
-_places: ContextVar[Places | None] = ContextVar("places", default=None)
-
-# Gives None outside any rules.
-known_places = _places.get
+AGREED: Any = object()
 
 # `World.check`, or anything that is called like it.
 Check: TypeAlias = Callable[..., Any]
 
-_checker: ContextVar[Check | None] = ContextVar("checker", default=None)
 
-# Gives None outside an env's rules, and if its checks are off.
-current_checker = _checker.get
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """What is known of the rules that are running. With checks off, they have no checker."""
+
+    places: Places
+    checker: Check | None
+
+
+# Its places stay empty.
+NO_RULES = Rules({}, None)
+_running: ContextVar[Rules] = ContextVar("rules", default=NO_RULES)
+running_rules = _running.get
 
 _facts: dict[int, object] = {}
 
@@ -41,25 +47,15 @@ def fact_about(value: object, kind: type[T]) -> T | None:
     return fact if isinstance(fact := _facts.get(id(value)), kind) else None
 
 
-def checked_by(fn: Callable[P, T], checker: Check | None) -> Callable[P, T]:
-    def run(*arguments: P.args, **keywords: P.kwargs) -> T:
-        token = _checker.set(checker)
-        try:
-            return fn(*arguments, **keywords)
-        finally:
-            _checker.reset(token)
-
-    return run
-
-
 def as_rules(fn: Callable[P, T], places: Places, checker: Check | None = None) -> Callable[P, T]:
+    rules = Rules(places, checker)
+
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:
-        token, outer = _places.set(places), _checker.set(checker)
+        token = _running.set(rules)
         try:
             return fn(*arguments, **keywords)
         finally:
-            _places.reset(token)
-            _checker.reset(outer)
+            _running.reset(token)
 
     return run
 
@@ -76,6 +72,6 @@ def rule(fn: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(fn)
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:
-        return as_rules(fn, places, current_checker())(*arguments, **keywords)
+        return as_rules(fn, places, running_rules().checker)(*arguments, **keywords)
 
     return run

@@ -13,7 +13,7 @@ import numpy as np
 from wrapt import when_imported
 
 from gridscope.arrays.dtypes import as_compiled, cannot_hold, fitted, surely_fits
-from gridscope.arrays.rules import Check, current_checker, known_places
+from gridscope.arrays.rules import NO_RULES, Check, running_rules
 from gridscope.errors import StepError, suggest
 
 C = TypeVar("C", bound=type)
@@ -40,7 +40,8 @@ else:
     # Naming JAX's class would import JAX, so only type checkers see it.
     Array = ArrayLike = Any
 
-_new, _set = object.__new__, object.__setattr__
+_new, _set, _ARRAY = object.__new__, object.__setattr__, np.ndarray
+_PLAIN_LEAVES = {np.ndarray, *np.sctypeDict.values()}
 _ACCEPTED_KINDS = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}
 
 
@@ -153,7 +154,7 @@ def conform(value: Any, like: Any) -> Any:
 
 def with_dtype_of(name: str, value: Any, like: Any) -> Any:
     """Like `conform`, but refuse an integer that does not fit the field `name`."""
-    if type(value) is np.ndarray and value.dtype is getattr(like, "dtype", None):
+    if type(value) is _ARRAY and value.dtype is getattr(like, "dtype", None):
         return value
     if value is like:
         return value
@@ -177,9 +178,9 @@ def _checked(name: str, given: Any, converted: Any) -> Any:
     if surely_fits(given, dtype) or not isinstance(getattr(given, "dtype", dtype), np.dtype):
         return converted
     check: Check = _refuse_known
-    if checker := current_checker():
+    if checker := running_rules().checker:
         check, given = checker, as_compiled(given, dtype)
-    elif known_places() is not None or is_traced(given):
+    elif running_rules() is not NO_RULES or is_traced(given):
         return converted
     given = _as_array(given) if isinstance(given, list | tuple) else given
     return fitted(check, converted, given, dtype, lambda value: cannot_hold(name, dtype, value))
@@ -208,7 +209,7 @@ def children(node: object) -> dict[Any, Any] | None:
         return {name: getattr(node, name) for name in node.__array_fields__}
     if isinstance(node, dict):
         return node
-    if isinstance(node, tuple | list):
+    if isinstance(node, (tuple, list)):
         return dict(zip(getattr(node, "_fields", range(len(node))), node, strict=True))
     return None
 
@@ -254,12 +255,12 @@ def named_leaves(tree: object, path: str = "") -> Iterator[tuple[str, Any]]:
         if tree is not None:
             yield path, tree
         return
+    prefix = f"{path}." if path else ""
     for name in sorted(parts) if isinstance(tree, dict) else parts:
-        own = f"{path}.{name}" if path else str(name)
-        if type(parts[name]) is np.ndarray:
-            yield own, parts[name]
+        if type(part := parts[name]) in _PLAIN_LEAVES:
+            yield f"{prefix}{name}", part
         else:
-            yield from named_leaves(parts[name], own)
+            yield from named_leaves(part, f"{prefix}{name}")
 
 
 def with_leaves(tree: T, leaves: Iterable[object]) -> T:

@@ -4,6 +4,8 @@ What a rule is given, other states and tables share, so it must not write into i
 """
 
 import contextlib
+import itertools
+import operator
 import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -16,16 +18,18 @@ from gridscope.errors import PluginError
 
 T = TypeVar("T")
 
-_ARRAY = np.ndarray
+_ARRAY, _NOTHING = np.ndarray, itertools.repeat(None)
 _PLAIN = frozenset({*np.sctypeDict.values(), int, str, bool, type(None)})
 
-_SORTS = ("ndarray.argsort", "ndarray.argpartition")
+_SORTS = {"argsort", "argpartition"}
 # The hook is not told a call's arguments, but the caller's constants include these.
 _STABLE = ("stable", "mergesort")
 
 
 class Guarded(dict[str, Any]):
     """The fields of a record that `read_only` made. Any changed copy has a plain dict again."""
+
+    __slots__ = ()
 
     def __reduce__(self) -> tuple[object, ...]:
         return dict, (dict(self),)
@@ -52,14 +56,15 @@ def locked(state: Any, previous: Any) -> Any:
 
 
 def _lock(fields: dict[Any, Any], before: dict[Any, Any]) -> dict[Any, Any]:
-    for name, value in fields.items():
-        if value is not (old := before.get(name)):
-            if type(value) is _ARRAY:
-                value.setflags(False)  # type: ignore[call-arg]
-            elif type(value) is dict:
-                fields[name] = _lock(value.copy(), old or {})
-            elif type(value) not in _PLAIN:
-                fields[name] = read_only(value)
+    # A value that is some part of `before` is read-only already, whatever its name was there.
+    are_new = map(operator.is_not, fields.values(), itertools.chain(before.values(), _NOTHING))
+    for name, value in itertools.compress(fields.items(), are_new):
+        if (kind := type(value)) is _ARRAY:
+            value.setflags(False)
+        elif kind is dict:
+            fields[name] = _lock(value.copy(), before.get(name) or {}) if value else {}
+        elif kind not in _PLAIN:
+            fields[name] = read_only(value)
     return fields
 
 
@@ -100,8 +105,9 @@ def refusing_unstable_ties() -> Iterator[None]:
     found = []
 
     def watch(frame: FrameType, event: str, fn: Any) -> None:
-        is_sort = event == "c_call" and fn.__qualname__ in _SORTS
-        if is_sort and _has_ties(fn.__self__) and not _is_safe(frame):
+        if event != "c_call" or fn.__name__ not in _SORTS:
+            return
+        if isinstance(fn.__self__, _ARRAY) and _has_ties(fn.__self__) and not _is_safe(frame):
             found.append((fn.__name__, frame.f_lineno, frame.f_code.co_filename))
 
     sys.setprofile(watch)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 import pkgutil
 from collections.abc import Callable, Iterable
 from types import ModuleType
@@ -18,6 +19,8 @@ _RUNNING_TOTALS = {
 }
 
 _WIDE = {np.dtype(code): narrowed(code) for code in ("i8", "u8", "f8")}
+# Steps use these so often that looking them up in NumPy would show.
+_ARRAY, _INT32, _ZERO = np.ndarray, np.int32, np.int32(0)
 _NUMPY_VALUES = (np.ndarray, np.generic)
 _WIDE_NAMES = {form for each in _WIDE for form in (each, each.type, each.name, each.str[1:])}
 _HALF, _BYTE = np.dtype(np.float16), np.dtype(np.int8)
@@ -26,6 +29,8 @@ _UFUNC_METHODS = ("reduce", "accumulate", "outer", "reduceat")
 # Steps call these often. The first never widen an array, and the others are quicker as methods.
 _UNCHANGED = {"isfinite", "logical_and", "zeros_like"}
 _METHODS = {"all", "any", "argmax", "argmin", "cumsum", "max", "min", "sum"}
+_CHOOSERS = {"minimum": operator.le, "maximum": operator.ge}
+_WHOLE_NUMBERS = {np.int32, int}
 # JAX works these out in floats, even for integers.
 _IN_FLOATS = {"convolve", "correlate", "frexp", "modf", "reciprocal", "trapezoid", "unwrap"}
 # NumPy gives int8 for these on booleans.
@@ -37,11 +42,14 @@ class Adjusted(ModuleType):
 
     def __init__(self, module: ModuleType, adjust: Callable[[str, Any], Any], home: str) -> None:
         super().__init__(module.__name__)
-        self._module, self._adjust, self._home = module, adjust, home
+        self._module, self._home = module, home
 
-    def __getattr__(self, name: str) -> Any:
-        setattr(self, name, found := self._adjust(name, getattr(self._module, name)))
-        return found
+        def look_up(name: str) -> Any:
+            setattr(self, name, found := adjust(name, getattr(module, name)))
+            return found
+
+        # As a method of the class, it would slow the lookup of the names that are there already.
+        vars(self)["__getattr__"] = look_up
 
     def __dir__(self) -> list[str]:
         return dir(self._module)
@@ -83,7 +91,10 @@ def _adjust(name: str, member: Any) -> Any:
     fn = _as_method(member) if name in _METHODS else _REPLACED.get(name) or _direct(member)
     if name in _IN_FLOATS:
         fn = functools.partial(_call_as, np.float32, fn)
-    adjusted = functools.wraps(member, updated=())(_in_32_bits(fn, getattr(member, "__name__", "")))
+    fn = _in_32_bits(fn, getattr(member, "__name__", ""))
+    if name in _CHOOSERS:
+        fn = _choosing(fn, _CHOOSERS[name])
+    adjusted = functools.wraps(member, updated=())(fn)
     if isinstance(member, np.ufunc):
         methods = {each: _in_32_bits(getattr(member, each), each) for each in _UFUNC_METHODS}
         vars(adjusted).update(methods, at=functools.partial(_write, member.at))
@@ -99,14 +110,14 @@ _choose = _direct(np.where)
 
 
 def _asarray(a: Any, dtype: Any = None, *more: Any, **how: Any) -> Any:
-    if type(a) is np.ndarray and not (more or how) and (dtype is None or a.dtype.type is dtype):
+    if type(a) is _ARRAY and not (more or how) and (dtype is None or a.dtype.type is dtype):
         return a
     return _converted(a, dtype, *more, **how)
 
 
 def _broadcast_to(array: Any, shape: Any, **how: Any) -> Any:
     # NumPy's own is slow, even where it has only to add axes of length 1.
-    is_plain = type(array) is np.ndarray and type(shape) is tuple
+    is_plain = type(array) is _ARRAY and type(shape) is tuple
     if is_plain and shape == (1,) * (len(shape) - array.ndim) + array.shape:
         return read_only(array.reshape(shape))
     return np.broadcast_to(array, shape, **how)
@@ -135,6 +146,18 @@ def _in_32_bits(fn: Callable[..., Any], name: str) -> Callable[..., Any]:
         if dtype is _BYTE and name in _COUNTING and np.result_type(*arguments).kind == "b":
             return result.astype(np.int32)
         return result
+
+    return call
+
+
+def _choosing(fn: Callable[..., Any], comes_first: Callable[..., Any]) -> Callable[..., Any]:
+    """Between two whole numbers, a comparison chooses several times as soon as NumPy does."""
+
+    def call(x: Any, y: Any, /, *more: Any, **how: Any) -> Any:
+        if type(x) is _INT32 and type(y) in _WHOLE_NUMBERS and not (more or how):
+            # The sum is an int32, and refuses a Python number that is too large, as `fn` does.
+            return x if comes_first(x, y := y + _ZERO) else y
+        return fn(x, y, *more, **how)
 
     return call
 
@@ -169,7 +192,7 @@ def _are_narrow(arguments: Iterable[Any]) -> bool:
 
 def _as_method(fn: Callable[..., Any]) -> Callable[..., Any]:
     method = getattr(np.ndarray, fn.__name__)
-    return lambda a, *more, **how: (method if type(a) is np.ndarray else fn)(a, *more, **how)
+    return lambda a, *more, **how: (method if type(a) is _ARRAY else fn)(a, *more, **how)
 
 
 def _is_half(argument: Any) -> bool:

@@ -23,7 +23,7 @@ from gridscope.errors import ConfigError, PluginError, StepError, suggest
 if TYPE_CHECKING:
     from gymnasium import Space
 
-INT32 = np.dtype(np.int32)
+INT32, _UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
 _FEW = 64
 
 # A world holds its actions and its scope, so they are generic in it and cannot name its class.
@@ -240,7 +240,7 @@ class DiscreteActions(Actions):
 
     def faults(self, actions: Array) -> Iterable[ActionFault]:
         # Negative actions wrap to large ones, so one comparison checks both ends.
-        failed = actions.astype(np.uint32) >= self._count
+        failed = actions.astype(_UINT32) >= self._count
         return (ActionFault(failed, self._message, {"action": actions}),)
 
     def idle(self) -> Array:

@@ -8,7 +8,7 @@ import functools
 import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import FrozenInstanceError
-from types import MappingProxyType, ModuleType
+from types import MappingProxyType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeAlias, overload
 
 import numpy as np
@@ -252,8 +252,8 @@ class Env(Generic[StateT, WorldT]):
         return state, self._pipeline.observe(state)
 
     def _checked_step(self, state: StateT, actions: ActionsLike) -> Any:
-        given = self._read_step(state, actions)
-        return self._pipeline.step(*given, auto_reset=self.config.auto_reset)
+        state, given = self._read_step(state, actions)
+        return self._pipeline.step(state, given, auto_reset=self.config.auto_reset)
 
     def _tried_step(self, state: StateT, actions: ActionsLike) -> Any:
         return self._pipeline.backend.flagged(self._checked_step)(state, actions)
@@ -324,4 +324,4 @@ class Method(NamedTuple):
         pipeline = pipeline_of(env)
         with pipeline.backend.building():
             owner = env if self.owner is None else self.owner.on(env)
-        return pipeline.entry(functools.partial(self.fn, owner))
+        return pipeline.entry(MethodType(self.fn, owner))

@@ -1,5 +1,6 @@
 """What a step accepts: a state of this env, and actions that are valid and not masked."""
 
+import functools
 import hashlib
 import json
 import operator
@@ -9,7 +10,7 @@ import numpy as np
 
 from gridscope.arrays.dtypes import DType
 from gridscope.arrays.tree import Array, ArrayLike, named_leaves, tree_map, updated
-from gridscope.engine.actions import split
+from gridscope.engine.actions import ActionFault, split
 from gridscope.engine.config import Config
 from gridscope.engine.roles import FALLEN, Cast
 from gridscope.engine.state import State
@@ -123,26 +124,32 @@ def check_actions(
 
     Returns them split, and a zero, which every output must use so that the check is never dropped.
     """
-    backend, zero, barred = world.backend, _ZERO, finished
+    backend, barred, faults = world.backend, finished, [*world.actions.faults(actions)]
     if world.roles and world.cached(Cast).has_teams:
         barred = barred | state.memory[FALLEN]
-    for failed, message, details in world.actions.faults(actions):
-        zero = world.check(zero, failed, message, **details)
-        barred = barred | failed
-    if zero is not _ZERO:
-        barred = backend.tie(barred, zero)
-    idled = backend.raw_shortcut(lambda: barred, lambda: _idled(world, actions, barred), actions)
+    for fault in faults:
+        barred = barred | fault[0]
+    refuse = functools.partial(_refused, world, actions, faults, barred)
+    idled, zero = backend.raw_shortcut(lambda: barred, refuse, (actions, _ZERO))
     if not (world.roles or world.actions.part_sizes):
         return backend.read_only(idled), _NO_PARTS, zero
     own = world.cached(Cast).confined(idled) if world.roles else idled
     return *backend.read_only(split(world.actions, own)), zero
 
 
-def _idled(world: World, actions: Any, barred: Array) -> Any:
+def _refused(
+    world: World, actions: Any, faults: list[ActionFault], barred: Array
+) -> tuple[Any, ArrayLike]:
+    """Return the actions with the barred ones idle, and the zero of the checks."""
+    zero = _ZERO
+    for failed, message, details in faults:
+        zero = world.check(zero, failed, message, **details)
+    barred = world.backend.tie(barred, zero)
+
     def idle_if_barred(idle: Array, own: Array) -> Array:
         return world.xp.where(barred.reshape(barred.shape + (1,) * (own.ndim - 1)), idle, own)
 
-    return tree_map(idle_if_barred, world.actions.idle(), actions)
+    return tree_map(idle_if_barred, world.actions.idle(), actions), zero
 
 
 def has_mask(world: World) -> bool:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gridscope.arrays.dtypes import DType, as_compiled, fitted, narrowed, range_of
-from gridscope.arrays.rules import checked_by
 from gridscope.arrays.tree import Array, named_leaves
 from gridscope.engine.actions import ActionsInParts
 from gridscope.engine.limits import MAX_OBSERVATION_VALUES
@@ -78,61 +77,48 @@ class Feature:
 
 
 class Observation:
-    def __init__(
-        self, world: World, chosen: Mapping[str, Offer], example: State, standard_plugin: object
-    ) -> None:
+    def __init__(self, world: World, chosen: Mapping[str, Offer], example: State) -> None:
         self._world, self._owned = world, world.backend.owned
-        self._features: list[Feature] = []
+        self.features: list[Feature] = []
         self.slices: dict[str, slice] = {}
         size = 0
-        standard: list[int] = []
-        own: list[int] = []
         for name, (plugin, extractor) in chosen.items():
             with blaming(f"Feature {name!r} of {plugin.package!r}"):
                 feature = measure(world, extractor, example)
                 if world.roles:
                     feature = measure(world, world.cached(Cast).veiled(extractor), example)
-            (standard if plugin.source is standard_plugin else own).append(len(self._features))
-            self._features.append(feature)
+            self.features.append(feature)
             self.slices[name] = slice(size, size := size + math.prod(feature.shape))
-        # The standard ones size their arrays by the world's own limits, which rules are held to.
-        groups = (standard, checked_by(self._compute, None)), (own, self._compute)
-        self._groups = [(numbers, compute) for numbers, compute in groups if numbers]
-        if len(self._features) == 1:
-            self._dtype = self._features[0].dtype
+        if len(self.features) == 1:
+            self._dtype = self.features[0].dtype
         else:
-            has_floats = any(feature.dtype.kind == "f" for feature in self._features)
+            has_floats = any(feature.dtype.kind == "f" for feature in self.features)
             self._dtype = np.dtype(np.float32 if has_floats else np.int32)
-        self._unsigned = [n for n, each in enumerate(self._features) if each.dtype == np.uint32]
-        shape = self._features[0].shape if len(self._features) == 1 else (size,)
+        self._unsigned = [n for n, each in enumerate(self.features) if each.dtype == np.uint32]
+        shape = self.features[0].shape if len(self.features) == 1 else (size,)
         # Only its shape and dtype count, so it takes no memory.
         self.example = np.broadcast_to(np.zeros((), self._dtype), (world.n_agents, *shape))
 
     def __call__(self, state: State) -> Array:
-        world = self._world
-        values: list[Any] = [None] * len(self._features)
-        for numbers, compute in self._groups:
-            compute(state, numbers, values)
-        if len(values) > 1:
+        world, features = self._world, self.features
+        if len(features) > 1:
+            values = [feature.compute(state) for feature in features]
             for number in self._unsigned:
-                values[number] = self._features[number].converted(values[number], self._dtype)
+                values[number] = features[number].converted(values[number], self._dtype)
             return world.backend.join(values, self._dtype, world.n_agents)
-        if self._features[0].extractor.shared:
-            return world.for_each_agent(values[0].ravel()).reshape(-1, *values[0].shape[1:])
-        return self._owned(values[0])
-
-    def _compute(self, state: State, numbers: list[int], values: list[Array]) -> None:
-        for number in numbers:
-            values[number] = self._features[number].compute(state)
+        value = features[0].compute(state)
+        if features[0].extractor.shared:
+            return world.for_each_agent(value.ravel()).reshape(-1, *value.shape[1:])
+        return self._owned(value)
 
     def space(self) -> "Box":
         from gymnasium.spaces import Box
 
-        if len(self._features) == 1:
-            low, high = self._features[0].low, self._features[0].high
+        if len(self.features) == 1:
+            low, high = self.features[0].low, self.features[0].high
         else:
-            low = np.concatenate([feature.low.ravel() for feature in self._features])
-            high = np.concatenate([feature.high.ravel() for feature in self._features])
+            low = np.concatenate([feature.low.ravel() for feature in self.features])
+            high = np.concatenate([feature.high.ravel() for feature in self.features])
         low, high = (np.clip(bound, *range_of(self._dtype)) for bound in (low, high))
         return Box(np.array(low, self._dtype), np.array(high, self._dtype), dtype=self._dtype.type)
 
@@ -142,6 +128,7 @@ class ObservationInParts:
 
     def __init__(self, parts: Mapping[str, Observation]) -> None:
         self.parts = parts
+        self.features = [feature for part in parts.values() for feature in part.features]
         self.example = {name: part.example for name, part in parts.items()}
         self.slices: dict[str, slice] = {}
         for part in parts.values():
@@ -157,10 +144,10 @@ class ObservationInParts:
 
 
 def observation_of(
-    world: World, chosen: Mapping[str, Offer], example: State, standard_plugin: object
+    world: World, chosen: Mapping[str, Offer], example: State
 ) -> Observation | ObservationInParts:
     def joined(names: tuple[str, ...]) -> Observation:
-        return Observation(world, {name: chosen[name] for name in names}, example, standard_plugin)
+        return Observation(world, {name: chosen[name] for name in names}, example)
 
     features = world.config.features
     if isinstance(features, Mapping):

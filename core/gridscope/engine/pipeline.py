@@ -15,7 +15,7 @@ from gridscope.engine.actions import split
 from gridscope.engine.inputs import Admission, action_mask, check_actions, world_id
 from gridscope.engine.observation import GlobalState, observation_of
 from gridscope.engine.plugins.catalog import Offer
-from gridscope.engine.results import Obs, Step, StepInfo, Transition, flag_ends
+from gridscope.engine.results import NO, Obs, Step, StepInfo, flag_ends
 from gridscope.engine.rewards import Rewards
 from gridscope.engine.roles import Cast
 from gridscope.engine.state import State, is_narrow, widening
@@ -66,7 +66,7 @@ class Pipeline:
         self.admit = Admission(strategy, world, self.example)
         widen = self._widening()
         self.rewards = Rewards(world, parts.terms, self.example, widen or (lambda rule: rule))
-        self.observe = observation_of(world, parts.features, self.example, strategy.standard_plugin)
+        self.observe = observation_of(world, parts.features, self.example)
         self.example_obs = self.observe.example
         self._observe_twice = self.backend.traced_once(self.observe)
 
@@ -117,24 +117,20 @@ class Pipeline:
         """Start the episode that follows the one of `state`."""
         return self.start(state.rng_key, **self.strategy.kept_choices(self.world, state))
 
-    def transition(self, previous: State, actions: object, auto_reset: bool) -> Transition:
-        """Apply the rules and pay the rewards. Nothing is restarted or observed."""
+    def transition(
+        self, previous: State, actions: object, auto_reset: bool
+    ) -> tuple[State, Array, Array, StepInfo]:
+        """Apply the rules and pay the rewards. Return a `Step`'s fields, with nothing observed."""
         world, backend = self.world, self.backend
         previous = backend.read_only(previous)
         finished = previous.terminated | previous.truncated
         # The results depend on this zero, so that a compiler cannot drop the check of the actions.
         actions, parts, checked = check_actions(world, previous, actions, finished)
-
-        def advance(state: State) -> State:
-            state = updated(state, events=self.no_events.copy(), memory=state.memory | parts)
-            for rule in self._rules:
-                state = rule(state, actions)
-            state = updated(state, time=backend.tie(state.time + _ONE, checked))
-            state = self.rewards.update_memory(previous, state, actions)
-            return backend.locked(flag_ends(world, previous, state, finished), previous)
-
-        done = backend.all(finished)
-        state = advance(previous) if auto_reset else backend.raw_when(~done, advance, previous)
+        done, given = backend.all(finished), (actions, parts, checked, finished)
+        if auto_reset or done is NO:
+            state = self._advanced(*given, previous)
+        else:
+            state = backend.raw_when(~done, functools.partial(self._advanced, *given), previous)
         if state.terminated is not previous.terminated or state.truncated is not previous.truncated:
             done = backend.all(state.terminated | state.truncated)
         rewards, terms = self.rewards(previous, state, actions, finished)
@@ -143,7 +139,17 @@ class Pipeline:
             "truncated": backend.owned(state.truncated),
             "reward_terms": terms,
         }
-        return Transition(state, backend.tie(rewards, checked), done, info)
+        return state, backend.tie(rewards, checked), done, info
+
+    def _advanced(
+        self, actions: Any, parts: dict[str, Array], checked: Any, finished: Array, previous: State
+    ) -> State:
+        state = updated(previous, events=self.no_events.copy(), memory=previous.memory | parts)
+        for rule in self._rules:
+            state = rule(state, actions)
+        state = updated(state, time=self.backend.tie(state.time + _ONE, checked))
+        state = self.rewards.update_memory(previous, state, actions)
+        return self.backend.locked(flag_ends(self.world, previous, state, finished), previous)
 
     def step(
         self, previous: State, actions: object, *, auto_reset: bool, events: bool = False
@@ -152,16 +158,28 @@ class Pipeline:
 
         With `events`, the info also has this step's events, which a restart would clear.
         """
+        backend = self.backend
         last, rewards, done, info = self.transition(previous, actions, auto_reset)
         if events:
-            playing = ~self.world.backend.all(previous.terminated | previous.truncated)
+            playing = ~backend.all(previous.terminated | previous.truncated)
             info["events"] = {name: counts * playing for name, counts in last.events.items()}
         if not auto_reset:
             return Step(last, self.observe(last), rewards, done, info)
+        if done is NO:
+            state, final = last, (obs := self.observe(last))
+        else:
+            state, obs, final = self._restarted(last, done)
+        is_in_parts = type(final) is dict
+        info["final_obs"] = tree_map(backend.owned, final) if is_in_parts else backend.owned(final)
+        return Step(state, obs, rewards, done, info)
+
+    def _restarted(self, last: State, done: Array) -> tuple[State, Obs, Obs]:
+        """Return the next state, its observation, and that of the last."""
         state = self.backend.raw_when(done, self.restart, last, rare=True)
         obs = self._observe_twice(state)
-        info["final_obs"] = self._final_obs(last, done, obs)
-        return Step(state, obs, rewards, done, info)
+        # Without a restart it is the observation that has been made already.
+        final = self.backend.raw_shortcut(lambda: done, lambda: self._observe_twice(last), obs)
+        return state, obs, final
 
     def action_mask(self, state: State) -> Array:
         return action_mask(self.world, state)
@@ -170,12 +188,6 @@ class Pipeline:
     def global_state(self) -> GlobalState:
         with self.backend.building():
             return GlobalState(self.strategy, self.world, self.example)
-
-    def _final_obs(self, last: State, done: Array, obs: Obs) -> Obs:
-        # Without a restart it is the observation that has been made already.
-        final = self.backend.raw_shortcut(lambda: done, lambda: self._observe_twice(last), obs)
-        owned = self.backend.owned
-        return tree_map(owned, final) if type(final) is dict else owned(final)
 
 
 def _narrowed(world: World, name: str, node: Any) -> Any:

@@ -70,19 +70,20 @@ class Rewards:
         self, previous: State, state: State, actions: object, finished: Array
     ) -> tuple[Array, dict[str, Array]]:
         """Return the weighted sum and each term, all zero for agents that had finished."""
-        backend, terms, total = self._backend, {}, self._zeros
+        owned, events, no_counts = self._backend.owned, state.events, self._no_counts
+        terms, total = {}, (zeros := self._zeros)
         for name, term in self._terms.items():
             # Events that nothing recorded are still the very zeros that the step began with.
-            counts, value = [], self._zeros
+            counts, value = [], zeros
             for event in term.on or ():
-                if state.events[event] is not self._no_counts:
-                    counts.append(state.events[event])
+                if events[event] is not no_counts:
+                    counts.append(events[event])
             if counts or not term.on:
                 value = self._value(term, counts, (previous, state, actions), finished)
-            terms[name] = backend.owned(value)
-            if value is not self._zeros and self._weights[name]:
-                total = total + self._weights[name] * value
-        return backend.owned(self._checked(total, terms) if self._float_terms else total), terms
+                if value is not zeros and self._weights[name]:
+                    total = total + self._weights[name] * value
+            terms[name] = owned(value)
+        return owned(self._checked(total, terms) if self._float_terms else total), terms
 
     def _value(
         self, term: RewardTerm[State], counts: list[Array], given: tuple[Any, ...], finished: Array

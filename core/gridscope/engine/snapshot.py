@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import inspect
 import operator
 import random
 import sys
@@ -13,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _VALUES = (bool, int, float, complex, str, bytes, np.generic)
-_HOLDERS = (functools.partial, types.SimpleNamespace)
+_METHODS = (types.MethodType, types.BuiltinMethodType)
+_LAZY = (property, functools.cached_property)
 _STREAMS = (Iterator, np.random.Generator, np.random.RandomState, random.Random)
 _MISSING = object()
 
@@ -42,14 +42,14 @@ class Snapshot:
         self.contents: list[object] = []
         self._packages = {_module_of(root).partition(".")[0] for root in roots} - {"gridscope"}
         self._readings: list[_Reading] = []
-        seen: dict[int, object] = {}
+        self._is_followed: dict[str, bool] = {}
+        seen, ends = {id(root): root for root in roots}, (*_VALUES, *stops, type(None))
         waiting = [child for root in roots for child in self._children(root, is_root=True)]
-        seen.update((id(root), root) for root in roots)
         while waiting:
             value = waiting.pop()
             if stops:
                 self.contents.append(_content_of(value))
-            if not isinstance(value, (*_VALUES, *stops)) and id(value) not in seen:
+            if id(value) not in seen and not isinstance(value, ends):
                 seen[id(value)] = value
                 waiting += self._children(value)
 
@@ -71,6 +71,8 @@ class Snapshot:
         return None
 
     def _children(self, value: Any, *, is_root: bool = False) -> Sequence[object]:
+        if isinstance(value, types.FunctionType):
+            return self._of_function(value) if self._follows(value) else ()
         if isinstance(value, np.ndarray):
             is_fixed = not value.flags.writeable or value.dtype.hasobject
             return () if is_fixed else self._watch(["an array"], lambda: [_digest(value)])
@@ -80,79 +82,92 @@ class Snapshot:
             return self._watch([*value, *value], lambda: [*value.values(), *value])
         if isinstance(value, list | set):
             return self._watch((), lambda: [*value])
-        if isinstance(value, types.MethodType | types.BuiltinMethodType):
+        if isinstance(value, _METHODS):
             return value.__self__, getattr(value, "__func__", None)
         if isinstance(value, functools.partial):
             return value.func, value.args, value.keywords
-        self.has_stream |= isinstance(value, _STREAMS)
-        if isinstance(value, types.FunctionType):
-            return self._of_function(value) if self._follows(value) else ()
         if isinstance(value, types.ModuleType):
             # Its other names count only where a function reads them.
-            hooks = [name for name in vars(value) if name.startswith("gridscope_")]
-            return self._attributes(value, hooks if is_root else [])
-        if is_root or isinstance(value, _HOLDERS) or self._follows(value):
-            return self._attributes(value, _fields(value))
+            hooks = (
+                [name for name in vars(value) if name.startswith("gridscope_")] if is_root else []
+            )
+            return self._entries(vars(value), hooks)
+        self.has_stream |= isinstance(value, _STREAMS)
+        if is_root or isinstance(value, types.SimpleNamespace) or self._follows(value):
+            names = _fields(value)
+            return self._watch(names, functools.partial(_attributes, value, names)) if names else ()
         return [value.__wrapped__] if "__wrapped__" in getattr(value, "__dict__", ()) else ()
 
     def _of_function(self, fn: types.FunctionType) -> list[object]:
-        cells, used, scope = fn.__closure__ or (), _names_in(fn.__code__), fn.__globals__
+        used, scope = _names_in(fn.__code__), fn.__globals__
         names = [name for name in used if name in scope and not _is_cache(name, scope[name])]
-        found = [
-            *self._watch(names, lambda: [scope.get(name) for name in names]),
-            *self._watch(fn.__code__.co_freevars, lambda: [*map(_in_cell, cells)]),
-        ]
+        found = [*self._entries(scope, names)]
+        if cells := fn.__closure__:
+            found += self._watch(fn.__code__.co_freevars, lambda: [*map(_in_cell, cells)])
         for module in found.copy():
             if isinstance(module, types.ModuleType) and self._follows(module):
-                found += self._attributes(module, [name for name in used if name in vars(module)])
+                found += self._entries(
+                    vars(module), [name for name in used if name in vars(module)]
+                )
         return [*found, fn.__defaults__, fn.__kwdefaults__]
 
-    def _attributes(self, owner: object, names: Sequence[str]) -> Sequence[object]:
-        def read() -> list[object]:
-            return [_attribute(owner, name) for name in names]
-
-        return self._watch(names, read) if names else ()
+    def _entries(self, namespace: dict[str, Any], names: Sequence[str]) -> Sequence[object]:
+        return self._watch(names, lambda: [*map(namespace.get, names)]) if names else ()
 
     def _watch(self, names: Sequence[object], read: Callable[[], Sequence[Any]]) -> Sequence[Any]:
-        if (values := read()) or not names:
-            self._readings.append(_Reading(names, read, values))
+        self._readings.append(_Reading(names, read, values := read()))
         return values
 
     def _follows(self, value: object) -> bool:
-        name = _module_of(value)
-        package = name.partition(".")[0]
-        if package == "gridscope" or package in sys.stdlib_module_names:
-            return package == "gridscope" and bool(self._stops)
-        file = getattr(sys.modules.get(name), "__file__", None) or ""
-        return package in self._packages or "-packages" not in file
+        if (name := _module_of(value)) not in self._is_followed:
+            package = name.partition(".")[0]
+            if package == "gridscope" or package in sys.stdlib_module_names:
+                self._is_followed[name] = package == "gridscope" and bool(self._stops)
+            else:
+                file = getattr(sys.modules.get(name), "__file__", None) or ""
+                self._is_followed[name] = package in self._packages or "-packages" not in file
+        return self._is_followed[name]
 
 
 def _module_of(value: object) -> str:
     if isinstance(value, types.ModuleType):
         return value.__name__
-    owner = value if isinstance(value, type | types.FunctionType) else type(value)
+    owner = value if isinstance(value, (type, types.FunctionType)) else type(value)
     return owner.__module__ or ""
 
 
-def _fields(value: object) -> list[str]:
+def _declared(owner: object) -> dict[str, object]:
+    """Return what an object's classes declare, or a class and its bases, with nothing computed."""
+    declared: dict[str, object] = {}
+    for kind in (owner if isinstance(owner, type) else type(owner)).__mro__[-2::-1]:
+        declared |= vars(kind)
+    return declared
+
+
+def _own(owner: object) -> dict[str, object]:
+    return {} if isinstance(owner, type) else getattr(owner, "__dict__", {})
+
+
+def _fields(owner: object) -> list[str]:
     """Return the names of its methods and data, less what it computes lazily."""
-    kinds = (value if isinstance(value, type) else type(value)).__mro__
-    declared = {name: each for kind in kinds[::-1] for name, each in vars(kind).items()}
-    own = [] if isinstance(value, type) else getattr(value, "__dict__", [])
-    return sorted(
+    declared = _declared(owner)
+    return [
         name
-        for name in {*declared, *own}
-        if (name == "__call__" or not name.startswith(("__", "_abc_")))
-        and not isinstance(declared.get(name), property | functools.cached_property)
-    )
+        for name in sorted(declared | _own(owner))
+        if (not name.startswith(("__", "_abc_")) or name == "__call__")
+        and not isinstance(declared.get(name), _LAZY)
+    ]
 
 
-def _attribute(owner: object, name: str) -> object:
-    # `getattr_static` is slow, and most names are a module's or a class's own.
-    is_own = type(owner) in (types.ModuleType, type) and name in vars(owner)
-    value = vars(owner)[name] if is_own else inspect.getattr_static(owner, name, _MISSING)
-    is_slot = isinstance(value, types.MemberDescriptorType) and not isinstance(owner, type)
-    return getattr(owner, name, _MISSING) if is_slot else getattr(value, "__func__", value)
+def _attributes(owner: object, names: Sequence[str]) -> list[object]:
+    members, values = _declared(owner) | _own(owner), []
+    for name in names:
+        value = members.get(name, _MISSING)
+        if type(value) is types.MemberDescriptorType and not isinstance(owner, type):
+            values.append(getattr(owner, name, _MISSING))
+        else:
+            values.append(getattr(value, "__func__", value))
+    return values
 
 
 def _content_of(value: object) -> object:
@@ -164,7 +179,7 @@ def _content_of(value: object) -> object:
 
 
 def _is_cache(name: str, value: object) -> bool:
-    return name.startswith("_") and isinstance(value, dict | list | set)
+    return name.startswith("_") and isinstance(value, (dict, list, set))
 
 
 def _in_cell(cell: types.CellType) -> object:

@@ -113,23 +113,24 @@ def widening(
         plans = {name: plan_of(part) for name, part in own.items()}
         return {name: plan for name, plan in plans.items() if plan or is_narrow(own[name])}
 
-    def widened(node: Any, plan: _Plan) -> Any:
-        if not plan:
-            return backend.read_only(node.astype(_INT32))
-        parts = _parts(node).copy()
-        for name, own in plan.items():
-            parts[name] = widened(parts[name], own)
-        return _rebuilt(node, parts)
-
     def run(*given: object) -> object:
         if not plans:
             plans[:] = [plan_of(each) if isinstance(each, Record) else {} for each in given]
-        wide = [widened(old, plan) if plan else old for old, plan in zip(given, plans, strict=True)]
+        wide = [*map(widened, given, plans)]
         result = rule(*wide)
         for own, old, plan in zip(wide, given, plans, strict=True):
             if plan and type(result) is type(own):
                 return _restored("", result, own, old, plan)
         return result
+
+    def widened(node: Any, plan: _Plan) -> Any:
+        if not plan:
+            return node
+        parts = _parts(node).copy()
+        for name, own in plan.items():
+            part = parts[name]
+            parts[name] = widened(part, own) if own else backend.read_only(part.astype(_INT32))
+        return _rebuilt(node, parts)
 
     return run
 

@@ -24,6 +24,8 @@ from gridscope.errors import PluginError, suggest
 T = TypeVar("T")
 S = TypeVar("S", bound=State)
 
+_UNBUILT: Any = object()
+
 
 @dataclass
 class Setup:
@@ -86,12 +88,12 @@ class World:
 
     def cached(self, builder: Callable[[Self], T]) -> T:
         """Return `builder(world)`, computed once. Use it for tables that several parts share."""
-        if builder not in self._cache:
+        if (made := self._cache.get(builder, _UNBUILT)) is _UNBUILT:
             with self.backend.building(), in_earnest():
                 made = builder(self)
             is_table = isinstance(made, np.ndarray | tuple)
-            self._cache[builder] = self.backend.read_only(made) if is_table else made
-        return self._cache[builder]
+            made = self._cache[builder] = self.backend.read_only(made) if is_table else made
+        return made
 
     def draw_key(self, state: S) -> tuple[S, Array]:
         """Return the state with its key advanced, and a fresh key for one draw."""

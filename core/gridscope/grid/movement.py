@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 from gridscope.arrays.tree import Array, updated
-from gridscope.engine.actions import idle_for_rules
+from gridscope.engine.actions import INT32, idle_for_rules
 from gridscope.engine.parts import as_names
 from gridscope.engine.scope import Phase
 from gridscope.engine.state import State
@@ -169,12 +169,12 @@ class Movement:
         if world.agents_leave:
             on_map = world.on_map(state)
             wanted = xp.where(on_map, wanted, here)
-            apart = (xp.where(on_map, cells, self._beyond) for cells in (here, wanted))
-            cells = xp.where(on_map, self._settle(state, next(apart), next(apart)), here)
+            apart = xp.where(on_map, here, self._beyond), xp.where(on_map, wanted, self._beyond)
+            cells = xp.where(on_map, self._settle(state, *apart), here)
         else:
             cells = self._settle(state, here, wanted)
-        moved = (cells != here).astype(np.int32)
-        collided = self._nobody if cells is wanted else (cells != wanted).astype(np.int32)
+        moved = (cells != here).astype(INT32)
+        collided = self._nobody if cells is wanted else (cells != wanted).astype(INT32)
         return updated(
             state,
             rng_key=world.random.split(state.rng_key, 1)[0] if self._draws_lots else state.rng_key,
@@ -183,11 +183,12 @@ class Movement:
             events={**state.events, "moved": moved, "collided": collided},
         )
 
-    def _settle(self, state: GridState, here: Array, wanted: Array) -> Array:
-        # As `draw_key` would give it, but made only if a rule needs it.
-        def fresh_key() -> Array:
-            return self._world.random.split(state.rng_key)[1] if self._draws_lots else state.rng_key
+    def _fresh_key(self, state: GridState) -> Array:
+        """Return it as `draw_key` would. It is made only if a rule needs it."""
+        return self._world.random.split(state.rng_key)[1] if self._draws_lots else state.rng_key
 
+    def _settle(self, state: GridState, here: Array, wanted: Array) -> Array:
+        fresh_key = functools.partial(self._fresh_key, state)
         if self._named:
             return self._named.settle(here, wanted, fresh_key)
         assert callable(self._rule)

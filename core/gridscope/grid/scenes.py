@@ -116,14 +116,12 @@ def _views_of(env: AnyEnv) -> list[View | None]:
             raise PluginError(f"The scope's `view` gave {view!r:.80}, not a gs.View.")
         return [view] * world.n_agents
     used: dict[str, list[View]] = {}
-    whole: Any = pipeline.observe
-    for part in getattr(whole, "parts", {"": whole}).values():
-        for feature in part._features:  # noqa: SLF001
-            token = views_in_use.set(used.setdefault(feature.extractor.name, []))
-            try:
-                pipeline.entry(feature.compute)(pipeline.example)
-            finally:
-                views_in_use.reset(token)
+    for feature in pipeline.observe.features:
+        token = views_in_use.set(used.setdefault(feature.extractor.name, []))
+        try:
+            pipeline.entry(feature.compute)(pipeline.example)
+        finally:
+            views_in_use.reset(token)
 
     def view_without(hidden: Sequence[str]) -> View | None:
         own = [name for name in used if name not in hidden]

@@ -271,8 +271,8 @@ class GridStrategy(Strategy):
         map_key, own_key = world.random.split(key)
         chosen = {name: choices.pop(name, None) for name in _spawn_choices(world)}
         state = world.cached(Spawner)(state, map_key, **chosen)
-        start = contents_of(world).guarded(functools.partial(super().start, world), "The start")
-        started = start(state, own_key, **choices)
+        start = functools.partial(super().start, world, **choices)
+        started = contents_of(world).guarded(start, "The start")(state, own_key)
         if started is not state and "move" in self.scope.phases:
             warn_if_walled_in(world, started)
         if attributes_of(world).of_agents and isinstance(started, GridState):
@@ -317,7 +317,7 @@ class GridStrategy(Strategy):
                 world.backend.probe(world.cached(Absence).homes, example)
 
     def try_contact(self, world: GridWorld, handler: Any, state: GridState) -> None:
-        try_handler(world, handler, world.cached(_steering), state)
+        try_handler(world, handler, state)
 
     def draw(self, world: GridWorld, state: GridState) -> object:
         return (self.scope.draw or draw_picture)(world, state)

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Int
 from typing_extensions import TypeVar
 
 from gridscope.arrays.backend import backend_of
-from gridscope.arrays.rules import current_checker
+from gridscope.arrays.rules import running_rules
 from gridscope.arrays.tree import Array, static, updated
 from gridscope.engine.state import State
 from gridscope.errors import StepError
@@ -145,6 +145,6 @@ def _require_below(name: str, values: Array, limit: int | tuple[int, int]) -> No
         outside = (values < 0) | (values >= limit)
         if outside.any():
             text = f"{name} has {values[outside][0]}, but must be at least 0 and below {limit}."
-            if not (checker := current_checker()):
+            if not (checker := running_rules().checker):
                 raise StepError(text)
             checker((), True, text)

@@ -167,39 +167,44 @@ class Collisions:
         self._ones, self._twice = constant(np.ones(count, int)), constant(np.ones(2 * count, int))
 
     def settle(self, here: Array, wanted: Array, key: Callable[[], Array]) -> Array:
-        xp, count = self._xp, len(here)
         if self._is_idle:
             return wanted
+        if len(here) > _LARGEST_SMALL_TEAM:
+            return self._settled(here, wanted, key)
+        return self._backend.raw_shortcut(
+            lambda: self._crowded(here, wanted), lambda: self._resolved(here, wanted, key), wanted
+        )
 
-        def settled(starts: Array, ends: Array) -> Array:
-            moves = getattr(self, self._name)(_Steps(starts, ends, wanted - here), key)
-            return xp.where(moves, wanted, here)
+    def _crowded(self, here: Array, wanted: Array) -> Array:
+        if len(here) == 2:
+            # A pair needs no tally, and NumPy compares numbers far sooner than arrays.
+            first, second = wanted[0], wanted[1]
+            return (first == second) | (first == here[1]) | (second == here[0])
+        claims = self._tally(self._xp.concatenate((wanted, here)), self._twice, wanted, add=True)
+        return claims - (wanted == here) > 1
 
-        if count > _LARGEST_SMALL_TEAM:
-            # Number the cells that matter, so that all other tallies have small tables.
-            cells = xp.concatenate((here, wanted))
-            order = np.arange(2 * count, dtype=np.min_scalar_type(2 * count))
-            places = self._backend.tally(self._n_cells, cells, order, cells).astype(np.int32)
-            places = self._backend.materialize(places)
-            return settled(places[:count], places[count:])
-
-        def crowded() -> Array:
-            if count == 2:
-                # A pair needs no tally, which costs NumPy as much as three comparisons.
-                return (wanted == wanted[::-1]) | (wanted == here[::-1])
-            claims = self._tally(xp.concatenate((wanted, here)), self._twice, wanted, add=True)
-            return claims - (wanted == here) > 1
+    def _resolved(self, here: Array, wanted: Array, key: Callable[[], Array]) -> Array:
+        if len(here) > 2:
+            return self._settled(here, wanted, key)
 
         def in_doubt() -> Array:
             # Most often one of a pair walks into the other, who stands. Under any rule both stay.
-            return (wanted != wanted[::-1]) | ((wanted != here) & (wanted != here[::-1]))
+            first = wanted[0]
+            return (first != wanted[1]) | ((first != here[0]) & (first != here[1]))
 
-        def resolved() -> Array:
-            if count > 2:
-                return settled(here, wanted)
-            return self._backend.raw_shortcut(in_doubt, lambda: settled(here, wanted), here)
+        return self._backend.raw_shortcut(in_doubt, lambda: self._settled(here, wanted, key), here)
 
-        return self._backend.raw_shortcut(crowded, resolved, wanted)
+    def _settled(self, here: Array, wanted: Array, key: Callable[[], Array]) -> Array:
+        starts, ends, count = here, wanted, len(here)
+        if count > _LARGEST_SMALL_TEAM:
+            # Number the cells that matter, so that all other tallies have small tables.
+            cells = self._xp.concatenate((here, wanted))
+            order = np.arange(2 * count, dtype=np.min_scalar_type(2 * count))
+            places = self._backend.tally(self._n_cells, cells, order, cells).astype(np.int32)
+            places = self._backend.materialize(places)
+            starts, ends = places[:count], places[count:]
+        moves = getattr(self, self._name)(_Steps(starts, ends, wanted - here), key)
+        return self._xp.where(moves, wanted, here)
 
     def _tally(self, places: Array, values: Array, asked: Array, *, add: bool = False) -> Array:
         return self._backend.tally(self._n_places, places, values, asked, add=add)

@@ -1,7 +1,8 @@
 """What a plugin knows about a world in which agents walk."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,8 @@ class GridWorld(Geometry):
         self.ids: Mapping[str, int] = ids
         self.objects = ids.types
         # NumPy compares two arrays sooner than an array and a Python number.
-        self._id_arrays = [np.array(number, np.int16) for number in range(len(ids))]
+        self._numbers = [(np.array(n, np.int16), bool(k.on_top)) for n, k in enumerate(ids.types)]
+        self._unions: dict[tuple[str, ...], Callable[..., Array]] = {}
         self.legend = FrozenMap(legend_of(ids, scope.legend, marks))
         self._maps = Maps(
             layouts,
@@ -102,16 +104,19 @@ class GridWorld(Geometry):
 
     def where(self, state: GridState, *names: str) -> Array:
         """Return a (height, width) mask of the cells that hold any of the named types."""
-        mask = None
-        for name in names:
-            number = self.ids[name]
-            is_top = self.objects[number].on_top
-            types = self._layers.top(state)[0] if is_top else state.object_type_map
-            found = types == self._id_arrays[number]
-            mask = found if mask is None else mask | found
-        if mask is None:
+        if not names:
             raise PluginError("`where` takes the state, and then the name of at least one type.")
-        return mask
+        if len(names) == 1:
+            number, is_top = self._numbers[self.ids[names[0]]]
+            return (self._layers.top(state)[0] if is_top else state.object_type_map) == number
+        if names not in self._unions:
+            self._unions[names] = self.backend.remembering(functools.partial(self._union, names))
+        layers = state.object_type_map, self._layers.top(state)[0]
+        return self.backend.owned(self._unions[names](*layers))
+
+    def _union(self, names: Sequence[str], *layers: Array) -> Array:
+        numbers = (self._numbers[self.ids[name]] for name in names)
+        return functools.reduce(operator.or_, (layers[is_top] == n for n, is_top in numbers))
 
     def top_layer(self, state: GridState) -> tuple[Array, Array]:
         """Return the (height, width) type ids and states of what lies on top, or zeros."""

@@ -119,10 +119,12 @@ def reward_terms(world: gs.World) -> Iterable[gs.RewardTerm[ArcState]]:
     yield gs.RewardTerm(
         "success",
         lambda prev_state, state, actions: state.events["submitted_right"],
+        on="submitted_right",
         help="1 for submitting the target.",
     )
     yield gs.RewardTerm(
         "unsolved_submission",
         lambda prev_state, state, actions: state.events["submitted_wrong"],
+        on="submitted_wrong",
         help="1 for submitting anything else, if the target is known.",
     )

@@ -58,11 +58,11 @@ class Tables:
         return self._take(self.first_played, task_index) + pair_index
 
     def input(self, number: gs.Array) -> Grid:
-        return Grid(*(self._take(table, number) for table in self._inputs))
+        return Grid(*[self._take(table, number) for table in self._inputs])
 
     def target(self, number: gs.Array) -> Grid:
         """Return a pair's output, which is 0x0 if it is unknown."""
-        return Grid(*(self._take(table, number) for table in self._targets))
+        return Grid(*[self._take(table, number) for table in self._targets])
 
 
 def _require_fit(tasks: Sequence[Task], canvas: Canvas) -> None:
@@ -98,7 +98,9 @@ def _packed(grids: list[gs.Array | None], packing: Packing) -> Grid:
     chunks = []
     for start in range(0, len(grids), _GRIDS_PACKED_AT_ONCE):
         chunk = grids[start : start + _GRIDS_PACKED_AT_ONCE]
-        canvases = np.full((len(chunk), *packing.canvas), PADDING, np.int8)
+        # Most grids are far smaller than the canvas, and packing fills in the rest.
+        shape = np.max([(1, 1), *(grid.shape for grid in chunk if grid is not None)], axis=0)
+        canvases = np.full((len(chunk), *shape), PADDING, np.int8)
         for padded, grid in zip(canvases, chunk, strict=True):
             if grid is not None:
                 padded[: len(grid), : grid.shape[1]] = grid

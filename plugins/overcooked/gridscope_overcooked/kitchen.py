@@ -88,6 +88,7 @@ class Kitchen(ABC, Generic[S]):
         self._is_soup = constant(np.isin(np.arange(len(world.objects)), self.soup_ids[1:]))
         self._added = constant(self._addition_table().ravel())
         n_types = len(world.objects)
+        self._counter = np.array(world.ids["counter"], np.int16)
         self._n_types = np.array(n_types, np.int16 if n_types < 2**14 else np.int32)
 
     @abstractmethod
@@ -147,7 +148,8 @@ class Kitchen(ABC, Generic[S]):
     def contents(self, state: KitchenState) -> gs.Array:
         """Give each cell its type id, but a counter the count of types plus its item's id."""
         on_counter = state.object_state_map + self._n_types
-        return self.xp.where(self.world.where(state, "counter"), on_counter, state.object_type_map)
+        types = state.object_type_map
+        return self.xp.where(types == self._counter, on_counter, types)
 
     def count_down(self, timers: gs.Array) -> gs.Array:
         return timers - (timers > _ZERO).astype(np.int32)

@@ -55,11 +55,13 @@ def gridscope_reward_terms(world: gs.GridWorld) -> Iterator[gs.RewardTerm]:
         yield gs.RewardTerm(
             "rescue",
             lambda prev_state, state, actions: world.shared(state.events["rescue_points"]),
+            on="rescue_points",
             help="To everyone: 1 for a green victim, 2 for a yellow or purple, 3 for a red.",
         )
         yield gs.RewardTerm(
             "rubble_cleared",
             lambda prev_state, state, actions: world.shared(state.events["rubble_cleared"]),
+            on="rubble_cleared",
             help="To everyone: 1 for each heap of rubble cleared.",
         )
 

@@ -22,9 +22,9 @@ from gridscope.arrays.backend import (
     index_parts,
     table_of,
 )
-from gridscope.arrays.branch_forms import is_agreed
 from gridscope.arrays.checks import Message
 from gridscope.arrays.dtypes import NUMPY_TYPES, narrowed
+from gridscope.arrays.rules import AGREED, running_rules
 from gridscope.arrays.tree import Array, ArrayLike, conform, is_traced, tree_map
 from gridscope.backends.guards import Guarded, locked, read_only, refusing_unstable_ties, watching
 from gridscope.backends.xp import XP
@@ -32,13 +32,15 @@ from gridscope.errors import StepError
 
 T = TypeVar("T")
 
-_BOOL = np.dtype(bool)
+# A step uses these so often that looking them up in NumPy would show.
+_ARRAY = np.ndarray
+_BOOL, _INT32, _UINT32 = map(np.dtype, (bool, np.int32, np.uint32))
 # For one index, brackets are several times quicker than `take`. For an array they are slower.
 ONE_INDEX = {int, np.int16, np.int32, np.int64}
 _ONE_COUNT = {bool, np.bool_, *ONE_INDEX}
 
 _BOOLS: tuple[Any, Any] = (np.False_, np.True_)
-_INT32 = np.dtype(np.int32)
+_contents_of = operator.methodcaller("tobytes")
 _concatenate = inspect.unwrap(np.concatenate)
 
 
@@ -63,7 +65,7 @@ class NumpyBackend(Backend):
 
     def raw_shortcut(self, needed: Callable[[], Any], fn: Callable[[], T], usual: T) -> T:
         counts = needed()
-        if type(counts) is np.ndarray:
+        if type(counts) is _ARRAY:
             counts = counts.tobytes().lstrip(b"\0")
         elif type(counts) not in _ONE_COUNT:
             counts = has_true(counts)
@@ -88,7 +90,7 @@ class NumpyBackend(Backend):
         def run(*arrays: Any) -> Array:
             nonlocal last
             key, result = last
-            if (contents := [array.tobytes() for array in arrays]) != key:
+            if (contents := [*map(_contents_of, arrays)]) != key:
                 last = contents, (result := read_only(fn(*arrays)))
             return result
 
@@ -113,7 +115,7 @@ class NumpyBackend(Backend):
         return int(value) & 0xFFFFFFFF
 
     def key(self, first: Word, second: Word) -> Array:
-        return np.array((first, second), np.uint32)
+        return np.array((first, second), _UINT32)
 
     def constant(self, values: object, dtype: DTypeLike | None = None) -> Array:
         table = np.asarray(table_of(values, dtype))
@@ -149,7 +151,7 @@ class NumpyBackend(Backend):
         result: Any = array.copy()
         try:
             # `put` is the quicker, but it neither broadcasts nor takes a mask.
-            is_plain = type(index) is np.ndarray and index.dtype is _INT32
+            is_plain = type(index) is _ARRAY and index.dtype is _INT32
             if is_plain and (is_number or getattr(values, "shape", 0) == index.shape):
                 result.put(index, values)
             else:
@@ -201,19 +203,20 @@ class NumpyBackend(Backend):
     def either(
         self, condition: ArrayLike, if_true: Callable[[], T], if_false: Callable[[], T]
     ) -> T:
-        if is_agreed((getattr(if_false, "__code__", None), getattr(if_true, "__code__", None))):
+        place = getattr(if_false, "__code__", None), getattr(if_true, "__code__", None)
+        if running_rules().places.get(place) is AGREED:
             return if_true() if condition else if_false()
         return super().either(condition, if_true, if_false)
 
     def when(
         self, condition: ArrayLike, fn: Callable[[T], T], value: T, *, rare: bool = False
     ) -> T:
-        if is_agreed(getattr(fn, "__code__", None)):
+        if running_rules().places.get(getattr(fn, "__code__", None)) is AGREED:
             return fn(value) if condition else value
         return super().when(condition, fn, value)
 
     def shortcut(self, needed: Callable[[], ArrayLike], fn: Callable[[], T], usual: T) -> T:
-        if is_agreed(getattr(fn, "__code__", None)):
+        if running_rules().places.get(getattr(fn, "__code__", None)) is AGREED:
             return self.raw_shortcut(needed, fn, usual)
         return super().shortcut(needed, fn, usual)
 

@@ -1,5 +1,6 @@
 """What the loaded plugins offer for a scope, and how one thing is chosen by its name."""
 
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -154,6 +155,11 @@ def offered_scopes(plugins: list[Plugin], providers: Mapping[str, str]) -> Offer
     return Offers("scope", Scope, [given], others, lambda p: p.call("gridscope_scopes"), providers)
 
 
+@functools.cache
+def _registered(standard_plugin: object) -> Plugin:
+    return register(standard_plugin, "gridscope")
+
+
 class Catalog:
     """Finds a scope by name, and then its layouts and parts."""
 
@@ -165,7 +171,7 @@ class Catalog:
         self.package, self.source = self._home.package, self._home.source
         own = [plugin for plugin in plugins if plugin.package == self.package]
         standard = self.strategy.standard_plugin
-        self._trusted = [own, [register(standard, "gridscope")] if standard else []]
+        self._trusted = [own, [_registered(standard)] if standard else []]
         self._others = [plugin for plugin in plugins if plugin not in own]
         # A plugin passed in is recorded only if it had to be named, to settle a clash.
         entry = f"scope {self.scope.name}"

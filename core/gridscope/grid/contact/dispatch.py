@@ -12,6 +12,7 @@ import numpy as np
 
 from gridscope.arrays.backend import Backend
 from gridscope.arrays.tree import Array
+from gridscope.engine.results import NO
 from gridscope.engine.validation import require_same_form
 from gridscope.engine.world import agent_zeros, is_checking
 from gridscope.errors import PluginError, PluginWarning, suggest
@@ -41,13 +42,6 @@ _NOBODY: Any = np.int32(0)
 # Every skip here only saves time: the functions that are skipped would have changed nothing.
 
 
-def if_any(
-    backend: Backend, needed: Array, play: Callable[[], GridState], state: GridState
-) -> GridState:
-    """Return `play()`, which leaves `state` as it is if `needed` is all zero."""
-    return backend.raw_shortcut(lambda: needed, play, state)
-
-
 def in_turn(
     backend: Backend, acting: Array, find: Find, apply: Apply, state: GridState
 ) -> GridState:
@@ -56,13 +50,14 @@ def in_turn(
     `find` gives the number of a job. For job 0, `apply` must return the state unchanged.
     """
 
-    def take_turn(turn: Array, state: GridState) -> GridState:
-        def act() -> GridState:
-            job = find(turn, state) * acts
-            return backend.raw_shortcut(lambda: job, lambda: apply(turn, job, state, None), state)
+    def act(turn: Array, acts: Array, state: GridState) -> GridState:
+        job = find(turn, state) * acts
+        return backend.raw_shortcut(lambda: job, lambda: apply(turn, job, state, None), state)
 
-        acts = backend.raw_take(acting, turn)
-        return backend.raw_shortcut(lambda: acts, act, state)
+    def take_turn(turn: Array, state: GridState) -> GridState:
+        if (acts := backend.raw_take(acting, turn)) is NO:
+            return state
+        return backend.raw_shortcut(lambda: acts, functools.partial(act, turn, acts, state), state)
 
     return backend.raw_fori_loop(len(acting), take_turn, state)
 
@@ -105,9 +100,19 @@ def occasion_of(world: GridWorld, handler: InteractionHandler) -> Occasion:
 
 
 def _kinds_met(world: GridWorld, handler: Any) -> Sequence[int]:
-    if any(means_an_agent(world, name) for name in handler.on):
-        return range(len(world.objects))
-    return [world.ids[name] for name in handler.on]
+    kinds = [world.ids[name] for name in handler.on if not means_an_agent(world, name)]
+    return kinds if len(kinds) == len(handler.on) else range(len(world.objects))
+
+
+def _actions_of(world: GridWorld, handler: InteractionHandler) -> Sequence[int]:
+    names = world.actions.names
+    if occasion_of(world, handler).on_any_action:
+        return range(len(names))
+    name = handler.action or world.actions.action_set.use
+    if name not in names:
+        known = [*names, ENTER, ALWAYS]
+        raise PluginError(f"there is no action {name!r} for it. {suggest(name, known)}")
+    return [names.index(name)]
 
 
 class Dispatch:
@@ -147,7 +152,7 @@ class Dispatch:
         by_target: dict[tuple[int, str], list[InteractionHandler]] = {}
         for handler in self._handlers:
             for target in itertools.product(
-                self._actions_of(handler), dict.fromkeys(handler.on or ())
+                _actions_of(world, handler), dict.fromkeys(handler.on or ())
             ):
                 by_target.setdefault(target, []).append(handler)
         chains = list(dict.fromkeys([(), *map(tuple, by_target.values())]))
@@ -160,21 +165,10 @@ class Dispatch:
             table[:, 1] = np.where(table[:, 1], table[:, 1], table[:, 0])
         return chains, table
 
-    def _actions_of(self, handler: InteractionHandler) -> Sequence[int]:
-        names = self._world.actions.names
-        if self._occasion.on_any_action:
-            return range(len(names))
-        name = handler.action or self._world.actions.action_set.use
-        if name not in names:
-            known = [*names, ENTER, ALWAYS]
-            raise PluginError(f"there is no action {name!r} for it. {suggest(name, known)}")
-        return [names.index(name)]
-
     def __call__(self, state: GridState, actions: Array) -> GridState:
         acting = self._acting(state, actions)
-        return if_any(
-            self._backend, acting, lambda: self._guarded_play(state, actions, acting), state
-        )
+        play = functools.partial(self._guarded_play, state, actions, acting)
+        return self._backend.raw_shortcut(lambda: acting, play, state)
 
     def _acting(self, state: GridState, actions: Array) -> Array:
         if self._occasion.reach == ENTER:
@@ -194,7 +188,7 @@ class Dispatch:
         is_own_cell: Any = self._occasion.reach in ("underfoot", ENTER)
         if self._reaches_own_cell:
             is_own_cell = touches.cells == take(touches.standing, touches.agents)
-        has_agent = self._minds_agents and reach.count_touched(self._world, touches) > is_own_cell
+        has_agent = self._minds_agents and reach.meets_another(self._world, touches, is_own_cell)
         rows = self._rows(actions, has_agent)
         if self._minds_agents and is_own_cell is False and attributes_of(self._world).of_agents:
             met = self._world.agent_at(before, touches.cells)
@@ -211,7 +205,7 @@ class Dispatch:
             contact = self._access.contact(given, touch, before)
             number = self._choose(chain, state, contact)
             run = functools.partial(self._run, number, given, contact, touch)
-            return if_any(backend, number, run, state)
+            return backend.raw_shortcut(lambda: number, run, state)
 
         if per_agent == 1 and not self._occasion.together:
             return in_turn(backend, acting, find, apply, before)
@@ -284,9 +278,7 @@ class Dispatch:
         return self._access.judged(given, outcome, self._kinds[handler])
 
 
-def try_handler(
-    world: GridWorld, handler: InteractionHandler, steering: Steering, example: GridState
-) -> None:
+def try_handler(world: GridWorld, handler: InteractionHandler, example: GridState) -> None:
     """Try a handler on a made-up contact, and raise if its result has the wrong form."""
     fields = example.__array_fields__
     for name in (*handler.layers, *handler.writes):
@@ -295,9 +287,13 @@ def try_handler(
     for name in handler.layers:
         if getattr(example, name).shape != (world.height, world.width):
             raise PluginError(f"its layer {name!r} must have the map's shape. Use `writes=`.")
-    Dispatch(world, [handler], steering)
-    _warn_if_out_of_reach(world, handler)
     access = CellAccess(world, [handler])
+    # These refuse the names that the world lacks.
+    _kinds_met(world, handler)
+    _actions_of(world, handler)
+    _warn_if_out_of_reach(world, handler)
+    if not handler.on or moves_only(handler):
+        return
 
     def attempt(state: GridState, name: str) -> None:
         name = "empty" if means_an_agent(world, name) else name
@@ -315,9 +311,8 @@ def try_handler(
             else:
                 require_same_form(result, contact, "contact")
 
-    if handler.on:
-        first = handler.on[0]
-        world.backend.probe(lambda state: attempt(state, first), example)
+    first = handler.on[0]
+    world.backend.probe(lambda state: attempt(state, first), example)
 
 
 def _warn_if_out_of_reach(world: GridWorld, handler: InteractionHandler) -> None:

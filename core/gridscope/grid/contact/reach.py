@@ -114,7 +114,7 @@ def touches_bumped(world: GridWorld, state: GridState, headings: Array, cells: A
     """Touch the cell that a step aims at, if the agent cannot enter it or another is there."""
     is_step = cells != world.agent_cells(state)
     touches = Touches(world.cached(_agents), cells, headings, is_step, world.occupied_cells(state))
-    is_stopped = ~may_step_onto(world, state, cells) | (count_touched(world, touches) > 0)
+    is_stopped = ~may_step_onto(world, state, cells) | meets_another(world, touches)
     return touches._replace(possible=is_step & is_stopped)
 
 
@@ -135,10 +135,13 @@ def touches_along(
     return Touches(agents, cells, directions, possible, world.occupied_cells(state))
 
 
-def count_touched(world: GridWorld, touches: Touches) -> Array:
-    """Return how many agents stand in each touched cell."""
+def meets_another(world: GridWorld, touches: Touches, is_own_cell: Any = False) -> Array:
+    """Tell whether another agent stands in each touched cell, given which are the toucher's own."""
+    if len(touches.cells) == world.n_agents == 2:
+        # A pair needs no tally, which is slow on NumPy.
+        return touches.cells == touches.standing[::-1]
     tally, ones = world.backend.tally, world.cached(_ones)
-    return tally(world.n_cells + 1, touches.standing, ones, touches.cells, add=True)
+    return tally(world.n_cells + 1, touches.standing, ones, touches.cells, add=True) > is_own_cell
 
 
 def _ones(world: GridWorld) -> Array:

@@ -12,7 +12,7 @@ from gridscope.arrays.backend import Backend, backend_of
 from gridscope.arrays.dtypes import is_tracer
 from gridscope.arrays.rules import noted
 from gridscope.arrays.tree import Array, ArrayLike, conform, updated
-from gridscope.backends.numpy.operations import ONE_INDEX
+from gridscope.backends.numpy.operations import ONE_INDEX, has_true
 from gridscope.engine.world import World
 from gridscope.errors import PluginError, StepError
 from gridscope.grid.objects import EMPTY, ObjectType
@@ -29,7 +29,7 @@ from gridscope.grid.state import (
     with_walls,
 )
 
-_INT32, _UINT32 = np.dtype(np.int32), np.dtype(np.uint32)
+_ARRAY, _INT32, _UINT32 = np.ndarray, np.dtype(np.int32), np.dtype(np.uint32)
 # NumPy combines two arrays sooner than an array and a Python number.
 _HEADINGS, _NO_STATE = np.array(STAY + 1, np.int32), np.array(0, np.int16)
 # Up to this many, a pass over the map for each is quicker than a running count.
@@ -161,9 +161,7 @@ class Geometry(World):
         if tolls.shape not in (goals.shape, goals.shape[-2:]):
             goals, tolls = xp.broadcast_arrays(goals, tolls)
         shape = goals.shape
-        is_gathered = (
-            type(goals) is type(tolls) is np.ndarray and math.prod(shape) <= _MOST_GATHERED
-        )
+        is_gathered = type(goals) is type(tolls) is _ARRAY and math.prod(shape) <= _MOST_GATHERED
         rim, around = int(not is_gathered), self.cached(_around) if is_gathered else None
 
         def lined_up(maps: Array) -> Array:
@@ -323,8 +321,8 @@ def read(world: Geometry, table: Array, index: Any, nowhere: int | None = 0) -> 
 
     With None, such an index reads the last row, which costs compiled code nothing.
     """
-    if type(table) is np.ndarray:
-        if type(index) is np.ndarray and index.dtype is _INT32:
+    if type(table) is _ARRAY:
+        if type(index) is _ARRAY and index.dtype is _INT32:
             try:
                 # Seen as unsigned, a negative index is too large.
                 return table.take(index.view(_UINT32), 0)
@@ -502,7 +500,11 @@ class Layers:
 
     def count_down(self, state: S, mask: Array, *, on_top: bool) -> S:
         states = self.top(state)[1] if on_top else state.object_state_map
-        return self.with_states(state, states - (mask & (states > _NO_STATE)), on_top=on_top)
+        counting = mask & (states > _NO_STATE)
+        # Compiled code would lose more by the test than it could gain.
+        if type(counting) is _ARRAY and not has_true(counting):
+            return state
+        return self.with_states(state, states - counting, on_top=on_top)
 
     def clear(self, state: S, mask: Array) -> S:
         """Remove the topmost thing from each cell of the mask."""
@@ -590,7 +592,7 @@ class Fixtures:
     def _is_as_laid_out(self, state: GridState) -> bool:
         """Tell whether a state of NumPy arrays has them just where its layout does."""
         types, layout = state.object_type_map, state.layout_index
-        if type(types) is not np.ndarray or not isinstance(layout, _NUMPY_VALUES):
+        if type(types) is not _ARRAY or not isinstance(layout, _NUMPY_VALUES):
             return False
         # Most steps change no type, so the last map that passed is remembered.
         if (seen := (types.tobytes(), layout.tobytes())) != self._as_laid_out:

@@ -99,11 +99,11 @@ class Contents:
         if not is_checking(self._world):
             return rule
 
-        def run(old: GridState, *arguments: object, **keywords: object) -> Any:
+        def run(old: GridState, *arguments: object) -> Any:
             noted: set[str] = set()
             token = noted_writes.set(noted)
             try:
-                new = rule(old, *arguments, **keywords)
+                new = rule(old, *arguments)
             finally:
                 noted_writes.reset(token)
             if new is old or noted == _ONLY_CHECKED or not isinstance(new, GridState):

@@ -49,10 +49,12 @@ class ObjectIds(Mapping[str, int]):
                 )
 
     def __getitem__(self, name: str) -> int:
-        if name not in self._ids:
+        try:
+            return self._ids[name]
+        except KeyError:
             self.missed[name] = None
-            raise UnknownName(f"There is no object type {name!r}. {suggest(name, self._ids)}")
-        return self._ids[name]
+            hint = suggest(name, self._ids)
+            raise UnknownName(f"There is no object type {name!r}. {hint}") from None
 
     def __contains__(self, name: object) -> bool:
         return name in self._ids

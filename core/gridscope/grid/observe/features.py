@@ -3,6 +3,7 @@
 `local_view` and `map` give what lies in each cell as a few integer labels.
 """
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -30,6 +31,8 @@ from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.world import GridWorld, attributes_of
 
 _LEAST_MAP_SIDE = 12
+# NumPy combines two arrays sooner than an array and a Python number.
+_ONE = np.array(1, np.int32)
 _MOVE_ORDER = [DIRECTIONS.index(name) for name in ("right", "left", "down", "up")]
 
 VIEW_OPTIONS = (*WINDOW_OPTIONS, TILE_SIZE)
@@ -131,7 +134,7 @@ def _full_map_encoding(world: GridWorld) -> FeatureExtractor:
             types, states = world.object_at(state, np.arange(world.n_cells).reshape(types.shape))
         cells = cells_of(state)
         types = backend.scatter(types, cells, take(facing_ids, state.agent_dir)).astype(dtype)
-        states = backend.scatter(states, cells, state.agent_inv).astype(dtype)
+        states = backend.scatter(states.astype(dtype), cells, state.agent_inv.astype(dtype))
         channels = types[..., None], blank, states[..., None]
         rows = xp.concatenate(channels, axis=-1).reshape(world.height, -1)
         return backend.pad(rows, (shape[0], shape[1] * 3)).reshape(shape)
@@ -151,7 +154,7 @@ def label_features(world: GridWorld) -> Iterator[FeatureExtractor]:
     highs = _highs(world)
     yield FeatureExtractor(
         "local_view",
-        lambda state: world.cached(_Labels).windows(state, world.cached(View.from_options)),
+        lambda state: world.cached(_Labels).windows(state),
         low=0,
         high=[max(highs[_TYPE], _hidden_id(world)), *highs[_STATE:]],
         help="The cells around the agent: type id, state, and any agent's number, facing and item.",
@@ -185,6 +188,7 @@ class _Labels:
         self._world, highs = world, _highs(world)
         self._take, self._cells_of = world.backend.raw_take, shown_cells(world)
         self._numbers = world.backend.constant(np.arange(1, world.n_agents + 1)[:, None])
+        # All values fit this dtype, so they are cast before they are written, which spares a check.
         is_small = max(*highs, _hidden_id(world)) <= np.iinfo(np.int8).max
         self._ends = np.zeros((2, len(highs)), np.int8 if is_small else np.int16)
         self._ends[:, _TYPE] = world.ids["wall"], _hidden_id(world)
@@ -194,15 +198,20 @@ class _Labels:
         world = self._world
         return self._rows(state, Patch(world))[:-2].reshape(world.height, world.width, -1)
 
-    def windows(self, state: GridState, view: View) -> Array:
-        world, backend = self._world, self._world.backend
-        check_observation_size((world.n_agents, *view.shape, self._ends.shape[1]))
+    @functools.cached_property
+    def _view(self) -> View:
+        view = self._world.cached(View.from_options)
+        check_observation_size((self._world.n_agents, *view.shape, self._ends.shape[1]))
+        return view
+
+    def windows(self, state: GridState) -> Array:
+        world, backend, view = self._world, self._world.backend, self._view
         patch = Patch(world, flat_cells(view, world, state))
         labels = self._take(self._rows(state, patch), patch.rows)
         if world.options["view_rotation"]:
             facings = labels[..., _FACING]
             turned = (view.facings(state, facings - 1) + 1) * (facings > 0)
-            labels = backend.set(labels, (..., _FACING), turned)
+            labels = backend.set(labels, (..., _FACING), turned.astype(labels.dtype))
         return labels.reshape(world.n_agents, *view.shape, -1)
 
     def _rows(self, state: GridState, patch: Patch) -> Array:
@@ -228,13 +237,14 @@ class _Labels:
             )
         rows = self._blanks[patch.size]
         for channel, plane in planes:
-            rows = backend.set(rows, (slice(-2), channel), patch.of(plane))
-        facings = state.agent_dir + 1 if world.has_facing else xp.zeros_like(state.agent_dir)
+            rows = backend.set(rows, (slice(-2), channel), patch.of(plane).astype(rows.dtype))
+        facings = state.agent_dir + _ONE if world.has_facing else xp.zeros_like(state.agent_dir)
         agents = xp.concatenate([self._numbers, facings[:, None], state.agent_inv[:, None]], axis=1)
+        agents = agents.astype(rows.dtype)
         if patch.cells is not None:
             numbers = last_at(world, world.occupied_cells(state), patch.cells)
             agents = xp.concatenate([xp.zeros_like(agents[:1]), agents])
-            seen = backend.take(agents.astype(rows.dtype), numbers)
+            seen = backend.take(agents, numbers)
             return backend.set(rows, (slice(-2), slice(_AGENT, _HELD + 1)), seen)
         cells = self._cells_of(state)
         if world.agents_leave or world.agents_share_cells:
@@ -295,6 +305,7 @@ class CellImage:
         )
         self._map_shape = world.height, world.width
         sides = self._view.shape if self._view else self._map_shape
+        self._is_cut_first = is_far_smaller(math.prod(sides), world)
         order, channels = -1 if transposed else 1, looks.shape[1]
         self._shape = (world.n_agents, *sides[::order], channels)
         check_observation_size(self._shape)
@@ -324,37 +335,39 @@ class CellImage:
         """
         if not isinstance(state, GridState):
             raise PluginError(f"The first argument must be a gs.GridState, not {state!r:.80}.")
-        world, backend = self._world, self._world.backend
-        if callable(codes) and not self._view:
-            every = world.for_each_agent(np.arange(world.n_cells, dtype=np.int32))
-            codes = self._asked(codes, every).reshape(-1, *self._map_shape)
-        if not callable(codes):
-            codes = world.xp.asarray(codes, dtype=np.int32)
-            if codes.shape[-2:] != self._map_shape:
-                raise PluginError(
-                    f"`codes` has shape {codes.shape}, but must end in the map's, "
-                    f"{self._map_shape}."
-                )
-        is_cut_first = self._view and is_far_smaller(math.prod(self._view.shape), world)
-        if agent_codes is not None and not (is_cut_first or callable(codes)):
-            codes = world.for_each_agent(codes) if codes.ndim == 2 else codes
-            codes, agent_codes = (
-                backend.scatter(codes, self._agent_places(state), agent_codes),
-                None,
-            )
-        if self._view:
-            codes = self._windows(self._view, state, codes, agent_codes)
-        assert not callable(codes)
-        codes = backend.materialize(codes)
-        codes = codes.reshape(-1, *self._view.shape) if self._view else codes
+        world, backend, view = self._world, self._backend, self._view
+        if not (view and callable(codes)):
+            codes = self._whole(codes)
+            if agent_codes is not None and not self._is_cut_first:
+                codes = world.for_each_agent(codes) if codes.ndim == 2 else codes
+                codes = backend.scatter(codes, self._agent_places(state), agent_codes)
+                agent_codes = None
+        if view:
+            codes = backend.materialize(self._windows(view, state, codes, agent_codes))
+            codes = codes.reshape(-1, *view.shape)
+        else:
+            codes = backend.materialize(codes)
         if self._transposed:
             codes = codes.swapaxes(-1, -2)
-        image = backend.materialize(self._backend.raw_take(self._looks, codes))
+        image = backend.materialize(backend.raw_take(self._looks, codes))
         if codes.ndim == 2:
             image = backend.materialize(world.for_each_agent(image.ravel()))
         if marks is not None:
             image = backend.scatter(image, self._marked(state)[..., None] + marks, 1)
         return image.reshape(self._shape)
+
+    def _whole(self, codes: Array | Callable[[Array], Array]) -> Array:
+        """Return the codes of all cells, for all agents or for each."""
+        world = self._world
+        if callable(codes):
+            every = world.for_each_agent(np.arange(world.n_cells, dtype=np.int32))
+            return self._asked(codes, every).reshape(-1, *self._map_shape)
+        codes = world.xp.asarray(codes, np.int32)
+        if codes.shape[-2:] != self._map_shape:
+            raise PluginError(
+                f"`codes` has shape {codes.shape}, but must end in the map's, {self._map_shape}."
+            )
+        return codes
 
     def _asked(self, fn: Callable[[Array], Array], cells: Array) -> Array:
         codes = fn(self._world.backend.read_only(cells))

@@ -30,7 +30,7 @@ _MAX_LINE_WORK = 2**24
 _LEAST_SAVING = 4
 # NumPy pays for each call, and hardly for each cell, up to this many.
 _LARGEST_READ_WHOLE = 256
-_UP = DIRECTIONS.index("up")
+_UP, _UINT32 = DIRECTIONS.index("up"), np.dtype(np.uint32)
 # While this holds a list, each view that is looked through adds itself.
 views_in_use: ContextVar[list["View"] | None] = ContextVar("views_in_use", default=None)
 
@@ -259,7 +259,8 @@ class View:
         self._down, self._right = (constant(each.ravel()) for each in offsets)
         self._ahead = constant(OFFSETS)
         # NumPy combines two arrays sooner than an array and a Python number.
-        self._sizes = [np.array(n, np.int32) for n in (0, world.height, world.width, world.n_cells)]
+        self._sides = [np.array(n, _UINT32) for n in (world.height, world.width)]
+        self._sizes = [np.array(n, np.int32) for n in (world.width, world.n_cells)]
         self._sight: Callable[[Array], Array] | None = None
         if rule == "line":
             self._sight = LineOfSight(world.backend, *offsets)
@@ -329,9 +330,10 @@ class View:
             south, east = self._heading(state)
             down, right = right * east - down * south, -right * south - down * east
         rows, columns = state.agent_pos[:, :1] + down, state.agent_pos[:, 1:] + right
-        zero, height, width, beyond = self._sizes
-        inside = (rows >= zero) & (rows < height) & (columns >= zero) & (columns < width)
-        cells = xp.where(inside, rows * width + columns, beyond)
+        (height, width), (stride, beyond) = self._sides, self._sizes
+        # Seen as unsigned, a negative row or column is too large.
+        inside = (rows.astype(_UINT32) < height) & (columns.astype(_UINT32) < width)
+        cells = xp.where(inside, rows * stride + columns, beyond)
         if self._sight:
             cells = xp.where(self._sight(self._clear(state, cells)), cells, world.n_cells + 1)
         if world.agents_leave:

@@ -59,10 +59,16 @@ class LosslessEncoding:
     def __call__(self, state: KitchenState) -> gs.Array:
         kitchen, world = self._kitchen, self._kitchen.world
         backend = world.backend
-        codes = kitchen.contents(state).astype(np.int32)
-        timers = world.xp.minimum(state.pot_timer, 1) if self._has_long_timers else state.pot_timer
-        pots = state.pot_contents * self._rows_of_a_mix + timers + self._first_ready_pot
-        codes = backend.scatter(codes, kitchen.pots.standing(state), pots)
+        bare = kitchen.contents(state).astype(np.int32)
+
+        def with_pots() -> gs.Array:
+            timers = state.pot_timer
+            timers = world.xp.minimum(timers, 1) if self._has_long_timers else timers
+            pots = state.pot_contents * self._rows_of_a_mix + timers + self._first_ready_pot
+            return backend.scatter(bare, kitchen.pots.standing(state), pots)
+
+        # An empty pot looks as its type does.
+        codes = backend.shortcut(lambda: state.pot_contents, with_pots, bare)
         codes = backend.scatter(codes, world.agent_cells(state), state.agent_inv)
         is_urgent = state.time > world.max_steps - _URGENT_STEPS
         codes = backend.when(is_urgent, lambda calm: calm + self._urgent_offset, codes)

@@ -18,6 +18,8 @@ from gridscope_overcooked.kitchen import IDLE, Bounds, Kitchen, KitchenState, Mi
 from gridscope_overcooked.random_start import CookScatter
 
 _NEEDED = {"P": "pot", "D": "dish supply", "S": "serving window", "OT": "onion or tomato supply"}
+# NumPy combines two arrays sooner than an array and a Python number.
+_IDLE = np.array(IDLE, np.int32)
 
 
 class SoupKitchen(Kitchen[KitchenState]):
@@ -70,16 +72,23 @@ class SoupKitchen(Kitchen[KitchenState]):
         return self.world.per_layout(values, np.int32 if is_whole else np.float32)
 
     def tick(self, state: KitchenState) -> KitchenState:
-        def start_and_cook() -> KitchenState:
-            timer = state.pot_timer
-            timer = self.xp.where(timer == IDLE, self._own_start(state, state.pot_contents), timer)
-            return state.replace(pot_timer=self.count_down(timer))
-
         if self._order_list:
             state = state.replace(terminated=state.terminated | self._order_list.is_used_up(state))
         if self._old_dynamics:
-            return self.backend.shortcut(lambda: state.pot_contents, start_and_cook, state)
+            return self.backend.shortcut(
+                lambda: state.pot_contents, lambda: self._started_and_cooked(state), state
+            )
         return self.cooked(state)
+
+    def _started_and_cooked(self, state: KitchenState) -> KitchenState:
+        timer = state.pot_timer
+        timer = self.xp.where(timer == _IDLE, self._own_start(state, state.pot_contents), timer)
+
+        def cooked() -> KitchenState:
+            return state.replace(pot_timer=self.count_down(timer))
+
+        # Pots that are still idle need nothing.
+        return self.backend.shortcut(lambda: timer != _IDLE, cooked, state)
 
     def take_dish(self, state: KitchenState, contact: gs.Contact) -> gs.Contact:
         if state.n_agents != 2:

@@ -22,9 +22,9 @@ class Looks:
     The mix is all that a permutation of the kinds changes, so permuting only shifts codes.
     """
 
-    def __init__(self, kitchen: V2Kitchen, dtype: type[np.integer]) -> None:
+    def __init__(self, kitchen: V2Kitchen) -> None:
         n = kitchen.kinds
-        self._counts, self._dtype = kitchen.counts, dtype
+        self._counts = kitchen.counts
         terrain, self._piles, self._items = 14 + 2 * n, 20 + 2 * n, 20 + 3 * n
         recipe, time_left, delivered = 22 + 4 * n, 24 + 5 * n, 25 + 5 * n
         indicates = kitchen.world.options["indicate_successful_delivery"]
@@ -60,7 +60,7 @@ class Looks:
         self._family(name, values | {block: form[0], block + 1: form[1]}, counts=block + 2)
 
     def _family(self, name: Hashable, values: dict[int, int], counts: int | None = None) -> None:
-        rows = np.zeros((len(self._counts), self._channels), self._dtype)
+        rows = np.zeros((len(self._counts), self._channels), np.uint8)
         rows[:, list(values)] = list(values.values())
         if counts is not None:
             rows[:, counts : counts + self._counts.shape[1]] = self._counts
@@ -69,13 +69,13 @@ class Looks:
 
 
 class V2Encoding:
-    def __init__(self, kitchen: V2Kitchen, dtype: type[np.integer]) -> None:
+    def __init__(self, kitchen: V2Kitchen, looks: Looks, dtype: type[np.integer]) -> None:
         world, constant = kitchen.world, kitchen.backend.constant
         self._kitchen, self._world = kitchen, world
-        looks = Looks(kitchen, dtype)
         self.high = np.maximum(1, looks.table.max(axis=0))
+        reach = world.options["agent_view_size"]
         self._first, self._mixes = looks.first, len(kitchen.mixes)
-        self._image = gs.CellImage(world, looks.table, radius=world.options["agent_view_size"])
+        self._image = gs.CellImage(world, looks.table.astype(dtype), radius=reach)
 
         items = np.zeros(len(world.objects), int)
         items[kitchen.plate] = self._mixes * _CARRIED_FORMS.index(_PLATE)
@@ -92,20 +92,23 @@ class V2Encoding:
         own, other = (looks.first[who, gs.DIRECTIONS[0], _NO_PLATE] for who in (0, 1))
         self._own, self._other = np.int32(own), np.int32(other)
         self._observers = np.arange(world.n_agents, dtype=np.int32)[:, None]
+        self._cooks = constant(np.where(self._observers == self._observers.T, own, other))
+        # NumPy combines two arrays sooner than an array and a Python number.
+        self._indicator = np.array(world.ids["recipe_indicator"], np.int16)
+        self._button = np.array(world.ids["button"], np.int16)
+        self._poses = np.array(len(_CARRIED_FORMS) * self._mixes, np.int32)
+        self._indicates = world.options["indicate_successful_delivery"]
+        self._is_permuted = world.options["op_ingredient_permutations"] is not None
         is_pot = world.layout_maps.reshape(-1, world.n_cells) == world.ids["pot"]
         self._pot_numbers = world.per_layout((is_pot.cumsum(axis=1) - 1) * is_pot)
         # A small kitchen is quicker to encode whole, once for all cooks.
-        reach = world.options["agent_view_size"]
         self._is_windowed = reach is not None and 4 * (2 * reach + 1) ** 2 < world.n_cells
         self._slots = constant([(*mix, *[-1] * (RECIPE_SIZE - len(mix))) for mix in kitchen.mixes])
 
     def __call__(self, state: V2State) -> gs.Array:
         world, backend, xp = self._world, self._world.backend, self._world.xp
         held = backend.take(self._items, state.agent_inv)
-        poses = state.agent_dir * (len(_CARRIED_FORMS) * self._mixes) + held
-
-        def cooks(who: gs.Array, poses: gs.Array) -> gs.Array:
-            return xp.where(who == self._observers, self._own, self._other) + poses
+        poses = state.agent_dir * self._poses + held
 
         def in_view(cells: gs.Array) -> gs.Array:
             who, pots = world.agent_at(state, cells), self._kitchen.pots
@@ -114,7 +117,8 @@ class V2Encoding:
                 number = self._pot_numbers(state, cells)
                 is_pot = backend.take(pots.standing(state), number) == cells
                 codes = xp.where(is_pot, backend.take(self._pot_codes(state), number), codes)
-            codes = xp.where(who < 0, codes, cooks(who, backend.take(poses, who)))
+            cooks = xp.where(who == self._observers, self._own, self._other)
+            codes = xp.where(who < 0, codes, cooks + backend.take(poses, who))
             return self._permuted(state, codes)
 
         if self._is_windowed:
@@ -125,7 +129,7 @@ class V2Encoding:
 
         bare = self._cell_codes(state, lambda layer: layer)
         codes = backend.shortcut(lambda: state.pot_contents, with_pots, bare)
-        agents = self._permuted(state, cooks(self._observers.T, poses))
+        agents = self._permuted(state, self._cooks + poses)
         return self._image(state, self._permuted(state, codes, is_map=True), agents)
 
     def _pot_codes(self, state: V2State) -> gs.Array:
@@ -135,15 +139,17 @@ class V2Encoding:
         """`at` gives the part of a map that is wanted."""
         world, kitchen, first = self._world, self._kitchen, self._first
         xp, backend = world.xp, world.backend
-        codes, types = (
-            backend.take(self._cells, at(kitchen.contents(state))),
-            at(state.object_type_map),
-        )
         recipe = kitchen.mix_of(state.recipe)
-        codes = codes + recipe * (types == world.ids["recipe_indicator"])
-        lit = (types == world.ids["button"]) & (at(state.object_state_map) > 0)
-        codes = xp.where(lit, first["lit_button"] + recipe, codes)
-        if world.options["indicate_successful_delivery"]:
+        unlit = backend.take(self._cells, at(kitchen.contents(state)))
+        types = at(state.object_type_map)
+        unlit, is_button = unlit + recipe * (types == self._indicator), types == self._button
+
+        def with_lights() -> gs.Array:
+            is_lit = is_button & (at(state.object_state_map) > 0)
+            return xp.where(is_lit, first["lit_button"] + recipe, unlit)
+
+        codes = backend.shortcut(lambda: is_button, with_lights, unlit)
+        if self._indicates:
             delivered = backend.any(state.events["delivered_right"])
             is_window = types == world.ids["serving_window"]
             codes = xp.where(delivered & is_window, first["delivered"], codes)
@@ -151,7 +157,7 @@ class V2Encoding:
 
     def _permuted(self, state: V2State, codes: gs.Array, *, is_map: bool = False) -> gs.Array:
         """Return a row of codes for each observer, or one map for all, as each sees them."""
-        if self._world.options["op_ingredient_permutations"] is None:
+        if not self._is_permuted:
             return codes
         backend, kinds = self._world.backend, np.arange(self._kitchen.kinds, dtype=np.int32)
         # For each observer and mix, the slots in which that mix's ingredients appear.
@@ -162,9 +168,10 @@ class V2Encoding:
 
 
 def features(kitchen: V2Kitchen) -> Iterator[gs.FeatureExtractor[V2State]]:
+    looks = Looks(kitchen)
     for name, dtype, text in (
         ("channels", np.int32, "OvercookedV2's observation, [row, column, 25 + 5n]."),
         ("channels_uint8", np.uint8, "The same values in a quarter of the memory."),
     ):
-        encoding = V2Encoding(kitchen, dtype)
+        encoding = V2Encoding(kitchen, looks, dtype)
         yield gs.FeatureExtractor(name, encoding, low=0, high=encoding.high, help=text)

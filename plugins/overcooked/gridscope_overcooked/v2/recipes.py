@@ -37,9 +37,10 @@ class Recipes:
 
     def mix_of(self, kinds: gs.Array) -> gs.Array:
         """Return the mix of three kinds on the last axis, where -1 is no ingredient."""
-        slots = kinds + 1
-        place = (slots[..., 0] * self._base + slots[..., 1]) * self._base + slots[..., 2]
-        return self._world.backend.take(self._mix_of_slots, place)
+        # The parts of one recipe are then numbers, with which NumPy is quicker than with arrays.
+        slots, base = kinds.T, self._base
+        place = ((slots[0] + 1) * base + slots[1] + 1) * base + slots[2] + 1
+        return self._world.backend.take(self._mix_of_slots, place.T)
 
     def draw(self, state: gs.GridState, key: gs.Array, shape: tuple[int, ...] = ()) -> gs.Array:
         drawn = self._world.random.randint(key, 0, self._count(state), shape)
