@@ -5,6 +5,7 @@ import heapq
 import gridscope as gs
 import numpy as np
 import pytest
+from small_grids import grid
 
 SHAPE = 5, 7
 
@@ -84,8 +85,10 @@ def test_a_map_of_another_shape_is_refused(tool):
 
 
 def test_a_mask_of_several_types_follows_the_map_and_is_the_callers_own():
-    env = grid(["+K#"])
+    env = grid(["+K#"], preset="cogrid")
     world, state = env.world, env.reset(0)[0]
     world.where(state, "key", "wall")[:] = False
     assert world.where(state, "key", "wall").tolist() == [[False, True, True]]
     assert world.where(world.put(state, 1, "empty"), "key", "wall").tolist() == [[0, 0, 1]]
+    batch = gs.tree_map(lambda leaf: leaf[None], state)
+    assert world.where(batch, "key", "wall").tolist() == [[[0, 1, 1]]]

@@ -91,3 +91,19 @@ def test_an_agent_that_the_env_lacks_is_refused(agent):
     env = grid(["+ +"])
     with pytest.raises(gs.ConfigError, match="The agents are 0 to 1"):
         gs.Scenes(env)(env.reset(0)[0], agent)
+
+
+def test_what_is_not_a_state_of_the_env_is_refused():
+    scenes = gs.Scenes(grid(["+ +"]))
+    with pytest.raises(gs.StepError, match="Expected a state, but got int"):
+        scenes(3)
+    with pytest.raises(gs.StepError, match="from another env"):
+        scenes(grid(["+  +"]).reset(0)[0])
+
+
+@pytest.mark.parametrize(
+    "sprite", [999, None, (), "pointer", (99, 0, 0, 0), (0, 0, 0, 0, (9, 1)), ("pointer", 2, 0)]
+)
+def test_what_is_not_a_sprite_is_refused(sprite):
+    with pytest.raises(gs.ConfigError, match="is no sprite of this env"):
+        gs.Scenes(grid(["+ +"])).picture(sprite)

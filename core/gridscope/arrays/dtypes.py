@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gridscope.arrays.rules import Check, fact_about
+from gridscope.arrays.rules import Checker, fact_about
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -52,7 +52,7 @@ def range_of(dtype: DType) -> tuple[float, float]:
 
 
 def fitted(
-    check: Check,
+    check: Checker,
     result: Any,
     value: Any,
     dtype: DType,

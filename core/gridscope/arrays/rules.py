@@ -17,7 +17,7 @@ Places: TypeAlias = dict[Hashable, Any]
 AGREED: Any = object()
 
 # `World.check`, or anything that is called like it.
-Check: TypeAlias = Callable[..., Any]
+Checker: TypeAlias = Callable[..., Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Rules:
     """What is known of the rules that are running. With checks off, they have no checker."""
 
     places: Places
-    checker: Check | None
+    checker: Checker | None
 
 
 # Its places stay empty.
@@ -47,7 +47,7 @@ def fact_about(value: object, kind: type[T]) -> T | None:
     return fact if isinstance(fact := _facts.get(id(value)), kind) else None
 
 
-def as_rules(fn: Callable[P, T], places: Places, checker: Check | None = None) -> Callable[P, T]:
+def as_rules(fn: Callable[P, T], places: Places, checker: Checker | None = None) -> Callable[P, T]:
     rules = Rules(places, checker)
 
     def run(*arguments: P.args, **keywords: P.kwargs) -> T:

@@ -13,7 +13,7 @@ import numpy as np
 from wrapt import when_imported
 
 from gridscope.arrays.dtypes import as_compiled, cannot_hold, fitted, surely_fits
-from gridscope.arrays.rules import NO_RULES, Check, running_rules
+from gridscope.arrays.rules import NO_RULES, Checker, running_rules
 from gridscope.errors import StepError, suggest
 
 C = TypeVar("C", bound=type)
@@ -177,7 +177,7 @@ def _checked(name: str, given: Any, converted: Any) -> Any:
     dtype = converted.dtype
     if surely_fits(given, dtype) or not isinstance(getattr(given, "dtype", dtype), np.dtype):
         return converted
-    check: Check = _refuse_known
+    check: Checker = _refuse_known
     if checker := running_rules().checker:
         check, given = checker, as_compiled(given, dtype)
     elif running_rules() is not NO_RULES or is_traced(given):

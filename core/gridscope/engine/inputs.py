@@ -18,7 +18,7 @@ from gridscope.engine.strategy import Strategy
 from gridscope.engine.world import World
 from gridscope.errors import StepError
 
-_ZERO = np.int32(0)
+_ZERO: Any = np.int32(0)
 _NO_PARTS: dict[str, Array] = {}
 
 

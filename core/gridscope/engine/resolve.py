@@ -1,6 +1,7 @@
 """Turn the arguments of `make` into a config, filling in and checking every setting."""
 
 import dataclasses
+import itertools
 import os
 import re
 from collections import Counter
@@ -15,7 +16,7 @@ from gridscope.engine.config.options import Option
 from gridscope.engine.plugins.catalog import Catalog
 from gridscope.engine.scope import Scope
 from gridscope.engine.strategy import Strategy
-from gridscope.errors import ConfigError, LayoutError, suggest
+from gridscope.errors import ConfigError, suggest
 
 Arguments: TypeAlias = Mapping[str, Any]
 
@@ -23,8 +24,9 @@ _LAYOUT_SETTINGS = ("n_agents", "max_steps", "features", "rewards", "handlers")
 _CALLER_SETTINGS = ("backend", "auto_reset", "checks", "layout", "layouts", "plugins")
 _N_AGENTS = Option("n_agents", 1, low=1, high=limits.MAX_AGENTS)
 _MAX_STEPS = Option("max_steps", 1, low=1, high=limits.MAX_STEPS)
-# One row of a map can look like a name, but seldom has two lower-case letters in a row.
+# A layout of one line can look like a name, but seldom has two lower-case letters in a row.
 _LOOKS_LIKE_A_NAME = re.compile(r"(?=.*[a-z]{2})[\w.:/\\~-]+")
+_LONGEST_NAME = 4096
 _PART_NAME = re.compile(r"[\w-]+")
 
 
@@ -159,27 +161,20 @@ def _layouts(catalog: Catalog, layout: object, layouts: object) -> list[Layout]:
         )
     if len(layouts) > limits.MAX_LAYOUTS:
         raise ConfigError(f"{len(layouts):,} layouts are past the limit of {limits.MAX_LAYOUTS:,}.")
-    read, height, width = [], 0, 0
-    for number, source in enumerate(layouts):
+
+    def labelled(number: int, source: Any) -> object:
         source = _named(catalog, source)
-        if len(layouts) > 1 and not isinstance(source, Layout | os.PathLike):
-            source = Layout(f"<layouts[{number}]>", source)
-        layout = catalog.strategy.read_layout(source)
-        height, width = max(height, len(layout.rows)), max(width, len(layout.rows[0]))
-        if len(layouts) * height * width > limits.MAX_CELLS_IN_ALL_LAYOUTS:
-            raise LayoutError(
-                f"{len(layouts):,} layouts padded to {height}x{width} are past the limit of "
-                f"{limits.MAX_CELLS_IN_ALL_LAYOUTS:,} cells in all. Use fewer or smaller layouts."
-            )
-        read.append(layout)
-    return read
+        has_label = len(layouts) == 1 or isinstance(source, Layout | os.PathLike)
+        return source if has_label else Layout(f"<layouts[{number}]>", source)
+
+    return catalog.strategy.read_layouts(map(labelled, itertools.count(), layouts), len(layouts))
 
 
 def _named(catalog: Catalog, source: Any) -> Any:
     """Look `source` up if it is a layout's name rather than its text."""
     if isinstance(source, LayoutName):
         return _by_name(catalog, source)
-    if not isinstance(source, str) or "\n" in source or len(source) > limits.MAX_SIDE * 4:
+    if not isinstance(source, str) or "\n" in source or len(source) > _LONGEST_NAME:
         return source
     source = source.removeprefix(f"{catalog.scope.name}/")
     if not _LOOKS_LIKE_A_NAME.fullmatch(source):

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 from gridscope.arrays.tree import Array
@@ -35,8 +35,11 @@ class Strategy:
         """Make a layout from a name that no plugin lists."""
         return None
 
-    def read_layout(self, source: object) -> Layout:
-        raise ConfigError(f"Scope {self.scope.name!r} has no layouts. Leave the layout out.")
+    def read_layouts(self, sources: Iterable[object], count: int) -> list[Layout]:
+        """Read so many layouts, one after another."""
+        if count:
+            raise ConfigError(f"Scope {self.scope.name!r} has no layouts. Leave the layout out.")
+        return []
 
     def settle_layout(self, layout: Layout, given: Mapping[str, object]) -> Layout:
         """Adapt a layout to the arguments that the caller gave."""
@@ -48,8 +51,8 @@ class Strategy:
     def actions(self, config: Config) -> ActionSet | Callable[[World], ActionSet | Actions]:
         if self.scope.actions is None:
             raise PluginError(
-                f"Scope {self.scope.name!r} needs `actions=`. If its agents walk, make it a "
-                "GridScope."
+                f"Scope {self.scope.name!r} needs `actions=`. Give it a gs.ActionSet, or make it "
+                "a kind of scope that has standard actions."
             )
         return self.scope.actions
 

@@ -67,9 +67,8 @@ class World:
         self.n_agents = config.n_agents
         self.max_steps = config.max_steps
         self.options: Mapping[str, Any] = FrozenMap({**setup.omitted_options, **config.options})
-        self._checking = checks_are_on(config)
         self._cache: dict[object, Any] = {}
-        self._zeros = agent_zeros(self)
+        self._checking, self._zeros = is_checking(self), agent_zeros(self)
         self.actions = actions_for(self, setup.actions)
         self.roles = dealt(self)
 
@@ -136,7 +135,11 @@ WorldT = TypeVar("WorldT", bound=World, default=Any)
 
 def is_checking(world: World) -> bool:
     """Tell whether `world.check` does anything."""
-    return world._checking  # noqa: SLF001
+    return world.cached(_checks_were_on)
+
+
+def _checks_were_on(world: World) -> bool:
+    return checks_are_on(world.config)
 
 
 def agent_zeros(world: World) -> Array:

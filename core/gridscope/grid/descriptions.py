@@ -10,9 +10,11 @@ from gridscope.engine.env import AnyEnv, Env, pipeline_of
 from gridscope.engine.limits import MAX_STEPS
 from gridscope.errors import ConfigError, PluginError, suggest
 from gridscope.grid.invariants import misplaced_agents
+from gridscope.grid.map.attributes import Attributes
+from gridscope.grid.map.cells import Layers
 from gridscope.grid.objects import EMPTY, ObjectType
 from gridscope.grid.state import AWAY, CARRIED, DIRECTIONS, GridState, S
-from gridscope.grid.world import FOR_GOOD, GridWorld, attributes_of, layers_of
+from gridscope.grid.world import FOR_GOOD, GridWorld
 
 Places = Sequence[Sequence[Any]]
 
@@ -24,7 +26,7 @@ def describe(env: AnyEnv, state: GridState) -> dict[str, Any]:
     agents leave has `away`, and one whose agents have attributes has `attributes`.
     """
     world, state = _grid_world(env), _known(env, state)
-    attributes, kinds = attributes_of(world), world.objects
+    attributes, kinds = world.cached(Attributes), world.objects
     types, states = np.asarray(state.object_type_map), np.asarray(state.object_state_map)
     surfaces, loose = _surfaces_and_loose_items(world, types)
     items = np.where(loose, types, np.where(surfaces, states, EMPTY))
@@ -91,7 +93,7 @@ def arrange(
         attributes: by name, a value for each agent.
     """
     world, state, changes = _grid_world(env), _known(env, state), dict[str, object]()
-    memory, kept = dict(state.memory), attributes_of(world)
+    memory, kept = dict(state.memory), world.cached(Attributes)
     # It is as long as that memory can be, and is cut to size below.
     carried = np.zeros(world.n_agents + world.n_cells, np.int32)
     if kept.are_carried:
@@ -230,7 +232,7 @@ def _carried(world: GridWorld, entry: Sequence[Any]) -> tuple[int, int]:
     """Read [name] or [name, state] for an item in hands or on a counter."""
     kind = world.objects[item := _item(world, entry[0] if len(entry) else entry)]
     own = _state_of(kind, entry[1:], "that is carried")
-    if own != kind.start_state and not attributes_of(world).are_carried:
+    if own != kind.start_state and not world.cached(Attributes).are_carried:
         raise ConfigError(f"Items of scope {world.scope!r} keep no state while carried. Omit it.")
     return item, own
 
@@ -254,7 +256,7 @@ def _maps_with(world: GridWorld, state: GridState, items: Any, carried: Array) -
             raise ConfigError(f"{entry[2]} lies on top of the ground. Place it with `objects=`.")
         if surfaces[cell] and states[cell] == EMPTY:
             states[cell], own = _carried(world, entry[2:])
-            carried.reshape(types.shape)[cell] = attributes_of(world).entry(item, own)
+            carried.reshape(types.shape)[cell] = world.cached(Attributes).entry(item, own)
         elif types[cell] == EMPTY and floor_holds_items:
             types[cell], states[cell] = (
                 item,
@@ -276,7 +278,7 @@ def _with_objects(world: GridWorld, state: S, objects: object) -> S:
             raise ConfigError(
                 "`objects` cannot place 'empty'. To remove a type, give it no places."
             )
-        state = layers_of(world).fill(
+        state = world.cached(Layers).fill(
             state, world.where(state, name), EMPTY, 0, on_top=world.objects[world.ids[name]].on_top
         )
     for name, entries in objects.items():
@@ -293,5 +295,5 @@ def _with_objects(world: GridWorld, state: S, objects: object) -> S:
                 other = world.objects[there[cell]].name
                 raise ConfigError(f"{name} cannot be put at {cell}, which has {other}.")
             there[cell], mask[cell], states[cell] = world.ids[name], True, own
-        state = layers_of(world).fill(state, mask, world.ids[name], states, on_top=kind.on_top)
+        state = world.cached(Layers).fill(state, mask, world.ids[name], states, on_top=kind.on_top)
     return state

@@ -6,13 +6,14 @@ import numpy as np
 
 from gridscope.engine.scope import Bounds
 from gridscope.errors import StepError
+from gridscope.grid.map.attributes import Attributes
 from gridscope.grid.objects import MAX_CELL_STATE, highest_state
 from gridscope.grid.state import AWAY, CARRIED, DIRECTIONS, TOP_STATES, TOP_TYPES, GridState
-from gridscope.grid.world import FOR_GOOD, GridWorld, attributes_of, fixtures_of, may_step_onto
+from gridscope.grid.world import FOR_GOOD, GridWorld, fixtures_of, may_step_onto
 
 
 def grid_bounds(world: GridWorld) -> Bounds:
-    last_id, attributes = len(world.objects) - 1, attributes_of(world)
+    last_id, attributes = len(world.objects) - 1, world.cached(Attributes)
     packed = attributes.of_things | attributes.of_hands
 
     def last_state(on_top: bool) -> int:
@@ -81,7 +82,7 @@ def _misplaced_objects(world: GridWorld, state: GridState) -> Iterator[str]:
     matters = is_wall | (world.layout_maps[int(state.layout_index)] == world.ids["wall"])
     for row, column in np.argwhere(matters & (is_wall != np.asarray(state.wall_map)))[:1].tolist():
         yield f"wall_map and object_type_map disagree about a wall at ({row}, {column})."
-    for fixtures in fixtures_of(world):
+    for fixtures in fixtures_of(world).values():
         try:
             fixtures.cells(state)
         except StepError as error:

@@ -14,17 +14,15 @@ from gridscope.engine.validation import blaming, returning_array
 from gridscope.engine.world import agent_zeros
 from gridscope.errors import PluginError, PluginWarning
 from gridscope.grid.map import layouts
-from gridscope.grid.map.cells import draw_cells
-from gridscope.grid.map.tables import UNMARKED
+from gridscope.grid.map.attributes import Attributes
+from gridscope.grid.map.cells import Layers, draw_cells
+from gridscope.grid.map.contents import Contents
+from gridscope.grid.map.tables import UNMARKED, Maps
 from gridscope.grid.objects import EMPTY
 from gridscope.grid.state import AWAY, DIRECTIONS, LAYOUT_WEIGHTS, TOP_STATES, TOP_TYPES, GridState
 from gridscope.grid.steering import DRAWING_LOTS, Collisions, Steering
 from gridscope.grid.world import (
     GridWorld,
-    attributes_of,
-    contents_of,
-    layers_of,
-    maps_of,
     may_step_onto,
 )
 
@@ -33,7 +31,7 @@ EVENTS = ("moved", "collided")
 
 class Spawner:
     def __init__(self, world: GridWorld) -> None:
-        self._world, maps, constant = world, maps_of(world), world.backend.constant
+        self._world, maps, constant = world, world.cached(Maps), world.backend.constant
         self._types, self._spawns = constant(maps.types), constant(maps.spawns)
         self._tops = constant(maps.tops) if world.has_top else None
         self._starts = None if (maps.spawns != UNMARKED).all() else constant(maps.starts)
@@ -89,7 +87,7 @@ class Spawner:
         world, generate = self._world, self._world.definition.generate
         map_key, cell_key = world.random.split(key)
         assert generate
-        build = contents_of(world).guarded(functools.partial(generate, world), "`generate`")
+        build = world.cached(Contents).guarded(functools.partial(generate, world), "`generate`")
         state = build(world.backend.read_only(state), map_key)
         if not isinstance(state, GridState):
             raise PluginError(f"its `generate` returned {state!r:.60}, but must return the state.")
@@ -108,10 +106,10 @@ class Spawner:
         return updated(state, agent_pos=world.positions(cells))
 
     def _memory(self, blank: State, which: Array | int, weights: Array | None) -> dict[str, Array]:
-        world, own = self._world, attributes_of(self._world).first_memory()
+        world, own = self._world, self._world.cached(Attributes).first_memory()
         if self._tops is not None:
             own[TOP_TYPES] = world.backend.take(self._tops, which)
-        if layers_of(world).has_top_states:
+        if world.cached(Layers).has_top_states:
             own[TOP_STATES] = world.backend.take(self._start_states, own[TOP_TYPES])
         if world.agents_leave:
             own[AWAY] = agent_zeros(world)
@@ -235,7 +233,7 @@ def try_moves(world: GridWorld, example: GridState) -> None:
 
 class Absence:
     def __init__(self, world: GridWorld) -> None:
-        self._world, maps = world, maps_of(world)
+        self._world, maps = world, world.cached(Maps)
         homes = maps.starts.reshape(len(maps.starts), -1).copy()
         for home, marks in zip(homes, maps.spawns, strict=True):
             if (marks != UNMARKED).all():
@@ -289,7 +287,7 @@ class Absence:
     def homes(self, state: GridState) -> Array:
         """Return the cells where each agent may come back: one row, or one for each."""
         world, own = self._world, self._world.definition.respawn
-        if not own and world.definition.generate and (maps_of(world).spawns == UNMARKED).any():
+        if not own and world.definition.generate and (world.cached(Maps).spawns == UNMARKED).any():
             return _starts(world, state).reshape(1, -1)
         if not own:
             return self._homes(state)[None]

@@ -18,10 +18,11 @@ from gridscope.grid.draw import sprites
 from gridscope.grid.draw.lettering import write_caption
 from gridscope.grid.draw.pen import AGENT_COLORS, INK, Pen
 from gridscope.grid.draw.sprites import Decal
+from gridscope.grid.map.attributes import Attributes
 from gridscope.grid.objects import EMPTY, Attribute
-from gridscope.grid.presets import DOOR_CLOSED, DOOR_OPEN
+from gridscope.grid.presets import PRESETS
 from gridscope.grid.state import DIRECTIONS, OFFSETS, GridState
-from gridscope.grid.world import GridWorld, attributes_of
+from gridscope.grid.world import GridWorld
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -37,7 +38,6 @@ _KEPT_TILES, _CONTENTS = 512, 4
 Tile: TypeAlias = tuple[Any, ...]
 
 _ARROWS = ">v<^"
-_DOORS = {DOOR_CLOSED: "-", DOOR_OPEN: "/"}
 _MOST_PLACES = 8
 _BAR_STEPS = 32
 _ON_A_COUNTER = 0.08, 0.05, 0.92, 0.89
@@ -58,7 +58,7 @@ class Artist:
 
     def standard_decals(self, shows_its_state: Callable[[int], bool]) -> Iterator[Decal]:
         """Yield items on counters in their states, agents, what they hold, and their attributes."""
-        world, attributes = self._world, attributes_of(self._world)
+        world, attributes = self._world, self._world.cached(Attributes)
         counts = [1] * len(world.objects)
         for n, kind in enumerate(world.objects) if attributes.are_carried else ():
             if (kind.can_pick_up or kind.attributes) and not kind.can_place_on:
@@ -103,7 +103,7 @@ class Artist:
     def _marks(self, attribute: Attribute) -> Decal:
         world, high = self._world, attribute.high
         steps = high if isinstance(attribute.values, Sequence) else min(high, _BAR_STEPS)
-        every = [*attributes_of(world).of_agents.values()]
+        every = [*world.cached(Attributes).of_agents.values()]
         return Decal(
             lambda pen, look: _mark(pen, every, attribute, (look - 1) * high // steps),
             steps + 2,
@@ -217,6 +217,11 @@ def _own_decals(world: GridWorld) -> list[Decal]:
     return decals
 
 
+def caption_of(world: GridWorld, state: GridState) -> list[str]:
+    lines = world.definition.caption(world, state) if world.definition.caption else ()
+    return [lines] if isinstance(lines, str) else [*map(str, lines)]
+
+
 def draw_picture(world: GridWorld, state: GridState) -> Image.Image:
     return world.cached(Painter).paint(state)
 
@@ -263,10 +268,6 @@ class Painter:
             raise PluginError(f"Cell {row, column} cannot be drawn on, since it is off the map.")
         return row * self._world.width + column
 
-    def notes(self, state: GridState) -> list[str]:
-        notes = self._scope.caption(self._world, state) if self._scope.caption else ()
-        return [notes] if isinstance(notes, str) else [*map(str, notes)]
-
     @staticmethod
     def tip(row: int, column: int, facing: int) -> tuple[float, float]:
         """An arrowhead goes on the edge that an agent faces, where no sprite can hide it."""
@@ -280,7 +281,9 @@ class Painter:
         size = max(board.width, _LEAST_WIDTH), board.height + (_TWO_LINES if caption else _ONE_LINE)
         picture = Image.new("RGB", size, INK)
         picture.paste(board, ((picture.width - board.width) // 2, 0))
-        write_caption(picture, board.height, [f"step {state.time}", *self.notes(state)])
+        write_caption(
+            picture, board.height, [f"step {state.time}", *caption_of(self._world, state)]
+        )
         return picture
 
     def _board(self, state: GridState) -> Image.Image:
@@ -339,18 +342,18 @@ def draw_text(world: GridWorld, state: GridState) -> str:
         k.name: k.char for k in world.objects if k.char and world.legend.get(k.char) == k.name
     }
     chars = [known.get(kind.name, kind.name[0].lower()) for kind in world.objects]
+    state_chars = PRESETS[world.preset].state_chars
 
     def cell_text(type_id: int, cell_state: int, top_id: int) -> str:
         kind = world.objects[type_id]
         if lying := top_id or cell_state * kind.can_place_on:
             return chars[type_id] + chars[lying] if type_id != EMPTY else chars[lying] + " "
-        is_door = world.preset and kind.name == "door"
-        return chars[type_id] + (_DOORS.get(cell_state, " ") if is_door else " ")
+        return chars[type_id] + state_chars.get(kind.name, {}).get(cell_state, " ")
 
     layers = state.object_type_map, state.object_state_map, world.top_layer(state)[0]
     rows = zip(*(layer.tolist() for layer in layers), strict=True)
     cells = [list(map(cell_text, *row)) for row in rows]
-    notes, attributes = [f"step {state.time}"], attributes_of(world)
+    notes, attributes = [f"step {state.time}"], world.cached(Attributes)
     shown, own = attributes.of_agents, {n: state.memory[n] for n in attributes.of_agents}
     for agent, is_there in enumerate(world.on_map(state).tolist()):
         row, column = state.agent_pos[agent].tolist()
@@ -366,10 +369,7 @@ def draw_text(world: GridWorld, state: GridState) -> str:
         facts += [f"{name} {shown[name].word(values[agent])}" for name, values in own.items()]
         facts += ["finished"] if state.terminated[agent] else []
         notes.append(f"agent {agent} {', '.join(facts)}")
-    notes += _unlisted_objects(world, state)
-    if caption := world.definition.caption:
-        lines = caption(world, state)
-        notes += [lines] if isinstance(lines, str) else map(str, lines)
+    notes += [*_unlisted_objects(world, state), *caption_of(world, state)]
     return "\n".join([*("".join(row).rstrip() for row in cells), *notes])
 
 

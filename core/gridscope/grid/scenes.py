@@ -11,17 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gridscope.arrays.tree import tree_map
+from gridscope.arrays.tree import is_traced, tree_map
 from gridscope.engine.env import AnyEnv, Env, pipeline_of
-from gridscope.errors import ConfigError, PluginError
+from gridscope.errors import ConfigError, PluginError, StepError
 from gridscope.grid.draw.pen import Pen
+from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.observe.view import View, views_in_use
-from gridscope.grid.render import OVERSAMPLING, Painter
+from gridscope.grid.presets import DEFAULT, PRESETS
+from gridscope.grid.render import OVERSAMPLING, Painter, caption_of
 from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.world import GridWorld
 
 _SIDE = 96
-_WHOLE_MAP = ("map", "pixels", "full_map_encoding")
+_WHOLE_MAP = ("map", "pixels", *PRESETS[DEFAULT].extractors)
 
 
 class Scene(NamedTuple):
@@ -55,7 +57,7 @@ class Scenes:
     def __init__(self, env: AnyEnv) -> None:
         if not isinstance(env, Env) or not isinstance(env.world, GridWorld):
             raise ConfigError(f"Only a grid scope's env has sprites on cells, not {env!r:.80}.")
-        self._world = world = env.world
+        self._world, self._admit = (world := env.world), pipeline_of(env).admit
         self._painter = Painter(world, _SIDE)
         self.views = _views_of(env)
 
@@ -66,7 +68,9 @@ class Scenes:
             raise ConfigError(
                 f"There is no agent {agent!r:.80}. The agents are 0 to {world.n_agents - 1}."
             )
-        if type(state.agent_pos) is not np.ndarray:
+        if is_traced(state):
+            raise StepError("A state cannot be shown inside compiled code. Return it first.")
+        if type((state := self._admit(state)).agent_pos) is not np.ndarray:
             state = tree_map(np.asarray, state)
         cells: list[Any] = painter.tiles(state)
         if overlay := world.definition.overlay:
@@ -82,7 +86,7 @@ class Scenes:
         (rows, columns), shown = places, places[0] < world.height
         shape, turns, notes = (world.height, world.width), 0, []
         if agent is None or (view := self.views[agent]) is None:
-            notes = painter.notes(state)
+            notes = caption_of(world, state)
         else:
             cells += [(world.ids["wall"], 0, 0, 0), None]
             cells = [cells[cell] for cell in view.cells(state)[agent].ravel().tolist()]
@@ -100,6 +104,11 @@ class Scenes:
 
     def picture(self, sprite: Any) -> NDArray[np.uint8]:
         """Return a cell's sprite as (96, 96, 3), or a mark's as RGBA at the same scale."""
+        if not self._is_sprite(sprite):
+            raise ConfigError(
+                f"{sprite!r:.80} is no sprite of this env. Give one from a scene's `cells`, other "
+                "than None, or the first entry of one of its `marks`."
+            )
         if sprite[0] == "pointer":
             return np.array(self._painter.pointer(*sprite[1:]))
         if sprite[0] != "overlaid":
@@ -107,6 +116,29 @@ class Scenes:
         tile = self._painter.large(sprite[1])
         _Noted.replay(pickle.loads(sprite[2]), self._painter.artist.pen(tile))
         return np.array(tile.reduce(OVERSAMPLING))
+
+    def _is_sprite(self, sprite: object) -> bool:
+        world, decals = self._world, self._painter.artist.decals
+        match sprite:
+            case ("pointer", int(agent), int(facing)):
+                return 0 <= agent < world.n_agents and 0 <= facing < len(DIRECTIONS)
+            case ("overlaid", (int(), *_) as tile, bytes()):
+                return self._is_sprite(tile)
+            case tuple((int(ground), int(state), int(top), int(top_state), *looks)):
+                is_known = self._is_thing(ground, state) and self._is_thing(top, top_state)
+                return is_known and all(_is_look(decals, look) for look in looks)
+        return False
+
+    def _is_thing(self, kind: int, state: int) -> bool:
+        ids = range(len(self._world.objects))
+        return kind in ids and (state in ids or not self._world.objects[kind].can_place_on)
+
+
+def _is_look(decals: Sequence[Decal], look: object) -> bool:
+    match look:
+        case (int(decal), int(number)):
+            return 0 <= decal < len(decals) and 0 <= number < decals[decal].count
+    return False
 
 
 def _views_of(env: AnyEnv) -> list[View | None]:

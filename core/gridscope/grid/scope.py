@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from gridscope.engine.config import Config, Layout
 from gridscope.engine.config.options import Option
 from gridscope.engine.parts import FeatureExtractor, as_names
 from gridscope.engine.plugins.hookspecs import hookimpl
-from gridscope.engine.scope import Bounds, Phase
+from gridscope.engine.scope import Bounds, Features, Options, Phase
 from gridscope.engine.state import State
 from gridscope.engine.strategy import Strategy, strategy_of
 from gridscope.engine.validation import blaming
@@ -20,24 +20,27 @@ from gridscope.engine.world import Setup, World
 from gridscope.errors import ConfigError, GridscopeError
 from gridscope.grid import movement
 from gridscope.grid.contact.dispatch import ENTER, Dispatch, Occasion, occasion_of, try_handler
-from gridscope.grid.contact.handlers import moves_only, standard_handlers, usable_standard_handlers
+from gridscope.grid.contact.handlers import CARRYING, carrying_handlers, is_standard
 from gridscope.grid.contact.record import InteractionHandler
 from gridscope.grid.invariants import grid_bounds
 from gridscope.grid.map import layouts
+from gridscope.grid.map.attributes import Attributes
+from gridscope.grid.map.contents import Contents
 from gridscope.grid.map.layouts import read_layout
 from gridscope.grid.map.tables import ObjectIds, legend_of, spawn_cells, unknown_characters
 from gridscope.grid.movement import Absence, Spawner, warn_if_walled_in
 from gridscope.grid.objects import ObjectType
 from gridscope.grid.observe.features import VIEW_OPTIONS, label_features, standard_features
 from gridscope.grid.observe.pixels import pixel_features
-from gridscope.grid.presets import PRESETS
+from gridscope.grid.presets import DEFAULT, PRESETS
 from gridscope.grid.render import draw_picture, draw_text
 from gridscope.grid.settings import GridSettings, LayoutSource
 from gridscope.grid.state import CARRIED, LAYOUT_WEIGHTS, GridState, GridStateT
 from gridscope.grid.steering import CARDINAL, ROTATION, WALKING, Steering, as_offset
-from gridscope.grid.world import GridWorld, attributes_of, contents_of
+from gridscope.grid.world import GridWorld
 
 _MOST_STAND_INS = 256
+_STANDARD_HANDLERS = (*CARRYING, *PRESETS[DEFAULT].handlers)
 
 _ACTION_SETS = {each.name: each for each in (CARDINAL, ROTATION)}
 _ACTION_SET = Option(
@@ -110,6 +113,19 @@ class GridScope(GridSettings[GridStateT, GridWorld]):
             the whole map. It is needed only if features limit sight without using a `gs.View`.
     """
 
+    preset: str | None = DEFAULT
+    features: Features | Callable[[Options], Features] = PRESETS[DEFAULT].features
+    standard_handlers: Sequence[str] = _STANDARD_HANDLERS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_known("preset", [self.preset], [*filter(None, PRESETS)])
+        wanted = as_names(self.standard_handlers)
+        self._require_known("standard_handlers", wanted, _STANDARD_HANDLERS)
+        if self.features is PRESETS[DEFAULT].features and self.preset != DEFAULT:
+            names = [n for n in PRESETS[self.preset].features if self.facing or n != "agent_dir"]
+            object.__setattr__(self, "features", tuple(names))
+
 
 def build_world(
     scope: GridSettings[Any, Any],
@@ -121,13 +137,13 @@ def build_world(
     Hooks and layouts may name those types already, so the hooks are asked about a world with a
     plain stand-in for each unknown name or character. Then the real types replace the stand-ins.
     """
-    config, marks = setup.config, scope.spawn_marks
+    config, marks, preset = setup.config, scope.spawn_marks, PRESETS[scope.preset]
     if not config.layouts:
         raise ConfigError(f"Scope {scope.name!r} has no default layout. Pass `layout=`.")
     own = list(scope.objects(config) if callable(scope.objects) else scope.objects)
 
     def ids_with(added: Sequence[ObjectType]) -> ObjectIds:
-        return ObjectIds(PRESETS[scope.preset], own, [*scope.extra_objects, *added])
+        return ObjectIds(preset.first_types, own, preset.last_types, [*scope.extra_objects, *added])
 
     unknown = unknown_characters(
         config.layouts, legend_of(ids_with(()), scope.legend, marks), marks
@@ -149,8 +165,8 @@ def build_world(
             stand_ins += map(ObjectType, missed)
     world = GridWorld(setup, ids_with(added)) if added or stand_ins else world
     if any(world.objects[world.ids[name]].max_state for name in world.can_pick_up.names):
-        picks_up = any(each.name == CARRIED and moves_only(each) for each in choose(world))
-        attributes_of(world).are_carried |= picks_up
+        picks_up = any(each.name == CARRIED and is_standard(each) for each in choose(world))
+        world.cached(Attributes).are_carried |= picks_up
     return world
 
 
@@ -174,7 +190,8 @@ class _StandardParts:
 
     @hookimpl
     def gridscope_interaction_handlers(self, world: GridWorld) -> list[InteractionHandler]:
-        return [*standard_handlers(world)]
+        own = PRESETS[world.preset].handlers.values()
+        return [*carrying_handlers(world), *(make(world) for _, make in own)]
 
     @hookimpl
     def gridscope_feature_extractors(self, world: GridWorld) -> list[FeatureExtractor]:
@@ -210,6 +227,9 @@ class GridStrategy(Strategy):
             source, f" {scope.spawn_marks}", scope.parse_layout, scope.convert_layout
         )
 
+    def read_layouts(self, sources: Iterable[object], count: int) -> list[Layout]:
+        return layouts.within_limit(map(self.read_layout, sources), count)
+
     def layout_named(self, name: str) -> Layout | None:
         return self.scope.layout_named(name) if self.scope.layout_named else None
 
@@ -237,14 +257,17 @@ class GridStrategy(Strategy):
         moving = None if callable(rule) else rule, dict(scope.moves), scope.facing
         owners = [
             *(kind.attributes for kind in world.objects),
-            attributes_of(world).of_agents.values(),
+            world.cached(Attributes).of_agents.values(),
         ]
         attributes = [(n, a.name, a.high) for n, own in enumerate(owners) for a in own]
         return types, dict(world.legend), world.actions.names, moving, *attributes
 
     def standard_handlers(self, world: GridWorld) -> Sequence[str]:
-        wanted = as_names(self.scope.standard_handlers)
-        return [name for name in usable_standard_handlers(world) if name in wanted]
+        """Return those that the scope wants, if it has their actions and its agents a facing."""
+        needs = dict.fromkeys(CARRYING, world.actions.action_set.use)
+        needs |= {name: action for name, (action, _) in PRESETS[world.preset].handlers.items()}
+        wanted = as_names(self.scope.standard_handlers) if world.has_facing else ()
+        return [name for name in needs if name in wanted and needs[name] in world.actions.names]
 
     def events(self) -> Sequence[str]:
         return (*self.scope.events, *movement.EVENTS)
@@ -253,7 +276,7 @@ class GridStrategy(Strategy):
         return {**super().state_bounds(world), **grid_bounds(world)}
 
     def derived_fields(self, world: GridWorld, state: GridState) -> dict[str, Array]:
-        names = [*attributes_of(world).of_things, *attributes_of(world).of_hands]
+        names = [*world.cached(Attributes).of_things, *world.cached(Attributes).of_hands]
         return {f"attributes.{name}": world.attribute(state, name) for name in names}
 
     def reset_choices(self, world: GridWorld) -> tuple[str, ...]:
@@ -267,16 +290,16 @@ class GridStrategy(Strategy):
             kept[LAYOUT_WEIGHTS] = layouts.Checked(state.memory[LAYOUT_WEIGHTS])
         return kept
 
-    def start(self, world: GridWorld, state: State, key: Array, **choices: object) -> State:
+    def start(self, world: GridWorld, state: State, key: Array, **choices: Any) -> State:
         map_key, own_key = world.random.split(key)
         chosen = {name: choices.pop(name, None) for name in _spawn_choices(world)}
         state = world.cached(Spawner)(state, map_key, **chosen)
         start = functools.partial(super().start, world, **choices)
-        started = contents_of(world).guarded(start, "The start")(state, own_key)
+        started = world.cached(Contents).guarded(start, "The start")(state, own_key)
         if started is not state and "move" in self.scope.phases:
             warn_if_walled_in(world, started)
-        if attributes_of(world).of_agents and isinstance(started, GridState):
-            return attributes_of(world).with_agents_checked(started)
+        if world.cached(Attributes).of_agents and isinstance(started, GridState):
+            return world.cached(Attributes).with_agents_checked(started)
         return started
 
     def phase_of(self, handler: Any) -> str:
@@ -296,7 +319,7 @@ class GridStrategy(Strategy):
 
         phases = super().phases(world, handlers)
         for name, culprit in (("tick", "The tick"), ("interact", "A handler")):
-            phases[name] = [contents_of(world).guarded(rule, culprit) for rule in phases[name]]
+            phases[name] = [world.cached(Contents).guarded(rule, culprit) for rule in phases[name]]
         phases["move"] = [*contacts["bumped"], movement.Movement(world, steering), *contacts[ENTER]]
         phases["interact"][:0] = contacts["others"]
         if world.agents_leave and self.scope.phases:
@@ -305,8 +328,8 @@ class GridStrategy(Strategy):
             phases["move"] = [absence.idling(rule) for rule in phases["move"]]
             phases[self.scope.phases[0]].insert(0, absence.count_down)
             phases[self.scope.phases[-1]].append(absence.bring_back)
-        if attributes_of(world).of_agents and self.scope.phases:
-            phases[self.scope.phases[-1]].append(attributes_of(world).with_agents_checked)
+        if world.cached(Attributes).of_agents and self.scope.phases:
+            phases[self.scope.phases[-1]].append(world.cached(Attributes).with_agents_checked)
         return phases
 
     def try_rules(self, world: GridWorld, example: GridState) -> None:

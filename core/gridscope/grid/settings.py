@@ -8,35 +8,30 @@ from typing import Any, TypeAlias
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
 from gridscope.engine.config import Config, Layout
-from gridscope.engine.parts import as_names, check_fields
-from gridscope.engine.scope import Features, Options, Scope
+from gridscope.engine.parts import check_fields
+from gridscope.engine.scope import Options, Scope
 from gridscope.engine.state import StateT
 from gridscope.engine.world import WorldT
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.draw.pen import Pen
 from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.objects import Attribute, ObjectType, as_attributes
-from gridscope.grid.presets import DEFAULT, PRESETS
 from gridscope.grid.state import DIRECTIONS, GridState
 from gridscope.grid.steering import MOVES, RULES, Offset, as_offset
 
 LayoutSource: TypeAlias = str | Sequence[str] | os.PathLike[str] | tuple[int, int]
 
-CARRYING = ("pick_up", "drop", "dispense", "counter")
-STANDARD_HANDLERS = (*CARRYING, "door")
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GridSettings(Scope[StateT, WorldT]):
-    preset: str | None = DEFAULT
+    preset: str | None = None
     layouts: Mapping[str, LayoutSource] | Sequence[Layout] = field(default_factory=dict)
     objects: Sequence[ObjectType] | Callable[[Config], Sequence[ObjectType]] = ()
     extra_objects: Sequence[ObjectType] = ()
     attributes: Sequence[Attribute] | Callable[[Config], Sequence[Attribute]] = ()
     generate: Callable[[WorldT, GridState, Array], GridState] | None = None
     legend: Mapping[str, str] | None = None
-    features: Features | Callable[[Options], Features] = PRESETS[DEFAULT].features
-    standard_handlers: Sequence[str] = STANDARD_HANDLERS
+    standard_handlers: Sequence[str] = ()
 
     actions: ActionSet | Callable[[WorldT], ActionSet] | None = None
     moves: Mapping[str, str | Offset | None] = field(default_factory=dict)
@@ -68,23 +63,18 @@ class GridSettings(Scope[StateT, WorldT]):
         for option in self.options:
             if option.name == self.collisions:
                 rules = [*map(str, option.choices or rules)]
-        for setting, values, known in (
-            ("preset", [self.preset], [*filter(None, PRESETS)]),
-            ("collisions", rules, RULES),
-            ("start_facing", [self.start_facing or None], DIRECTIONS),
-            ("standard_handlers", as_names(self.standard_handlers), STANDARD_HANDLERS),
-            ("moves", [move for move in self.moves.values() if not as_offset(move)], MOVES),
-        ):
-            for value in values:
-                if value is not None and not (isinstance(value, str) and value in known):
-                    raise self._fault(f"{value!r:.60} in {setting}. {suggest(value, known)}")
+        self._require_known("collisions", rules, RULES)
+        self._require_known("start_facing", [self.start_facing or None], DIRECTIONS)
+        self._require_known("moves", [m for m in self.moves.values() if not as_offset(m)], MOVES)
         if self.respawn and not self.agents_leave:
             raise self._fault("`respawn`, so it needs `agents_leave=True` too.")
         if self.start_facing and not self.facing:
             raise self._fault("both `start_facing` and `facing=False`. Give only one.")
-        if self.features is PRESETS[DEFAULT].features and self.preset != DEFAULT:
-            names = [n for n in PRESETS[self.preset].features if self.facing or n != "agent_dir"]
-            object.__setattr__(self, "features", tuple(names))
+
+    def _require_known(self, setting: str, values: Iterable[object], known: Sequence[str]) -> None:
+        for value in values:
+            if value is not None and not (isinstance(value, str) and value in known):
+                raise self._fault(f"{value!r:.60} in {setting}. {suggest(value, known)}")
 
     def _check_types(self) -> None:
         functions = ("passable", "respawn", "agent_sprite", "decals", "overlay", "caption", "view")

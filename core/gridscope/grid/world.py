@@ -1,7 +1,6 @@
 """What a plugin knows about a world in which agents walk."""
 
 import functools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,6 @@ from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import ActionsInParts, DiscreteActions
 from gridscope.engine.config.frozen import FrozenMap
 from gridscope.engine.limits import MAX_SIDE
-from gridscope.engine.parts import as_names
 from gridscope.engine.world import Setup, is_checking
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.map.attributes import Attributes
@@ -19,7 +17,7 @@ from gridscope.grid.map.cells import Fixtures, Geometry, Layers, cells_at, last_
 from gridscope.grid.map.contents import Contents
 from gridscope.grid.map.layouts import with_weights
 from gridscope.grid.map.tables import Maps, ObjectIds, PropertyTable, legend_of
-from gridscope.grid.objects import EMPTY, as_attributes
+from gridscope.grid.objects import EMPTY
 from gridscope.grid.settings import GridSettings
 from gridscope.grid.state import AWAY, OFFSETS, GridState, S
 from gridscope.grid.steering import RULES, SHARING_CELLS, as_lanes, turned
@@ -61,23 +59,14 @@ class GridWorld(Geometry):
     def __init__(self, setup: Setup, ids: ObjectIds) -> None:
         super().__init__(setup)
         scope, layouts, marks = self.definition, self.config.layouts, self.definition.spawn_marks
-        self.ids: Mapping[str, int] = ids
-        self.objects = ids.types
+        self.ids, self.objects = ids, ids.types
         # NumPy compares two arrays sooner than an array and a Python number.
-        self._numbers = [(np.array(n, np.int16), bool(k.on_top)) for n, k in enumerate(ids.types)]
-        self._unions: dict[tuple[str, ...], Callable[..., Array]] = {}
+        self._numbers = [(np.array(n, np.int16), k.on_top) for n, k in enumerate(ids.types)]
+        self._masks_by_names: dict[tuple[str, ...], Callable[..., Array]] = {}
         self.legend = FrozenMap(legend_of(ids, scope.legend, marks))
-        self._maps = Maps(
-            layouts,
-            self.legend,
-            ids,
-            marks,
-            as_names(scope.spawn_on),
-            self.n_agents,
-            is_generated=bool(scope.generate),
-        )
-        self._measure(self._maps.sizes)
-        self.layout_maps = self._maps.types
+        maps = self.cached(Maps)
+        self._measure(maps.sizes)
+        self.layout_maps = maps.types
         self.layout_maps.flags.writeable = False
         self.layout_options = tuple(
             FrozenMap({**self.options, **layout.defaults}) if layout.defaults else self.options
@@ -90,33 +79,34 @@ class GridWorld(Geometry):
         self._open_cells = self.backend.remembering(self._is_open)
         remembers = self._open_cells != self._is_open
         self._largest_judged_whole = _LARGEST_REMEMBERED if remembers else _LARGEST_JUDGED_WHOLE
-        self._layers = Layers(self, self.objects)
-        self._contents = Contents(self, self.objects)
-        own = scope.attributes(self.config) if callable(scope.attributes) else scope.attributes
-        own = as_attributes(own, f"Scope {scope.name!r}")
-        self._attributes = Attributes(self, self.objects, self._layers, own)
+        self._layers, self._contents = self.cached(Layers), self.cached(Contents)
+        self._attributes = self.cached(Attributes)
         self.preset, self.has_facing = scope.preset, scope.facing
         self.has_top, self.agents_leave = self._layers.has_top, scope.agents_leave
         rule = scope.collisions
         self.collisions = rule if callable(rule) or rule in RULES else self.options[rule]
         self.agents_share_cells = callable(rule) or self.collisions in SHARING_CELLS
-        self._fixtures: dict[str, Fixtures] = {}
 
     def where(self, state: GridState, *names: str) -> Array:
         """Return a (height, width) mask of the cells that hold any of the named types."""
         if not names:
             raise PluginError("`where` takes the state, and then the name of at least one type.")
-        if len(names) == 1:
-            number, is_top = self._numbers[self.ids[names[0]]]
-            return (self._layers.top(state)[0] if is_top else state.object_type_map) == number
-        if names not in self._unions:
-            self._unions[names] = self.backend.remembering(functools.partial(self._union, names))
-        layers = state.object_type_map, self._layers.top(state)[0]
-        return self.backend.owned(self._unions[names](*layers))
+        ground = state.object_type_map
+        if len(names) == 1 or self.has_top or type(ground) is not np.ndarray or ground.ndim != 2:
+            return self._mask(names, ground, self._layers.top(state)[0] if self.has_top else None)
+        # Most steps change no type, so NumPy need not compare with each of several again.
+        if names not in self._masks_by_names:
+            mask = functools.partial(self._mask, names)
+            self._masks_by_names[names] = self.backend.remembering(mask)
+        return self._masks_by_names[names](ground).copy()
 
-    def _union(self, names: Sequence[str], *layers: Array) -> Array:
-        numbers = (self._numbers[self.ids[name]] for name in names)
-        return functools.reduce(operator.or_, (layers[is_top] == n for n, is_top in numbers))
+    def _mask(self, names: Sequence[str], ground: Array, top: Array | None = None) -> Array:
+        mask: Any = None
+        for name in names:
+            number, is_top = self._numbers[self.ids[name]]
+            found = (top if is_top else ground) == number
+            mask = found if mask is None else mask | found
+        return mask
 
     def top_layer(self, state: GridState) -> tuple[Array, Array]:
         """Return the (height, width) type ids and states of what lies on top, or zeros."""
@@ -383,10 +373,10 @@ class GridWorld(Geometry):
         """Number the objects of a type that never moves, so that each can have state of its own."""
         if self.objects[self.ids[name]].on_top:
             raise PluginError(f"{name!r} lies on top, where things move, so it is no fixture.")
-        if name not in self._fixtures:
+        if name not in (known := fixtures_of(self)):
             with self.backend.building():
-                self._fixtures[name] = Fixtures(self, name, self.ids[name], self.layout_maps)
-        return self._fixtures[name]
+                known[name] = Fixtures(self, name, self.ids[name], self.layout_maps)
+        return known[name]
 
 
 # The grid layer's own access to a world, which plugins do not need.
@@ -398,21 +388,23 @@ def may_step_onto(world: GridWorld, state: GridState, cells: Array) -> Array:
     return world.can_enter(state, world.backend.non_negative(cells))
 
 
-def layers_of(world: GridWorld) -> Layers:
-    return world._layers  # noqa: SLF001
+def last_on_each(world: GridWorld, cells: Array) -> Array:
+    """Send all but the last entry for each cell nowhere, so that one write to a cell is left."""
+    is_last = last_at(world, cells, cells) == np.arange(1, len(cells) + 1, dtype=np.int32)
+    return world.xp.where(is_last, cells, world.n_cells)
 
 
-def attributes_of(world: GridWorld) -> Attributes:
-    return world._attributes  # noqa: SLF001
+def shown_cells(world: GridWorld) -> Callable[[GridState], Array]:
+    """Return a function for each agent's cell, or `n_cells` if it is absent or under another."""
+    if world.agents_share_cells:
+        return lambda state: last_on_each(world, world.occupied_cells(state))
+    return world.occupied_cells if world.agents_leave else world.agent_cells
 
 
-def contents_of(world: GridWorld) -> Contents:
-    return world._contents  # noqa: SLF001
+def fixtures_of(world: GridWorld) -> dict[str, Fixtures]:
+    """Return those that the rules have asked for, by name."""
+    return world.cached(_no_fixtures)
 
 
-def maps_of(world: GridWorld) -> Maps:
-    return world._maps  # noqa: SLF001
-
-
-def fixtures_of(world: GridWorld) -> list[Fixtures]:
-    return list(world._fixtures.values())  # noqa: SLF001
+def _no_fixtures(world: GridWorld) -> dict[str, Fixtures]:
+    return {}

@@ -7,7 +7,6 @@ import numpy as np
 
 from gridscope_search_rescue import rules, scripted, sprites
 from gridscope_search_rescue.layouts import LAYOUTS, fit_to_team
-from gridscope_search_rescue.objects import OBJECTS
 from gridscope_search_rescue.roles import ROLES, Roles
 from gridscope_search_rescue.rooms import ONE_ROOM, upgrade
 from gridscope_search_rescue.scatter import COUNTS
@@ -18,7 +17,7 @@ SCOPE = gs.GridScope(
     help="A team frees victims from rubble, with tools and roles.",
     layouts=LAYOUTS,
     settle_layout=fit_to_team,
-    objects=OBJECTS,
+    objects=rules.OBJECTS,
     options=[ROLES, *COUNTS, ONE_ROOM],
     upgrade=upgrade,
     n_agents=2,

@@ -17,18 +17,21 @@ from gridscope.engine.validation import require_same_form
 from gridscope.engine.world import agent_zeros, is_checking
 from gridscope.errors import PluginError, PluginWarning, suggest
 from gridscope.grid.contact import reach
-from gridscope.grid.contact.handlers import moves_only
+from gridscope.grid.contact.handlers import is_standard
 from gridscope.grid.contact.reach import Touch, Touches, touches_underfoot
 from gridscope.grid.contact.record import (
     CellAccess,
     Contact,
     InteractionHandler,
-    Outcome,
+    Pending,
     means_an_agent,
 )
+from gridscope.grid.map.attributes import Attributes
+from gridscope.grid.map.cells import Layers
+from gridscope.grid.map.contents import Contents
 from gridscope.grid.state import GridState
 from gridscope.grid.steering import Lanes, Steering
-from gridscope.grid.world import GridWorld, attributes_of, contents_of, layers_of
+from gridscope.grid.world import GridWorld
 
 Find: TypeAlias = Callable[[Array, GridState], Array]
 Apply: TypeAlias = Callable[[Array, Array, GridState, Array | None], GridState]
@@ -122,7 +125,7 @@ class Dispatch:
         self, world: GridWorld, handlers: Sequence[InteractionHandler], steering: Steering
     ) -> None:
         self._world, self._backend, self._steering = world, world.backend, steering
-        self._layers = layers_of(world)
+        self._layers = world.cached(Layers)
         self._handlers, self._access = list(handlers), CellAccess(world, handlers)
         self._numbers: dict[InteractionHandler, Any] = {
             h: np.int32(n) for n, h in enumerate(handlers, 1)
@@ -140,7 +143,7 @@ class Dispatch:
         self._table = world.backend.constant(table.ravel())
         self._minds_agents = bool((table[:, 0] != table[:, 1]).any())
         self._row_length = np.array(len(world.objects), np.int32)
-        self._guarded_play = contents_of(world).guarded(self._play, "A handler")
+        self._guarded_play = world.cached(Contents).guarded(self._play, "A handler")
         self._has_handlers = world.backend.constant(table.any(axis=(1, 2)))
 
     def _compile_chains(self) -> tuple[list[tuple[InteractionHandler, ...]], Array]:
@@ -190,7 +193,7 @@ class Dispatch:
             is_own_cell = touches.cells == take(touches.standing, touches.agents)
         has_agent = self._minds_agents and reach.meets_another(self._world, touches, is_own_cell)
         rows = self._rows(actions, has_agent)
-        if self._minds_agents and is_own_cell is False and attributes_of(self._world).of_agents:
+        if self._minds_agents and is_own_cell is False and self._world.cached(Attributes).of_agents:
             met = self._world.agent_at(before, touches.cells)
             touches = touches._replace(met=backend.materialize(met))
 
@@ -266,14 +269,14 @@ class Dispatch:
         next_fit = functools.partial(self._first_fit, handlers[1:], met)
         return self._backend.raw_either(first.when(*met), lambda: number, next_fit)
 
-    def _run(self, number: Array, given: Outcome, contact: Contact, touch: Touch) -> GridState:
+    def _run(self, number: Array, given: Pending, contact: Contact, touch: Touch) -> GridState:
         outcome: Any = self._backend.raw_switch(number, self._runs, (given, contact))
         return self._access.write(given, outcome, touch)
 
-    def _outcome(self, handler: InteractionHandler, met: tuple[Outcome, Contact]) -> Outcome:
+    def _outcome(self, handler: InteractionHandler, met: tuple[Pending, Contact]) -> Pending:
         given, contact = met
         outcome = self._access.outcome(given, handler.fn(given.state, contact))
-        if not is_checking(self._world) or moves_only(handler):
+        if not is_checking(self._world) or is_standard(handler):
             return outcome
         return self._access.judged(given, outcome, self._kinds[handler])
 
@@ -292,7 +295,7 @@ def try_handler(world: GridWorld, handler: InteractionHandler, example: GridStat
     _kinds_met(world, handler)
     _actions_of(world, handler)
     _warn_if_out_of_reach(world, handler)
-    if not handler.on or moves_only(handler):
+    if not handler.on or is_standard(handler):
         return
 
     def attempt(state: GridState, name: str) -> None:

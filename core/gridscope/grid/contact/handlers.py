@@ -1,38 +1,25 @@
-"""The standard handlers: carrying things, and the preset's doors."""
+"""The standard handlers: carrying things."""
 
 from collections.abc import Iterator
 
 from gridscope.arrays.tree import Array
 from gridscope.grid.contact.record import Contact, InteractionHandler
+from gridscope.grid.map.attributes import Attributes
 from gridscope.grid.objects import EMPTY
-from gridscope.grid.presets import DOOR_CLOSED, DOOR_LOCKED, DOOR_OPEN
-from gridscope.grid.settings import CARRYING
 from gridscope.grid.state import CARRIED, GridState
-from gridscope.grid.world import GridWorld, attributes_of
+from gridscope.grid.world import GridWorld
+
+CARRYING = ("pick_up", "drop", "dispense", "counter")
 
 
-def usable_standard_handlers(world: GridWorld) -> tuple[str, ...]:
-    """Return those for which the world has an action, and its agents a facing."""
-    if not world.has_facing:
-        return ()
-    carrying = CARRYING if world.actions.action_set.use else ()
-    return (*carrying, "door") if world.preset and "toggle" in world.actions.names else carrying
+def is_standard(handler: InteractionHandler) -> bool:
+    """Tell whether it is one of the grid's own, which write only values that the world has."""
+    return str(getattr(handler.fn, "__module__", "")).startswith("gridscope.grid.")
 
 
-def standard_handlers(world: GridWorld) -> Iterator[InteractionHandler]:
-    yield from _carrying(world)
-    if world.preset:
-        yield _door(world)
-
-
-def moves_only(handler: InteractionHandler) -> bool:
-    """Tell whether it is one of these, which write only values that the world has already."""
-    return getattr(handler.fn, "__module__", None) == __name__
-
-
-def _carrying(world: GridWorld) -> Iterator[InteractionHandler]:
+def carrying_handlers(world: GridWorld) -> Iterator[InteractionHandler]:
     dispensed = world.backend.constant([world.ids[k.dispenses or "empty"] for k in world.objects])
-    attributes = attributes_of(world)
+    attributes = world.cached(Attributes)
     has_first_states = any(kind.start_state for kind in world.objects if kind.can_pick_up)
 
     def can_take(state: GridState, contact: Contact) -> Array:
@@ -78,22 +65,4 @@ def _carrying(world: GridWorld) -> Iterator[InteractionHandler]:
         on=[kind.name for kind in world.objects if kind.can_place_on],
         when=lambda state, contact: (contact.held == EMPTY) != (contact.object_state == EMPTY),
         help="Put an item on an empty counter, or take one from it.",
-    )
-
-
-def _door(world: GridWorld) -> InteractionHandler:
-    def can_work(state: GridState, contact: Contact) -> Array:
-        return (contact.object_state != DOOR_LOCKED) | (contact.held == world.ids["key"])
-
-    def work(state: GridState, contact: Contact) -> Contact:
-        is_open = contact.object_state == DOOR_OPEN
-        return contact.replace(object_state=world.xp.where(is_open, DOOR_CLOSED, DOOR_OPEN))
-
-    return InteractionHandler(
-        "door",
-        work,
-        on="door",
-        action="toggle",
-        when=can_work,
-        help="Open or close a door. A locked one needs a key, which is kept.",
     )

@@ -14,8 +14,9 @@ from gridscope.engine.parts import Handler, as_names, check_fields
 from gridscope.engine.state import with_counts, with_values
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.contact.reach import Touch
-from gridscope.grid.map.attributes import HELD, OTHER
-from gridscope.grid.map.cells import with_entry
+from gridscope.grid.map.attributes import HELD, OTHER, Attributes
+from gridscope.grid.map.cells import Layers, with_entry
+from gridscope.grid.map.contents import Contents
 from gridscope.grid.objects import EMPTY, ObjectType
 from gridscope.grid.state import (
     CARRIED,
@@ -27,7 +28,7 @@ from gridscope.grid.state import (
     with_walls,
 )
 from gridscope.grid.steering import as_lanes
-from gridscope.grid.world import GridWorld, attributes_of, contents_of, layers_of
+from gridscope.grid.world import GridWorld
 
 _OWN_FIELDS = ("held", "object_type", "object_state")
 _OF_THE_TOUCH = ("direction", "agents", "other", "others")
@@ -103,7 +104,7 @@ class Contact(Record):
         return Record.replace(self, memory=with_values(self.memory, values))
 
 
-class Outcome(NamedTuple):
+class Pending(NamedTuple):
     """A state, and the entries of one agent and one cell that are yet to be written into it."""
 
     state: GridState
@@ -123,7 +124,7 @@ class AttributeAccess:
     """A contact's attributes, and the state that goes with an item from place to place."""
 
     def __init__(self, world: GridWorld, *, meets_agents: bool) -> None:
-        self._world, self._attributes = world, (attributes := attributes_of(world))
+        self._world, self._attributes = world, (attributes := world.cached(Attributes))
         self.of_things = [prefix + name for prefix in ("", HELD) for name in attributes.of_things]
         prefixes = ("", OTHER) if meets_agents else ("",)
         self._of_agents = {p + n: a for p in prefixes for n, a in attributes.of_agents.items()}
@@ -147,7 +148,7 @@ class AttributeAccess:
             return self._attributes.read(name.removeprefix(HELD), contact.held, contact.held_state)
         return self._attributes.read(name, contact.object_type, contact.object_state)
 
-    def completed(self, contact: Contact, found: Outcome, changes: dict[str, Any]) -> Any:
+    def completed(self, contact: Contact, found: Pending, changes: dict[str, Any]) -> Any:
         """Turn attributes into states, and give its state to a thing that changes place."""
         attributes, where = self._attributes, self._world.xp.where
         for name in changes.keys() & self._of_agents.keys():
@@ -176,7 +177,7 @@ class AttributeAccess:
             )
         return changes
 
-    def write(self, state: GridState, given: Outcome, new: Outcome, touch: Touch) -> dict[str, Any]:
+    def write(self, state: GridState, given: Pending, new: Pending, touch: Touch) -> dict[str, Any]:
         """Return the memory with the entries that differ."""
         world, attributes, memory = self._world, self._attributes, state.memory.copy()
 
@@ -201,24 +202,24 @@ class AttributeAccess:
 class CellAccess:
     def __init__(self, world: GridWorld, handlers: Sequence["InteractionHandler"]) -> None:
         self._world, self._backend = world, world.backend
-        self._topmost = layers_of(world).topmost
-        self._contents = contents_of(world)
+        self._topmost = world.cached(Layers).topmost
+        self._contents = world.cached(Contents)
         self._events = sorted({name for handler in handlers for name in handler.events})
         self._layers = sorted({name for handler in handlers for name in handler.layers})
         self._writes = sorted({name for handler in handlers for name in handler.writes})
         for name in set(self._layers) & set(self._writes):
             raise PluginError(f"Handlers name {name!r} in both `layers` and `writes`. Choose one.")
         self._extra = None
-        if attributes_of(world).are_carried or attributes_of(world).of_agents:
+        if world.cached(Attributes).are_carried or world.cached(Attributes).of_agents:
             meets = any(means_an_agent(world, name) for each in handlers for name in each.on or ())
             self._extra = AttributeAccess(world, meets_agents=meets)
 
-    def read(self, state: GridState, touch: Touch) -> Outcome:
+    def read(self, state: GridState, touch: Touch) -> Pending:
         """Return the outcome of a turn in which nothing happens."""
         take, cell = self._backend.raw_take, touch.cell
         kind, kind_state = self._topmost(state, self._backend.non_negative(cell))
         # Adding an int32 widens a NumPy scalar many times sooner than `astype` does.
-        given = Outcome(
+        given = Pending(
             state,
             take(state.agent_inv, touch.agent),
             kind + _ZERO,
@@ -231,7 +232,7 @@ class CellAccess:
             touch.access, touch.found = self._extra, given
         return given
 
-    def contact(self, given: Outcome, touch: Touch, before: GridState) -> Contact:
+    def contact(self, given: Pending, touch: Touch, before: GridState) -> Contact:
         state = given.state
         fields = {
             "agent": touch.agent,
@@ -247,7 +248,7 @@ class CellAccess:
         }
         return assemble(Contact, fields)
 
-    def outcome(self, given: Outcome, result: Contact | GridState) -> Outcome:
+    def outcome(self, given: Pending, result: Contact | GridState) -> Pending:
         """Undo `contact` for what a handler returned, which may also be a state."""
         if not isinstance(result, Contact):
             note_changes(given.state, result)
@@ -255,7 +256,7 @@ class CellAccess:
         whole = {name: result.fields[name] for name in self._writes}
         state = updated(given.state, **{"memory": result.memory, **whole})
         note_changes(given.state, state)
-        return Outcome(
+        return Pending(
             with_walls(given.state, state),
             result.held,
             result.object_type,
@@ -264,7 +265,7 @@ class CellAccess:
             result.events,
         )
 
-    def judged(self, given: Outcome, outcome: Outcome, kinds: Sequence[int]) -> Outcome:
+    def judged(self, given: Pending, outcome: Pending, kinds: Sequence[int]) -> Pending:
         """Mark an outcome with a type or a state that cannot be. Known values cost no code.
 
         The cell had one of `kinds`.
@@ -286,7 +287,7 @@ class CellAccess:
             faults.append(is_off & differs)
         return outcome._replace(is_faulty=faults[0] | faults[-1]) if faults else outcome
 
-    def write(self, given: Outcome, outcome: Outcome, touch: Touch) -> GridState:
+    def write(self, given: Pending, outcome: Pending, touch: Touch) -> GridState:
         """Write the entries that a handler changed, over whatever else it changed."""
         if outcome.is_faulty is not _BOOLS[False]:
             outcome = self._checked(given, outcome, touch.cell)
@@ -321,7 +322,7 @@ class CellAccess:
             changes["events"] = state.events | totals
         return updated(state, **changes)
 
-    def _checked(self, given: Outcome, outcome: Outcome, cell: Array) -> Outcome:
+    def _checked(self, given: Pending, outcome: Pending, cell: Array) -> Pending:
         entries = {
             name: getattr(outcome, name)
             for name in ("held", "object_type", "object_state")
@@ -341,15 +342,15 @@ class CellAccess:
             return given
         return outcome._replace(**entries)
 
-    def _with_topmost(self, given: Outcome, outcome: Outcome, cell: Array) -> GridState:
+    def _with_topmost(self, given: Pending, outcome: Pending, cell: Array) -> GridState:
         kind, kind_state = outcome.object_type, outcome.object_state
         if kind is given.object_type and kind_state is given.object_state:
             return outcome.state
         differs = (kind != given.object_type) | (kind_state != given.object_state)
         cell = self._world.xp.where(differs, cell, self._world.n_cells)
-        return layers_of(self._world).replace_topmost(outcome.state, cell, kind, kind_state)
+        return self._world.cached(Layers).replace_topmost(outcome.state, cell, kind, kind_state)
 
-    def _walls(self, given: Outcome, outcome: Outcome, cell: Array) -> Array:
+    def _walls(self, given: Pending, outcome: Pending, cell: Array) -> Array:
         """Return the wall map after the cell has changed its type."""
         walls, wall_id = outcome.state.wall_map, self._world.ids["wall"]
         is_wall = outcome.object_type == wall_id

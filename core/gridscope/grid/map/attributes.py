@@ -5,7 +5,7 @@ are in the state's memory, each under its name.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.map.cells import Geometry, Layers
-from gridscope.grid.objects import MAX_CELL_STATE, Attribute, ObjectType, highest_state
+from gridscope.grid.objects import MAX_CELL_STATE, Attribute, as_attributes, highest_state
 from gridscope.grid.state import CARRIED, GridState, S
 
 HELD, OTHER = "held_", "other_"
@@ -32,10 +32,11 @@ class Attributes:
         are_carried: whether states have that memory.
     """
 
-    def __init__(
-        self, world: Geometry, types: Sequence[ObjectType], layers: Layers, own: Sequence[Attribute]
-    ) -> None:
-        self._world, self._types, self._layers = world, types, layers
+    def __init__(self, world: Geometry) -> None:
+        scope: Any = world.definition
+        own = scope.attributes(world.config) if callable(scope.attributes) else scope.attributes
+        own, types = as_attributes(own, f"Scope {scope.name!r}"), world.objects
+        self._world, self._types, self._layers = world, types, world.cached(Layers)
         self._take, constant = world.backend.take, world.backend.constant
         self.of_agents = {each.name: each for each in own}
         self.of_things = {each.name: each for kind in types for each in kind.attributes}

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -60,8 +60,11 @@ class Standing(NamedTuple):
 
 
 class Geometry(World):
-    """The part of a `GridWorld` that knows only the map's size."""
+    """The part of a `GridWorld` that its tables are built from: the map's size, and the types."""
 
+    ids: Mapping[str, int]
+    objects: tuple[ObjectType, ...]
+    legend: Mapping[str, str]
     height: int
     width: int
     n_cells: int
@@ -419,10 +422,9 @@ def with_entry(world: Geometry, array: Array, index: ArrayLike, value: ArrayLike
 class Layers:
     """The top layer is kept in the state's memory, and its states only if a type has any."""
 
-    def __init__(self, world: Geometry, types: Sequence[ObjectType]) -> None:
+    def __init__(self, world: Geometry) -> None:
         self._world, self._backend, self._xp = world, world.backend, world.xp
-        self._take = world.backend.raw_take
-        self._wall_id = [kind.name for kind in types].index("wall")
+        self._take, self._wall_id, types = world.backend.raw_take, world.ids["wall"], world.objects
         self.has_top = any(kind.on_top for kind in types)
         self.has_top_states = any(
             kind.on_top and (kind.max_state or kind.can_place_on) for kind in types

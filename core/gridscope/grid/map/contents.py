@@ -17,7 +17,7 @@ from gridscope.arrays.rules import fact_about
 from gridscope.arrays.tree import Array, is_traced, updated
 from gridscope.engine.world import is_checking
 from gridscope.grid.map.cells import Geometry, Standing
-from gridscope.grid.objects import EMPTY, MAX_CELL_STATE, ObjectType, highest_state
+from gridscope.grid.objects import EMPTY, MAX_CELL_STATE, highest_state
 from gridscope.grid.state import (
     CHECKED,
     DIRECTIONS,
@@ -39,7 +39,8 @@ _LAYERS = ("object_type_map", "object_state_map"), (TOP_TYPES, TOP_STATES)
 
 
 class Contents:
-    def __init__(self, world: Geometry, types: Sequence[ObjectType]) -> None:
+    def __init__(self, world: Geometry) -> None:
+        types = world.objects
         self._world, self._types, self._last_id = world, types, len(types) - 1
         self._highest = [highest_state(kind, len(types)) for kind in types]
         self._table = world.backend.constant(self._highest, np.int16)

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,13 @@ from gridscope.arrays.tree import Array, is_traced, updated
 from gridscope.engine.config import Layout
 from gridscope.engine.config.options import Option
 from gridscope.engine.files import read_text
-from gridscope.engine.limits import MAX_LAYOUT_BYTES, MAX_SIDE
+from gridscope.engine.limits import MAX_SIDE
 from gridscope.engine.world import World
 from gridscope.errors import ConfigError, LayoutError
 from gridscope.grid.state import LAYOUT_WEIGHTS, GridState, S
+
+MAX_CELLS_IN_ALL_LAYOUTS = 2**26
+MAX_LAYOUT_BYTES = 2**23
 
 _BLANKS = " \t"
 # Two carriage returns come from writing CRLF text through a file that translates line ends.
@@ -58,6 +61,20 @@ def read_layout(
         layout = dataclasses.replace(layout, rows=rows)
     _check_rectangle(layout)
     return layout
+
+
+def within_limit(layouts: Iterable[Layout], count: int) -> list[Layout]:
+    """List so many layouts, but stop as soon as their padded maps are sure to be too large."""
+    read, height, width = [], 0, 0
+    for layout in layouts:
+        height, width = max(height, len(layout.rows)), max(width, len(layout.rows[0]))
+        if count * height * width > MAX_CELLS_IN_ALL_LAYOUTS:
+            raise LayoutError(
+                f"{count:,} layouts padded to {height}x{width} are past the limit of "
+                f"{MAX_CELLS_IN_ALL_LAYOUTS:,} cells in all. Use fewer or smaller layouts."
+            )
+        read.append(layout)
+    return read
 
 
 def _with_defaults_of(given: Layout, read: Layout) -> Layout:

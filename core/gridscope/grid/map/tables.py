@@ -1,6 +1,7 @@
 """Object types and layouts, compiled to lookup tables and to padded arrays of type ids."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +9,10 @@ from gridscope.arrays.backend import Backend
 from gridscope.arrays.tree import Array
 from gridscope.engine.config import Layout
 from gridscope.engine.config.frozen import UnknownName
+from gridscope.engine.parts import as_names
 from gridscope.errors import LayoutError, PluginError, suggest
+from gridscope.grid.map.cells import Geometry
 from gridscope.grid.objects import BARE_FLOOR, EMPTY, MAX_CELL_STATE, WALL_TYPE, ObjectType
-from gridscope.grid.presets import Preset
 
 MAX_TABLE_ENTRIES = 2**26
 
@@ -20,6 +22,9 @@ UNMARKED = -1
 class ObjectIds(Mapping[str, int]):
     """A world's type ids by name. Added types come last, so that they shift no other id.
 
+    Args:
+        common: the preset's types before the scope's own, and `last` has those after them.
+
     Attributes:
         types: the types by id.
         common: the first of them, which every scope of this preset has.
@@ -27,21 +32,25 @@ class ObjectIds(Mapping[str, int]):
     """
 
     def __init__(
-        self, preset: Preset, own: Sequence[ObjectType], added: Sequence[ObjectType]
+        self,
+        common: Sequence[ObjectType],
+        own: Sequence[ObjectType],
+        last: Sequence[ObjectType],
+        added: Sequence[ObjectType],
     ) -> None:
         for kind in (*own, *added):
             if not isinstance(kind, ObjectType):
                 raise PluginError(f"Objects must be gs.ObjectType, but one is {kind!r:.80}.")
-        self.common = preset.first_types
+        self.common = common
         by_name = sorted(own, key=lambda kind: kind.name)
-        self.types = (*self.common, *by_name, *preset.last_types, *dict.fromkeys(added))
+        self.types = (*self.common, *by_name, *last, *dict.fromkeys(added))
         if len(self.types) > MAX_CELL_STATE:
             raise PluginError(f"A world can have at most {MAX_CELL_STATE} object types.")
         self.missed: dict[str, None] = {}
         self._ids: dict[str, int] = {}
         for number, kind in enumerate(self.types):
             if (first := self._ids.setdefault(kind.name, number)) != number:
-                is_presets = self.types[first] in (*self.common, *preset.last_types)
+                is_presets = self.types[first] in (*common, *last)
                 can_decline = is_presets and kind.name not in (BARE_FLOOR.name, WALL_TYPE.name)
                 other_cure = ", or decline the preset with `preset=None`" if can_decline else ""
                 raise PluginError(
@@ -128,21 +137,14 @@ class Maps:
         spawns: (layouts, agents) flat cells, or UNMARKED for an agent to be placed at random.
     """
 
-    def __init__(
-        self,
-        layouts: Sequence[Layout],
-        legend: Mapping[str, str],
-        ids: ObjectIds,
-        marks: str,
-        spawn_on: Sequence[str],
-        n_agents: int,
-        *,
-        is_generated: bool,
-    ) -> None:
+    def __init__(self, world: Geometry) -> None:
+        scope: Any = world.definition
+        layouts, legend, ids = world.config.layouts, world.legend, world.ids
+        marks, n_agents = scope.spawn_marks, world.n_agents
         self.sizes = np.array([(len(each.rows), len(each.rows[0])) for each in layouts], np.int32)
         self.height, self.width = self.sizes.max(axis=0).tolist()
         contents = dict.fromkeys(marks, (EMPTY, EMPTY))
-        contents = {char: _layered(name, ids) for char, name in legend.items()} | contents
+        contents = {char: _layered(name, world) for char, name in legend.items()} | contents
         chars = sorted(contents)
         # Each cell's place in `chars`, and one more for padding.
         codes = np.full((len(layouts), self.height, self.width), len(chars), np.int16)
@@ -159,7 +161,7 @@ class Maps:
             spawns[: len(marked)] = [row * self.width + column for row, column in marked]
 
         ground, top = np.array([*map(contents.get, chars), (ids["wall"], EMPTY)], np.int16).T
-        allowed = [ids[name] for name in spawn_on] + [EMPTY] * is_generated
+        allowed = [ids[name] for name in as_names(scope.spawn_on)] + [EMPTY] * bool(scope.generate)
         can_start = np.isin(ground, allowed) & np.isin(top, [EMPTY, *allowed])
         self.types, self.tops, self.starts = ground[codes], top[codes], can_start[codes]
         is_room = can_start | np.array([*(char in marks for char in chars), False])
@@ -173,12 +175,12 @@ class Maps:
                 )
 
 
-def _layered(name: str, ids: ObjectIds) -> tuple[int, int]:
+def _layered(name: str, world: Geometry) -> tuple[int, int]:
     """Return the ids of the ground and the top for a legend's entry, such as "box on goal"."""
-    top, on, ground = name.partition(" on ")
+    (top, on, ground), ids, types = name.partition(" on "), world.ids, world.objects
     if name in ids or not on:
-        return (EMPTY, ids[name]) if ids.types[ids[name]].on_top else (ids[name], EMPTY)
-    if not ids.types[ids[top]].on_top or ids.types[ids[ground]].on_top:
+        return (EMPTY, ids[name]) if types[ids[name]].on_top else (ids[name], EMPTY)
+    if not types[ids[top]].on_top or types[ids[ground]].on_top:
         raise PluginError(
             f"The legend has {name!r}, so {top!r} needs `on_top=True`, and {ground!r} must not "
             "have it."

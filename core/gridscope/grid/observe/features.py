@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from gridscope.arrays.tree import Array
 from gridscope.engine.parts import FeatureExtractor
 from gridscope.errors import PluginError
+from gridscope.grid.map.attributes import Attributes
 from gridscope.grid.map.cells import last_at
 from gridscope.grid.observe.pixels import TILE_SIZE
 from gridscope.grid.observe.view import (
@@ -24,13 +25,11 @@ from gridscope.grid.observe.view import (
     flat_cells,
     is_far_smaller,
     require_first,
-    shown_cells,
 )
 from gridscope.grid.presets import PRESETS
 from gridscope.grid.state import DIRECTIONS, GridState
-from gridscope.grid.world import GridWorld, attributes_of
+from gridscope.grid.world import GridWorld, shown_cells
 
-_LEAST_MAP_SIDE = 12
 # NumPy combines two arrays sooner than an array and a Python number.
 _ONE = np.array(1, np.int32)
 _MOVE_ORDER = [DIRECTIONS.index(name) for name in ("right", "left", "down", "up")]
@@ -86,16 +85,17 @@ def standard_features(world: GridWorld) -> Iterator[FeatureExtractor]:
             high=1,
             help="Whether the agent is on the map. While it is not, agent_pos is its last cell.",
         )
-    if own := attributes_of(world).of_agents | attributes_of(world).of_hands:
+    if own := world.cached(Attributes).of_agents | world.cached(Attributes).of_hands:
         yield FeatureExtractor(
             "attributes",
-            lambda state: world.xp.stack([*attributes_of(world).with_agents(state).values()], 1),
+            lambda state: world.xp.stack(
+                [*world.cached(Attributes).with_agents(state).values()], 1
+            ),
             low=0,
             high=[each.high for each in own.values()],
             help=f"The agent's {', '.join(own)}.",
         )
-    if world.preset:
-        yield _full_map_encoding(world)
+    yield from (make(world) for make in PRESETS[world.preset].extractors.values())
     yield FeatureExtractor(
         "can_move_direction",
         can_move_direction,
@@ -117,36 +117,6 @@ def _surroundings(world: GridWorld) -> Array:
     """Return a row of each cell's four neighbours."""
     cells = np.arange(world.n_cells, dtype=np.int32)[:, None]
     return world.backend.constant(world.neighbours(cells, np.array(_MOVE_ORDER, np.int32)))
-
-
-def _full_map_encoding(world: GridWorld) -> FeatureExtractor:
-    """The preset's map: each cell's type and state, or an agent's facing id and held id."""
-    backend, xp, take = world.backend, world.xp, world.backend.raw_take
-    facing_ids = backend.constant([world.ids[f"agent_{name}"] for name in DIRECTIONS], np.int16)
-    high = max(len(world.objects) - 1, *(kind.max_state for kind in world.objects))
-    dtype = np.int8 if high <= np.iinfo(np.int8).max else np.int16
-    shape = max(_LEAST_MAP_SIDE, world.height), max(_LEAST_MAP_SIDE, world.width), 3
-    blank, cells_of = np.zeros((world.height, world.width, 1), dtype), shown_cells(world)
-
-    def full_map_encoding(state: GridState) -> Array:
-        types, states = state.object_type_map, state.object_state_map
-        if world.has_top:
-            types, states = world.object_at(state, np.arange(world.n_cells).reshape(types.shape))
-        cells = cells_of(state)
-        types = backend.scatter(types, cells, take(facing_ids, state.agent_dir)).astype(dtype)
-        states = backend.scatter(states.astype(dtype), cells, state.agent_inv.astype(dtype))
-        channels = types[..., None], blank, states[..., None]
-        rows = xp.concatenate(channels, axis=-1).reshape(world.height, -1)
-        return backend.pad(rows, (shape[0], shape[1] * 3)).reshape(shape)
-
-    return FeatureExtractor(
-        "full_map_encoding",
-        full_map_encoding,
-        low=0,
-        high=high,
-        shared=True,
-        help="The whole map, padded to 12x12: type id, zero, and cell state or held id.",
-    )
 
 
 def label_features(world: GridWorld) -> Iterator[FeatureExtractor]:
@@ -173,7 +143,7 @@ def _highs(world: GridWorld) -> list[int]:
     last_id = len(world.objects) - 1
     last_state = max(last_id, *(kind.max_state for kind in world.objects))
     highs = [last_id, last_state, world.n_agents, len(DIRECTIONS), last_id]
-    own = attributes_of(world)
+    own = world.cached(Attributes)
     shown = own.of_things | own.of_agents | own.of_hands
     return highs + [last_id, last_state] * world.has_top + [each.high for each in shown.values()]
 
@@ -215,7 +185,11 @@ class _Labels:
         return labels.reshape(world.n_agents, *view.shape, -1)
 
     def _rows(self, state: GridState, patch: Patch) -> Array:
-        world, backend, attributes = self._world, self._world.backend, attributes_of(self._world)
+        world, backend, attributes = (
+            self._world,
+            self._world.backend,
+            self._world.cached(Attributes),
+        )
         rows = self._plain_rows(state, patch)
         if not (attributes.of_things or attributes.of_agents):
             return rows
@@ -333,8 +307,7 @@ class CellImage:
             marks: (observers, agents, k) channels to set to 1 on the agents' cells. If observers
                 differ in nothing else, one image is drawn for all, which is faster.
         """
-        if not isinstance(state, GridState):
-            raise PluginError(f"The first argument must be a gs.GridState, not {state!r:.80}.")
+        require_first(state, GridState)
         world, backend, view = self._world, self._backend, self._view
         if not (view and callable(codes)):
             codes = self._whole(codes)
@@ -346,6 +319,7 @@ class CellImage:
             codes = backend.materialize(self._windows(view, state, codes, agent_codes))
             codes = codes.reshape(-1, *view.shape)
         else:
+            assert not callable(codes)
             codes = backend.materialize(codes)
         if self._transposed:
             codes = codes.swapaxes(-1, -2)

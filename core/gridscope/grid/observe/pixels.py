@@ -19,10 +19,10 @@ from gridscope.grid.draw import sprites
 from gridscope.grid.draw.sprites import Decal
 from gridscope.grid.map.cells import last_at
 from gridscope.grid.objects import EMPTY
-from gridscope.grid.observe.view import Patch, View, check_observation_size, last_on_each
+from gridscope.grid.observe.view import Patch, View, check_observation_size
 from gridscope.grid.render import OVERSAMPLING, Artist, Numbering
 from gridscope.grid.state import DIRECTIONS, GridState
-from gridscope.grid.world import GridWorld
+from gridscope.grid.world import GridWorld, last_on_each
 
 TILE_SIZE = Option(
     "tile_size",

@@ -18,7 +18,7 @@ from gridscope.engine.limits import MAX_OBSERVATION_VALUES, MAX_SIDE
 from gridscope.errors import ConfigError, PluginError
 from gridscope.grid.map.cells import last_at
 from gridscope.grid.state import DIRECTIONS, OFFSETS, GridState
-from gridscope.grid.world import GridWorld
+from gridscope.grid.world import GridWorld, shown_cells
 
 Offsets = NDArray[np.int_]
 
@@ -461,16 +461,3 @@ def check_observation_size(shape: Sequence[int]) -> None:
             f"{MAX_OBSERVATION_VALUES:,} values. Lower view_radius or tile_size if it has them, "
             "or use fewer agents or a smaller map."
         )
-
-
-def last_on_each(world: GridWorld, cells: Array) -> Array:
-    """Send all but the last entry for each cell nowhere, so that one write to a cell is left."""
-    is_last = last_at(world, cells, cells) == np.arange(1, len(cells) + 1, dtype=np.int32)
-    return world.xp.where(is_last, cells, world.n_cells)
-
-
-def shown_cells(world: GridWorld) -> Callable[[GridState], Array]:
-    """Return a function for each agent's cell, or `n_cells` if it is absent or under another."""
-    if world.agents_share_cells:
-        return lambda state: last_on_each(world, world.occupied_cells(state))
-    return world.occupied_cells if world.agents_leave else world.agent_cells

@@ -1,14 +1,14 @@
 """The objects, layouts, options and defaults of `overcooked`. The layouts are CoGrid's."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gridscope as gs
 
 from gridscope_overcooked import sprites
-from gridscope_overcooked.classic.decals import decals
 from gridscope_overcooked.classic.features import features
-from gridscope_overcooked.classic.rules import ClassicKitchen
+from gridscope_overcooked.classic.rules import ORDER_TIME, SOUPS, ClassicKitchen, ClassicState
+from gridscope_overcooked.food import around
 from gridscope_overcooked.game import KitchenGame
 
 _MAPS = {
@@ -65,6 +65,31 @@ def _default_rewards(options: Mapping[str, Any]) -> dict[str, float]:
     return {"delivery": 20, "onion_in_pot": 3, "soup_in_dish": 5}
 
 
+def _tickets(kitchen: ClassicKitchen) -> Iterator[gs.Decal[ClassicState]]:
+    """They show the orders at each delivery zone."""
+    for slot in range(kitchen.slots):
+        yield from _ticket(kitchen, slot)
+
+
+def _ticket(kitchen: ClassicKitchen, slot: int) -> Iterator[gs.Decal[ClassicState]]:
+    world = kitchen.world
+
+    def in_slot(pen: gs.Pen) -> gs.Pen:
+        return around(pen, 0.26 + 0.48 * slot, 0.44, 0.6)
+
+    def soup(state: ClassicState) -> gs.Array:
+        wanted = state.order_soup[slot]
+        look = world.xp.where(wanted == world.ids[SOUPS[1]], 2, wanted > 0)
+        return world.where(state, kitchen.window) * look
+
+    yield gs.Decal(lambda pen, look: sprites.ticket(in_slot(pen), SOUPS[look - 1]), 3, soup)
+    yield gs.Decal(
+        lambda pen, left: sprites.ticket_bar(in_slot(pen), left / ORDER_TIME),
+        ORDER_TIME + 1,
+        lambda state: world.where(state, kitchen.window) * state.order_timer[slot],
+    )
+
+
 _SCOPE = gs.GridScope(
     "overcooked",
     help="Cook and deliver soup, by CoGrid's rules.",
@@ -90,4 +115,4 @@ _SCOPE = gs.GridScope(
     events=["order_expired"],
     adapters={"jaxmarl": gs.JaxMarlView(instead="overcooked_v1")},
 )
-GAME = KitchenGame(_SCOPE, ClassicKitchen, features, decals)
+GAME = KitchenGame(_SCOPE, ClassicKitchen, features, _tickets)

@@ -1,20 +1,19 @@
 """The objects, options and defaults of `overcooked_v2`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import gridscope as gs
 import numpy as np
 
-from gridscope_overcooked import sprites
+from gridscope_overcooked import food, sprites
 from gridscope_overcooked.game import KitchenGame
 from gridscope_overcooked.kitchen import all_mixes
 from gridscope_overcooked.random_start import RANDOM_POSITIONS, SWAP_AGENTS
-from gridscope_overcooked.v2.decals import decals
 from gridscope_overcooked.v2.features import features
 from gridscope_overcooked.v2.layouts import LAYOUTS, from_object
 from gridscope_overcooked.v2.recipes import kinds_in
 from gridscope_overcooked.v2.rules import V2Kitchen, soup_name
-from gridscope_overcooked.v2.state import BUTTON_TIME, RECIPE_SIZE
+from gridscope_overcooked.v2.state import BUTTON_TIME, RECIPE_SIZE, V2State
 
 _kind = gs.Option("kind of ingredient", 0, low=0, high=9).resolve
 
@@ -73,6 +72,19 @@ def _for_jaxmarl(world: gs.GridWorld) -> gs.JaxMarlView:
     # JaxMARL packs a recipe as two bits of flags, then two bits for the count of each kind.
     codes = {"recipe": lambda kinds: (4 << 2 * kinds).sum(axis=-1)}
     return gs.JaxMarlView(attributes=attributes, codes=codes)
+
+
+def _shown_recipe(kitchen: V2Kitchen) -> Iterator[gs.Decal[V2State]]:
+    world = kitchen.world
+
+    def recipe(state: V2State) -> gs.Array:
+        is_lit = world.where(state, "button") & (state.object_state_map > 0)
+        return (world.where(state, "recipe_indicator") | is_lit) * kitchen.mix_of(state.recipe)
+
+    def draw(pen: gs.Pen, mix: int) -> None:
+        food.draw_row(pen, kitchen.mixes[mix], 0.57, 0.84, 0.42)
+
+    yield gs.Decal(draw, len(kitchen.mixes), recipe)
 
 
 _SCOPE = gs.GridScope(
@@ -141,4 +153,4 @@ _SCOPE = gs.GridScope(
     standard_handlers=["dispense", "counter"],
     adapters={"jaxmarl": _for_jaxmarl},
 )
-GAME = KitchenGame(_SCOPE, V2Kitchen, features, decals)
+GAME = KitchenGame(_SCOPE, V2Kitchen, features, _shown_recipe)
