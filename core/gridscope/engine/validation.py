@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from gridscope.arrays.dtypes import narrowed
-from gridscope.arrays.tree import Array, named_leaves
+from gridscope.arrays.tree import Array, Record, children, named_leaves
 from gridscope.engine.actions import idle_for_rules
 from gridscope.engine.plugins.catalog import Offer
 from gridscope.engine.results import flag_ends
@@ -115,13 +115,14 @@ def returning_array(fn: Callable[..., Array]) -> Callable[..., Array]:
     return checked
 
 
-def require_same_form(result: object, expected: object, what: str) -> None:
+def require_same_form(result: object, expected: Record, what: str) -> None:
     """Raise unless `result` has the type, fields, shapes and dtypes of `expected`."""
     if type(result) is not type(expected):
         raise PluginError(f"it returned {result!r:.60}, but must return the {what}.")
-    if result is expected:
-        return
-    found, wanted = dict(named_leaves(result)), dict(named_leaves(expected))
+    # Most fields are the very ones that the rule was given, and need no walk.
+    old, new = children(expected) or {}, children(result) or {}
+    changed = [name for name in old if new[name] is not old[name]]
+    found, wanted = (dict(named_leaves({n: own[n] for n in changed})) for own in (new, old))
     if found.keys() != wanted.keys():
         names = ", ".join(sorted(found.keys() ^ wanted.keys()))
         raise PluginError(f"it added or removed {names}, but the {what} must keep its fields.")
