@@ -143,7 +143,7 @@ def test_rows_meet_columns_in_every_seat():
     assert matrix.evaluations[0][2].mean_return[0] == pytest.approx(
         np.einsum("ses", returns).mean() / 3
     )
-    assert gs.cross_play(env, policies=rows, episodes=1).columns == tuple(rows)
+    assert gs.cross_play(env, rows, episodes=1).columns == tuple(rows)
 
 
 def test_a_folder_of_seeds_cannot_pass_for_a_named_policy(tmp_path, monkeypatch):

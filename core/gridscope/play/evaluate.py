@@ -93,10 +93,9 @@ def evaluate(
 
 def cross_play(
     env: AnyEnv,
-    rows: Sequence[PolicyLike] | None = None,
+    rows: Sequence[PolicyLike],
     columns: Sequence[PolicyLike] | None = None,
     *,
-    policies: Sequence[PolicyLike] | None = None,
     average_seats: bool = False,
     episodes: int = 256,
     seed: Seed = 0,
@@ -113,7 +112,6 @@ def cross_play(
         env: an env from `gs.make`, with at least two agents.
         rows: a list of policies or folders of seeds.
         columns: likewise. By default they are the rows.
-        policies: another name for `rows`.
         average_seats: let a row's policy take each seat in turn.
         episodes: how many each pair plays, for each seat and each choice of seeds.
         seed: it fixes the episodes' starts and the policies' draws.
@@ -122,9 +120,6 @@ def cross_play(
         progress: as in `gs.rollout`.
     """
     require_env(env, "gs.cross_play")
-    if policies is not None and rows is not None:
-        raise ConfigError("`policies` is another name for `rows`. Give only one of them.")
-    rows = (policies or []) if rows is None else rows
     columns = rows if columns is None else columns
     for given in (rows, columns):
         if not isinstance(given, list | tuple) or not 0 < len(given) <= MAX_CROSS_PLAY_POLICIES:
@@ -276,8 +271,6 @@ class _Batches:
             reward_terms={name: amounts[:, row] for row, name in enumerate(config.rewards, 1)},
             layout_index=(np.zeros_like(lengths) if layouts is None else layouts).astype(np.int32),
             layouts=tuple(layout.name for layout in config.layouts),
-            start_index=np.arange(self._episodes, dtype=np.int32),
-            seed_index=np.zeros(amounts[:, 0].shape, np.int32),
             folders=("",) * self._env.n_agents,
             trajectory=tree_map(until_the_end, *steps),
         )
