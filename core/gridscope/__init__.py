@@ -56,8 +56,7 @@ if TYPE_CHECKING:
     from gridscope.grid.observe.view import View
     from gridscope.grid.scenes import Scene, Scenes
     from gridscope.play.evaluate import cross_play, evaluate
-    from gridscope.play.keys import key_bindings
-    from gridscope.play.match import Match
+    from gridscope.play.match import Match, key_bindings
     from gridscope.play.policies import Pool
     from gridscope.play.replay import Recording, load_recording
     from gridscope.play.rollout import Rollout, rollout
@@ -181,7 +180,7 @@ _EDGES = {
     "sb3_env": "adapters.pytorch",
     "gymnasium_env": "adapters.gymnasium_env",
     "jaxmarl_env": "adapters.jaxmarl_env",
-    "key_bindings": "play.keys",
+    "key_bindings": "play.match",
     "load": "adapters.resuming",
     "parallel_env": "adapters.pettingzoo_env",
     "rollout": "play.rollout",

@@ -6,6 +6,7 @@ import gridscope as gs
 import gymnasium
 import pytest
 import toy_scopes
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.utils.env_checker import check_env, data_equivalence
 
 
@@ -72,3 +73,16 @@ def test_a_team_plays_on_until_its_last_agent_finishes():
         flags = bool(state.terminated.all()), bool(state.truncated.any())
         assert data_equivalence(env.step([1, 0]), (tuple(obs), rewards.tolist(), *flags, {}))
     assert finished_early
+
+
+def test_a_limit_from_make_keeps_the_entry_points_partners_and_weights():
+    def entry_point():
+        layouts = {"layouts": ["cramped_room", "coordination_ring"], "layout_weights": [1, 0]}
+        env = gs.gymnasium_env("overcooked_ai", partners={"agent_1": "idle"}, **layouts)
+        env.set_layout_weights([0, 1])
+        return env
+
+    env = gymnasium.make(EnvSpec("Own-v0", entry_point), max_episode_steps=2).unwrapped
+    assert env.reset(seed=0)[1]["layout_index"] == 1
+    assert [env.step(0)[3] for _ in range(2)] == [False, True]
+    assert env.resume_settings["partners"] == {"agent_1": "idle"}

@@ -269,3 +269,14 @@ def test_supersuits_wrappers_find_the_generator():
     pz.reset(seed=0)
     pz.step(both(0))
     assert pz.unwrapped.functional_state.time == 2
+
+
+def test_without_copies_writing_to_results_harms_no_later_step():
+    pz, twin = tally(copy=False, backend="numpy"), tally()
+    for env in (pz, twin):
+        env.reset(seed=0)
+    for _ in range(2):
+        results = pz.step(both(0))
+        assert_same(results, twin.step(both(0)))
+        results[0]["agent_0"][...] = 7
+        results[-1]["agent_0"]["action_mask"][...] = 0

@@ -244,6 +244,16 @@ def test_held_episodes_that_could_not_be_replayed_are_refused(n_steps, returns, 
         gs.Recording(ENV, episodes, ["human"] * ENV.n_agents, returns)
 
 
+def test_the_cure_for_a_bad_action_depends_on_where_it_came_from(tmp_path):
+    episodes, names = [(0, [[99] * ENV.n_agents])], ["human"] * ENV.n_agents
+    with pytest.raises(gs.CheckpointError, match=r"action 99.*Check its seed, its actions") as own:
+        gs.Recording(ENV, episodes, names)
+    assert "plugin" not in str(own.value)
+    gs.Recording(ENV, episodes, names, np.zeros((1, ENV.n_agents))).save(tmp_path / "made")
+    with pytest.raises(gs.CheckpointError, match=r"action 99.*version of the plugin"):
+        load(tmp_path / "made").arrays()
+
+
 @pytest.mark.parametrize("stored", sorted(STORED.glob("*.rec")), ids=lambda path: path.name)
 def test_what_a_stored_file_holds_is_written_as_the_same_members(stored, tmp_path):
     recording_file.FORMAT.write(tmp_path / "copy", *recording_file.FORMAT.read(stored))

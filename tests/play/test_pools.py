@@ -96,8 +96,8 @@ def test_new_weights_compile_nothing(monkeypatch):
     assert_same(*(actions_of(make(name), pool(5, 9)) for name in ("numpy", "native")))
 
 
-@pytest.mark.jax
-def test_a_team_draws_under_jit_and_vmap():
+@pytest.mark.parametrize("backend", COMPILED)
+def test_a_team_draws_under_jit_and_vmap(backend):
     import jax
 
     pool = gs.Pool([trained(make(), 0), trained(make(), 1, 8), "late"])
@@ -112,7 +112,7 @@ def test_a_team_draws_under_jit_and_vmap():
         return move
 
     expected = tree_stack([*map(first_move(make()), range(12))])
-    assert_same(jax.jit(jax.vmap(first_move(make("jax"))))(np.arange(12)), expected)
+    assert_same(jax.jit(jax.vmap(first_move(make(backend))))(np.arange(12)), expected)
     assert set(expected[1][0][0]) == {0, 1, 2}
 
 

@@ -9,7 +9,7 @@ from gridscope.arrays.tree import Array, named_leaves, tree_map
 from gridscope.engine.actions import DiscreteActions
 from gridscope.engine.env import AnyEnv
 from gridscope.errors import StepError, suggest
-from gridscope.play.keys import key_bindings
+from gridscope.play.match import key_bindings
 from gridscope.play.policies import can_wait
 
 

@@ -21,7 +21,7 @@ from gridscope.engine.env import AnyEnv, Method, executor_of, pipeline_of
 from gridscope.engine.limits import bytes_of
 from gridscope.engine.snapshot import Snapshot
 from gridscope.engine.state import State
-from gridscope.play.member import Memory, copied
+from gridscope.play.member import Cue, Memory, copied
 from gridscope.play.team import Lineup
 
 _BRIEF_BYTES = 2**19
@@ -76,11 +76,11 @@ class Game(ABC):
     def apply(self, carry: GameCarry, actions: Any) -> Stepped:
         """Step with every agent's action. The carry has the policies' next memory already."""
 
-    def cue(self, carry: GameCarry) -> tuple[Array, Array]:
-        """Return the observation and the key on which the policies act next."""
+    def cue(self, carry: GameCarry) -> Cue:
+        """Return what the policies act on next."""
         # The key follows from the state, so a seed or a checkpoint fixes the policies' play too.
         key = self.env.world.random.fold_in(carry.state.rng_key, carry.state.time)
-        return self.pipeline.observe(carry.state), key
+        return Cue(carry.state, self.pipeline.observe(carry.state), key, carry.memory)
 
     def view(self, carry: GameCarry) -> list[Array]:
         """Return what a start or a restart puts out."""
@@ -100,8 +100,7 @@ class Game(ABC):
         actions = self.joint(actions)
         if not self.lineup:
             return carry, actions
-        cue = carry.state, *self.cue(carry), carry.memory
-        actions, memory = self.lineup.act(self.env, weights, cue, actions, answers)
+        actions, memory = self.lineup.act(self.env, weights, self.cue(carry), actions, answers)
         return GameCarry(carry.state, memory, carry.own), actions
 
     def start(self, key: Array, choices: Choices) -> tuple[GameCarry, list[Array]]:
@@ -124,7 +123,7 @@ class Game(ABC):
         """Add the questions for the next step."""
         if not (self.lineup and self.asked):
             return carry
-        questions = self.lineup.questions(self.env, carry.state, *self.cue(carry), carry.memory)
+        questions = self.lineup.questions(self.env, self.cue(carry))
         is_wanted = self.wants_answers(carry)
         return carry._replace(questions=[(is_wanted & plays, own) for plays, own in questions])
 

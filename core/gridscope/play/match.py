@@ -1,22 +1,22 @@
-"""One episode after another, as people play them beside policies."""
+"""One episode after another, as people play them beside policies, and the keys they press."""
 
-import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Random, Seed, as_key
-from gridscope.arrays.tree import Array, named_leaves, tree_map, tree_stack, with_leaves
-from gridscope.engine.env import executor_of
+from gridscope.arrays.tree import Array, named_leaves, tree_stack, with_leaves
+from gridscope.engine.env import AnyEnv, executor_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes, joined
 from gridscope.play.game import Choices, Game, GameCarry, Games, Stepped
-from gridscope.play.pool import chances
-from gridscope.play.replay import Recording, recording_of
-from gridscope.play.team import Lineup, Team, lineup_of
+from gridscope.play.member import Cue
+from gridscope.play.policies import require_env
+from gridscope.play.replay import Recording
+from gridscope.play.team import Team, lineup_of, where_seated
 
 # Each episode's key is folded from the seed with its number, and the partners' with this.
 _PARTNERS = 2**31
@@ -32,19 +32,16 @@ class _WithPeople(Game):
         carry, view = super().start(key, choices)
         return carry._replace(own=self.env.world.random.fold_in(key, _PARTNERS)), view
 
-    def cue(self, carry: GameCarry) -> tuple[Any, Array]:
+    def cue(self, carry: GameCarry) -> Cue:
         key = self.env.world.random.fold_in(carry.own, carry.state.time)
-        return self.pipeline.observe(carry.state), key
+        return Cue(carry.state, self.pipeline.observe(carry.state), key, carry.memory)
 
     def decide(
         self, weights: Any, carry: GameCarry, actions: Any, answers: Any = ()
     ) -> tuple[GameCarry, Any]:
-        def merge(own: Array, chosen: Array) -> Array:
-            return self.env.world.xp.where(is_person, own.T, chosen.T).T
-
         actions, is_person = actions
         carry, chosen = super().decide(weights, carry, actions, answers)
-        return carry, tree_map(merge, actions, chosen)
+        return carry, where_seated(self.env, is_person, actions, chosen)
 
     def apply(self, carry: GameCarry, actions: Any) -> Stepped:
         state, _, rewards, done, _ = self.pipeline.step(carry.state, actions, auto_reset=False)
@@ -86,7 +83,8 @@ class Match:
             raise ConfigError(f"`seats` is {seats!r:.80}. Name each agent only once.")
         self.seats, labels = tuple(seats), dict(zip(partners.seats, partners.labels, strict=True))
         self.players = ["human" if n in seats else labels.get(n, "idle") for n in agents]
-        game = _WithPeople(self.env, _seated(partners))
+        self._is_person = np.isin(agents, seats)
+        game = _WithPeople(self.env, lineup_of(partners))
         self._games = Games(game, executor_of(self.env).batch(1))
         self._key = as_key(seed, get_backend("numpy"))
         self._played: list[tuple[Array, list[tuple[Any, Array]]]] = []
@@ -101,8 +99,7 @@ class Match:
         if self.is_over:
             return
         actions = self.env.world.actions.coerce(actions)
-        is_person = np.isin(range(self.env.n_agents), self.seats)
-        outputs, _ = self._games.step(tree_stack([(actions, is_person)]))
+        outputs, _ = self._games.step(tree_stack([(actions, self._is_person)]))
         rewards, done, *taken = (output[0] for output in outputs)
         self._played[-1][1].append((with_leaves(actions, taken), rewards))
         self.state, self.is_over = self._games.one(0).state, bool(done)
@@ -111,7 +108,7 @@ class Match:
     def recording(self) -> Recording | None:
         """Return all that has been played, or None before the first step."""
         episodes = self.episodes()
-        return recording_of(self.env, joined(episodes), self.players) if episodes else None
+        return Recording(self.env, joined(episodes), self.players) if episodes else None
 
     def episodes(self) -> list[Episodes]:
         """Return each episode in which a step was taken."""
@@ -131,14 +128,49 @@ class Match:
         self._played.append((key, []))
 
 
-def _seated(partners: Team) -> Lineup:
-    """Seating traces each policy, so it is done once for a team that can never change."""
-    lineup, env = lineup_of(partners), partners.env
-    if all(each.kind == "named" for m in lineup.members for each, _ in chances(m.found)):
-        kept = env.world.cached(_lineups)
-        lineup = kept[partners] = kept.get(partners, lineup).seated(executor_of(env).chosen(0))
-    return lineup
+class _Hand(NamedTuple):
+    """One side of the keyboard. `others` go to the remaining actions, in order."""
+
+    up: str
+    down: str
+    left: str
+    right: str
+    use: str
+    idle: str
+    others: str
 
 
-def _lineups(world: object) -> weakref.WeakKeyDictionary[Team, Lineup]:
-    return weakref.WeakKeyDictionary()
+_HANDS = (
+    _Hand("w", "s", "a", "d", "space", "x", "efcvz12345"),
+    _Hand("up", "down", "left", "right", "enter", ".", "/,mnl67890"),
+)
+_ROLES = {
+    "up": "up",
+    "down": "down",
+    "left": "left",
+    "right": "right",
+    "forward": "up",
+    "backward": "down",
+    "rotate_left": "left",
+    "rotate_right": "right",
+}
+
+
+def key_bindings(env: AnyEnv) -> list[tuple[str, ...]]:
+    """Return the keys that `gridscope play` gives each named action, as far as keys go round.
+
+    A key is a character, or one of "up", "down", "left", "right", "space" and "enter".
+    """
+    require_env(env, "gs.key_bindings")
+    if not hasattr(env.world.actions, "action_set"):
+        raise ConfigError(f"The actions of {env!r} are structured, so they have no keys.")
+    hands = [_keys_of(hand, env) for hand in _HANDS]
+    return [tuple(filter(None, keys)) for keys in zip(*hands, strict=True)]
+
+
+def _keys_of(hand: _Hand, env: AnyEnv) -> list[str]:
+    actions, moves = env.world.actions, getattr(env.definition, "moves", {})
+    roles = _ROLES | {name: _ROLES.get(move, "") for name, move in moves.items()}
+    roles |= {actions.action_set.use or "": "use", actions.action_set.idle: "idle"}
+    free, others = hand._asdict(), iter(hand.others)
+    return [free.pop(roles.get(name, ""), None) or next(others, "") for name in actions.names]

@@ -12,7 +12,7 @@ import random
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext, suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,8 +30,9 @@ from gridscope.backends.auto import warn_of_fallback
 from gridscope.backends.executor import Executor, Signed
 from gridscope.backends.guards import read_only
 from gridscope.engine.actions import DiscreteActions
-from gridscope.engine.env import AnyEnv, Method, executor_of, pipeline_of
+from gridscope.engine.env import AnyEnv, Method, pipeline_of
 from gridscope.engine.parts import INPUTS, arguments_of
+from gridscope.engine.results import Obs
 from gridscope.engine.snapshot import Snapshot
 from gridscope.engine.state import State
 from gridscope.engine.validation import blaming, naming_writers
@@ -46,6 +47,15 @@ Memory: TypeAlias = Any
 Answer: TypeAlias = tuple[Any, Memory]
 # Whether an asked member's answer counts, and its arguments.
 Question: TypeAlias = tuple[Any, dict[str, Any]]
+
+
+class Cue(NamedTuple):
+    """What a policy of one env may act on."""
+
+    state: State
+    obs: Obs
+    key: Array
+    memory: Memory
 
 
 class Member:
@@ -72,7 +82,7 @@ class Member:
         self._fn = naming_writers(fn, [(f"Policy {self.found.label!r}", fn)])
         self._inputs = [name for name in names if name in INPUTS]
         self._settings = {name: self.found.settings[name] for name in names if name not in INPUTS}
-        self._called: Callable[..., Answer] | None = None
+        self._seatings: dict[object, Member] = {}
         self.is_batched = self._policy.batched
         self._idle = env.world.actions.idle()
         self._is_numbered = isinstance(env.world.actions, DiscreteActions)
@@ -94,8 +104,8 @@ class Member:
 
     def on(self, env: AnyEnv) -> Member:
         """Return the same member for another build of its env."""
-        twin = copy.copy(self)
-        twin._bind(env)  # noqa: SLF001
+        twin: Member = copy.copy(self)
+        twin._bind(env)
         return twin
 
     def seated(self, executor: Executor, *, must_ask: bool = False, may_ask: bool = True) -> Member:
@@ -107,8 +117,13 @@ class Member:
         """
         if executor is self._executor and not must_ask:
             return self
+        if (executor, may_ask) in self._seatings:
+            return self._seatings[executor, may_ask]
         member = Member(self._env, self.found)
         member._seat(executor, must_ask, may_ask)
+        if self.found.kind == "named":
+            # Seating traces a policy, and this one can never change.
+            self._seatings[executor, may_ask] = member
         return member
 
     def _seat(self, executor: Executor, must_ask: bool, may_ask: bool) -> None:
@@ -124,43 +139,34 @@ class Member:
         values = [(name, x.dtype, x.shape, np.asarray(x).tobytes()) for name, x in first]
         self._key = self._key, type(self.first_memory), *values
 
-    def question(self, state: State, obs: Array, key: Array, memory: Memory) -> dict[str, Any]:
+    def question(self, cue: Cue) -> dict[str, Any]:
         """Return the arguments that its function names."""
-        given = {"state": state, "obs": obs, "key": key, "memory": memory}
+        given = cue._asdict()
         if "mask" in self._inputs:
-            given["mask"] = pipeline_of(self._env).action_mask(state)
+            given["mask"] = pipeline_of(self._env).action_mask(cue.state)
         return {name: given[name] for name in self._inputs}
 
-    def questions(self, state: State, obs: Array, key: Array, memory: Memory) -> list[Question]:
-        return [(np.True_, self.question(state, obs, key, memory))] if self.is_asked else []
+    def questions(self, cue: Cue) -> list[Question]:
+        return [(np.True_, self.question(cue))] if self.is_asked else []
 
-    def act(
-        self, weights: Any, state: State, obs: Array, key: Array, memory: Memory, answers: Any = ()
-    ) -> Answer:
+    def act(self, weights: Any, cue: Cue, answers: Any = ()) -> Answer:
         """If it is asked, it takes the next of `answers`."""
         if not self.is_asked:
-            return self.play(self._restore(weights), state, obs, key, memory)
+            return self.play(self._restore(weights), cue)
         actions, memory = next(answers)
         return self._env.world.actions.coerce(actions), memory
 
-    def play(self, weights: Any, state: State, obs: Array, key: Array, memory: Memory) -> Answer:
+    def play(self, weights: Any, cue: Cue) -> Answer:
         """`weights` are as its function takes them."""
-        given = self.question(state, obs, key, memory)
+        given = self.question(cue)
         given = {n: read_only(x) if n == "state" else _own(x) for n, x in given.items()}
         fn = self._function(weights)
         # A policy that was only ever tried on NumPy fails here, and needs to be told why.
-        with blaming(f"Policy {self.found.label!r}") if is_traced(key) else nullcontext():
+        with blaming(f"Policy {self.found.label!r}") if is_traced(cue.key) else nullcontext():
             if not self._policy.batched:
-                return self._read(_in_numpy(fn(**given)), memory)
+                return self._read(_in_numpy(fn(**given)), cue.memory)
             result = _in_numpy(fn(**tree_map(lambda leaf: leaf[None], given)))
-            return self._read(self._rows(result, 1)[0], memory)
-
-    def call(self, state: State, obs: Array, key: Array, memory: Memory) -> Answer:
-        """`act`, for a caller in Python. A policy that never changes is compiled as `step` is."""
-        if self._called is None:
-            job, executor = Method(Member.act, self), executor_of(self._env)
-            self._called = executor.method(job) if self.is_fixed else job(self._env)
-        return self._called(self.weights, state, obs, key, memory)
+            return self._read(self._rows(result, 1)[0], cue.memory)
 
     def answers(self, questions: dict[str, Any], is_wanted: Array, fail: Callable[..., Any]) -> Any:
         """Ask it about a batch. `fail(row, error)` gives the error to raise for a row."""
@@ -268,10 +274,10 @@ class Member:
         if not executor.compiles:
             return Signed(self._key, self.weights, self._restore)
         found, traced = self.found, pipeline_of(executor.traced)
-        examples = traced.example, traced.example_obs, traced.example.rng_key, self.first_memory
+        cue = Cue(traced.example, traced.example_obs, traced.example.rng_key, self.first_memory)
 
         def sign() -> Signed:
-            return executor.sign(Method(Member.act, self)(executor.traced), self.weights, *examples)
+            return executor.sign(Method(Member.act, self)(executor.traced), self.weights, cue)
 
         try:
             if found.kind == "named" and not found.weights:

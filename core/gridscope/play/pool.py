@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -12,10 +12,9 @@ import numpy as np
 
 from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.backends.executor import Executor
-from gridscope.engine.env import AnyEnv, Method, executor_of, pipeline_of
-from gridscope.engine.state import State
+from gridscope.engine.env import AnyEnv, pipeline_of
 from gridscope.files.policy import PolicyNetwork
-from gridscope.play.member import Answer, Member, Memory, Question
+from gridscope.play.member import Answer, Cue, Member, Question
 from gridscope.play.policies import Found
 
 # The draw's key is folded with a number that is no seat's.
@@ -48,7 +47,6 @@ class Drawn:
 
     def __init__(self, env: AnyEnv, found: Found, *, draws: bool = True) -> None:
         self.found, self._env, self._draws = found, env, draws
-        self._called: Callable[..., Answer] | None = None
         groups: dict[object, list[Found]] = {}
         places = []
         for each, _ in chances(found):
@@ -72,6 +70,10 @@ class Drawn:
     @property
     def asked(self) -> list[Member]:
         return [member for member in self._members if member.is_asked]
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(member.is_fixed for member in self._members)
 
     @property
     def _key(self) -> Hashable:
@@ -100,28 +102,26 @@ class Drawn:
     def reads(self) -> Sequence[object]:
         return [each for member in self._members for each in member.reads()]
 
-    def questions(self, state: State, obs: Array, key: Array, memory: Memory) -> list[Question]:
-        group = self._chosen(self._bounds, self._places, key, memory[0])[1]
+    def questions(self, cue: Cue) -> list[Question]:
+        group = self._chosen(self._bounds, self._places, cue)[1]
         return [
-            (group == number, member.question(state, obs, key, memory[1][number]))
+            (group == number, member.question(cue._replace(memory=cue.memory[1][number])))
             for number, member in enumerate(self._members)
             if member.is_asked
         ]
 
-    def act(
-        self, weights: Any, state: State, obs: Array, key: Array, memory: Memory, answers: Any = ()
-    ) -> Answer:
+    def act(self, weights: Any, cue: Cue, answers: Any = ()) -> Answer:
         backend, (bounds, places, each) = pipeline_of(self._env).backend, weights
-        choice, group, row = self._chosen(bounds, places, key, memory[0])
+        choice, group, row = self._chosen(bounds, places, cue)
 
         def play(number: int, before: Answer) -> Answer:
-            member, own, cue = self._members[number], each[number], (state, obs, key, before[1])
+            member, own, its = self._members[number], each[number], cue._replace(memory=before[1])
             if not self._stacks[number]:
-                return member.act(own, *cue, answer)
-            return member.play(tree_map(lambda stack: backend.raw_take(stack, row), own), *cue)
+                return member.act(own, its, answer)
+            return member.play(tree_map(lambda stack: backend.raw_take(stack, row), own), its)
 
         actions, kept = self._env.world.actions.idle(), []
-        for number, (member, before) in enumerate(zip(self._members, memory[1], strict=True)):
+        for number, (member, before) in enumerate(zip(self._members, cue.memory[1], strict=True)):
             answer = iter([next(answers)] if member.is_asked else [])
             turn = functools.partial(play, number)
             if len(self._members) == 1:
@@ -133,16 +133,10 @@ class Drawn:
             kept.append(after)
         return actions, (choice, tuple(kept))
 
-    def call(self, state: State, obs: Array, key: Array, memory: Memory) -> Answer:
-        if self._called is None:
-            job, executor = Method(Drawn.act, self), executor_of(self._env)
-            is_fixed = all(member.is_fixed for member in self._members)
-            self._called = executor.method(job) if is_fixed else job(self._env)
-        return self._called(self.weights, state, obs, key, memory)
-
-    def _chosen(self, bounds: Array, places: Array, key: Array, before: Array) -> tuple[Any, ...]:
+    def _chosen(self, bounds: Array, places: Array, cue: Cue) -> tuple[Any, ...]:
         """Return the number of the policy that plays, its member, and its row in the stack."""
         world, backend = self._env.world, pipeline_of(self._env).backend
+        key, before = cue.key, cue.memory[0]
 
         def draw(_: Array) -> Array:
             luck = world.random.uniform(world.random.fold_in(key, _DRAW)) if self._draws else 0
@@ -156,7 +150,7 @@ class Drawn:
 
     def _with(self, **changes: object) -> Drawn:
         twin = copy.copy(self)
-        vars(twin).update(changes, _called=None)
+        vars(twin).update(changes)
         return twin
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,14 @@ from gridscope.arrays.random import Seed, as_key
 from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map, tree_stack
 from gridscope.backends.executor import failed_row
 from gridscope.engine.build import make
-from gridscope.engine.env import AnyEnv, Env, executor_of, pipeline_of
+from gridscope.engine.env import AnyEnv, executor_of, pipeline_of
 from gridscope.engine.limits import bytes_of, host_memory, in_gib
 from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError, StepError
 from gridscope.files.fit import require_rules
 from gridscope.files.recording import Episodes, Header, episodes_in, joined, read, write
 from gridscope.play.game import Game, GameCarry, Games, Stepped
+from gridscope.play.policies import require_env
 
 _MOST_LANES = 1024
 
@@ -71,49 +72,41 @@ class Recording:
         seed: the seed that they were played from, if it was an integer.
         lengths: the steps in each episode, as (episodes,). One that was cut short is kept.
         returns: each agent's summed rewards, as (episodes, n_agents).
+        source: the file that it was read from, if any.
     """
 
     env: AnyEnv
     policies: tuple[str, ...]
-    seed: int | None
+    seed: int | None = None
     lengths: Array
     returns: Array
+    source: str | None = None
 
     def __init__(
         self,
         env: AnyEnv,
-        episodes: Iterable[tuple[Seed, Iterable[Any]]],
+        episodes: Iterable[tuple[Seed, Iterable[Any]]] | Episodes,
         policies: Sequence[str],
         returns: Any = None,
     ) -> None:
-        if not isinstance(env, Env):
-            raise ConfigError(f"A Recording takes an env from gs.make, not {env!r:.80}.")
-        names = policies if isinstance(policies, list | tuple) else ()
-        if len(names) != env.n_agents or not all(isinstance(name, str) for name in names):
-            raise ConfigError(
-                f"`policies` must list a name for each of {env.n_agents} seats, not "
-                f"{policies!r:.80}."
-            )
-        self._hold(make(env, auto_reset=False), _taped(env, episodes, returns), policies)
-        if returns is None:
+        needs_returns = returns is None and not isinstance(episodes, Episodes)
+        if not isinstance(episodes, Episodes):
+            require_env(env, "gs.Recording")
+            names = policies if isinstance(policies, list | tuple) else ()
+            if len(names) != env.n_agents or not all(isinstance(name, str) for name in names):
+                raise ConfigError(
+                    f"`policies` must list a name for each of {env.n_agents} seats, not "
+                    f"{policies!r:.80}."
+                )
+            env, episodes = make(env, auto_reset=False), _taped(env, episodes, returns)
+        self.env, self.policies, self._episodes = env, tuple(map(str, policies)), episodes
+        self.lengths, self.returns = episodes.lengths, episodes.returns
+        self._starts = np.concatenate([[0], np.cumsum(episodes.lengths)])
+        if needs_returns:
             found = np.zeros(self.returns.shape)
             for rows, outputs, _ in self._all_moves():
                 found[np.searchsorted(self._starts, rows, "right") - 1] += outputs[2]
             self.returns[:] = found
-
-    def _hold(
-        self,
-        env: AnyEnv,
-        episodes: Episodes,
-        policies: Sequence[str],
-        seed: int | None = None,
-        name: str = "the recording",
-    ) -> Self:
-        self.env, self.policies, self.seed = env, tuple(map(str, policies)), seed
-        self.lengths, self.returns = episodes.lengths, episodes.returns
-        self._name, self._episodes = name, episodes
-        self._starts = np.concatenate([[0], np.cumsum(episodes.lengths)])
-        return self
 
     def __add__(self, other: "Recording") -> "Recording":
         """Join the episodes of two recordings of one env. A seat whose names differ is "mixed"."""
@@ -127,7 +120,10 @@ class Recording:
         names = [
             a if a == b else "mixed" for a, b in zip(self.policies, other.policies, strict=True)
         ]
-        return recording_of(self.env, joined([self._episodes, other._episodes]), names)
+        both = Recording(self.env, joined([self._episodes, other._episodes]), names)
+        if self.source and other.source:
+            both.source = "the joined files"
+        return both
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `gs.load_recording` reads. A failure keeps an earlier one."""
@@ -184,8 +180,8 @@ class Recording:
         }
         if (n_bytes := n_steps * bytes_of(forms)) > host_memory():
             raise ConfigError(
-                f"The arrays of {self._name} take {in_gib(n_bytes)}, which is more than "
-                "this machine has. Load it with smaller `features=`, or use `states`."
+                f"The recording's arrays take {in_gib(n_bytes)}, which is more than this machine "
+                "has. Load it with smaller `features=`, or use `states`."
             )
         arrays = tree_map(lambda form: np.zeros((n_steps, *form.shape), form.dtype), forms)
         wholes = named_leaves([arrays[name] for name in ("done", "active", "rewards", "obs")])
@@ -240,15 +236,15 @@ class Recording:
                 )
 
     def _astray(self, episode: int, reason: str) -> CheckpointError:
-        return CheckpointError(
-            f"Episode {episode} of {self._name} does not replay as it was played: {reason}. Use "
-            "the settings and the version of the plugin that recorded it."
+        cure = (
+            "Use the settings and the version of the plugin that recorded it."
+            if self.source
+            else "Check its seed, its actions and its returns against the env that played it."
         )
-
-
-def recording_of(env: AnyEnv, episodes: Episodes, *facts: Any) -> Recording:
-    """Return a recording of episodes that need no checks."""
-    return Recording.__new__(Recording)._hold(env, episodes, *facts)  # noqa: SLF001
+        return CheckpointError(
+            f"Episode {episode} of {self.source or 'the recording'} does not replay as it was "
+            f"played: {reason}. {cure}"
+        )
 
 
 def _taped(env: AnyEnv, episodes: Any, returns: Any) -> Episodes:
@@ -289,5 +285,6 @@ def load_recording(path: str | os.PathLike[str], **changes: Any) -> Recording:
     header, arrays = read(path)
     env = make(header.config, **{"backend": "auto", **changes, "auto_reset": False})
     require_rules(env, path, rules_version=header.rules_version, actions=header.action_names)
-    episodes = episodes_in(path, arrays, env)
-    return recording_of(env, episodes, header.policies, header.seed, os.fspath(path))
+    recording = Recording(env, episodes_in(path, arrays, env), header.policies)
+    recording.seed, recording.source = header.seed, os.fspath(path)
+    return recording

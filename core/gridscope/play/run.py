@@ -21,6 +21,7 @@ from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes
 from gridscope.play import policies
 from gridscope.play.game import Game, GameCarry, Games, Stepped, is_brief
+from gridscope.play.member import Cue
 from gridscope.play.progress import Report
 from gridscope.play.team import Lineup, Seating, Team, lineup_of
 from gridscope.play.trajectory import Sums, Trajectory, add_step, no_sums, one_step, require_room
@@ -69,8 +70,9 @@ class Unattended(Game):
         own = Own(self.pipeline.observe(state), policy_key, no_sums(self.env), counts)
         return GameCarry(state, tree_map(world.xp.asarray, self.first_memory), own)
 
-    def cue(self, carry: GameCarry) -> tuple[Array, Array]:
-        return carry.own.obs, self.env.world.random.split(carry.own.key)[1]
+    def cue(self, carry: GameCarry) -> Cue:
+        key = self.env.world.random.split(carry.own.key)[1]
+        return Cue(carry.state, carry.own.obs, key, carry.memory)
 
     def wants_answers(self, carry: GameCarry) -> ArrayLike:
         return (carry.own.sums.episodes == 0) | (not self.is_scoring)

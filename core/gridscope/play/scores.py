@@ -8,7 +8,7 @@ import functools
 import io
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,7 +37,6 @@ def _no_counts() -> Counts:
 class _Scores:
     by_layout: Callable[[], Any]
     to_dict: Callable[[], dict[str, Any]]
-    _lines: Callable[[], list[dict[str, object]]]
 
     def save_json(self, path: str | os.PathLike[str]) -> None:
         """Write what `to_dict` gives."""
@@ -46,11 +45,8 @@ class _Scores:
 
     def save_csv(self, path: str | os.PathLike[str]) -> None:
         """Write the returns' statistics, for all layouts together and then for each."""
-        lines = [
-            {"layout": name, **line}
-            for name, part in [("", self), *self._layouts().items()]
-            for line in part._lines()  # noqa: SLF001
-        ]
+        parts: list[tuple[str, Any]] = [("", self), *self._layouts().items()]
+        lines = [{"layout": name, **line} for name, part in parts for line in _lines_of(part)]
         text = io.StringIO()
         csv.writer(text).writerows([lines[0], *(map(_cell, line.values()) for line in lines)])
         # Excel reads UTF-8 only after a byte order mark.
@@ -196,18 +192,6 @@ class Evaluation(_Scores):
         data = self._data(_TEAM_STATISTICS, "returns", "lengths", "layout_index", "seed_index")
         return {"policies": [*self.policies], "layouts": [*self.layouts], **data}
 
-    def _lines(self) -> list[dict[str, object]]:
-        seats = [(f"agent_{n}", name, self.returns[:, n]) for n, name in enumerate(self.policies)]
-        seats += [("mean", "", self.returns.mean(axis=1)), ("team", "", self.team_returns)]
-        return [
-            {"agent": agent, "policy": policy, "episodes": len(own)}
-            | dict(zip(("mean", "interval"), self.estimate(own), strict=True))
-            | dict(
-                zip(("iqm", "iqm_interval"), self.estimate(own, interquartile=True), strict=True)
-            )
-            for agent, policy, own in seats
-        ]
-
 
 def as_one(parts: Sequence[Evaluation], seats: Sequence[int], **changes: Any) -> Evaluation:
     """Return all their episodes. In each part, the agent of one seat is moved to the front."""
@@ -321,13 +305,21 @@ class CrossPlay(_Scores):
 
         return np.array([[*map(of, row)] for row in self.evaluations])
 
-    def _lines(self) -> list[dict[str, object]]:
-        return [
-            {"row": row, "column": column, **line}
-            for row, cells in zip(self.rows, self.evaluations, strict=True)
-            for column, cell in zip(self.columns, cells, strict=True)
-            for line in cell._lines()  # noqa: SLF001
-        ]
+
+def _lines_of(result: Evaluation | CrossPlay) -> Iterator[dict[str, object]]:
+    """Yield a table's line for each agent, their mean and their sum, in each pair of a matrix."""
+    if isinstance(result, CrossPlay):
+        for row, cells in zip(result.rows, result.evaluations, strict=True):
+            for column, cell in zip(result.columns, cells, strict=True):
+                yield from ({"row": row, "column": column, **line} for line in _lines_of(cell))
+        return
+    seats = [(f"agent_{n}", name, result.returns[:, n]) for n, name in enumerate(result.policies)]
+    seats += [("mean", "", result.returns.mean(axis=1)), ("team", "", result.team_returns)]
+    for agent, policy, own in seats:
+        line: dict[str, object] = {"agent": agent, "policy": policy, "episodes": len(own)}
+        line["mean"], line["interval"] = result.estimate(own)
+        line["iqm"], line["iqm_interval"] = result.estimate(own, interquartile=True)
+        yield line
 
 
 def mean_and_interval(samples: Floats) -> tuple[Floats, Floats]:

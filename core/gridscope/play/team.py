@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gridscope.arrays.tree import Array, is_traced, tree_map
 from gridscope.backends.executor import Executor
-from gridscope.engine.env import AnyEnv, executor_of
+from gridscope.engine.env import AnyEnv, Method, executor_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError, StepError
-from gridscope.play.member import Answer, Member, Memory
+from gridscope.play.member import Answer, Cue, Member, Memory, Question
 from gridscope.play.policies import Found, PolicyLike, find, require_env, unfolded
 from gridscope.play.pool import Drawn, member_of
 
@@ -75,15 +76,20 @@ class Team:
                 f"The team's memory cannot be {memory!r:.80}. Call act(state, obs, key, memory) "
                 "with `team.first_memory`, and then with the memory that it returns."
             )
-        env, executor = self.env, executor_of(self.env)
-        if is_traced((state, obs, key, memory, actions)) and executor.on_jax is not executor:
+        env, executor, cue = self.env, executor_of(self.env), Cue(state, obs, key, memory)
+        if is_traced((cue, actions)) and executor.on_jax is not executor:
             # A policy may be a network or hold tracers, so it is left to XLA.
             env = executor.on_jax.env
-            with env.world.backend.building():
-                lineup = lineup.on(env)
-        turns = lineup.turns(env, key, memory)
-        answers = [member.call(state, obs, key, before) for member, key, before in turns]
-        return lineup.joined(env, answers, memory, actions)
+            return Method(Lineup.act, lineup)(env)(env, lineup.weights, cue, actions)
+        turns = zip(self._acts, lineup.weights, lineup.cues(env, cue), strict=True)
+        return lineup.joined(env, [act(own, its) for act, own, its in turns], memory, actions)
+
+    @functools.cached_property
+    def _acts(self) -> list[Callable[..., Answer]]:
+        """A policy that never changes is compiled as `env.step` is."""
+        jobs = [Method(type(member).act, member) for member in self._lineup.members]
+        compiled = executor_of(self.env).method
+        return [compiled(job) if job.owner.is_fixed else job(self.env) for job in jobs]
 
 
 def lineup_of(team: Team) -> Lineup:
@@ -131,53 +137,47 @@ class Lineup(NamedTuple):
         members = (member.seated(executor, **choice) for member in self.members)
         return self._replace(members=tuple(members))
 
-    def questions(self, env: AnyEnv, state: State, obs: Array, key: Array, memory: Memory) -> Any:
+    def questions(self, env: AnyEnv, cue: Cue) -> list[Question]:
         """Return a question for each member that is asked."""
-        turns = self.turns(env, key, memory)
-        return [q for m, key, old in turns if m.asked for q in m.questions(state, obs, key, old)]
+        turns = zip(self.members, self.cues(env, cue), strict=True)
+        return [each for member, own in turns if member.asked for each in member.questions(own)]
 
     def act(
-        self,
-        env: AnyEnv,
-        weights: Any,
-        cue: tuple[State, Array, Array, Memory],
-        actions: Any = None,
-        answers: Sequence[Answer] = (),
+        self, env: AnyEnv, weights: Any, cue: Cue, actions: Any, answers: Sequence[Answer] = ()
     ) -> Answer:
         """Return the joint action and the next memory, given the asked members' answers."""
-        (state, obs, key, memory), waiting = cue, iter(answers)
-        turns = zip(self.turns(env, key, memory), weights, strict=True)
-        everyone = [m.act(own, state, obs, key, old, waiting) for (m, key, old), own in turns]
-        return self.joined(env, everyone, memory, actions)
+        turns, waiting = zip(self.members, weights, self.cues(env, cue), strict=True), iter(answers)
+        everyone = [member.act(own, its, waiting) for member, own, its in turns]
+        return self.joined(env, everyone, cue.memory, actions)
 
-    def turns(self, env: AnyEnv, key: Array, memory: Memory) -> list[tuple[Any, Array, Memory]]:
-        """Return each member with its key and its memory."""
-        # Policies that shared a key would draw the same numbers.
-        keys = [
-            env.world.random.fold_in(key, seats[0]) if seats[0] else key for seats in self.seats
+    def cues(self, env: AnyEnv, cue: Cue) -> list[Cue]:
+        """Give each member its own memory, and its own key, or they would draw the same numbers."""
+        fold_in, memories = env.world.random.fold_in, cue.memory or [None] * len(self.seats)
+        return [
+            Cue(cue.state, cue.obs, fold_in(cue.key, seats[0]) if seats[0] else cue.key, memory)
+            for seats, memory in zip(self.seats, memories, strict=True)
         ]
-        return [*zip(self.members, keys, memory or [None] * len(keys), strict=True)]
 
     def joined(
         self, env: AnyEnv, answers: Sequence[Answer], memory: Memory, actions: Any
     ) -> Answer:
         joint = env.world.actions.idle() if actions is None else actions
         for seats, (chosen, _) in zip(self.seats, answers, strict=True):
-            joint = with_seats(env, joint, seats, chosen)
+            if len(seats) < env.n_agents:
+                is_own = np.zeros(env.n_agents, bool)
+                is_own[list(seats)] = True
+                chosen = where_seated(env, is_own, chosen, joint)
+            joint = chosen
         return joint, memory and tuple(kept for _, kept in answers)
 
 
-def with_seats(env: AnyEnv, joint: Array, seats: Sequence[int], chosen: Array) -> Array:
-    """Return the joint action with the rows of `seats` taken from `chosen`."""
-    if len(seats) == env.n_agents:
-        return chosen
-    is_own = np.zeros(env.n_agents, bool)
-    is_own[list(seats)] = True
+def where_seated(env: AnyEnv, is_own: Array, own: Any, others: Any) -> Any:
+    """Return the joint action that has `own` where `is_own`, and `others` in the other seats."""
 
     def merge(old: Array, new: Array) -> Array:
         return env.world.xp.where(is_own.reshape(-1, *[1] * (new.ndim - 1)), new, old)
 
-    return tree_map(merge, joint, chosen)
+    return tree_map(merge, others, own)
 
 
 def by_seat(env: AnyEnv, policies: Seating) -> dict[int, PolicyLike]:

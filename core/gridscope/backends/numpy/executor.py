@@ -80,7 +80,7 @@ class _Listed(Held):
             outputs.append(output)
         self._each = carries
         if self._lends and not fresh:
-            return [*map(_as_one_row, output)], None
+            return [*map(_as_one_row, outputs[0])], None
         restarted = Restarted(np.array([*fresh]), _columns([*fresh.values()])) if fresh else None
         return _columns(outputs), restarted
 
