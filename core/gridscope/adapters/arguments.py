@@ -1,7 +1,7 @@
 """The arguments that adapters have in common."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NoReturn, TypeAlias
 
 from gridscope.engine.config import Config
@@ -18,6 +18,12 @@ Partners: TypeAlias = Mapping[str, PolicyLike]
 
 def agent_names(env: AnyEnv) -> list[str]:
     return [f"agent_{seat}" for seat in range(env.n_agents)]
+
+
+def known_agent(agent: object, names: Collection[str]) -> str:
+    if not isinstance(agent, str) or agent not in names:
+        raise ConfigError(f"There is no agent {agent!r:.80}. {suggest(agent, names)}")
+    return agent
 
 
 def read_flag(name: str, value: object, default: bool = False) -> bool:
@@ -88,11 +94,11 @@ def settings_of(env: AnyEnv) -> dict[str, object]:
 
 
 def refuse_setting(name: str) -> NoReturn:
-    raise _Fixed(
+    raise BadAttribute(
         f"{name!r} cannot be set on an env that has been made. A setting is a keyword of the call "
         "that makes it. For layouts' weights, call `set_layout_weights`."
     )
 
 
-class _Fixed(ConfigError, AttributeError):
-    pass
+class BadAttribute(ConfigError, AttributeError):
+    """Also an AttributeError, so that `hasattr` answers."""

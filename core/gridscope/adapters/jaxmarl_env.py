@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gridscope.adapters.actions import JointAction
-from gridscope.adapters.arguments import EnvLike, Partners, read_partners
+from gridscope.adapters.arguments import EnvLike, Partners, known_agent, read_partners
 from gridscope.adapters.jaxmarl_view import JaxMarlView
 from gridscope.arrays.backend import backend_of, get_backend
 from gridscope.arrays.random import as_key
@@ -16,7 +16,7 @@ from gridscope.arrays.tree import Array, tree_index, tree_map
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Env, Method, executor_of
 from gridscope.engine.plugins.catalog import Catalog
-from gridscope.errors import ConfigError, GridscopeError, StepError, suggest
+from gridscope.errors import ConfigError, GridscopeError, StepError
 from gridscope.grid.world import GridWorld
 from gridscope.play.member import copied
 from gridscope.play.team import Team, lineup_of
@@ -180,9 +180,7 @@ class JaxMarlEnv:
         return as_key(key, backend_of(key))
 
     def _known(self, agent: str) -> str:
-        if not isinstance(agent, str) or agent not in ("", *self.agents):
-            raise ConfigError(f"There is no agent {agent!r:.80}. {suggest(agent, self.agents)}")
-        return agent or self.agents[0]
+        return self.agents[0] if str(agent) == "" else known_agent(agent, self.agents)
 
     def _joint(self, actions: Mapping[str, Any]) -> object:
         self._joint_action.check_names(actions, self.agents)

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import pettingzoo
 
-from gridscope.adapters.arguments import EnvLike, Partners, read_partners
+from gridscope.adapters.arguments import BadAttribute, EnvLike, Partners, known_agent, read_partners
 from gridscope.adapters.learners import WithLearners
 from gridscope.adapters.one_world import Infos, OneWorld, StepByAgent
 from gridscope.adapters.resets import read_options
@@ -19,14 +19,9 @@ from gridscope.arrays.tree import Array, is_traced
 from gridscope.engine.build import make
 from gridscope.engine.env import Env, Method, executor_of
 from gridscope.engine.results import Obs, Step
-from gridscope.errors import ConfigError, suggest
 
 # PettingZoo's own tests of an env pass this option, and require that it be ignored.
 _PROBE = "options"
-
-
-class _NeedsJax(ConfigError, AttributeError):
-    """Also an AttributeError, so that `hasattr` answers."""
 
 
 def parallel_env(
@@ -80,11 +75,11 @@ class ParallelEnv(OneWorld, pettingzoo.ParallelEnv):
 
     def observation_space(self, agent: str) -> gymnasium.Space[Array]:
         """Return the space of an agent's observations."""
-        return self.observation_spaces[self._known(agent)]
+        return self.observation_spaces[known_agent(agent, self._rows)]
 
     def action_space(self, agent: str) -> gymnasium.Space[Any]:
         """Return the space of an agent's actions."""
-        return self.action_spaces[self._known(agent)]
+        return self.action_spaces[known_agent(agent, self._rows)]
 
     def reset(
         self, seed: int | Array | None = None, options: Mapping[str, object] | None = None
@@ -147,13 +142,8 @@ class ParallelEnv(OneWorld, pettingzoo.ParallelEnv):
         fields = super().__getstate__()
         return {name: value for name, value in fields.items() if not name.startswith("jax_")}
 
-    def _known(self, agent: str) -> str:
-        if not isinstance(agent, str) or agent not in self._rows:
-            raise ConfigError(f"There is no agent {agent!r:.80}. {suggest(agent, self._rows)}")
-        return agent
-
     def _compiled(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         executor = executor_of(self.functional)
         if not executor.serves_jax:
-            raise _NeedsJax(f"`{name}` cannot run on NumPy. Use the default, or backend='jax'.")
+            raise BadAttribute(f"`{name}` cannot run on NumPy. Use the default, or backend='jax'.")
         return executor.function(Method(method))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from gridscope.arrays.tree import Array, ArrayLike, tree_stack
+from gridscope.arrays.tree import Array, ArrayLike, named_leaves, tree_stack
 from gridscope.backends.executor import Batch, Executor, Held, Restarted, everything, located
 from gridscope.engine.config import checks_are_on
 from gridscope.engine.env import AnyEnv, Method, executor_of, pipeline_of
@@ -287,6 +287,11 @@ def _as_arrays(each: Sequence[Choices], size: int) -> dict[str, Array]:
             raise OverflowError(name)
         arrays[name] = np.broadcast_to(values, (size, *values.shape[1:])).astype(narrow)
     return arrays
+
+
+def as_outputs(tree: object) -> list[Array]:
+    """Return a tree's leaves, of which `with_leaves` makes it again."""
+    return [leaf for _, leaf in named_leaves(tree)]
 
 
 def in_episode(carry: GameCarry | None) -> str:

@@ -7,12 +7,12 @@ import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Random, Seed, as_key
-from gridscope.arrays.tree import Array, named_leaves, tree_stack, with_leaves
+from gridscope.arrays.tree import Array, tree_stack, with_leaves
 from gridscope.engine.env import AnyEnv, executor_of
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes, joined
-from gridscope.play.game import Choices, Game, GameCarry, Games, Stepped
+from gridscope.play.game import Choices, Game, GameCarry, Games, Stepped, as_outputs
 from gridscope.play.member import Cue
 from gridscope.play.policies import require_env
 from gridscope.play.replay import Recording
@@ -45,8 +45,7 @@ class _WithPeople(Game):
 
     def apply(self, carry: GameCarry, actions: Any) -> Stepped:
         state, _, rewards, done, _ = self.pipeline.step(carry.state, actions, auto_reset=False)
-        taken = [leaf for _, leaf in named_leaves(actions)]
-        return carry._replace(state=state), [rewards, done, *taken], False
+        return carry._replace(state=state), [rewards, done, *as_outputs(actions)], False
 
 
 class Match:

@@ -188,7 +188,8 @@ class Member:
                 if is_on:
                     result = fn(**dict(zip(given, values)))  # noqa: B905
                     # A policy may write its next result into the same array.
-                    results[row] = result.copy() if type(result) is np.ndarray else _kept(result)
+                    is_array = type(result) is np.ndarray
+                    results[row] = result.copy() if is_array else _own(_in_numpy(result))
                 else:
                     idle = self._idle
                     results[row] = idle if memory is None else (idle, tree_index(memory, row))
@@ -337,10 +338,6 @@ def _in_numpy(result: Any) -> Any:
         return np.asarray(leaf.detach().cpu()) if hasattr(leaf, "detach") else leaf
 
     return result if type(result) is np.ndarray else tree_map(convert, result)
-
-
-def _kept(result: Any) -> Any:
-    return _own(_in_numpy(result))
 
 
 def _pairs(results: list[Any]) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Seed, as_key
-from gridscope.arrays.tree import Array, named_leaves, tree_index, tree_map, tree_stack
+from gridscope.arrays.tree import Array, tree_index, tree_map, tree_stack
 from gridscope.backends.executor import failed_row
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, executor_of, pipeline_of
@@ -17,7 +17,7 @@ from gridscope.engine.state import State
 from gridscope.errors import CheckpointError, ConfigError, StepError
 from gridscope.files.fit import require_rules
 from gridscope.files.recording import Episodes, Header, episodes_in, joined, read, write
-from gridscope.play.game import Game, GameCarry, Games, Stepped
+from gridscope.play.game import Game, GameCarry, Games, Stepped, as_outputs
 from gridscope.play.policies import require_env
 
 _MOST_LANES = 1024
@@ -40,7 +40,7 @@ class _Replay(Game):
 
         rest: Any = before, np.zeros(self.env.n_agents, np.float32), np.False_
         state, rewards, done = self.pipeline.backend.raw_when(is_live, take, rest)
-        seen = [leaf for _, leaf in named_leaves(self.pipeline.observe(before))]
+        seen = as_outputs(self.pipeline.observe(before))
         outputs = [done, ~(before.terminated | before.truncated), rewards, *seen]
         return GameCarry(state, None), outputs, done & is_followed
 
@@ -184,8 +184,7 @@ class Recording:
                 "has. Load it with smaller `features=`, or use `states`."
             )
         arrays = tree_map(lambda form: np.zeros((n_steps, *form.shape), form.dtype), forms)
-        wholes = named_leaves([arrays[name] for name in ("done", "active", "rewards", "obs")])
-        columns = [whole for _, whole in wholes]
+        columns = as_outputs([arrays[name] for name in ("done", "active", "rewards", "obs")])
         for rows, outputs, _ in self._all_moves():
             for whole, output in zip(columns, outputs, strict=True):
                 whole[rows] = output

@@ -12,7 +12,7 @@ import numpy as np
 
 from gridscope.arrays.backend import get_backend
 from gridscope.arrays.random import Random
-from gridscope.arrays.tree import Array, ArrayLike, is_traced, named_leaves, tree_map, with_leaves
+from gridscope.arrays.tree import Array, ArrayLike, is_traced, tree_map, with_leaves
 from gridscope.backends.executor import Executor, Loop, SteppedLoop
 from gridscope.engine.build import make
 from gridscope.engine.env import AnyEnv, Method, executor_of
@@ -20,7 +20,7 @@ from gridscope.engine.limits import MAX_STEPS, host_memory
 from gridscope.errors import ConfigError
 from gridscope.files.recording import Episodes
 from gridscope.play import policies
-from gridscope.play.game import Game, GameCarry, Games, Stepped, is_brief
+from gridscope.play.game import Game, GameCarry, Games, Stepped, as_outputs, is_brief
 from gridscope.play.member import Cue
 from gridscope.play.progress import Report
 from gridscope.play.team import Lineup, Seating, Team, lineup_of
@@ -58,7 +58,7 @@ class Unattended(Game):
         self.auto_reset = self.env.config.auto_reset and not self.is_scoring
         self.forms = one_step(self.env, self.record)
         self._blanks: list[Array] = [
-            np.zeros(form.shape, form.dtype) for form in _leaves(self.forms)
+            np.zeros(form.shape, form.dtype) for form in as_outputs(self.forms)
         ]
 
     def start_numbered(self, key: Array, index: ArrayLike) -> GameCarry:
@@ -101,13 +101,9 @@ class Unattended(Game):
         memory = self.pipeline.backend.raw_when(done, lambda _: self.first_memory, carry.memory)
         seen = {"state": before, "obs": own.obs, "actions": actions, "rewards": rewards}
         seen |= {"done": done, **info}
-        outputs = _leaves({name: seen[name] for name in self.record})
+        outputs = as_outputs({name: seen[name] for name in self.record})
         key = env.world.random.split(own.key)[0]
         return GameCarry(state, memory, Own(obs, key, sums, counts)), outputs, False
-
-
-def _leaves(tree: object) -> list[Array]:
-    return [leaf for _, leaf in named_leaves(tree)]
 
 
 def _keys_of(random: Random, key: Array, index: ArrayLike) -> tuple[Array, ...]:
@@ -163,7 +159,7 @@ class Run:
 
     def play(self, n_steps: int, report: Report) -> None:
         loop, size = self.loop, self.size
-        for length in loop.play(n_steps, _leaves(self.game.forms)):
+        for length in loop.play(n_steps, as_outputs(self.game.forms)):
             is_over = self.game.is_scoring and self.on_host(lambda c: c.own.sums.episodes).all()
             report(size * (length + int(is_over) * (n_steps - loop.n_played)))
             if is_over:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -77,19 +78,22 @@ class Team:
                 "with `team.first_memory`, and then with the memory that it returns."
             )
         env, executor, cue = self.env, executor_of(self.env), Cue(state, obs, key, memory)
-        if is_traced((cue, actions)) and executor.on_jax is not executor:
+        if is_traced((*cue, actions)) and executor.on_jax is not executor:
             # A policy may be a network or hold tracers, so it is left to XLA.
             env = executor.on_jax.env
             return Method(Lineup.act, lineup)(env)(env, lineup.weights, cue, actions)
-        turns = zip(self._acts, lineup.weights, lineup.cues(env, cue), strict=True)
-        return lineup.joined(env, [act(own, its) for act, own, its in turns], memory, actions)
+        answers = [*map(operator.call, self._acts, lineup.cues(env, cue))]
+        return lineup.joined(env, answers, memory, actions)
 
     @functools.cached_property
-    def _acts(self) -> list[Callable[..., Answer]]:
+    def _acts(self) -> list[Callable[[Cue], Answer]]:
         """A policy that never changes is compiled as `env.step` is."""
-        jobs = [Method(type(member).act, member) for member in self._lineup.members]
-        compiled = executor_of(self.env).method
-        return [compiled(job) if job.owner.is_fixed else job(self.env) for job in jobs]
+        acts: list[Callable[[Cue], Answer]] = []
+        for member in self._lineup.members:
+            job = Method(type(member).act, member)
+            act = executor_of(self.env).method(job) if member.is_fixed else job(self.env)
+            acts.append(functools.partial(act, member.weights))
+        return acts
 
 
 def lineup_of(team: Team) -> Lineup:
