@@ -20,7 +20,10 @@ if "GRIDSCOPE_CACHE_DIR" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory(prefix="gridscope-tests-", ignore_cleanup_errors=True)
     os.environ["GRIDSCOPE_CACHE_DIR"] = _CACHE.name
 
-PACKAGES_BY_MARK = {"jax": "jax", "native": "llvmlite"}
+# They may share a GPU too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+PACKAGES_BY_MARK = {"jax": "jax", "native": "llvmlite", "gpu": "llvmlite"}
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -56,7 +56,7 @@ def _measure(options: argparse.Namespace, parser: argparse.ArgumentParser) -> di
         return elapsed > 60 * minutes
 
     seconds = 0 if options.quick else options.seconds
-    referee = Referee(seconds=seconds, patience=90 if options.gpu else 600, log=log)
+    referee = Referee(seconds=seconds, patience=600, log=log)
     with contextlib.closing(referee):
         if options.gpu:
             results["machine"]["gpu"] = _card(referee, parser, options.quick)
@@ -89,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rows", nargs="+", choices=names, default=[], metavar="ROW", help=", ".join(names))
     add("--against", type=_checkout, metavar="FOLDER", help="race another checkout of gridscope")
     add("--cores", choices=list(_HARDWARE), help="only on one core, or only on all")
-    add("--gpu", action="store_true", help="the scans and the checks' cost on a GPU")
+    add("--gpu", action="store_true", help="the scans on a GPU")
     add("--batches", nargs="+", type=_positive, metavar="N", help="for the batch row and --gpu")
     add("--runs", "--rounds", type=_positive, help="how often each entrant is timed (48)")
     add("--seconds", type=float, default=0.03, help="the least length of a turn (0.03)")

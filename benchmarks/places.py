@@ -104,7 +104,10 @@ class Worker:
         if checkout:
             folders = [Path(checkout, "core"), *Path(checkout).glob("plugins/*/")]
             variables["PYTHONPATH"] = os.pathsep.join(map(str, folders))
-        if hardware != GPU:
+        if hardware == GPU:
+            # Many processes share the card, so each holds only the memory that it uses.
+            variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        else:
             devices = len(usable_cores()) if hardware == ALL_CORES else 1
             variables |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
         if hardware == ONE_CORE:

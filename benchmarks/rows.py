@@ -146,17 +146,28 @@ _SCAN_ROWS = (
 )
 
 
+_CIRCUIT = Row(
+    "counter_circuit",
+    "`overcooked_v1/counter_circuit`",
+    scan(OURS, OURS, id="overcooked_v1/counter_circuit"),
+    scan("JaxMARL", "jaxmarl", steps=10, id="overcooked", layout="counter_circuit"),
+)
+
+
+def _as_kernel(entrant: Entrant) -> Entrant:
+    # Calling a compiled scan that can raise takes as long as three of these steps.
+    settings = entrant.arguments["settings"] | {"backend": "native"}
+    return entrant.but(settings=settings, steps=100)
+
+
 def _kernel_rows() -> Iterator[Row]:
     def row(name: str, race: Row, floor: float, aim: float) -> Row:
-        # Calling a compiled scan that can raise takes as long as three of these steps.
-        settings = race.ours.arguments["settings"] | {"backend": "native"}
-        ours = race.ours.but(settings=settings, steps=100)
+        ours = _as_kernel(race.ours)
         return Row(f"kernel_{name}", f"{race.title}, native", ours, race.other, floor, aim)
 
-    races, id = {race.name: race for race in _SCAN_ROWS}, "overcooked_v1/counter_circuit"
-    peer = scan("JaxMARL", "jaxmarl", steps=10, id="overcooked", layout="counter_circuit")
+    races = {race.name: race for race in _SCAN_ROWS}
     yield row("cramped_room", races["overcooked_ai"], 8, 20)
-    yield row("counter_circuit", Row("", f"`{id}`", scan(OURS, OURS, id=id), peer), 5, 15)
+    yield row("counter_circuit", _CIRCUIT, 5, 15)
     yield row("arc", races["arc"], 100, 200)
     yield row("foraging", races["foraging"], 12, 25)
 
@@ -300,9 +311,10 @@ def _further_tables(batches: Sequence[int]) -> Iterator[Table]:
 
 
 BATCH, CHECKOUT = "batch", "checkout"
+_WITHOUT_JAX_PEERS = ("search_rescue", "pathfinding")
 USUAL_GROUPS = ("race", "scaling")
 CPU_BATCHES = (1, 16, 256, 1024, 4096, 16384)
-GPU_BATCHES = (1024, 16384, 262144)
+GPU_BATCHES = (64, 1024, 16384, 262144)
 
 
 def cpu_tables(batches: Sequence[int] = CPU_BATCHES) -> Iterator[Table]:
@@ -341,16 +353,22 @@ def checkout_tables(checkout: Path) -> Iterator[Table]:
 
 
 def gpu_tables(batches: Sequence[int] = GPU_BATCHES) -> Iterator[Table]:
-    """A table for each row, so that one fits the card. Small batches go first."""
+    """Each scope's kernel, against its peer and against its own rules on XLA, for each batch."""
+    worlds = [(race.name, race.title, race.ours, race.other) for race in (_CIRCUIT, *_SCAN_ROWS)]
+    worlds += [(id, f"`{id}`", scan(OURS, OURS, id=id), None) for id in _WITHOUT_JAX_PEERS]
 
-    def on_gpu(row: Row) -> Row:
-        # A longer scan hides the cost of a call.
-        ours, other = (each.but(steps=100).at(hardware=GPU) for each in (row.ours, row.other))
-        return replace(row, ours=ours.at(process=GPU), other=other.at(process=GPU))
+    def rows(envs: int) -> Iterator[Row]:
+        def on_gpu(name: str, entrant: Entrant) -> Entrant:
+            # A longer scan hides the cost of a call. Entrants in their own processes build at once.
+            process = f"{name} {entrant.label}"
+            return entrant.but(envs=envs, steps=100).at(hardware=GPU, process=process)
+
+        for name, title, ours, peer in worlds:
+            kernel = on_gpu(name, _as_kernel(ours))
+            if peer:
+                marks = (3, 10) if peer.label == _JAXMARL.label else ()
+                yield Row(name, title, kernel, on_gpu(name, peer), *marks)
+            yield Row(name, f"{title}, against itself", kernel, on_gpu(name, ours.but("XLA")), 1)
 
     for envs in batches:
-        for race in _SCAN_ROWS:
-            yield Table("race", GPU, [*map(on_gpu, _batch_rows(race.name, race, [envs]))])
-            if race.name == "overcooked_ai":
-                study = _study("race", "checks", "The action checks on a GPU", _checks(envs))
-                yield replace(study, rows=[*map(on_gpu, study.rows)])
+        yield Table("race", f"{GPU}, {envs:,} envs", [*rows(envs)])

@@ -157,8 +157,8 @@ def test_two_runs_are_compared_by_their_ratios(suite, tmp_path, capsys):
     status, text = compare(lambda entrant: 218 if entrant.label == "JaxARC" else 200)
     assert (status, "The runs agree" in text) == (0, True)
     status, text = compare(lambda entrant: 88 if entrant.label == "JaxARC" else 100)
-    assert (status, "**The runs disagree**: 1 of 8" in text) == (1, True)
-    assert line_of(text, "GPU: `arc`, bbox actions, 30x30, 1,024 envs").endswith("+13.6% **!** |")
+    assert (status, "**The runs disagree**: 1 of 18" in text) == (1, True)
+    assert line_of(text, "GPU, 1,024 envs: `arc`, bbox actions, 30x30").endswith("+13.6% **!** |")
 
 
 def test_the_plot_needs_a_sweep_of_batch_sizes(suite, tmp_path):

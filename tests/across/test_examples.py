@@ -1,36 +1,18 @@
-"""The example plugins, loaded as their entry points say."""
+"""The example plugins."""
 
-import functools
-import importlib.machinery
-import importlib.util
 import re
 import sys
-import tomllib
 import types
-from pathlib import Path
 
 import gridscope as gs
 import numpy as np
 import pytest
+from example_plugins import EXAMPLES, GAMES, IDS, plugin
 from gridscope import testing
 from hypothesis import given
 from stepping import numbers, play
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-IDS = {"goal_seeking": "goal_seeking", "gems": "gems", "kitchen_bin": "overcooked/bin_room"}
-GAMES = ["box_pushing", "harvest", "pursuit", "clean_up", "battle", "key_corridor"]
-IDS |= {name: name for name in GAMES}
 BRIEFLY = {"episodes": 1, "generated_layouts": 0, "max_steps": 40}
-
-
-@functools.cache
-def plugin(example):
-    project = tomllib.loads((EXAMPLES / example / "pyproject.toml").read_text())["project"]
-    [name] = project["entry-points"]["gridscope"].values()
-    spec = importlib.machinery.PathFinder.find_spec(name, [str(EXAMPLES / example)])
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def start(example, layout=None, **arguments):

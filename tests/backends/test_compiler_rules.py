@@ -1,5 +1,6 @@
 """Each of the compiler's rules gives what JAX gives, over shapes, dtypes and extreme values."""
 
+import functools
 import math
 
 import numpy as np
@@ -314,10 +315,12 @@ CASES = [
 ]
 
 
-def assert_agrees_with_jax(fn, arguments):
+def assert_agrees_with_jax(fn, arguments, compiler=CompiledFunction):
     untouched = [argument.copy() for argument in arguments]
-    compiled = jax.jit(fn).lower(*arguments).compile({"xla_backend_optimization_level": 0})
-    expected, found = jax.tree.leaves(compiled(*arguments)), CompiledFunction(fn)(*arguments)
+    # On a GPU, XLA's own products are less exact.
+    on_cpu = jax.device_put(arguments, jax.devices("cpu")[0])
+    compiled = jax.jit(fn).lower(*on_cpu).compile({"xla_backend_optimization_level": 0})
+    expected, found = jax.tree.leaves(compiled(*on_cpu)), compiler(fn)(*arguments)
     for number, pair in enumerate(zip(jax.tree.leaves(found), expected, strict=True)):
         own, other = map(np.asarray, pair)
         if own.dtype.kind == "f":
@@ -329,14 +332,14 @@ def assert_agrees_with_jax(fn, arguments):
         np.testing.assert_array_equal(argument, before)
 
 
-def check_case(case, share, salt):
+def check_case(case, share, salt, compiler=CompiledFunction):
     # Each example compiles twice, and a smaller seed would be no simpler, so nothing is shrunk.
     @settings(max_examples=math.ceil(settings().max_examples * share), phases=[Phase.generate])
     @given(st.integers(0, 2**32 - 1))
     def check(seed):
         fn, arguments = case(Draws([seed, salt, *case.__name__.encode()]))
         note([jax.typeof(argument) for argument in arguments])
-        assert_agrees_with_jax(fn, arguments)
+        assert_agrees_with_jax(fn, arguments, compiler)
 
     check()
 
@@ -350,6 +353,20 @@ def test_rules_agree_with_jax(case):
 @pytest.mark.parametrize("case", CASES)
 def test_rules_agree_with_jax_on_more_forms(case):
     check_case(case, 0.12, salt=1)
+
+
+def on_gpu(lanes):
+    pytest.importorskip("greenlet")
+    from mock_gpu import as_gpu_kernel
+
+    return functools.partial(as_gpu_kernel, lanes)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lanes", [4, pytest.param(64, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", CASES)
+def test_rules_agree_with_jax_on_a_gpus_lanes(case, lanes):
+    check_case(case, 0.04, salt=lanes, compiler=on_gpu(lanes))
 
 
 @pytest.mark.slow
@@ -428,12 +445,14 @@ def interpret(program, arrays, n):
     return arrays
 
 
+@pytest.mark.parametrize("lanes", [None, pytest.param(4, marks=pytest.mark.gpu)])
 @settings(max_examples=settings().max_examples // 2)
 @given(PROGRAMS, st.integers(0, 11))
-def test_updates_in_place_never_change_an_array_that_is_still_needed(program, n):
+def test_updates_in_place_never_change_an_array_that_is_still_needed(lanes, program, n):
     arrays = np.random.default_rng(n).integers(0, 99, (3, 3, 4), np.int32)
     fn = lambda n, *arrays: interpret(program, list(arrays), n)  # noqa: E731
-    assert_agrees_with_jax(fn, [np.array(n, np.int32), *arrays])
+    compiler = on_gpu(lanes) if lanes else CompiledFunction
+    assert_agrees_with_jax(fn, [np.array(n, np.int32), *arrays], compiler)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint32", "float32"])

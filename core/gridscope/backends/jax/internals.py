@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.extend.core
@@ -12,6 +12,7 @@ import jax.extend.random
 import jax.numpy as jnp
 from jax import lax
 from jax.custom_batching import custom_vmap
+from jax.extend import source_info_util
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
@@ -127,8 +128,8 @@ def lowered(fn: Callable[..., Any], context: Any, *values: object) -> Any:
 batch_first = batching.bdim_at_front
 
 
-def primitive_without_gradient(name: str, batch: Any, prune: Any, lower: Any) -> Any:
-    """Return a primitive with many results, given its rules for vmap, dead code and XLA."""
+def primitive_without_gradient(name: str, run: Any, batch: Any, prune: Any, lower: Any) -> Any:
+    """Return a primitive with many results, given its rules: eager, vmap, dead code and XLA."""
     primitive = Primitive(name)
     primitive.multiple_results = True
 
@@ -143,17 +144,23 @@ def primitive_without_gradient(name: str, batch: Any, prune: Any, lower: Any) ->
             return [False] * len(equation.invars), None
         return prune(is_used, equation)
 
-    compiled = jax.jit(primitive.bind, static_argnames=("program", "used"))
-
-    def at_once(*values: Any, **params: Any) -> Any:
-        with jax.disable_jit(False):
-            return compiled(*values, **params)
-
-    primitive.def_impl(at_once)
+    primitive.def_impl(run)
     ad.primitive_jvps[primitive], batching.primitive_batchers[primitive] = constant, batch
     partial_eval.dce_rules[primitive] = pruned
     mlir.register_lowering(primitive, lower)
     return primitive
+
+
+def intercept_scans(platform: str, rewrite: Callable[..., Callable[..., Any] | None]) -> None:
+    """On one platform, lower a scan as `rewrite(context, scan)`, unless that is None."""
+    from jax._src.interpreters.mlir import _lowerings
+
+    def lower(context: Any, *values: Any, **params: Any) -> Any:
+        if fn := rewrite(context, Scan.of(params, context.avals_in, context.avals_out)):
+            return lowered(fn, context, *values)
+        return _lowerings[lax.scan_p].rule(context, *values, **params)
+
+    mlir.register_lowering(lax.scan_p, lower, platform=platform)
 
 
 # Two primitives that only the native compiler runs.
@@ -169,6 +176,66 @@ UNSPECIFIED.def_abstract_eval(lambda shape, dtype: jax.core.ShapedArray(shape, d
 Literal, threefry = jax.extend.core.Literal, jax.extend.random.threefry_prng_impl
 # These parameters are new objects in each trace. They repeat a jaxpr, or say how to transform it.
 RULE_PARAMETERS = {"computation", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+
+
+CALLS = {"call", "closed_call", "eval_jaxpr", "jit"}
+
+
+class Scan(NamedTuple):
+    """A scan's parameters. It takes its constants, then what it carries, then what it scans."""
+
+    body: Any
+    n_constants: int
+    n_carried: int
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, params: Mapping[str, Any], inputs: Sequence[Any], outputs: Sequence[Any]) -> Self:
+        # Each version of JAX has its own parameters for these counts, but the ranks tell them.
+        def unsliced(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+            return sum(len(a.shape) == b.aval.ndim for a, b in zip(outer, inner, strict=True))
+
+        body = opened(params["jaxpr"])[0]
+        carried = unsliced(outputs, body.outvars)
+        settings = {name: params[name] for name in ("length", "reverse", "unroll")}
+        return cls(params["jaxpr"], unsliced(inputs, body.invars) - carried, carried, settings)
+
+
+def called_by(equation: JaxprEqn) -> Any:
+    return equation.params["jaxpr" if "jaxpr" in equation.params else "call_jaxpr"]
+
+
+def equations_of(jaxpr: Any) -> Iterator[JaxprEqn]:
+    """Yield a jaxpr's equations, with those of the functions that it calls in their places."""
+    for equation in opened(jaxpr)[0].eqns:
+        is_call = equation.primitive.name in CALLS
+        yield from equations_of(called_by(equation)) if is_call else [equation]
+
+
+def run_replacing(
+    closed: Any, primitive: Primitive, replacement: Callable[..., Any], *arguments: Any
+) -> list[Any]:
+    """Run a jaxpr, but call `replacement` where `equations_of` has the primitive."""
+    jaxpr, constants = opened(closed)
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+    def read(atoms: Sequence[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        own, inputs, origin = equation.primitive, read(equation.invars), equation.source_info
+        inner = equations_of(called_by(equation)) if own.name in CALLS else ()
+        place = source_info_util.user_context(origin.traceback, name_stack=origin.name_stack)
+        with place, equation.ctx.manager:
+            if any(each.primitive is primitive for each in inner):
+                outputs = run_replacing(called_by(equation), primitive, replacement, *inputs)
+            else:
+                bind = replacement if own is primitive else own.bind
+                outputs = bind(*inputs, **own.get_bind_params(equation.params))
+        known.update(
+            zip(equation.outvars, outputs if own.multiple_results else [outputs], strict=True)
+        )
+    return read(jaxpr.outvars)
 
 
 def is_jaxpr(value: object) -> bool:

@@ -2,9 +2,14 @@
 
 The kernel only flags the envs that fail. The message comes from taking such an env's step again on
 the host. Where the kernel cannot run, the same primitive lowers to the rules in plain JAX.
+
+To ask a flag, a GPU must wait for the host. So in a scan there, each env notes its first failure,
+and the notes are read when the scan has ended.
 """
 
+import enum
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,15 +24,22 @@ from gridscope.arrays.dtypes import narrowed, range_of
 from gridscope.arrays.tree import Array, is_traced
 from gridscope.backends.executor import COMPILING, Batch, Executor, Job, explain
 from gridscope.backends.jax import failures, internals
-from gridscope.backends.jax.internals import is_tracing, outside_any_trace, split_by_batch
+from gridscope.backends.jax.internals import Scan, is_tracing, outside_any_trace, split_by_batch
 from gridscope.backends.jax.traces import key_of
-from gridscope.backends.native.compiler import graph, handler
+from gridscope.backends.native.compiler import gpu, graph, handler
 from gridscope.backends.native.compiler.kernel import Kernel, require_supported
-from gridscope.errors import StepError
+from gridscope.backends.native.compiler.lanes import Unfit
+from gridscope.errors import PluginWarning, StepError
 
 _JAX = get_backend("jax")
 # Among a call's leaves, this stands for an array that the kernel is given.
 _OPERAND = object()
+
+
+class _OnFailure(enum.Enum):
+    """What a call does. To `NOTE`, it takes the envs' notes last, and returns them last."""
+
+    FLAG, RAISE, NOTE = range(3)
 
 
 class InJax:
@@ -43,7 +55,7 @@ class InJax:
 
     def __call__(self, *arguments: Any) -> Any:
         # A debugger goes on after a failed check, which a kernel cannot.
-        if jax.default_backend() != "cpu" or error_mode() == "breakpoint":
+        if jax.default_backend() not in ("cpu", "gpu") or error_mode() == "breakpoint":
             plain = self.executor.on_jax
             return (plain.method if is_traced(arguments) else plain.function)(self.job)(*arguments)
         leaves, structure = jax.tree.flatten(arguments)
@@ -95,7 +107,8 @@ class _Program:
         self.outputs, self._result = jax.tree.flatten(result)
         self.updates = _updates(self._arguments(self.inputs), result)
         self._names: dict[tuple[int, ...], str] = {}
-        self._jitted = jax.jit(self._bind)
+        self._on_gpu: dict[object, gpu.GpuKernel] = {}
+        self._jitted = jax.jit(functools.partial(self._bind, _OnFailure.FLAG))
 
     def __repr__(self) -> str:
         return getattr(getattr(self._owner.job, "fn", None), "__name__", "job").strip("_")
@@ -107,17 +120,19 @@ class _Program:
         return self._tree(results, failed)
 
     def staged(self, *operands: Array) -> Any:
-        operands = _JAX.admit(operands)
-        *results, failed = self._bind(*operands)
-        if self._raises:
-            # An env that failed keeps its state, so the old buffers need not outlive the call.
-            given = [*operands]
-            for place, output in self.updates.items():
-                given[place] = results[output]
-            details = {f"{place:06}": each for place, each in enumerate(given)}
-            zero = failures.raise_if(np.int32(0), failed, "", details, self._describe)
-            results = _AFTER.bind(zero, *results) if is_traced(zero) else results
+        on_failure = _OnFailure.RAISE if self._raises else _OnFailure.FLAG
+        *results, failed = self._bind(on_failure, *_JAX.admit(operands))
         return self._tree(results, failed)
+
+    def check(self, failed: Array, operands: Any) -> Array:
+        """Return a zero, unless an env has failed. `operands` are a list, or the envs' notes."""
+
+        def of_one(failed: Array, operands: Any) -> Array:
+            details = {f"{n:06}": each for n, each in enumerate(jax.tree.leaves(operands))}
+            describe = functools.partial(self._describe, isinstance(operands, list))
+            return failures.raise_if(np.int32(0), failed, "", details, describe)
+
+        return _over_axes(of_one, failed.ndim, out_axes=None)(failed, operands)
 
     def plain(self, used: Sequence[int], *operands: Array) -> list[Array]:
         """Do for one env what the kernel does."""
@@ -133,18 +148,40 @@ class _Program:
 
     def name(self, used: tuple[int, ...]) -> str:
         """Compile the kernel that computes only some results, and return what XLA calls it."""
-
-        def some(*operands: Array) -> tuple[list[Any], int]:
-            results = internals.run_jaxpr(self._jaxpr, *operands)
-            return [results[n] for n in used], 0
-
         with COMPILING, outside_any_trace():
             if used not in self._names:
-                self._names[used] = handler.register(Kernel(some, self.inputs), self.aliases(used))
+                kernel = Kernel(lambda *operands: (self._some(used, *operands), 0), self.inputs)
+                self._names[used] = handler.register(kernel, self.aliases(used))
         return self._names[used]
 
-    def _bind(self, *operands: Array) -> Sequence[Array]:
-        return _KERNEL.bind(*operands, program=self, used=tuple(range(len(self.outputs))))
+    def on_gpu(
+        self, context: Any, used: tuple[int, ...], batch: tuple[int, ...], takes_notes: bool
+    ) -> gpu.GpuKernel | None:
+        """Compile the same for a GPU, or say why that cannot be."""
+        fn, key = functools.partial(self._some, used), (used, batch, takes_notes)
+        try:
+            if internals.device_count(context) > 1:
+                raise Unfit("jit has spread it over several GPUs, where shard_map would keep it")
+            with COMPILING, outside_any_trace():
+                if trouble := gpu.trouble():
+                    raise Unfit(trouble)
+                if key not in self._on_gpu:
+                    self._on_gpu[key] = gpu.GpuKernel(
+                        fn, self.inputs, batch, self.aliases(used), takes_notes=takes_notes
+                    )
+            return self._on_gpu[key]
+        except Unfit as cause:
+            message = f"This env runs as with backend='jax', and not as one kernel, since {cause}."
+            warnings.warn(message, PluginWarning, stacklevel=1)
+            return None
+
+    def _some(self, used: Sequence[int], *operands: Array) -> list[Array]:
+        results = internals.run_jaxpr(self._jaxpr, *operands)
+        return [results[n] for n in used]
+
+    def _bind(self, on_failure: _OnFailure, *operands: Array) -> Sequence[Array]:
+        used = tuple(range(len(self.outputs)))
+        return _KERNEL.bind(*operands, program=self, used=used, on_failure=on_failure)
 
     def _tree(self, results: Sequence[Array], failed: Array) -> Any:
         return self._result.unflatten([*results[:-1], failed] if self._owner.flags else results)
@@ -161,9 +198,13 @@ class _Program:
         on_host = self._of_operands(self._owner.executor.env)
         explain(Batch(1), 0, None, lambda: on_host(*map(np.array, operands)))
 
-    def _describe(self, failed: object, message: object, operands: Any) -> str:
+    def _describe(self, is_list: bool, failed: object, message: object, details: Any) -> str:
+        operands = [details[place] for place in sorted(details)]
+        if not is_list:
+            note = gpu.note_format(self.inputs)
+            _, *operands = note.views(np.array(operands[0]).view(note.dtype).reshape(()))
         try:
-            self._explain([operands[place] for place in sorted(operands)])
+            self._explain(operands)
         except StepError as error:
             return str(error)
         raise AssertionError("`explain` always raises.")
@@ -187,7 +228,24 @@ def _kept(items: Sequence[Any], is_kept: Sequence[bool]) -> list[Any]:
     return [item for item, keep in zip(items, is_kept, strict=True) if keep]
 
 
+def _over_axes(fn: Callable[..., Any], depth: int, **settings: Any) -> Callable[..., Any]:
+    return functools.reduce(lambda inner, _: jax.vmap(inner, **settings), range(depth), fn)
+
+
 # The kernel. All its operands have the batch's axes first, and its last result is the flags.
+
+
+def _run_kernel(*operands: Array, program: _Program, used: Any, on_failure: _OnFailure) -> Any:
+    with jax.disable_jit(False):
+        results = _flagging(program, used, *operands)
+    if on_failure is _OnFailure.RAISE:
+        program.check(results[-1], list(operands))
+    return results
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _flagging(program: _Program, used: tuple[int, ...], *operands: Array) -> Any:
+    return _KERNEL.bind(*operands, program=program, used=used, on_failure=_OnFailure.FLAG)
 
 
 def _batch_kernel(values: Any, axes: Any, **params: Any) -> Any:
@@ -203,60 +261,110 @@ def _prune_kernel(is_used: list[bool], equation: Any) -> Any:
     return [True] * len(equation.invars), equation.replace(outvars=results, params=params)
 
 
-def _forms(first: Any, *rest: Any, program: _Program, used: Sequence[int]) -> list[Any]:
+def _forms(*operands: Any, program: _Program, used: Sequence[int], on_failure: _OnFailure) -> Any:
+    first = operands[0]
     batch = first.shape[: first.ndim - program.inputs[0].ndim]
     forms = [*(program.outputs[n] for n in used), jax.ShapeDtypeStruct((), bool)]
     like = functools.partial(first.update, sharding=first.sharding.update(spec=jax.P()))
-    return [like(shape=(*batch, *form.shape), dtype=form.dtype, weak_type=False) for form in forms]
+    made = [like(shape=(*batch, *form.shape), dtype=form.dtype, weak_type=False) for form in forms]
+    return [*made[:-1], operands[-1]] if on_failure is _OnFailure.NOTE else made
 
 
-def _lower_kernel(context: Any, *values: Any, program: _Program, used: tuple[int, ...]) -> Any:
-    module, depth = context.module_context, context.avals_out[-1].ndim
+def _platform_of(context: Any) -> str | None:
+    module = context.module_context
     # An exported program may run in a process that has no such kernel.
-    if tuple(module.platforms) != ("cpu",) or module.lowering_parameters.for_export:
-        plain: Callable[..., Any] = functools.partial(program.plain, used)
-        for _ in range(depth):
-            plain = jax.vmap(plain)
-        return internals.lowered(plain, context, *values)
-    return jax.ffi.ffi_lowering(
-        program.name(used),
-        operand_output_aliases=program.aliases(used),
-        extra_attributes=split_by_batch(context, depth),
-    )(context, *values)
+    is_here = len(module.platforms) == 1 and not module.lowering_parameters.for_export
+    return module.platforms[0] if is_here else None
+
+
+def _lower_kernel(
+    context: Any, *values: Any, program: _Program, used: tuple[int, ...], on_failure: _OnFailure
+) -> Any:
+    def raising(*operands: Array) -> Sequence[Array]:
+        results = _KERNEL.bind(*operands, program=program, used=used, on_failure=_OnFailure.FLAG)
+        # An env that failed keeps its state, so the old buffers need not outlive the call.
+        kept = {place: results[number] for place, number in program.aliases(used).items()}
+        given = [kept.get(place, operand) for place, operand in enumerate(operands)]
+        return _after(context, program.check(results[-1], given), results)
+
+    if on_failure is _OnFailure.RAISE:
+        return internals.lowered(raising, context, *values)
+    platform, takes_notes = _platform_of(context), on_failure is _OnFailure.NOTE
+    batch = context.avals_out[-1].shape[: -1 if takes_notes else None]
+    if platform == "cpu":
+        return jax.ffi.ffi_lowering(
+            program.name(used),
+            operand_output_aliases=program.aliases(used),
+            extra_attributes=split_by_batch(context, len(batch)),
+        )(context, *values)
+    is_launched = platform == "cuda" and all(batch)
+    kernel = program.on_gpu(context, used, batch, takes_notes) if is_launched else None
+    plain = _over_axes(functools.partial(program.plain, used), len(batch))
+    return internals.lowered(kernel or plain, context, *values)
+
+
+def _after(context: Any, zero: Array, results: Sequence[Array]) -> Sequence[Array]:
+    """Keep the check that gave the zero. Adding it to each result would take as long as a step."""
+    # A device that went on before it raised could wait for ever for one that has raised.
+    if internals.device_count(context) > 1:
+        return [result + zero.astype(result.dtype) for result in results]
+    # XLA drops no branch that has an effect, though this one is never taken.
+    lax.cond(zero < 0, lambda: jax.debug.callback(lambda: None), lambda: None)
+    return results
+
+
+def _checking_at_the_end(context: Any, scan: Scan) -> Callable[..., Any] | None:
+    """Return a scan whose kernels take notes in place of raising, if it has any that raise."""
+
+    def can_wait(shape: tuple[int, ...], program: _Program, used: Any, on_failure: Any) -> bool:
+        may_raise = on_failure is _OnFailure.RAISE and _platform_of(context) and all(shape)
+        return bool(may_raise and program.on_gpu(context, used, shape, True))
+
+    calls = [
+        (each.params["program"], shape if can_wait(shape, **each.params) else None)
+        for each in internals.equations_of(scan.body)
+        if each.primitive is _KERNEL and (shape := each.outvars[-1].aval.shape) is not None
+    ]
+    if all(shape is None for _, shape in calls):
+        return None
+
+    def run(*operands: Array) -> Sequence[Array]:
+        split = scan.n_constants + scan.n_carried
+        constants, first = operands[: scan.n_constants], list(operands[scan.n_constants : split])
+
+        def turn(carry: Any, rows: Sequence[Array]) -> Any:
+            waiting, notes = iter(carry[1]), []
+
+            def noting(*inputs: Array, **params: Any) -> Sequence[Array]:
+                if (note := next(waiting)) is None:
+                    notes.append(None)
+                    return _KERNEL.bind(*inputs, **params)
+                *results, note = _KERNEL.bind(
+                    *inputs, note, **params | {"on_failure": _OnFailure.NOTE}
+                )
+                notes.append(note)
+                return [*results, note[..., 0] > 0]
+
+            made = internals.run_replacing(scan.body, _KERNEL, noting, *constants, *carry[0], *rows)
+            return (made[: scan.n_carried], notes), made[scan.n_carried :]
+
+        blank = [
+            None
+            if shape is None
+            else jnp.zeros((*shape, gpu.note_format(program.inputs).dtype.itemsize), np.uint8)
+            for program, shape in calls
+        ]
+        start = first, internals.varying(blank)
+        (last, notes), stacked = lax.scan(turn, start, operands[split:], **scan.settings)
+        pairs = zip(calls, notes, strict=True)
+        zeros = [program.check(n[..., 0] > 0, n) for (program, _), n in pairs if n is not None]
+        return _after(context, sum(zeros), [*last, *stacked])
+
+    return run
 
 
 _KERNEL: Any = internals.primitive_without_gradient(
-    "gridscope_kernel", _batch_kernel, _prune_kernel, _lower_kernel
+    "gridscope_kernel", _run_kernel, _batch_kernel, _prune_kernel, _lower_kernel
 )
 _KERNEL.def_abstract_eval(_forms)
-
-
-# `_AFTER.bind(zero, *arrays)` returns the arrays, and keeps the check that gave the zero while any
-# of them is used. Adding the zero to each would take as long as the step.
-
-
-def _prune_after(is_used: list[bool], equation: Any) -> Any:
-    needed = [True, *is_used]
-    given, results = _kept(equation.invars, needed), _kept(equation.outvars, is_used)
-    return needed, equation.replace(invars=given, outvars=results)
-
-
-def _lower_after(context: Any, *values: Any) -> Any:
-    def after(zero: Any, *arrays: Any) -> Sequence[Array]:
-        # A device that went on before it raised could wait for ever for one that has raised.
-        if internals.device_count(context) > 1:
-            return [array + zero.min().astype(array.dtype) for array in arrays]
-        # XLA drops no branch that has an effect, though this one is never taken.
-        lax.cond(zero.min() < 0, lambda: jax.debug.callback(lambda: None), lambda: None)
-        return arrays
-
-    return internals.lowered(after, context, *values)
-
-
-_AFTER: Any = internals.primitive_without_gradient(
-    "gridscope_after",
-    lambda values, axes: (_AFTER.bind(*values), axes[1:]),
-    _prune_after,
-    _lower_after,
-)
-_AFTER.def_abstract_eval(lambda zero, *arrays: arrays)
+internals.intercept_scans("cuda", _checking_at_the_end)

@@ -19,6 +19,9 @@ from gridscope.backends.native.compiler.scalars import BOOL, INT64, TYPES, DType
 
 Shape: TypeAlias = tuple[int, ...]
 Carry: TypeAlias = Sequence[Scalar]
+Combine: TypeAlias = Callable[[Scalar, Scalar], Scalar]
+# Tells where in memory the entry at an index is.
+Locate: TypeAlias = Callable[["Index"], tuple["Buffer", "Index"]]
 
 # Arrays of up to this many entries live in registers, and loops this short are written out.
 SMALL = 8
@@ -96,7 +99,11 @@ class Code:
     Attributes:
         tables: large constants, which the function takes as arguments, by argument name.
         scratch: the offset in scratch space of each further argument.
+        has_vectors: whether to shape loops and copies for a processor's vector registers.
+        library: what comes before the name of a function of C's math library.
     """
+
+    index_type, has_vectors, library = INT64, True, ""
 
     def __init__(self) -> None:
         self.tables: dict[str, np.ndarray] = {}
@@ -144,21 +151,21 @@ class Code:
     def has_computed(self, instruction: str, result: Scalar) -> bool:
         return self._computed.get(instruction) == result.text
 
-    def literal(self, value: Any, dtype: DType = INT64) -> Scalar:
-        return literal(self, value, dtype)
+    def literal(self, value: Any, dtype: DType | None = None) -> Scalar:
+        return literal(self, value, dtype or self.index_type)
 
     # Indices.
 
     def number(self, index: Index) -> Scalar:
-        total = None
+        total, kind = None, TYPES[self.index_type]
         for name, scale, _ in index.terms:
-            term = name if scale == 1 else self.pure(f"mul nuw nsw i64 {name}, {scale}")
-            total = term if total is None else self.pure(f"add nuw nsw i64 {total}, {term}")
+            term = name if scale == 1 else self.pure(f"mul nuw nsw {kind} {name}, {scale}")
+            total = term if total is None else self.pure(f"add nuw nsw {kind} {total}, {term}")
         if total is None:
             return self.literal(index.offset)
         if index.offset:
-            total = self.pure(f"add nuw nsw i64 {total}, {index.offset}")
-        return Scalar(self, total, INT64)
+            total = self.pure(f"add nuw nsw {kind} {total}, {index.offset}")
+        return Scalar(self, total, self.index_type)
 
     def clamp(self, number: Scalar, count: int) -> Index:
         """Return the index from 0 to `count - 1` that is nearest to an integer."""
@@ -173,7 +180,7 @@ class Code:
         number = self.unless_in_range(number, count, nearest)
         if number.known is None and count > 1:
             number = number if number.dtype == BOOL else number.astype(_unsigned(number.dtype))
-        return self.bounded(number.astype(INT64), count)
+        return self.bounded(number, count)
 
     def unless_in_range(self, number: Scalar, count: int, fn: Callable[[Scalar], Scalar]) -> Scalar:
         """Return `fn(number)`, where `fn` keeps each number from 0 to `count - 1` as it is.
@@ -182,8 +189,8 @@ class Code:
         loop over entries gains more from vectors, which a branch would prevent.
         """
         usual, dtype = number.usual or number, number.dtype
-        is_plain = self._may_vectorise or usual.known is not None or dtype.kind != "i"
-        if is_plain or not 1 < count <= np.iinfo(dtype).max:
+        is_plain = self._may_vectorise or not self.has_vectors or usual.known is not None
+        if is_plain or dtype.kind != "i" or not 1 < count <= np.iinfo(dtype).max:
             return fn(number)
 
         def write() -> str:
@@ -193,10 +200,10 @@ class Code:
         return Scalar(self, self.once((number.text, dtype, count, fn.__code__), write), dtype)
 
     def bounded(self, number: Scalar, count: int) -> Index:
-        """Return an int64 as an index. The caller has made sure that it is in range."""
+        """Return an integer as an index. The caller has made sure that it is in range."""
         if count == 1 or number.known is not None:
             return Index(0 if count == 1 else number.known)
-        return Index(0, ((number.text, 1, count),))
+        return Index(0, ((number.astype(self.index_type).text, 1, count),))
 
     def divide(self, index: Index, by: int) -> tuple[Index, Index]:
         """Return the quotient and the remainder. Those of loop counters usually cost nothing."""
@@ -205,10 +212,14 @@ class Code:
         quotient = Index(index.offset // by, whole)
         if rest.greatest < by:
             return quotient, rest
+        # A remainder is a multiple of any common factor, which tightens its bound.
+        if (factor := math.gcd(by, rest.offset, *(scale for _, scale, _ in rest.terms))) > 1:
+            part, remainder = self.divide(self.divide(rest, factor)[0], by // factor)
+            return quotient + part, remainder * factor
         number = self.number(rest)
         if rest.greatest < 2**32:
             number = number.astype(np.dtype(np.uint32))
-        more, left = (number.binary(name, by).astype(INT64) for name in ("udiv", "urem"))
+        more, left = (number.binary(name, by) for name in ("udiv", "urem"))
         return quotient + self.bounded(more, rest.greatest // by + 1), self.bounded(left, by)
 
     def unravel(self, flat: Index, shape: Sequence[int]) -> list[Index]:
@@ -221,15 +232,19 @@ class Code:
     # Memory.
 
     def allocate(self, size: int, dtype: DType) -> Buffer:
-        name, length = self.name("%buffer"), size * dtype.itemsize
+        length = size * dtype.itemsize
         if length <= 8 * SMALL or (
             length <= _LARGEST_ON_STACK and self._stack_bytes + length <= _STACK_BYTES
         ):
             self._stack_bytes += length
-            self._entry.append(f"  {name} = alloca [{size} x {_stored(dtype)}], align 16")
-        else:
-            self.scratch[name] = self.scratch_bytes
-            self.scratch_bytes += -(-length // CACHE_LINE) * CACHE_LINE
+            return self._on_stack(size, dtype)
+        self.scratch[name := self.name("%buffer")] = self.scratch_bytes
+        self.scratch_bytes += -(-length // CACHE_LINE) * CACHE_LINE
+        return Buffer(name, size, dtype)
+
+    def _on_stack(self, size: int, dtype: DType) -> Buffer:
+        name = self.name("%buffer")
+        self._entry.append(f"  {name} = alloca [{size} x {_stored(dtype)}], align 16")
         return Buffer(name, size, dtype)
 
     def field(self, record: str, offset: int) -> str:
@@ -298,6 +313,10 @@ class Code:
             self.write(
                 f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {length * width}, i1 0)"
             )
+
+    def copy_rows(self, rows: Shape, length: int, target: Locate, source: Locate) -> None:
+        """Copy an array in which each `length` entries lie side by side, at both ends."""
+        self.each(rows, lambda row: self.copy(target(row * length), source(row * length), length))
 
     def move(self, target: tuple[Buffer, Index], source: tuple[Buffer, Index], count: int) -> None:
         """Copy through one vector register. LLVM would trim a `copy` that is partly overwritten."""
@@ -441,17 +460,29 @@ class Code:
         self._may_vectorise = was
         return last
 
-    def each(self, shape: Shape, body: Callable[[Index], None]) -> None:
+    def total(
+        self, shape: Shape, entry: Callable[[Index], Scalar], combine: Combine, neutral: Scalar
+    ) -> Scalar:
+        """Combine the entries, in any order."""
+        return self.fold(shape, lambda i, carry: [combine(carry[0], entry(i))], [neutral])[0]
+
+    def in_order(self, shape: Shape, body: Callable[[Index], None]) -> None:
         def turn(flat: Index, carry: Carry) -> Carry:
             body(flat)
             return carry
 
         self.fold(shape, turn, ())
 
+    def each(self, shape: Shape, body: Callable[[Index], None]) -> None:
+        """Like `in_order`, for turns of which none touches an entry that another one writes."""
+        self.in_order(shape, body)
+
     def each_at_least_once(self, shape: Shape, body: Callable[[Index], None]) -> None:
         """Like `each`, but a row's last vector may overlap another, to spare a long scalar tail."""
         length, last = shape[-1], shape[-1] - _LANES
-        if not (_LANES < length < 8 * _LANES and length % _LANES > _LANES // 2):
+        if not (
+            self.has_vectors and _LANES < length < 8 * _LANES and length % _LANES > _LANES // 2
+        ):
             return self.each(shape, body)
         vectors = length // _LANES + 1
 
@@ -473,6 +504,10 @@ class Code:
         passed = self.name("passed")
         self.write(f"br {failed}, label %failed, label %{passed}")
         self._begin(passed)
+
+    def has_failed(self) -> Scalar:
+        """Tell whether a check has failed, where code goes on after that."""
+        return self.literal(False, BOOL)
 
 
 def _stored(dtype: DType) -> str:

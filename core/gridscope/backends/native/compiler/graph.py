@@ -22,9 +22,12 @@ import numpy as np
 from jax import lax
 
 from gridscope.backends.jax.internals import (
+    CALLS,
     FAIL_IF,
     UNSPECIFIED,
     Literal,
+    Scan,
+    called_by,
     expansion_of,
     is_library,
     opened,
@@ -35,15 +38,7 @@ from gridscope.backends.native.compiler.scalars import DType
 
 # A JAX key is one 64-bit entry here, so that slices and gathers of keys need no rules.
 _KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
-_CALLS = {
-    "call",
-    "closed_call",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "eval_jaxpr",
-    "jit",
-    "remat2",
-}
+_CALLS = {*CALLS, "custom_jvp_call", "custom_vjp_call", "remat2"}
 _IDENTITIES = {
     *("copy", "device_put", "name", "optimization_barrier", "random_clone"),
     *("reshard", "sharding_constraint", "stage", "stop_gradient"),
@@ -276,7 +271,7 @@ class _Reader:
     def _equation(self, equation: Any, inputs: list[Var]) -> list[Var]:
         name, params = equation.primitive.name, equation.params
         if name in _CALLS:
-            first, called = len(self._ops), params["jaxpr" if "jaxpr" in params else "call_jaxpr"]
+            first, called = len(self._ops), called_by(equation)
             results = self.inline(called, inputs)
             # JAX traces its own functions once, so their lines may be those of another caller.
             if is_library(called):
@@ -326,16 +321,9 @@ class _Reader:
                 self.block(params["body_jaxpr"], inputs[split:end]),
             ]
         elif op.name == "scan":
-            # Each version of JAX has its own parameters for these counts, but the ranks tell them.
-            body = opened(params["jaxpr"])[0]
-            carried = _count_same_rank(op.outputs, body.outvars)
-            end = _count_same_rank(inputs, body.invars) - carried
-            op.params = {
-                "carried": carried,
-                "length": params["length"],
-                "reverse": params["reverse"],
-            }
-            op.inputs, op.blocks = inputs[end:], [self.block(params["jaxpr"], inputs[:end])]
+            body, end, carried, settings = Scan.of(params, inputs, op.outputs)
+            op.params = {"carried": carried, **settings}
+            op.inputs, op.blocks = inputs[end:], [self.block(body, inputs[:end])]
         elif op.name in ("reduce", "reduce_window"):
             op.blocks = [self.block(params["jaxpr"])]
         elif op.name.startswith("scatter") and params["update_jaxpr"] is not None:
@@ -373,10 +361,6 @@ def pruned(block: Block) -> Block:
         needed.update(op.inputs, op.captured)
         kept.append(op)
     return Block(block.arguments, kept[::-1], block.results)
-
-
-def _count_same_rank(outer: Sequence[Var], inner: Sequence[Any]) -> int:
-    return sum(len(a.shape) == len(b.aval.shape) for a, b in zip(outer, inner, strict=True))
 
 
 def _is_key(form: Any) -> bool:

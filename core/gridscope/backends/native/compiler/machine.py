@@ -1,14 +1,20 @@
-"""Have LLVM turn its text into machine code for this processor, inside this process."""
+"""Have LLVM turn its text into machine code for this processor, or into PTX for a GPU."""
 
 import functools
+from collections.abc import Callable
+from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
+from cuda import pathfinder
 
 from gridscope.backends.executor import COMPILING, KEPT_PROGRAMS
 from gridscope.backends.native.compiler import cache, scalars
+from gridscope.backends.native.compiler.lanes import LaneCode, Unfit
 
 _LEVEL = 2
+# The driver compiles this PTX for whichever later GPU it has.
+_OLDEST_GPU = {"cpu": "sm_70", "features": "+ptx70"}
 
 
 class MachineCode:
@@ -18,10 +24,10 @@ class MachineCode:
         with COMPILING:
             target = _target()
             whole = scalars.with_conversions(text)
-            versions = llvmlite.__version__, llvm.llvm_version_info
-            key = f"{versions, target.triple, _processor(), _LEVEL} {whole}"
-            if (code := cache.read(key)) is None:
-                cache.write(key, code := target.emit_object(_optimised(text, target)))
+            code = _cached(
+                f"{target.triple, _processor()} {whole}",
+                lambda: target.emit_object(_optimised(text, target)),
+            )
             self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
@@ -38,6 +44,40 @@ def compiled(text: str) -> MachineCode:
 
 
 _kept = functools.lru_cache(4 * KEPT_PROGRAMS)(MachineCode)
+
+
+def ptx(text: str) -> str:
+    """Return a kernel as PTX. Its functions of floats come from NVIDIA's library, as XLA's do."""
+
+    def translated() -> bytes:
+        llvm.initialize_all_targets()
+        llvm.initialize_all_asmprinters()
+        target = llvm.Target.from_triple("nvptx64-nvidia-cuda")
+        machine, module = target.create_target_machine(**_OLDEST_GPU), llvm.parse_assembly(text)
+        if f"@{LaneCode.library}" in text:
+            try:
+                library = Path(pathfinder.find_bitcode_lib("device"))
+            except pathfinder.BitcodeLibNotFoundError:
+                raise Unfit(
+                    "it needs libdevice, which comes with JAX's CUDA extra or is under CUDA_HOME"
+                ) from None
+            functions = llvm.parse_bitcode(library.read_bytes())
+            module.triple, module.data_layout = functions.triple, functions.data_layout
+            module.link_in(functions)
+            for function in module.functions:
+                if not function.is_declaration and f" @{function.name}(ptr" not in text:
+                    function.linkage = "internal"
+        return str(machine.emit_assembly(_improved(module, machine))).encode()
+
+    with COMPILING:
+        return _cached(f"{_OLDEST_GPU} {text}", translated).decode()
+
+
+def _cached(key: str, make: Callable[[], bytes]) -> bytes:
+    key = f"{llvmlite.__version__, llvm.llvm_version_info, _LEVEL} {key}"
+    if (code := cache.read(key)) is None:
+        cache.write(key, code := make())
+    return code
 
 
 def optimised_text(text: str) -> str:
@@ -70,7 +110,10 @@ def _target() -> llvm.TargetMachine:
 
 
 def _optimised(text: str, target: llvm.TargetMachine) -> llvm.ModuleRef:
-    module = llvm.parse_assembly(scalars.with_conversions(text))
+    return _improved(llvm.parse_assembly(scalars.with_conversions(text)), target)
+
+
+def _improved(module: llvm.ModuleRef, target: llvm.TargetMachine) -> llvm.ModuleRef:
     module.triple, module.data_layout = target.triple, str(target.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=_LEVEL)

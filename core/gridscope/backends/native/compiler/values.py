@@ -15,7 +15,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridscope.backends.native.compiler.code import SMALL, Buffer, Carry, Code, Index, Shape, ravel
+from gridscope.backends.native.compiler.code import (
+    SMALL,
+    Buffer,
+    Carry,
+    Code,
+    Index,
+    Locate,
+    Shape,
+    ravel,
+)
 from gridscope.backends.native.compiler.scalars import DType, Scalar
 
 # An array whose entries cost more instructions than this is stored, if they are read repeatedly.
@@ -50,7 +59,7 @@ class Value:
     reads: frozenset[Buffer] = frozenset()
     displaced: frozenset[Buffer] = frozenset()
     cuts: frozenset[int] = frozenset()
-    locate: Callable[[Index], tuple[Buffer, Index]] | None = None
+    locate: Locate | None = None
     run: int = 1
     buffer: Buffer | None = None
     scalars: tuple[Scalar, ...] | None = None
@@ -253,19 +262,18 @@ def _copy(source: Value, target: Value) -> None:
         length = source.repeats.size
         first = target.reshape([target.size]).window([Index()], [length])
         copy(source.repeats, dataclasses.replace(first, run=length, cuts=frozenset()))
-        code.each(
+        code.copy_rows(
             (source.size // length - 1,),
-            lambda i: code.copy(destination((i + 1) * length), destination(Index()), length),
+            length,
+            lambda flat: destination(flat + length),
+            lambda flat: destination(Index()),
         )
         return
     cuts, run = source.cuts | target.cuts, math.gcd(source.run, target.run)
     if origin and run >= _SHORTEST_BLOCK_COPY:
-        if _copy_overlapping(source, target, run):
-            return
-        code.each(
-            loops(source.size // run, [cut // run for cut in cuts if not cut % run]),
-            lambda row: code.copy(destination(row * run), origin(row * run), run),
-        )
+        if not (code.has_vectors and _copy_overlapping(source, target, run)):
+            rows = loops(source.size // run, [cut // run for cut in cuts if not cut % run])
+            code.copy_rows(rows, run, destination, origin)
     else:
         each = code.each if source.reads & target.reads else code.each_at_least_once
         each(loops(source.size, cuts), lambda flat: code.store(*destination(flat), source.at(flat)))

@@ -24,7 +24,7 @@ _FROM_C = (
 
 def _c_function(name: str, x: Scalar, *others: Scalar) -> Scalar:
     wide = np.promote_types(x.dtype, FLOAT32)
-    function = name + "f" * (wide == FLOAT32)
+    function = x.code.library + name + "f" * (wide == FLOAT32)
     return x.astype(wide).call(function, *(other.astype(wide) for other in others)).astype(x.dtype)
 
 
@@ -80,7 +80,7 @@ _PLAIN: dict[str, Callable[..., Scalar]] = {
     "not": operator.invert,
     "or": operator.or_,
     "population_count": lambda x: x.intrinsic("ctpop"),
-    "rem": lambda x, y: x.divide("rem", y),
+    "rem": lambda x, y: _c_function("fmod", x, y) if x.dtype.kind == "f" else x.divide("rem", y),
     "rsqrt": lambda x: x.like(1).divide("div", x.intrinsic("sqrt")),
     "select_n": _select,
     "shift_left": lambda x, y: x.shift("shl", y),

@@ -76,7 +76,7 @@ def _while(frame: Frame, op: Op, *inputs: Value) -> list[Value]:
         current = slots.get(carry)
         with holding(current):
             given = outer | dict(zip(test.arguments, current, strict=True))
-            return frame.enter(test, given)[0].at(Index())
+            return frame.enter(test, given)[0].at(Index()) & ~frame.code.has_failed()
 
     def turn(carry: Carry) -> Carry:
         given = outer | dict(zip(body.arguments, slots.get(carry), strict=True))

@@ -12,7 +12,7 @@ from gridscope.backends.native.compiler import values
 from gridscope.backends.native.compiler.code import SMALL, Index, Shape
 from gridscope.backends.native.compiler.frame import Frame, Rule
 from gridscope.backends.native.compiler.graph import Op, Var
-from gridscope.backends.native.compiler.scalars import BOOL, INT64, Scalar
+from gridscope.backends.native.compiler.scalars import BOOL, Scalar
 from gridscope.backends.native.compiler.values import Value
 
 
@@ -155,7 +155,7 @@ class _Windows(NamedTuple):
     def fits(self, which: Sequence[Index]) -> Scalar:
         fits = self.operand.code.literal(True, BOOL)
         for _, start, count in self._asked(which):
-            wide = start if start.dtype.itemsize >= 4 else start.astype(INT64)
+            wide = start if start.dtype.itemsize >= 4 else start.astype(start.code.index_type)
             fits &= (wide >= 0) & (wide < count)
         return fits
 
@@ -234,7 +234,7 @@ def _scatter(frame: Frame, op: Op, old: Value, indices: Value, updates: Value) -
         else:
             code.when(windows.fits(which), lambda: write(which))
 
-    code.each(indices.shape[:-1], update)
+    code.in_order(indices.shape[:-1], update)
     return result
 
 

@@ -56,10 +56,6 @@ def from_rows(rows: Value, shape: Sequence[int], axis: int) -> Value:
     return moved.transpose([*range(axis), last, *range(axis, last)])
 
 
-def _along(rows: Value, body: Callable[[Index, Carry], Carry], first: Carry) -> Carry:
-    return rows.code.fold(values.loops(rows.shape[1], rows.cuts), body, first)
-
-
 def _for_each_row(at: Callable[[Index], Scalar], output: Var, *rows: Value) -> Value:
     length = rows[0].shape[1] or 1
     cuts = frozenset(cut // length for each in rows for cut in each.cuts if not cut % length)
@@ -67,10 +63,12 @@ def _for_each_row(at: Callable[[Index], Scalar], output: Var, *rows: Value) -> V
 
 
 def _total(kind: str, rows: Value, row: Index) -> Scalar:
-    def add(i: Index, carry: Carry) -> Carry:
-        return [_combine(kind, carry[0], rows.get([row, i]))]
-
-    return _along(rows, add, [_neutral(rows.code, kind, rows.dtype)])[0]
+    return rows.code.total(
+        values.loops(rows.shape[1], rows.cuts),
+        lambda i: rows.get([row, i]),
+        functools.partial(_combine, kind),
+        _neutral(rows.code, kind, rows.dtype),
+    )
 
 
 def _reduced(kind: str, rows: Value, output: Var) -> Value:
@@ -90,7 +88,7 @@ def _custom(frame: Frame, op: Op, rows: Sequence[Value], first: Sequence[Value])
         def add(i: Index, carry: Carry) -> Carry:
             return combine(*carry, *(each.get([row, i]) for each in rows))
 
-        return _along(rows[0], add, start)[place]
+        return frame.code.fold(values.loops(rows[0].shape[1], rows[0].cuts), add, start)[place]
 
     return [
         _for_each_row(functools.partial(at, place), output, *rows)
@@ -116,12 +114,11 @@ def _arg_extreme(frame: Frame, op: Op, x: Value) -> Value:
     def at(row: Index) -> Scalar:
         best, last = _total(kind, rows, row), code.literal(rows.shape[1] - 1, output.dtype)
 
-        def earlier(i: Index, carry: Carry) -> Carry:
-            is_best = rows.get([row, i]).equals(best)
-            place = is_best.choose(code.number(i).astype(output.dtype), last)
-            return [carry[0].extreme("min", place)]
+        def place(i: Index) -> Scalar:
+            return rows.get([row, i]).equals(best).choose(code.number(i).astype(output.dtype), last)
 
-        return _along(rows, earlier, [last])[0]
+        shape = values.loops(rows.shape[1], rows.cuts)
+        return code.total(shape, place, functools.partial(_combine, "min"), last)
 
     return _for_each_row(at, output, rows)
 
@@ -196,7 +193,7 @@ def _product(frame: Frame, left: Value, right: Value, dtype: DType) -> Value:
 
     factors = [left.broadcast(terms, (0, 1, 2)), right.broadcast(terms, (0, 2, 3))]
     products = values.mapped(times, factors, dtype)
-    if columns < SMALL or inner <= SMALL:
+    if columns < SMALL or inner <= SMALL or not frame.code.has_vectors:
         return _reduced("sum", as_rows(products, [2]), output)
     # Adding a whole row at a time reads memory in order, and so vectorises.
     code, result = frame.code, frame.blank(output)
@@ -310,7 +307,7 @@ def _by_digits(code: Code, keys: Sequence[Value], row: Index, order: Buffer) -> 
             code.each((_DIGITS,), lambda digit: code.store(heads, digit, zero))
             code.count(length, lambda i, _: [claim(i)], [zero])
             code.count(_DIGITS, accumulate, [zero])
-            code.each((length,), move)
+            code.in_order((length,), move)
             code.copy((order, row * length), (spread, Index()), length)
 
         def turn(number: Index, _: Carry) -> Carry:
