@@ -24,10 +24,12 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::gridscope.Plug
 WORLDS = {
     **{id: {"id": id} for id in ("overcooked", "overcooked_ai", "overcooked_v1", "overcooked_v2")},
     **{id: {"id": id} for id in ("search_rescue", "arc", "foraging", "warehouse", "pathfinding")},
+    "random_rescue": {"id": "search_rescue/random"},
     "crowd": {"id": "pathfinding", "num_agents": 40, "size": 32},
     **{name: {"id": id} for name, id in IDS.items()},
 }
 N_ENVS, N_STEPS, MAX_STEPS = (37, 90, 40) if IS_REAL else (3, 7, 5)
+WAYS = [("auto", 4), *([("auto", None), ("jax", None)] if IS_REAL else [])]
 PLAN = np.random.default_rng(0).integers(2, size=(6, 4, 2), dtype=np.int32)
 
 
@@ -95,10 +97,11 @@ def cases(quick):
     return [pytest.param(world, marks=[] if world in quick else slow) for world in WORLDS]
 
 
-@pytest.mark.parametrize("lanes", [None, 4] if IS_REAL else [4])
+@pytest.mark.parametrize(("backend", "lanes"), WAYS)
 @pytest.mark.parametrize("world", cases(quick=["overcooked_ai", "warehouse"]))
-def test_every_world_plays_numpys_episodes(world, lanes):
-    env, seeds = made(world, max_steps=MAX_STEPS), np.arange(N_ENVS, dtype=np.uint32)
+def test_every_world_plays_numpys_episodes(world, backend, lanes):
+    env = made(world, backend=backend, max_steps=MAX_STEPS)
+    seeds = np.arange(N_ENVS, dtype=np.uint32)
     host = gs.make(env, backend="numpy")
     plan = each(lambda time: each(host.sample_actions, seeds + N_ENVS * time), np.arange(N_STEPS))
 

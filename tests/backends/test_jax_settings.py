@@ -35,7 +35,8 @@ def batch_shapes(env):
 
 
 def run_python(*arguments, **variables):
-    variables |= {"PYTHONPATH": str(Path(toy_scopes.__file__).parent), "JAX_PLATFORMS": "cpu"}
+    paths = [str(Path(toy_scopes.__file__).parent), *sys.path]
+    variables |= {"PYTHONPATH": os.pathsep.join(paths), "JAX_PLATFORMS": "cpu"}
     command = [sys.executable, *arguments]
     return subprocess.run(
         command, env=os.environ | variables, capture_output=True, text=True, timeout=300

@@ -36,7 +36,7 @@ def each(fn, *rows):
 
 
 def kernels(lowered):
-    return re.findall(r'custom_call @(?:gridscope_|"__gpu).*', lowered.as_text())
+    return re.findall(r"custom_call @(?:gridscope_|__gpu).*", lowered.as_text())
 
 
 def fails(message, fn, *arguments):

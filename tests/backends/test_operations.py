@@ -3,10 +3,12 @@
 Each row draws a rule and its arrays, and works out the right answer by a plain model of its own.
 """
 
+import functools
+
 import gridscope as gs
 import numpy as np
 import pytest
-from backend_modes import REFUSED, assert_everywhere
+from backend_modes import REFUSED, assert_everywhere, plain
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -396,3 +398,27 @@ def test_an_index_past_31_bits_is_out_of_range():
     assert_everywhere(lambda b, a: b.scatter(a, [2**32 - 1], 9), array, gives=array)
     assert_everywhere(lambda b, a: b.set(a, [2**32 - 1], 9), array, gives=array)
     assert_everywhere(lambda b, a, c: b.windows(a, c, (1, 3)), array, far, gives=array[None, 1:])
+
+
+@pytest.mark.jax
+@pytest.mark.parametrize("count", [6, 3000])
+def test_the_last_write_to_a_place_wins_on_a_device_that_keeps_no_order(count, monkeypatch):
+    import jax
+
+    backend, rng = gs.get_backend("jax"), np.random.default_rng(0)
+    monkeypatch.setattr(type(backend), "_writes_in_order", lambda self: False)
+    rows, columns = rng.integers(-2, 2, (2, count), np.int32)
+    rows[:2], values = 50, np.arange(1, count + 1, dtype=np.int32)
+
+    def rule(backend, array, rows, columns):
+        return (
+            backend.scatter(array, rows * 3 + columns, values),
+            backend.set(array, (rows[2:, None] % 3, columns[:3]), values[2:, None] + values[:3]),
+            backend.set(array, (slice(None), columns), values),
+        )
+
+    arguments = np.zeros((60, 4), np.int32), rows, columns
+    found = jax.jit(functools.partial(rule, backend))(*arguments)
+    assert plain(found) == plain(rule(gs.get_backend("numpy"), *arguments))
+    kept = backend._unless_overwritten([np.array([1, 2, 1, 3]), np.array([0, 0, 0, 9])], [4, 9])
+    assert kept[:3].tolist() == [4, 2, 1]

@@ -366,10 +366,10 @@ def test_the_compiled_update_holds_the_kernel_and_no_callback(solved):
     run = checkpoints.load(solved[0] / "checkpoint", task)
     mesh = jax.sharding.Mesh(jax.devices()[:1], (ppo.AXIS,))
     traced = ppo.update.trace(task, mesh, run.learner, run.envs, np.float32(0), np.uint32([0, 0]))
-    assert "callback" not in str(traced.jaxpr)
+    assert "callback" not in traced.lower().as_text()
     assert "gridscope_kernel" in str(traced.jaxpr)
-    bare_step = jax.make_jaxpr(jax.vmap(task.env.step))(run.envs.state, np.zeros((24, 2), int))
-    assert "callback" in str(bare_step)
+    bare_step = jax.jit(jax.vmap(task.env.step)).lower(run.envs.state, np.zeros((24, 2), int))
+    assert "callback" in bare_step.as_text()
 
 
 @pytest.mark.slow

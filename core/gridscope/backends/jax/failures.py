@@ -33,7 +33,7 @@ _conditions: ContextVar[tuple[Callable[[], ArrayLike], ...]] = ContextVar("branc
 def batch_max(values: Array) -> Array:
     """Return the maximum of non-negative values, over every enclosing vmap too, unbatched."""
     if jax.default_backend() != "cpu" or not values.ndim:
-        return jnp.max(values)
+        return jnp.max(values, initial=0)
     # XLA unrolls a plain reduction into a tree that is slow to compile, but leaves a pair alone.
     least = jnp.zeros((), values.dtype)
     pair = lax.reduce(

@@ -5,6 +5,7 @@ They branch on known values in Python, to compile less.
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 from typing import Any, ParamSpec, TypeVar
@@ -312,8 +313,12 @@ class JaxBackend(Backend):
             return jnp.where(rows == _from_start(first, len(array)), value, array)
         if is_mask(first) and value.ndim <= array.ndim - first.ndim:
             return jnp.where(first[(..., *[None] * (array.ndim - first.ndim))], value, array)
-        places = tuple(p for part, axis in parts for p in _as_places(part, axis, array, value))
-        return array.at[places].set(value, mode="drop")
+        places = [p for part, axis in parts for p in _as_places(part, axis, array, value)]
+        axes = {n: axis for n, (_, axis) in enumerate(parts) if axis is not None}
+        if axes and value.size > 1 and not any(is_mask(part) for part, _ in parts):
+            lengths = [array.shape[axis] for axis in axes.values()]
+            places[min(axes)] = self._unless_overwritten([places[n] for n in axes], lengths)
+        return array.at[tuple(places)].set(value, mode="drop")
 
     def scatter(self, array: Array, index: ArrayLike, values: ArrayLike) -> Array:
         values = self._written(array, index, values, is_flat=True)
@@ -332,8 +337,25 @@ class JaxBackend(Backend):
             for i in range(index.size):
                 array = jnp.where(index[i] == places, values[i], array)
             return jnp.asarray(array)
+        index = self._unless_overwritten([index], [array.size]) if values.size > 1 else index
         flat = jnp.ravel(array).at[index].set(values, mode="drop", wrap_negative_indices=False)
         return flat.reshape(array.shape)
+
+    def _unless_overwritten(self, places: Sequence[Any], lengths: Sequence[int]) -> Array:
+        """Return the first axis's places, but out of range for a write that a later one repeats."""
+        if self._writes_in_order() or all(place.size == 1 for place in places):
+            return places[0]
+        size, keys, fits = math.prod(lengths), jnp.int32(0), jnp.bool(True)
+        for place, length in zip(places, lengths, strict=True):
+            keys, fits = keys * length + place, fits & (place >= 0) & (place < length)
+        keys = jnp.where(fits, keys, size).ravel()
+        turns = np.arange(1, keys.size + 1, dtype=np.int32)
+        is_last = self.tally(size + 1, keys, turns, keys) == turns
+        return jnp.where(is_last.reshape(fits.shape), places[0], lengths[0])
+
+    def _writes_in_order(self) -> bool:
+        """Tell whether, as in NumPy, the last of several writes to one place wins."""
+        return jax.default_backend() == "cpu"
 
     def _largest_masked_copy(self) -> int:
         """Return the size up to which a masked copy, which fuses, beats writing one entry."""

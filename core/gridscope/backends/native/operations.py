@@ -231,6 +231,9 @@ class TracingBackend(JaxBackend):
         result = jnp.ravel(array).at[index].set(values, mode="drop").reshape(array.shape)
         return noted(result, Scatter(array, index, values))
 
+    def _writes_in_order(self) -> bool:
+        return True
+
     def _largest_masked_copy(self) -> int:
         return 64
 
