@@ -19,6 +19,7 @@ from gridscope.backends.native.compiler.scalars import BOOL, INT64, TYPES, DType
 
 Shape: TypeAlias = tuple[int, ...]
 Carry: TypeAlias = Sequence[Scalar]
+Entry: TypeAlias = Callable[["Index"], Scalar]
 Combine: TypeAlias = Callable[[Scalar, Scalar], Scalar]
 # Tells where in memory the entry at an index is.
 Locate: TypeAlias = Callable[["Index"], tuple["Buffer", "Index"]]
@@ -36,6 +37,9 @@ _LANES, CACHE_LINE, _MOST_PREFETCHED = 16, 64, 2048
 _CHUNKS = 64
 _LIKELY = ', !prof !{!"branch_weights", i32 2000, i32 1}'
 _BYTE = np.dtype(np.uint8)
+# LLVM's names for the updates that threads can make to one entry at the same time.
+ATOMICS = {(kind, "int32"): kind for kind in ("add", "min", "max")}
+ATOMICS |= {("add", "uint32"): "add", ("min", "uint32"): "umin", ("max", "uint32"): "umax"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,10 +216,11 @@ class Code:
         quotient = Index(index.offset // by, whole)
         if rest.greatest < by:
             return quotient, rest
-        # A remainder is a multiple of any common factor, which tightens its bound.
-        if (factor := math.gcd(by, rest.offset, *(scale for _, scale, _ in rest.terms))) > 1:
-            part, remainder = self.divide(self.divide(rest, factor)[0], by // factor)
-            return quotient + part, remainder * factor
+        # Taking out a common factor tightens the remainder's bound, and lets neighbours share it.
+        if (factor := math.gcd(by, *(scale for _, scale, _ in rest.terms))) > 1:
+            multiples, odd = self.divide(rest, factor)
+            part, remainder = self.divide(multiples, by // factor)
+            return quotient + part, remainder * factor + odd
         number = self.number(rest)
         if rest.greatest < 2**32:
             number = number.astype(np.dtype(np.uint32))
@@ -302,6 +307,10 @@ class Code:
         value = value.astype(_BYTE) if value.dtype == BOOL else value
         self.write(f"store {value}, ptr {self.address(buffer, index)}")
 
+    def update_at_once(self, buffer: Buffer, index: Index, kind: str, value: Scalar) -> None:
+        name, address = ATOMICS[kind, value.dtype.name], self.address(buffer, index)
+        self.fresh(f'atomicrmw {name} ptr {address}, {value} syncscope("block") monotonic')
+
     def copy(self, target: tuple[Buffer, Index], source: tuple[Buffer, Index], count: int) -> None:
         self.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
         self._mark(*target, count)
@@ -317,6 +326,11 @@ class Code:
     def copy_rows(self, rows: Shape, length: int, target: Locate, source: Locate) -> None:
         """Copy an array in which each `length` entries lie side by side, at both ends."""
         self.each(rows, lambda row: self.copy(target(row * length), source(row * length), length))
+
+    def fill(self, shape: Shape, run: int, target: Locate, entry: Entry, may_repeat: bool) -> None:
+        """Store each entry of an array, of which each `run` lie side by side in the target."""
+        each = self._each_at_least_once if may_repeat else self.each
+        each(shape, lambda flat: self.store(*target(flat), entry(flat)))
 
     def move(self, target: tuple[Buffer, Index], source: tuple[Buffer, Index], count: int) -> None:
         """Copy through one vector register. LLVM would trim a `copy` that is partly overwritten."""
@@ -460,9 +474,7 @@ class Code:
         self._may_vectorise = was
         return last
 
-    def total(
-        self, shape: Shape, entry: Callable[[Index], Scalar], combine: Combine, neutral: Scalar
-    ) -> Scalar:
+    def total(self, shape: Shape, entry: Entry, combine: Combine, neutral: Scalar) -> Scalar:
         """Combine the entries, in any order."""
         return self.fold(shape, lambda i, carry: [combine(carry[0], entry(i))], [neutral])[0]
 
@@ -477,12 +489,10 @@ class Code:
         """Like `in_order`, for turns of which none touches an entry that another one writes."""
         self.in_order(shape, body)
 
-    def each_at_least_once(self, shape: Shape, body: Callable[[Index], None]) -> None:
+    def _each_at_least_once(self, shape: Shape, body: Callable[[Index], None]) -> None:
         """Like `each`, but a row's last vector may overlap another, to spare a long scalar tail."""
         length, last = shape[-1], shape[-1] - _LANES
-        if not (
-            self.has_vectors and _LANES < length < 8 * _LANES and length % _LANES > _LANES // 2
-        ):
+        if not (_LANES < length < 8 * _LANES and length % _LANES > _LANES // 2):
             return self.each(shape, body)
         vectors = length // _LANES + 1
 

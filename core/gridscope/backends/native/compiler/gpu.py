@@ -26,10 +26,11 @@ _BYTE = np.dtype(np.uint8)
 # What every GPU allows: the bytes of a block's shared memory, and the pointers of a launch.
 _SHARED_BYTES, _MOST_ARRAYS = 48 * 1024, 512
 _MOST_SCRATCH_BYTES = 2**32
-_LEAST_THREADS, _MOST_LANES = 64, 512
-_LARGEST_BUILT_NEARBY = 2048
-_LARGEST_FETCHED = 256
-_REGISTERS = 0
+_LEAST_THREADS, _REGISTERS = 64, 128
+# These were tuned on an H200. So many threads fill it, and more shared memory for each empties it.
+_FILLING_THREADS, _SHARED_FOR_A_LANE, _LEAST_SHARED = 2**16, 384, 6144
+# Inputs and results up to these sizes pass through shared memory, and so are moved in wide words.
+_LARGEST_FETCHED, _STAGED_BYTES = 256, 4096
 
 _OPENING = """\
   %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x(), !range !{{i32 0, i32 {threads}}}
@@ -94,7 +95,8 @@ class GpuKernel:
         self.n_lanes = lanes = _lanes_for(block, size)
         groups = max(1, _LEAST_THREADS // lanes)
         self.threads, self.blocks = groups * lanes, -(-size // groups)
-        code = LaneCode(lanes, _SHARED_BYTES // groups - 2 * ALIGNMENT)
+        room = min(_SHARED_BYTES // groups, max(_LEAST_SHARED, lanes * _SHARED_FOR_A_LANE))
+        code = LaneCode(lanes, room - 2 * ALIGNMENT)
 
         last = Var((note.dtype.itemsize,), _BYTE) if note else Var((), BOOL)
         given, made = [*block.arguments, *[last] * takes_notes], [*block.results, last]
@@ -132,8 +134,7 @@ class GpuKernel:
             is_spare="%is.spare" if size % groups else "false",
         )
         rows = [
-            f"  {name} = getelementptr inbounds [{var.size * var.dtype.itemsize} x i8], "
-            f"ptr {name}.all, i64 %member"
+            f"  {name} = getelementptr inbounds [{_bytes(var)} x i8], ptr {name}.all, i64 %member"
             for name, var in (read | written).items()
         ]
         fixed = [*(f"{name}.all" for name in read), *code.tables]
@@ -141,8 +142,7 @@ class GpuKernel:
         arguments += [f"ptr align {ALIGNMENT} {name}.all" for name in written]
         head = f"define ptx_kernel void @{_NAME}({', '.join(arguments)}) convergent nounwind"
         head += f' "nvvm.maxntid"="{self.threads}"'
-        if _REGISTERS:
-            head += f' "nvvm.minctasm"="{max(1, 65536 // _REGISTERS // self.threads)}"'
+        head += f' "nvvm.maxnreg"="{min(_REGISTERS, 2**16 // self.threads)}"'
         self.text = _GLOBALS.format(groups * shared) + code.function(head, [opening, *rows])
         self.used = dict(code.used)
         self.ptx = machine.ptx(self.text)
@@ -182,13 +182,15 @@ def _write(
         # Asked for together, they take no longer to come than one does.
         if var.size <= SMALL:
             value = values.listed(code, value.entries(), var.shape, var.dtype)
-        elif block.uses[var] and var.size * var.dtype.itemsize <= _LARGEST_FETCHED:
+        elif block.uses[var] and _bytes(var) <= _LARGEST_FETCHED:
             value = value.in_memory()
         given[var] = value
-    homes = [
-        None if each in inputs or each.size * each.dtype.itemsize <= _LARGEST_BUILT_NEARBY else each
-        for each in outputs
-    ]
+    homes: list[Buffer | None] = []
+    room = _STAGED_BYTES
+    for buffer in outputs:
+        is_staged = buffer not in inputs and _bytes(buffer) <= room
+        room -= _bytes(buffer) * is_staged
+        homes.append(None if is_staged or buffer in inputs else buffer)
     results = Frame(code, RULES, block, homes).run(given)
     olds = {buffer: var for var, buffer in zip(block.arguments, inputs, strict=True)}
 
@@ -219,8 +221,15 @@ def _write(
         code.store(last, Index(), failed)
 
 
+def _bytes(array: Var | Buffer) -> int:
+    return array.size * array.dtype.itemsize
+
+
 def _lanes_for(block: Block, size: int) -> int:
-    return 32
+    """Few lanes repeat the least work, but a small batch has threads to spare, and ends sooner."""
+    moved = sum(map(_bytes, (*block.arguments, *block.results)))
+    fewest, most = min(max(moved // 400, 8), 128), min(max(moved // 64, WARP), 512)
+    return 1 << max(fewest, min(_FILLING_THREADS // size, most)).bit_length() - 1
 
 
 @functools.cache

@@ -7,8 +7,10 @@ wherever one could touch what another has written, or has yet to read.
 
 import contextlib
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ from gridscope.backends.native.compiler.code import (
     Carry,
     Code,
     Combine,
+    Entry,
     Index,
     Locate,
     Shape,
@@ -26,6 +29,7 @@ from gridscope.backends.native.compiler.code import (
 from gridscope.backends.native.compiler.scalars import BOOL, DType, Scalar
 
 WARP, ALIGNMENT = 32, 16
+_AHEAD, _MOST_NARROW_BYTES = 4, 32
 _WORDS = {1: "i8", 2: "i16", 4: "i32", 8: "<2 x i32>", 16: "<4 x i32>"}
 
 
@@ -127,6 +131,31 @@ class LaneCode(Code):
             self._note(buffer, writes=True)
             super().store(buffer, index, value)
 
+    def update_at_once(self, buffer: Buffer, index: Index, kind: str, value: Scalar) -> None:
+        self._note(buffer, writes=True)
+        super().update_at_once(buffer, index, kind, value)
+
+    def fill(self, shape: Shape, run: int, target: Locate, entry: Entry, may_repeat: bool) -> None:
+        """A lane takes several narrow entries, which share their arithmetic and their store."""
+        size = math.prod(shape)
+        if self._are_apart or size <= SMALL:
+            return super().fill(shape, run, target, entry, False)
+        item, cuts = target(Index())[0].dtype.itemsize, [*itertools.accumulate(shape[::-1], mul)]
+        fitting = (
+            count
+            for count in range(_MOST_NARROW_BYTES // item if item < 4 else 1, 1, -1)
+            if not (run % count or count * item % 4 or count > 4 * math.gcd(count * item, 16))
+            and all(not cut % count or not count % cut for cut in cuts)
+            and size >= count * count * self.n_lanes // 4
+        )
+        count = next(fitting, 1)
+
+        def fetch(group: Index) -> list[Callable[[], None]]:
+            flats = [group * count + number for number in range(count)]
+            return [functools.partial(self.store, *target(flat), entry(flat)) for flat in flats]
+
+        return self._fetching_ahead(size // count, fetch, max(1, _AHEAD // count))
+
     def copy(self, target: tuple[Buffer, Index], source: tuple[Buffer, Index], count: int) -> None:
         self.copy_rows((1,), count, lambda _: target, lambda _: source)
 
@@ -136,7 +165,7 @@ class LaneCode(Code):
         size, steps = buffer.dtype.itemsize, [scale for _, scale, _ in start.terms]
         width = math.gcd(ALIGNMENT // size, length, buffer.size, start.offset, *steps)
 
-        def move(flat: Index) -> None:
+        def fetch(flat: Index) -> list[Callable[[], None]]:
             row, word = self.divide(flat, length // width)
             (to, place), (of, origin) = target(row * length), source(row * length)
             self._note(of, writes=False)
@@ -144,10 +173,12 @@ class LaneCode(Code):
             value = self.fresh(f"load {kind}, ptr {address}, align {size}")
             self._note(to, writes=True)
             address = self.address(to, place + word * width, width)
-            self.write(f"store {kind} {value}, ptr {address}, align {size}")
+            return [lambda: self.write(f"store {kind} {value}, ptr {address}, align {size}")]
 
-        loop = self._shared_out if buffer in self._places and not self._are_apart else self._alone
-        loop(count * length // width, move)
+        if buffer in self._places and not self._are_apart:
+            self._fetching_ahead(count * length // width, fetch, _AHEAD)
+        else:
+            self.in_order((count * length // width,), lambda flat: fetch(flat)[0]())
 
     # Loops and branches.
 
@@ -157,14 +188,12 @@ class LaneCode(Code):
         else:
             self._shared_out(math.prod(shape), body)
 
-    def total(
-        self, shape: Shape, entry: Callable[[Index], Scalar], combine: Combine, neutral: Scalar
-    ) -> Scalar:
+    def total(self, shape: Shape, entry: Entry, combine: Combine, neutral: Scalar) -> Scalar:
         size, width = math.prod(shape), self.n_lanes
         if self._are_apart or size <= SMALL or width == 1:
             return super().total(shape, entry, combine, neutral)
 
-        def parts_of(size: int, width: int, entry: Callable[[Index], Scalar]) -> Scalar:
+        def parts_of(size: int, width: int, entry: Entry) -> Scalar:
             """Have each of some lanes combine a part, and then combine those."""
             parts = self.allocate(max(width, SMALL + 1), neutral.dtype)
 
@@ -224,8 +253,28 @@ class LaneCode(Code):
             self._pending = self._pending.union(left)
         return last
 
-    def _alone(self, size: int, body: Callable[[Index], None]) -> None:
-        self.in_order((size,), body)
+    def _fetching_ahead(
+        self, size: int, fetch: Callable[[Index], list[Callable[[], None]]], ahead: int
+    ) -> None:
+        """Share out turns that load, and return their stores. Several turns' loads go first.
+
+        No compiler could know that this is safe, and each turn would wait for its own load.
+        """
+        stretch = ahead * self.n_lanes
+        done = size - size % stretch
+
+        def take(*flats: Index) -> None:
+            for store in [store for flat in flats for store in fetch(flat)]:
+                store()
+
+        def turns(number: Index, carry: Carry) -> Carry:
+            first = number * stretch + self.bounded(self._lane, self.n_lanes)
+            take(*(first + n * self.n_lanes for n in range(ahead)))
+            return carry
+
+        with self._apart():
+            self.count(size // stretch, turns, ())
+            self._strided(size - done, self.n_lanes, lambda i, carry: take(i + done) or carry, ())
 
     def _shared_out(self, size: int, body: Callable[[Index], None]) -> None:
         with self._apart():

@@ -48,6 +48,7 @@ class Value:
         buffer: the buffer that holds exactly this array, if there is one.
         scalars: its entries, if they are in registers.
         repeats: the array of which it is several copies, end to end, if there is one.
+        is_uniform: whether all its entries are one number.
         is_unspecified: whether nobody will read it, so that it need not be written.
     """
 
@@ -64,6 +65,7 @@ class Value:
     buffer: Buffer | None = None
     scalars: tuple[Scalar, ...] | None = None
     repeats: Value | None = None
+    is_uniform: bool = False
     is_unspecified: bool = False
 
     @property
@@ -190,7 +192,7 @@ def stored(code: Code, buffer: Buffer, shape: Shape) -> Value:
 
 
 def uniform(scalar: Scalar, shape: Shape) -> Value:
-    return Value(scalar.code, shape, scalar.dtype, lambda _: scalar)
+    return Value(scalar.code, shape, scalar.dtype, lambda _: scalar, is_uniform=True)
 
 
 def listed(code: Code, scalars: Sequence[Scalar], shape: Shape, dtype: DType) -> Value:
@@ -275,8 +277,8 @@ def _copy(source: Value, target: Value) -> None:
             rows = loops(source.size // run, [cut // run for cut in cuts if not cut % run])
             code.copy_rows(rows, run, destination, origin)
     else:
-        each = code.each if source.reads & target.reads else code.each_at_least_once
-        each(loops(source.size, cuts), lambda flat: code.store(*destination(flat), source.at(flat)))
+        may_repeat = not source.reads & target.reads
+        code.fill(loops(source.size, cuts), target.run, destination, source.at, may_repeat)
 
 
 def _copy_overlapping(source: Value, target: Value, run: int) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jax.lax import GatherScatterMode
 
 from gridscope.backends.native.compiler import values
-from gridscope.backends.native.compiler.code import SMALL, Index, Shape
+from gridscope.backends.native.compiler.code import ATOMICS, SMALL, Index, Shape
 from gridscope.backends.native.compiler.frame import Frame, Rule
 from gridscope.backends.native.compiler.graph import Op, Var
 from gridscope.backends.native.compiler.scalars import BOOL, Scalar
@@ -216,16 +216,24 @@ def _scatter(frame: Frame, op: Op, old: Value, indices: Value, updates: Value) -
     windows = _Windows(old, sizes, indices, numbers.scatter_dims_to_operand_dims, list(batch))
     others = [axis for axis in range(len(updates.shape)) if axis not in numbers.update_window_dims]
     rows = updates.transpose([*others, *numbers.update_window_dims])
+    # Where their order cannot matter, a GPU's lanes share out the writes.
+    are_many = math.prod(indices.shape[:-1]) > SMALL and math.prod(sizes) == 1 and old.size > SMALL
+    kind = op.name.removeprefix("scatter-")
+    is_atomic = are_many and not code.has_vectors and (kind, old.dtype.name) in ATOMICS
+    is_unordered = is_atomic or (are_many and updates.is_uniform and not op.blocks)
 
     def write(which: list[Index]) -> None:
         target = result.window(windows.starts(which), sizes)
         inner = [Index()] * len(numbers.update_window_dims)
         shape = [1] * len(which) + list(rows.shape[len(which) :])
         new = rows.window([*which, *inner], shape).reshape(sizes)
+        if is_atomic:
+            assert target.locate
+            return code.update_at_once(*target.locate(Index()), kind, new.at(Index()))
         if op.blocks:
             combine = frame.function(op.blocks[0])
             new = values.mapped(lambda *pair: combine(*pair)[0], [target, new], old.dtype)
-        values.copy(new, target)
+        return values.copy(new, target)
 
     def update(flat: Index) -> None:
         which = code.unravel(flat, indices.shape[:-1])
@@ -234,7 +242,7 @@ def _scatter(frame: Frame, op: Op, old: Value, indices: Value, updates: Value) -
         else:
             code.when(windows.fits(which), lambda: write(which))
 
-    code.in_order(indices.shape[:-1], update)
+    (code.each if is_unordered else code.in_order)(indices.shape[:-1], update)
     return result
 
 
