@@ -33,7 +33,9 @@ def pytest_cmdline_main(config):
     if is_whole_suite and getattr(config.option, "numprocesses", 0) is None:
         config.option.numprocesses, config.option.maxprocesses = "logical", 8
         config.option.dist = "worksteal"
-    if is_whole_suite and config.option.markexpr.startswith("not slow"):
+    # Without its optimiser, XLA has given wrong results on a GPU.
+    may_have_gpu = importlib.util.find_spec("jax_plugins")
+    if is_whole_suite and config.option.markexpr.startswith("not slow") and not may_have_gpu:
         # The quick tests compile far longer than they run. The slow ones use XLA's optimiser.
         os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 

@@ -192,7 +192,7 @@ def _handler_rows(catalog: Catalog, env: AnyEnv) -> list[tuple[str, ...]]:
     def describe(draft: World) -> list[Handler]:
         offers: Offers = catalog.handlers(draft)
         in_use = dict.fromkeys(choose_handlers(catalog, draft, offers), "")
-        with warnings.catch_warnings(record=True) as failures:
+        with warnings.catch_warnings(record=True, action="always") as failures:
             rows[:] = _rows(catalog, offers.everything(), in_use)
         ids = getattr(draft, "ids", None)
         if failures and isinstance(ids, ObjectIds) and ids.missed:

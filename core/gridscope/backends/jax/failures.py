@@ -56,7 +56,8 @@ def select(condition: ArrayLike, chosen: T, otherwise: T) -> T:
         return values.flat[0] if (values == values.flat[0]).all() else leaf
 
     def pick(old: Array, new: Array) -> Array:
-        if new is old:
+        # JAX 0.11.2 crashes on an empty constant inside shard_map.
+        if new is old or not np.size(old):
             return old
         if is_traced(condition) and np.shape(new) == np.shape(old):
             new = simplified(new)

@@ -127,7 +127,7 @@ class _Program:
     def check(self, failed: Array, operands: Any) -> Array:
         """Return a zero, unless an env has failed. `operands` are a list, or the envs' notes."""
 
-        def of_one(failed: Array, operands: Any) -> Array:
+        def of_one(failed: Array, operands: Any) -> Any:
             details = {f"{n:06}": each for n, each in enumerate(jax.tree.leaves(operands))}
             describe = functools.partial(self._describe, isinstance(operands, list))
             return failures.raise_if(np.int32(0), failed, "", details, describe)
@@ -316,51 +316,51 @@ def _after(context: Any, zero: Array, results: Sequence[Array]) -> Sequence[Arra
 def _checking_at_the_end(context: Any, scan: Scan) -> Callable[..., Any] | None:
     """Return a scan whose kernels take notes in place of raising, if it has any that raise."""
 
-    def can_wait(shape: tuple[int, ...], program: _Program, used: Any, on_failure: Any) -> bool:
-        may_raise = on_failure is _OnFailure.RAISE and _platform_of(context) and all(shape)
-        return bool(may_raise and program.on_gpu(context, used, shape, True))
-
-    calls = [
-        (each.params["program"], shape if can_wait(shape, **each.params) else None)
-        for each in internals.equations_of(scan.body)
-        if each.primitive is _KERNEL and (shape := each.outvars[-1].aval.shape) is not None
-    ]
-    if all(shape is None for _, shape in calls):
+    def note_for(equation: Any) -> jax.ShapeDtypeStruct | None:
+        program, batch = equation.params["program"], equation.outvars[-1].aval.shape
+        may_raise = equation.params["on_failure"] is _OnFailure.RAISE and all(batch)
+        if may_raise and program.on_gpu(context, equation.params["used"], batch, True):
+            return jax.ShapeDtypeStruct(
+                (*batch, gpu.note_format(program.inputs).dtype.itemsize), "u1"
+            )
         return None
 
+    calls = [each for each in internals.equations_of(scan.body) if each.primitive is _KERNEL]
+    forms = [*map(note_for, calls)] if _platform_of(context) else []
+    if not jax.tree.leaves(forms):
+        return None
+
+    def turn(constants: Sequence[Array], carry: Any, rows: Sequence[Array]) -> Any:
+        carried, notes = carry[0], [*carry[1]]
+        numbers = iter(range(len(notes)))
+
+        def noting(*inputs: Array, **params: Any) -> Sequence[Array]:
+            if notes[number := next(numbers)] is None:
+                return _KERNEL.bind(*inputs, **params)
+            params["on_failure"] = _OnFailure.NOTE
+            *results, notes[number] = _KERNEL.bind(*inputs, notes[number], **params)
+            return [*results, _has_failed(notes[number])]
+
+        made = internals.run_replacing(scan.body, _KERNEL, noting, *constants, *carried, *rows)
+        return (made[: scan.n_carried], notes), made[scan.n_carried :]
+
     def run(*operands: Array) -> Sequence[Array]:
-        split = scan.n_constants + scan.n_carried
-        constants, first = operands[: scan.n_constants], list(operands[scan.n_constants : split])
-
-        def turn(carry: Any, rows: Sequence[Array]) -> Any:
-            waiting, notes = iter(carry[1]), []
-
-            def noting(*inputs: Array, **params: Any) -> Sequence[Array]:
-                if (note := next(waiting)) is None:
-                    notes.append(None)
-                    return _KERNEL.bind(*inputs, **params)
-                *results, note = _KERNEL.bind(
-                    *inputs, note, **params | {"on_failure": _OnFailure.NOTE}
-                )
-                notes.append(note)
-                return [*results, note[..., 0] > 0]
-
-            made = internals.run_replacing(scan.body, _KERNEL, noting, *constants, *carry[0], *rows)
-            return (made[: scan.n_carried], notes), made[scan.n_carried :]
-
-        blank = [
-            None
-            if shape is None
-            else jnp.zeros((*shape, gpu.note_format(program.inputs).dtype.itemsize), np.uint8)
-            for program, shape in calls
+        start, stop = scan.n_constants, scan.n_constants + scan.n_carried
+        first = [*operands[start:stop]], internals.varying(jax.tree.map(jnp.zeros_like, forms))
+        step = functools.partial(turn, operands[:start])
+        (last, notes), stacked = lax.scan(step, first, operands[stop:], **scan.settings)
+        zeros = [
+            call.params["program"].check(_has_failed(note), note)
+            for call, note in zip(calls, notes, strict=True)
+            if note is not None
         ]
-        start = first, internals.varying(blank)
-        (last, notes), stacked = lax.scan(turn, start, operands[split:], **scan.settings)
-        pairs = zip(calls, notes, strict=True)
-        zeros = [program.check(n[..., 0] > 0, n) for (program, _), n in pairs if n is not None]
-        return _after(context, sum(zeros), [*last, *stacked])
+        return _after(context, functools.reduce(jnp.add, zeros), [*last, *stacked])
 
     return run
+
+
+def _has_failed(notes: Array) -> Array:
+    return notes[..., 0] > 0
 
 
 _KERNEL: Any = internals.primitive_without_gradient(

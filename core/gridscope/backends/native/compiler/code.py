@@ -107,7 +107,8 @@ class Code:
         library: what comes before the name of a function of C's math library.
     """
 
-    index_type, has_vectors, library = INT64, True, ""
+    index_type: DType = INT64
+    has_vectors, library = True, ""
 
     def __init__(self) -> None:
         self.tables: dict[str, np.ndarray] = {}
@@ -479,11 +480,7 @@ class Code:
         return self.fold(shape, lambda i, carry: [combine(carry[0], entry(i))], [neutral])[0]
 
     def in_order(self, shape: Shape, body: Callable[[Index], None]) -> None:
-        def turn(flat: Index, carry: Carry) -> Carry:
-            body(flat)
-            return carry
-
-        self.fold(shape, turn, ())
+        self.fold(shape, carrying_nothing(body), ())
 
     def each(self, shape: Shape, body: Callable[[Index], None]) -> None:
         """Like `in_order`, for turns of which none touches an entry that another one writes."""
@@ -503,12 +500,14 @@ class Code:
 
         return self.each((*shape[:-1], vectors), vector)
 
-    def when(self, condition: Scalar, body: Callable[[], None]) -> None:
-        def taken() -> Carry:
-            body()
+    def when(
+        self, condition: Scalar, body: Callable[[], None], otherwise: Callable[[], object] = tuple
+    ) -> None:
+        def taken(fn: Callable[[], object]) -> Carry:
+            fn()
             return ()
 
-        self.branch(condition, [tuple, taken])
+        self.branch(condition, [lambda: taken(otherwise), lambda: taken(body)])
 
     def fail_if(self, failed: Scalar) -> None:
         passed = self.name("passed")
@@ -518,6 +517,14 @@ class Code:
     def has_failed(self) -> Scalar:
         """Tell whether a check has failed, where code goes on after that."""
         return self.literal(False, BOOL)
+
+
+def carrying_nothing(body: Callable[[Index], None]) -> Callable[[Index, Carry], Carry]:
+    def turn(flat: Index, carry: Carry) -> Carry:
+        body(flat)
+        return carry
+
+    return turn
 
 
 def _stored(dtype: DType) -> str:

@@ -26,7 +26,7 @@ _BYTE = np.dtype(np.uint8)
 # What every GPU allows: the bytes of a block's shared memory, and the pointers of a launch.
 _SHARED_BYTES, _MOST_ARRAYS = 48 * 1024, 512
 _MOST_SCRATCH_BYTES = 2**32
-_LEAST_THREADS, _REGISTERS = 64, 128
+_LEAST_THREADS, _REGISTERS = 64, 0
 # These were tuned on an H200. So many threads fill it, and more shared memory for each empties it.
 _FILLING_THREADS, _SHARED_FOR_A_LANE, _LEAST_SHARED = 2**16, 384, 6144
 # Inputs and results up to these sizes pass through shared memory, and so are moved in wide words.
@@ -46,11 +46,7 @@ _OPENING = """\
   %all.shared = addrspacecast ptr addrspace(3) @shared to ptr
   %shared = getelementptr inbounds [{shared} x i8], ptr %all.shared, i32 %seat
   call void @llvm.assume(i1 true) ["align"(ptr %shared, i64 16)]
-  %is.spare = icmp uge i32 %narrow, {size}
-  br i1 {is_spare}, label %spare, label %busy
-spare:
-  ret void
-busy:"""
+  %is.busy = icmp ult i32 %narrow, {size}"""
 _GLOBALS = """
 @shared = internal addrspace(3) global [{} x i8] undef, align 16
 declare void @llvm.assume(i1)
@@ -130,8 +126,7 @@ class GpuKernel:
             groups=groups,
             shared=shared,
             # Left out where it can be, so that batches of many sizes share one kernel.
-            size=size if size % groups else 0,
-            is_spare="%is.spare" if size % groups else "false",
+            size=size if size % groups else 2**31,
         )
         rows = [
             f"  {name} = getelementptr inbounds [{_bytes(var)} x i8], ptr {name}.all, i64 %member"
@@ -142,7 +137,8 @@ class GpuKernel:
         arguments += [f"ptr align {ALIGNMENT} {name}.all" for name in written]
         head = f"define ptx_kernel void @{_NAME}({', '.join(arguments)}) convergent nounwind"
         head += f' "nvvm.maxntid"="{self.threads}"'
-        head += f' "nvvm.maxnreg"="{min(_REGISTERS, 2**16 // self.threads)}"'
+        if _REGISTERS:
+            head += f' "nvvm.maxnreg"="{min(_REGISTERS, 2**16 // self.threads)}"'
         self.text = _GLOBALS.format(groups * shared) + code.function(head, [opening, *rows])
         self.used = dict(code.used)
         self.ptx = machine.ptx(self.text)
@@ -215,8 +211,7 @@ def _write(
             first += [values.stored(code, buffer, (buffer.size,)) for buffer in inputs]
             code.when(~code.load(mark, Index()), lambda: move(first, [mark, *copies]))
 
-    failed = code.has_failed()
-    code.branch(failed, [lambda: succeed() or (), lambda: fail() or ()])
+    code.when(failed := code.has_failed(), fail, otherwise=succeed)
     if not note:
         code.store(last, Index(), failed)
 
@@ -243,7 +238,7 @@ def trouble() -> str | None:
     with COMPILING:
         kernel = GpuKernel(lambda x: [x + x.sum()], [numbers], (), {0: 0})
     try:
-        found = np.asarray(jax.jit(kernel)(jax.device_put(numbers, devices[0]))[0])
+        found = jax.device_get(jax.jit(kernel)(jax.device_put(numbers, devices[0]))[0])
     except jax.errors.JaxRuntimeError as error:
         return f"this JAX or driver cannot launch it ({error!s:.200})"
     return None if (found == numbers + numbers.sum()).all() else "a trial of it went wrong"

@@ -9,8 +9,8 @@ import contextlib
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from gridscope.backends.native.compiler.code import (
     Index,
     Locate,
     Shape,
+    carrying_nothing,
 )
 from gridscope.backends.native.compiler.scalars import BOOL, DType, Scalar
 
@@ -87,7 +88,9 @@ class LaneCode(Code):
         self.store(self._failed, Index(), self.literal(False, BOOL))
 
     def function(self, head: str, opening: Sequence[str]) -> str:
-        body = [*opening, *self._entry, "  br label %start", *self._lines, "  ret void"]
+        """Return the whole text. A thread for which `opening` makes `%is.busy` false just ends."""
+        entry = [*opening, *self._entry, "  br i1 %is.busy, label %start, label %end"]
+        body = [*entry, *self._lines, "  br label %end", "end:", "  ret void"]
         return "\n".join([*self._globals, f"{head} {{", *body, "}"])
 
     def number(self, index: Index) -> Scalar:
@@ -140,15 +143,7 @@ class LaneCode(Code):
         size = math.prod(shape)
         if self._are_apart or size <= SMALL:
             return super().fill(shape, run, target, entry, False)
-        item, cuts = target(Index())[0].dtype.itemsize, [*itertools.accumulate(shape[::-1], mul)]
-        fitting = (
-            count
-            for count in range(_MOST_NARROW_BYTES // item if item < 4 else 1, 1, -1)
-            if not (run % count or count * item % 4 or count > 4 * math.gcd(count * item, 16))
-            and all(not cut % count or not count % cut for cut in cuts)
-            and size >= count * count * self.n_lanes // 4
-        )
-        count = next(fitting, 1)
+        count = _narrow_group(shape, run, target(Index())[0].dtype.itemsize, self.n_lanes)
 
         def fetch(group: Index) -> list[Callable[[], None]]:
             flats = [group * count + number for number in range(count)]
@@ -235,7 +230,8 @@ class LaneCode(Code):
     ) -> Carry:
         if self._are_apart:
             return super().repeat(going, body, first)
-        start, left = len(self._log), []
+        start = len(self._log)
+        left: list[_Access] = []
 
         def test(carry: Carry) -> Scalar:
             is_going = going(carry)
@@ -267,18 +263,17 @@ class LaneCode(Code):
             for store in [store for flat in flats for store in fetch(flat)]:
                 store()
 
-        def turns(number: Index, carry: Carry) -> Carry:
+        def turns(number: Index) -> None:
             first = number * stretch + self.bounded(self._lane, self.n_lanes)
             take(*(first + n * self.n_lanes for n in range(ahead)))
-            return carry
 
         with self._apart():
-            self.count(size // stretch, turns, ())
-            self._strided(size - done, self.n_lanes, lambda i, carry: take(i + done) or carry, ())
+            self.count(size // stretch, carrying_nothing(turns), ())
+            self._strided(size - done, self.n_lanes, carrying_nothing(lambda i: take(i + done)), ())
 
     def _shared_out(self, size: int, body: Callable[[Index], None]) -> None:
         with self._apart():
-            self._strided(size, self.n_lanes, lambda flat, carry: body(flat) or carry, ())
+            self._strided(size, self.n_lanes, carrying_nothing(body), ())
 
     def _strided(
         self, size: int, width: int, body: Callable[[Index, Carry], Carry], first: Carry
@@ -335,3 +330,16 @@ class LaneCode(Code):
         tops = dict(self._tops)
         yield
         self._tops = tops
+
+
+def _narrow_group(shape: Shape, run: int, item: int, n_lanes: int) -> int:
+    """Return how many neighbouring entries a lane should take, if each has `item` bytes."""
+    cuts = [*itertools.accumulate(shape[::-1], operator.mul)]
+    for count in range(_MOST_NARROW_BYTES // item if item < 4 else 1, 1, -1):
+        word = math.gcd(count * item, ALIGNMENT)
+        is_few_words = word >= 4 and count * item <= 4 * word
+        follows_rows = not run % count and all(not c % count or not count % c for c in cuts)
+        # The code grows with the count, which pays only where each lane has many turns.
+        if is_few_words and follows_rows and cuts[-1] >= count * count * n_lanes // 4:
+            return count
+    return 1

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import llvmlite
 import llvmlite.binding as llvm
-from cuda import pathfinder
 
 from gridscope.backends.executor import COMPILING, KEPT_PROGRAMS
 from gridscope.backends.native.compiler import cache, scalars
@@ -55,13 +54,7 @@ def ptx(text: str) -> str:
         target = llvm.Target.from_triple("nvptx64-nvidia-cuda")
         machine, module = target.create_target_machine(**_OLDEST_GPU), llvm.parse_assembly(text)
         if f"@{LaneCode.library}" in text:
-            try:
-                library = Path(pathfinder.find_bitcode_lib("device"))
-            except pathfinder.BitcodeLibNotFoundError:
-                raise Unfit(
-                    "it needs libdevice, which comes with JAX's CUDA extra or is under CUDA_HOME"
-                ) from None
-            functions = llvm.parse_bitcode(library.read_bytes())
+            functions = llvm.parse_bitcode(_libdevice().read_bytes())
             module.triple, module.data_layout = functions.triple, functions.data_layout
             module.link_in(functions)
             for function in module.functions:
@@ -71,6 +64,15 @@ def ptx(text: str) -> str:
 
     with COMPILING:
         return _cached(f"{_OLDEST_GPU} {text}", translated).decode()
+
+
+def _libdevice() -> Path:
+    from cuda import pathfinder
+
+    try:
+        return Path(pathfinder.find_bitcode_lib("device"))
+    except pathfinder.BitcodeLibNotFoundError:
+        raise Unfit("libdevice is neither in JAX's CUDA packages nor under CUDA_HOME") from None
 
 
 def _cached(key: str, make: Callable[[], bytes]) -> bytes:

@@ -18,11 +18,11 @@ import numpy as np
 from gridscope.backends.native.compiler.code import (
     SMALL,
     Buffer,
-    Carry,
     Code,
     Index,
     Locate,
     Shape,
+    carrying_nothing,
     ravel,
 )
 from gridscope.backends.native.compiler.scalars import DType, Scalar
@@ -300,12 +300,8 @@ def _copy_overlapping(source: Value, target: Value, run: int) -> bool:
             code.move(destination(start), place, wide)
 
     def stretch(number: Index) -> None:
-        def turn(i: Index, carry: Carry) -> Carry:
-            row(number * target.run + i * run)
-            return carry
-
         # Unlike `each`, this loop keeps its clamps as branches.
-        code.count(rows - 1, turn, ())
+        code.count(rows - 1, carrying_nothing(lambda i: row(number * target.run + i * run)), ())
         row(number * target.run + (target.run - run), is_last=True)
 
     cuts = [cut // target.run for cut in source.cuts | target.cuts if not cut % target.run]
