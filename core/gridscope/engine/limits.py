@@ -12,7 +12,6 @@ from gridscope.arrays.tree import named_leaves
 from gridscope.engine.files import located
 from gridscope.errors import ConfigError
 
-MAX_SIDE = 1024
 MAX_AGENTS = 4096
 MAX_STEPS = 2**31 - 1
 MAX_LAYOUTS = 100_000

@@ -8,10 +8,10 @@ import numpy as np
 
 from gridscope.arrays.tree import Array
 from gridscope.engine.actions import ActionSet
-from gridscope.engine.limits import MAX_SIDE
 from gridscope.engine.world import World
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.map.cells import Geometry, cells_at
+from gridscope.grid.map.layouts import MAX_SIDE
 from gridscope.grid.state import DIRECTIONS, OFFSETS, STAY, GridState
 
 # (down, right), as an agent that faces up has them.

@@ -9,13 +9,12 @@ import numpy as np
 from gridscope.arrays.tree import Array, ArrayLike, updated
 from gridscope.engine.actions import ActionsInParts, DiscreteActions
 from gridscope.engine.config.frozen import FrozenMap
-from gridscope.engine.limits import MAX_SIDE
 from gridscope.engine.world import Setup, is_checking
 from gridscope.errors import PluginError, suggest
 from gridscope.grid.map.attributes import Attributes
 from gridscope.grid.map.cells import Fixtures, Geometry, Layers, cells_at, last_at, or_nowhere, read
 from gridscope.grid.map.contents import Contents
-from gridscope.grid.map.layouts import with_weights
+from gridscope.grid.map.layouts import MAX_SIDE, with_weights
 from gridscope.grid.map.tables import Maps, ObjectIds, PropertyTable, legend_of
 from gridscope.grid.objects import EMPTY
 from gridscope.grid.settings import GridSettings

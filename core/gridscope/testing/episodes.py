@@ -17,10 +17,11 @@ from gridscope.arrays.tree import Array, named_leaves
 from gridscope.engine.actions import ActionsLike, DiscreteActions
 from gridscope.engine.config.options import Option
 from gridscope.engine.env import AnyEnv, Env
-from gridscope.engine.limits import MAX_AGENTS, MAX_SIDE
+from gridscope.engine.limits import MAX_AGENTS
 from gridscope.engine.results import Step
 from gridscope.engine.state import State
 from gridscope.errors import ConfigError
+from gridscope.grid.map.layouts import MAX_SIDE
 from gridscope.grid.scope import GridScope
 from gridscope.grid.world import GridWorld
 from gridscope.play.member import copied

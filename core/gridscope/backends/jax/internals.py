@@ -156,7 +156,7 @@ def intercept_scans(platform: str, rewrite: Callable[..., Callable[..., Any] | N
     from jax._src.interpreters.mlir import _lowerings
 
     def lower(context: Any, *values: Any, **params: Any) -> Any:
-        if fn := rewrite(context, Scan.of(params, context.avals_in, context.avals_out)):
+        if fn := rewrite(context, ScanParts.of(params, context.avals_in, context.avals_out)):
             return lowered(fn, context, *values)
         return _lowerings[lax.scan_p].rule(context, *values, **params)
 
@@ -181,7 +181,7 @@ RULE_PARAMETERS = {"computation", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "b
 CALLS = {"call", "closed_call", "eval_jaxpr", "jit"}
 
 
-class Scan(NamedTuple):
+class ScanParts(NamedTuple):
     """A scan's parameters. It takes its constants, then what it carries, then what it scans."""
 
     body: Any

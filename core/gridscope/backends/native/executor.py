@@ -49,7 +49,7 @@ from gridscope.backends.native.compiler.kernel import (
     require_supported,
 )
 from gridscope.backends.native.in_jax import InJax
-from gridscope.backends.native.operations import BACKEND
+from gridscope.backends.native.operations import BACKEND, cast_like
 from gridscope.errors import ConfigError, PluginError, suggest
 
 T = TypeVar("T")
@@ -377,7 +377,7 @@ def _kernel(
         again = jnp.asarray(again if restart else False)
         new, fresh = _restarted(restart, new, again) if restart else (new, [])
         counts.append(len(outputs))
-        return [tree_map(_like, carry, new), *outputs, again, *fresh], again
+        return [tree_map(cast_like, carry, new), *outputs, again, *fresh], again
 
     wide_leaves = [
         jax.ShapeDtypeStruct((*leaf.shape, 2), leaf.dtype) if wide else leaf
@@ -399,7 +399,7 @@ def _beside(traced: Subject, job: Job, carry_form: Any, given: Any = None) -> tu
         result = fn(argument)
         leaves, structure = jax.tree.flatten(result)
         structures.append(structure)
-        return [jax.tree.map(_like, carry, result)] if given else leaves, 0
+        return [jax.tree.map(cast_like, carry, result)] if given else leaves, 0
 
     return Kernel(run, [jax.ShapeDtypeStruct(*given) if given else carry]), structures[0]
 
@@ -410,7 +410,7 @@ def _restarted(restart: Any, carry: Carry, again: Array) -> tuple[Carry, Sequenc
     def begin() -> tuple[Carry, list[Array]]:
         new, fresh = restart(carry)
         forms.extend(map(jax.typeof, fresh))
-        return tree_map(_like, carry, new), list(fresh)
+        return tree_map(cast_like, carry, new), list(fresh)
 
     return lax.cond(again, begin, lambda: (carry, [unspecified(f.shape, f.dtype) for f in forms]))
 
@@ -419,12 +419,6 @@ def _saturated(halves: Array) -> Array:
     """Return as int32 the little-endian halves of int64s. A cast would make 2**32 a valid 0."""
     low, high = jnp.unstack(halves, axis=-1)
     return lax.select(high == low >> 31, low, (high >> 31) ^ _INT32.max)
-
-
-def _like(old: Array, new: Array) -> Array:
-    if getattr(new, "shape", None) == old.shape and new.dtype == old.dtype:
-        return new
-    return jnp.broadcast_to(jnp.asarray(new, old.dtype), old.shape)
 
 
 def _new_arrays(like: Array) -> Iterator[np.ndarray]:
@@ -526,7 +520,7 @@ class _Stretch(NamedTuple):
 
         def play(weights: Any, carry: Carry, length: Array) -> tuple[Carry, list[Array], bool]:
             def step(carry: Carry) -> Any:
-                return tree_map(_like, (carry, blank), fn(weights, carry, None)[:2])
+                return tree_map(cast_like, (carry, blank), fn(weights, carry, None)[:2])
 
             def row(carry: Carry, number: Array) -> tuple[Carry, list[Array]]:
                 return lax.cond(number < length, step, lambda carry: (carry, blank), carry)

@@ -24,7 +24,12 @@ from gridscope.arrays.dtypes import narrowed, range_of
 from gridscope.arrays.tree import Array, is_traced
 from gridscope.backends.executor import COMPILING, Batch, Executor, Job, explain
 from gridscope.backends.jax import failures, internals
-from gridscope.backends.jax.internals import Scan, is_tracing, outside_any_trace, split_by_batch
+from gridscope.backends.jax.internals import (
+    ScanParts,
+    is_tracing,
+    outside_any_trace,
+    split_by_batch,
+)
 from gridscope.backends.jax.traces import key_of
 from gridscope.backends.native.compiler import gpu, graph, handler
 from gridscope.backends.native.compiler.kernel import Kernel, require_supported
@@ -313,7 +318,7 @@ def _after(context: Any, zero: Array, results: Sequence[Array]) -> Sequence[Arra
     return results
 
 
-def _checking_at_the_end(context: Any, scan: Scan) -> Callable[..., Any] | None:
+def _checking_at_the_end(context: Any, scan: ScanParts) -> Callable[..., Any] | None:
     """Return a scan whose kernels take notes in place of raising, if it has any that raise."""
 
     def note_for(equation: Any) -> jax.ShapeDtypeStruct | None:

@@ -275,7 +275,7 @@ def _branch(index: Array, branches: Sequence[Callable[[], T]]) -> T:
         def run() -> list[Array]:
             leaves, _ = outcome = jax.tree.flatten(branch())
             outcomes.append(outcome)
-            return list(map(_like, leaves, outcomes[0][0]))
+            return list(map(cast_like, outcomes[0][0], leaves))
 
         return run
 
@@ -286,13 +286,14 @@ def _branch(index: Array, branches: Sequence[Callable[[], T]]) -> T:
     )
 
 
-def _like(leaf: Any, first: Any) -> Array:
-    if leaf is first:
-        return leaf
-    form = jax.typeof(first)
-    if getattr(leaf, "dtype", None) != form.dtype:
-        leaf = lax.convert_element_type(leaf, form.dtype)
-    return leaf if leaf.shape == form.shape else jnp.broadcast_to(leaf, form.shape)
+def cast_like(old: Any, new: Any) -> Array:
+    """Give a result the dtype and the shape of what it replaces."""
+    if new is old:
+        return new
+    form = jax.typeof(old)
+    if getattr(new, "dtype", None) != form.dtype:
+        new = lax.convert_element_type(new, form.dtype)
+    return new if new.shape == form.shape else jnp.broadcast_to(new, form.shape)
 
 
 BACKEND = TracingBackend()

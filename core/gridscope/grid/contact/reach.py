@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridscope.arrays.tree import Array, ArrayLike
-from gridscope.engine.limits import MAX_SIDE
 from gridscope.errors import PluginError, suggest
+from gridscope.grid.map.layouts import MAX_SIDE
 from gridscope.grid.state import DIRECTIONS, STAY, GridState
 from gridscope.grid.steering import Lanes, heading_of, turned
 from gridscope.grid.world import GridWorld, may_step_onto

@@ -13,11 +13,11 @@ from gridscope.arrays.tree import Array, is_traced, updated
 from gridscope.engine.config import Layout
 from gridscope.engine.config.options import Option
 from gridscope.engine.files import read_text
-from gridscope.engine.limits import MAX_SIDE
 from gridscope.engine.world import World
 from gridscope.errors import ConfigError, LayoutError
 from gridscope.grid.state import LAYOUT_WEIGHTS, GridState, S
 
+MAX_SIDE = 1024
 MAX_CELLS_IN_ALL_LAYOUTS = 2**26
 MAX_LAYOUT_BYTES = 2**23
 

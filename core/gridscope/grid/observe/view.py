@@ -14,9 +14,10 @@ from gridscope.arrays.backend import Backend
 from gridscope.arrays.tree import Array, ArrayLike
 from gridscope.engine.config.frozen import freeze
 from gridscope.engine.config.options import Option
-from gridscope.engine.limits import MAX_OBSERVATION_VALUES, MAX_SIDE
+from gridscope.engine.limits import MAX_OBSERVATION_VALUES
 from gridscope.errors import ConfigError, PluginError
 from gridscope.grid.map.cells import last_at
+from gridscope.grid.map.layouts import MAX_SIDE
 from gridscope.grid.state import DIRECTIONS, OFFSETS, GridState
 from gridscope.grid.world import GridWorld, shown_cells
 

@@ -15,11 +15,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gridscope.backends.native.compiler.scalars import BOOL, INT64, TYPES, DType, Scalar, literal
+from gridscope.arrays.dtypes import DType
+from gridscope.backends.native.compiler.scalars import BOOL, INT64, TYPES, Scalar, literal
 
 Shape: TypeAlias = tuple[int, ...]
-Carry: TypeAlias = Sequence[Scalar]
-Entry: TypeAlias = Callable[["Index"], Scalar]
+Registers: TypeAlias = Sequence[Scalar]
+Formula: TypeAlias = Callable[["Index"], Scalar]
 Combine: TypeAlias = Callable[[Scalar, Scalar], Scalar]
 # Tells where in memory the entry at an index is.
 Locate: TypeAlias = Callable[["Index"], tuple["Buffer", "Index"]]
@@ -328,7 +329,9 @@ class Code:
         """Copy an array in which each `length` entries lie side by side, at both ends."""
         self.each(rows, lambda row: self.copy(target(row * length), source(row * length), length))
 
-    def fill(self, shape: Shape, run: int, target: Locate, entry: Entry, may_repeat: bool) -> None:
+    def fill(
+        self, shape: Shape, run: int, target: Locate, entry: Formula, may_repeat: bool
+    ) -> None:
         """Store each entry of an array, of which each `run` lie side by side in the target."""
         each = self._each_at_least_once if may_repeat else self.each
         each(shape, lambda flat: self.store(*target(flat), entry(flat)))
@@ -402,8 +405,8 @@ class Code:
         return f"  {name} = phi {TYPES[arrivals[0][0].dtype]} {choices}"
 
     def branch(
-        self, index: Scalar, branches: Sequence[Callable[[], Carry]], odds: str = ""
-    ) -> Carry:
+        self, index: Scalar, branches: Sequence[Callable[[], Registers]], odds: str = ""
+    ) -> Registers:
         """Run one of the branches. An index out of range chooses the last."""
         if index.known is not None:
             return branches[index.known if 0 <= index.known < len(branches) else -1]()
@@ -426,8 +429,11 @@ class Code:
         return merged
 
     def repeat(
-        self, going: Callable[[Carry], Scalar], body: Callable[[Carry], Carry], first: Carry
-    ) -> Carry:
+        self,
+        going: Callable[[Registers], Scalar],
+        body: Callable[[Registers], Registers],
+        first: Registers,
+    ) -> Registers:
         head, inside, end = self.name("loop"), self.name("body"), self.name("done")
         self.write(f"br label %{head}")
         before = self._label
@@ -445,18 +451,22 @@ class Code:
         self._begin(end)
         return carry
 
-    def count(self, count: int, body: Callable[[Index, Carry], Carry], first: Carry) -> Carry:
+    def count(
+        self, count: int, body: Callable[[Index, Registers], Registers], first: Registers
+    ) -> Registers:
         """Apply `carry = body(i, carry)` for each i below `count`, as a loop."""
         if count <= 1:
             return body(Index(), first) if count else first
 
-        def turn(carry: Carry) -> Carry:
+        def turn(carry: Registers) -> Registers:
             rest = body(self.bounded(carry[0], count), carry[1:])
             return [carry[0].emit(f"add nuw nsw {carry[0]}, 1"), *rest]
 
         return self.repeat(lambda carry: carry[0] < count, turn, [self.literal(0), *first])[1:]
 
-    def fold(self, shape: Shape, body: Callable[[Index, Carry], Carry], first: Carry) -> Carry:
+    def fold(
+        self, shape: Shape, body: Callable[[Index, Registers], Registers], first: Registers
+    ) -> Registers:
         """Like `count`, over the flat indices of `shape`, with a loop for each axis."""
         size = math.prod(shape)
         if size <= SMALL:
@@ -464,7 +474,7 @@ class Code:
                 first = body(Index(flat), first)
             return first
 
-        def nest(axis: int, flat: Index, carry: Carry) -> Carry:
+        def nest(axis: int, flat: Index, carry: Registers) -> Registers:
             if axis == len(shape):
                 return body(flat, carry)
             length = shape[axis]
@@ -475,7 +485,7 @@ class Code:
         self._may_vectorise = was
         return last
 
-    def total(self, shape: Shape, entry: Entry, combine: Combine, neutral: Scalar) -> Scalar:
+    def total(self, shape: Shape, entry: Formula, combine: Combine, neutral: Scalar) -> Scalar:
         """Combine the entries, in any order."""
         return self.fold(shape, lambda i, carry: [combine(carry[0], entry(i))], [neutral])[0]
 
@@ -503,7 +513,7 @@ class Code:
     def when(
         self, condition: Scalar, body: Callable[[], None], otherwise: Callable[[], object] = tuple
     ) -> None:
-        def taken(fn: Callable[[], object]) -> Carry:
+        def taken(fn: Callable[[], object]) -> Registers:
             fn()
             return ()
 
@@ -519,8 +529,8 @@ class Code:
         return self.literal(False, BOOL)
 
 
-def carrying_nothing(body: Callable[[Index], None]) -> Callable[[Index, Carry], Carry]:
-    def turn(flat: Index, carry: Carry) -> Carry:
+def carrying_nothing(body: Callable[[Index], None]) -> Callable[[Index, Registers], Registers]:
+    def turn(flat: Index, carry: Registers) -> Registers:
         body(flat)
         return carry
 

@@ -27,7 +27,7 @@ class CompiledFunction:
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn = fn
-        self._programs: dict[Any, _Program] = {}
+        self._programs: dict[Any, _Compiled] = {}
 
     def __call__(self, *trees: Any) -> Any:
         """Return `fn(*trees)`. Results with no axis are NumPy's scalars."""
@@ -46,16 +46,18 @@ class CompiledFunction:
         leaves, structure = _flatten(trees)
         return self._program(structure, leaves, 0).kernel
 
-    def _program(self, structure: Any, leaves: Sequence[np.ndarray], batch_axes: int) -> "_Program":
+    def _program(
+        self, structure: Any, leaves: Sequence[np.ndarray], batch_axes: int
+    ) -> "_Compiled":
         forms = tuple([(leaf.shape[batch_axes:], leaf.dtype) for leaf in leaves])
         program = self._programs.get((structure, forms))
         if program is None:
             with COMPILING:
-                program = self._programs[structure, forms] = _Program(self._fn, structure, forms)
+                program = self._programs[structure, forms] = _Compiled(self._fn, structure, forms)
         return program
 
 
-class _Program:
+class _Compiled:
     def __init__(self, fn: Callable[..., Any], structure: Any, forms: Sequence[Any]) -> None:
         def on_leaves(*leaves: jax.Array) -> tuple[list[Any], int]:
             results, self._structure = jax.tree.flatten(fn(*structure.unflatten(leaves)))

@@ -21,12 +21,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from gridscope.arrays.dtypes import DType
 from gridscope.backends.jax.internals import (
     CALLS,
     FAIL_IF,
     UNSPECIFIED,
     Literal,
-    Scan,
+    ScanParts,
     called_by,
     expansion_of,
     is_library,
@@ -34,7 +35,6 @@ from gridscope.backends.jax.internals import (
     threefry,
 )
 from gridscope.backends.native.compiler.code import Shape
-from gridscope.backends.native.compiler.scalars import DType
 
 # A JAX key is one 64-bit entry here, so that slices and gathers of keys need no rules.
 _KEY, _WORD = np.dtype(np.uint64), np.dtype(np.uint32)
@@ -226,10 +226,10 @@ def trace(fn: Callable[..., Any], *examples: Any) -> tuple[Block, Any]:
 
 
 def block_of(jaxpr: Any) -> Block:
-    return _Reader({}, {}).block(jaxpr)
+    return _Inliner({}, {}).block(jaxpr)
 
 
-class _Reader:
+class _Inliner:
     """Reads jaxprs into one block, and computes only once what they compute twice."""
 
     def __init__(self, constants: dict[Any, Var], computed: dict[Any, list[Var]]) -> None:
@@ -238,7 +238,7 @@ class _Reader:
 
     def block(self, jaxpr: Any, given: Sequence[Var] = ()) -> Block:
         """Read a nested jaxpr, whose first inputs are `given` and the rest its arguments."""
-        inner = _Reader(self._constants, dict(self._computed))
+        inner = _Inliner(self._constants, dict(self._computed))
         arguments = [_var(v.aval) for v in opened(jaxpr)[0].invars[len(given) :]]
         return inner.finish(arguments, inner.inline(jaxpr, [*given, *arguments]))
 
@@ -321,7 +321,7 @@ class _Reader:
                 self.block(params["body_jaxpr"], inputs[split:end]),
             ]
         elif op.name == "scan":
-            body, end, carried, settings = Scan.of(params, inputs, op.outputs)
+            body, end, carried, settings = ScanParts.of(params, inputs, op.outputs)
             op.params = {"carried": carried, **settings}
             op.inputs, op.blocks = inputs[end:], [self.block(body, inputs[:end])]
         elif op.name in ("reduce", "reduce_window"):

@@ -15,19 +15,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridscope.arrays.dtypes import DType
 from gridscope.backends.native.compiler.code import (
     SMALL,
     Buffer,
-    Carry,
     Code,
     Combine,
-    Entry,
+    Formula,
     Index,
     Locate,
+    Registers,
     Shape,
     carrying_nothing,
 )
-from gridscope.backends.native.compiler.scalars import BOOL, DType, Scalar
+from gridscope.backends.native.compiler.scalars import BOOL, Scalar
 
 WARP, ALIGNMENT = 32, 16
 _AHEAD, _MOST_NARROW_BYTES = 4, 32
@@ -138,7 +139,9 @@ class LaneCode(Code):
         self._note(buffer, writes=True)
         super().update_at_once(buffer, index, kind, value)
 
-    def fill(self, shape: Shape, run: int, target: Locate, entry: Entry, may_repeat: bool) -> None:
+    def fill(
+        self, shape: Shape, run: int, target: Locate, entry: Formula, may_repeat: bool
+    ) -> None:
         """A lane takes several narrow entries, which share their arithmetic and their store."""
         size = math.prod(shape)
         if self._are_apart or size <= SMALL:
@@ -183,16 +186,16 @@ class LaneCode(Code):
         else:
             self._shared_out(math.prod(shape), body)
 
-    def total(self, shape: Shape, entry: Entry, combine: Combine, neutral: Scalar) -> Scalar:
+    def total(self, shape: Shape, entry: Formula, combine: Combine, neutral: Scalar) -> Scalar:
         size, width = math.prod(shape), self.n_lanes
         if self._are_apart or size <= SMALL or width == 1:
             return super().total(shape, entry, combine, neutral)
 
-        def parts_of(size: int, width: int, entry: Entry) -> Scalar:
+        def parts_of(size: int, width: int, entry: Formula) -> Scalar:
             """Have each of some lanes combine a part, and then combine those."""
             parts = self.allocate(max(width, SMALL + 1), neutral.dtype)
 
-            def add(i: Index, carry: Carry) -> Carry:
+            def add(i: Index, carry: Registers) -> Registers:
                 return [combine(carry[0], entry(i))]
 
             def part(lane: Index) -> None:
@@ -207,13 +210,13 @@ class LaneCode(Code):
             return parts_of(size, min(size, width), entry)
 
     def branch(
-        self, index: Scalar, branches: Sequence[Callable[[], Carry]], odds: str = ""
-    ) -> Carry:
+        self, index: Scalar, branches: Sequence[Callable[[], Registers]], odds: str = ""
+    ) -> Registers:
         if self._are_apart:
             return super().branch(index, branches, odds)
         afterwards: list[_Access] = []
 
-        def taken(branch: Callable[[], Carry]) -> Carry:
+        def taken(branch: Callable[[], Registers]) -> Registers:
             self._pending = frozenset()
             with self._borrowing():
                 carry = branch()
@@ -226,19 +229,22 @@ class LaneCode(Code):
         return carry
 
     def repeat(
-        self, going: Callable[[Carry], Scalar], body: Callable[[Carry], Carry], first: Carry
-    ) -> Carry:
+        self,
+        going: Callable[[Registers], Scalar],
+        body: Callable[[Registers], Registers],
+        first: Registers,
+    ) -> Registers:
         if self._are_apart:
             return super().repeat(going, body, first)
         start = len(self._log)
         left: list[_Access] = []
 
-        def test(carry: Carry) -> Scalar:
+        def test(carry: Registers) -> Scalar:
             is_going = going(carry)
             left.extend(self._pending)
             return is_going
 
-        def turn(carry: Carry) -> Carry:
+        def turn(carry: Registers) -> Registers:
             with self._borrowing():
                 following = body(carry)
             self._wait_for(self._log[start:], len(self._lines))
@@ -276,8 +282,8 @@ class LaneCode(Code):
             self._strided(size, self.n_lanes, carrying_nothing(body), ())
 
     def _strided(
-        self, size: int, width: int, body: Callable[[Index, Carry], Carry], first: Carry
-    ) -> Carry:
+        self, size: int, width: int, body: Callable[[Index, Registers], Registers], first: Registers
+    ) -> Registers:
         """Like `count`, over a lane's own of the indices, where `width` lanes take part."""
         turns, left = divmod(size, width)
         lane = self.bounded(self._lane, width)

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-DType: TypeAlias = np.dtype[Any]
+from gridscope.arrays.dtypes import DType
+
 Operand: TypeAlias = "Scalar | int | float"
 
 BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)

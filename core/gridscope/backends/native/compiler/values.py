@@ -15,6 +15,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gridscope.arrays.dtypes import DType
 from gridscope.backends.native.compiler.code import (
     SMALL,
     Buffer,
@@ -25,7 +26,7 @@ from gridscope.backends.native.compiler.code import (
     carrying_nothing,
     ravel,
 )
-from gridscope.backends.native.compiler.scalars import DType, Scalar
+from gridscope.backends.native.compiler.scalars import Scalar
 
 # An array whose entries cost more instructions than this is stored, if they are read repeatedly.
 CHEAP = 2.5

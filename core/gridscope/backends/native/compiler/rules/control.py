@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from gridscope.backends.native.compiler import values
-from gridscope.backends.native.compiler.code import SMALL, Buffer, Carry, Index
+from gridscope.backends.native.compiler.code import SMALL, Buffer, Index, Registers
 from gridscope.backends.native.compiler.frame import (
     Frame,
     Rule,
@@ -34,13 +34,13 @@ class _Slots:
                 spare = [v.buffer for v in candidates if is_spare(v) and v.buffer not in self.homes]
                 self.homes[place] = spare[0] if spare else frame.home(var, self.homes)
 
-    def put(self, arrays: Sequence[Value]) -> Carry:
+    def put(self, arrays: Sequence[Value]) -> Registers:
         pairs = list(zip(arrays, self.homes, strict=True))
         carry = [entry for value, home in pairs if not home for entry in value.entries()]
         move([value for value, home in pairs if home], [home for home in self.homes if home])
         return carry
 
-    def get(self, carry: Carry) -> list[Value]:
+    def get(self, carry: Registers) -> list[Value]:
         entries = iter(carry)
         return [
             values.stored(self._code, home, var.shape)
@@ -57,7 +57,7 @@ def _cond(frame: Frame, op: Op, index: Value, *captured: Value) -> list[Value]:
     olds = [[outer[var] for var in predecessors(op, output)] for output in op.outputs]
     slots = _Slots(frame, op.outputs, olds)
 
-    def branch(block: Block) -> Carry:
+    def branch(block: Block) -> Registers:
         return slots.put(frame.enter(block, outer, slots.homes))
 
     branches = [functools.partial(branch, block) for block in op.blocks]
@@ -72,13 +72,13 @@ def _invariants(op: Op, inputs: Sequence[Value]) -> dict[Var, Value]:
 def _while(frame: Frame, op: Op, *inputs: Value) -> list[Value]:
     (test, body), first, outer = op.blocks, inputs[: len(op.inputs)], _invariants(op, inputs)
 
-    def going(carry: Carry) -> Scalar:
+    def going(carry: Registers) -> Scalar:
         current = slots.get(carry)
         with holding(current):
             given = outer | dict(zip(test.arguments, current, strict=True))
             return frame.enter(test, given)[0].at(Index()) & ~frame.code.has_failed()
 
-    def turn(carry: Carry) -> Carry:
+    def turn(carry: Registers) -> Registers:
         given = outer | dict(zip(body.arguments, slots.get(carry), strict=True))
         return slots.put(frame.enter(body, given, slots.homes))
 
@@ -95,7 +95,7 @@ def _scan(frame: Frame, op: Op, *inputs: Value) -> list[Value]:
         rest = array.shape[1:]
         return array.window([i, *[Index()] * len(rest)], (1, *rest)).reshape(rest)
 
-    def turn(i: Index, carry: Carry) -> Carry:
+    def turn(i: Index, carry: Registers) -> Registers:
         i = reversed_index(frame, i, length) if op.params["reverse"] else i
         arguments = [*slots.get(carry), *(row(array, i) for array in scanned)]
         given = outer | dict(zip(body.arguments, arguments, strict=True))

@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gridscope.arrays.dtypes import DType
 from gridscope.backends.native.compiler import values
-from gridscope.backends.native.compiler.code import SMALL, Buffer, Carry, Code, Index
+from gridscope.backends.native.compiler.code import SMALL, Buffer, Code, Index, Registers
 from gridscope.backends.native.compiler.frame import Frame, Rule
 from gridscope.backends.native.compiler.graph import Op, Var
 from gridscope.backends.native.compiler.rules.indexing import padded, reversed_index
-from gridscope.backends.native.compiler.scalars import BOOL, DType, Scalar
+from gridscope.backends.native.compiler.scalars import BOOL, Scalar
 from gridscope.backends.native.compiler.values import Value
 
 _NAMES = {"sum": "add", "prod": "mul"}
@@ -85,7 +86,7 @@ def _custom(frame: Frame, op: Op, rows: Sequence[Value], first: Sequence[Value])
     combine, start = frame.function(op.blocks[0]), [value.at(Index()) for value in first]
 
     def at(place: int, row: Index) -> Scalar:
-        def add(i: Index, carry: Carry) -> Carry:
+        def add(i: Index, carry: Registers) -> Registers:
             return combine(*carry, *(each.get([row, i]) for each in rows))
 
         return frame.code.fold(values.loops(rows[0].shape[1], rows[0].cuts), add, start)[place]
@@ -129,7 +130,7 @@ def _cumulative(frame: Frame, op: Op, x: Value) -> Value:
     buffer, length = code.allocate(x.size, x.dtype), x.shape[axis]
 
     def run(row: Index) -> None:
-        def add(i: Index, carry: Carry) -> Carry:
+        def add(i: Index, carry: Registers) -> Registers:
             i = reversed_index(frame, i, length) if op.params["reverse"] else i
             total = _combine(kind, carry[0], rows.get([row, i]))
             code.store(buffer, row * length + i, total)
@@ -259,7 +260,7 @@ def _by_counting(code: Code, keys: Sequence[Value], row: Index, order: Buffer) -
     length = keys[0].shape[1]
 
     def place(i: Index) -> None:
-        def count(other: Index, carry: Carry) -> Carry:
+        def count(other: Index, carry: Registers) -> Registers:
             return [carry[0] + _precedes(keys, row, other, i).astype(_PLACE)]
 
         (rank,) = code.fold((length,), count, [code.literal(0, _PLACE)])
@@ -280,7 +281,7 @@ def _by_digits(code: Code, keys: Sequence[Value], row: Index, order: Buffer) -> 
         def bits(place: Index) -> Scalar:
             return key.get([row, place]).astype(np.dtype(f"u{size}")).binary("xor", sign)
 
-        def differences(i: Index, carry: Carry) -> Carry:
+        def differences(i: Index, carry: Registers) -> Registers:
             return [carry[0].binary("or", bits(i).binary("xor", bits(Index())))]
 
         (varying,) = code.fold((length,), differences, [bits(Index()).like(0)])
@@ -295,7 +296,7 @@ def _by_digits(code: Code, keys: Sequence[Value], row: Index, order: Buffer) -> 
                 code.store(heads, digit, (head := code.load(heads, digit)) + 1)
                 return head
 
-            def accumulate(digit: Index, total: Carry) -> Carry:
+            def accumulate(digit: Index, total: Registers) -> Registers:
                 count = code.load(heads, digit)
                 code.store(heads, digit, total[0])
                 return [total[0] + count]
@@ -310,7 +311,7 @@ def _by_digits(code: Code, keys: Sequence[Value], row: Index, order: Buffer) -> 
             code.in_order((length,), move)
             code.copy((order, row * length), (spread, Index()), length)
 
-        def turn(number: Index, _: Carry) -> Carry:
+        def turn(number: Index, _: Registers) -> Registers:
             code.when(byte(number, varying).astype(BOOL), lambda: one_pass(number))
             return ()
 
