@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add, known = (
         parser.add_argument,
-        [*rows.cpu_tables(), *costs.tables(), *rows.checkout_tables(Path())],
+        [*rows.cpu_tables(), *rows.gpu_tables(), *costs.tables(), *rows.checkout_tables(Path())],
     )
     names = ["all", *{t.group: 0 for t in known}, *{r.name: 0 for t in known for r in t.rows}]
     add("--rows", nargs="+", choices=names, default=[], metavar="ROW", help=", ".join(names))
