@@ -355,11 +355,11 @@ def test_rules_agree_with_jax_on_more_forms(case):
     check_case(case, 0.12, salt=1)
 
 
-def on_gpu(lanes):
+def on_gpu(lanes, **settings):
     pytest.importorskip("greenlet")
     from mock_gpu import as_gpu_kernel
 
-    return functools.partial(as_gpu_kernel, lanes)
+    return functools.partial(as_gpu_kernel, lanes, **settings)
 
 
 @pytest.mark.gpu
@@ -451,8 +451,34 @@ def interpret(program, arrays, n):
 def test_updates_in_place_never_change_an_array_that_is_still_needed(lanes, program, n):
     arrays = np.random.default_rng(n).integers(0, 99, (3, 3, 4), np.int32)
     fn = lambda n, *arrays: interpret(program, list(arrays), n)  # noqa: E731
-    compiler = on_gpu(lanes) if lanes else CompiledFunction
+    compiler = on_gpu(lanes, updates={1: 0, 2: 2}) if lanes else CompiledFunction
     assert_agrees_with_jax(fn, [np.array(n, np.int32), *arrays], compiler)
+
+
+@pytest.mark.gpu
+def test_a_result_is_not_overwritten_while_an_update_in_place_still_reads_it():
+    def fn(x):
+        # It is built where the second result belongs, since it is too large for shared memory.
+        draft = x.at[0, 0].add(1)
+        return draft[::-1], draft.at[1, 1].set(-1)
+
+    x = np.arange(2000, dtype=np.int32).reshape(40, 50)
+    assert_agrees_with_jax(fn, [x], on_gpu(8, updates={0: 0}))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int16", "int32", "uint32"])
+def test_lanes_share_out_large_arrays_of_any_width(dtype):
+    d = Draws(0)
+
+    def fn(x, i):
+        flat, new = x.ravel()[:50], x.ravel()[50:150]
+        turned = x.transpose(1, 0, 2)[::-1, :, ::-1], jnp.where(x > x[0], x, x[:, :1])
+        totals = [] if dtype == "bool" else [f(new) for f in (flat.at[i].add, flat.at[i].max)]
+        return turned, totals, flat.at[i].min(new), flat.at[i].set(x[0, 0, 0]), x.max(), x.argmin()
+
+    arguments = d.array((13, 16, 6), dtype), d.rng.integers(-60, 60, 100, np.int32)
+    assert_agrees_with_jax(fn, arguments, on_gpu(4))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "uint32", "float32"])

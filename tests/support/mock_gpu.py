@@ -125,7 +125,7 @@ def gpu_or_mock(lanes=None):
         yield
 
 
-def as_gpu_kernel(lanes, fn):
+def as_gpu_kernel(lanes, fn, updates=None):
     """Return `fn` as a kernel, which runs for a few members that must all agree."""
 
     def leaves(*arguments):
@@ -133,7 +133,7 @@ def as_gpu_kernel(lanes, fn):
 
     def run(*arguments):
         with gpu_or_mock(lanes):
-            kernel = gpu.GpuKernel(leaves, arguments, (2,), {})
+            kernel = gpu.GpuKernel(leaves, arguments, (2,), updates or {})
             *results, failed = jax.jit(kernel)(*(np.stack([each] * 2) for each in arguments))
         assert not failed.any()
         for result in results:

@@ -251,7 +251,10 @@ class Backend(RawOperations):
 
     @abstractmethod
     def set(self, array: Array, index: object, value: ArrayLike) -> Array:
-        """Return a copy of `array` with `array[index] = value`, for any index that NumPy takes."""
+        """Return a copy of `array` with `array[index] = value`, for any index that NumPy takes.
+
+        Of several writes to one place, the last wins.
+        """
 
     @abstractmethod
     def scatter(self, array: Array, index: ArrayLike, values: ArrayLike) -> Array:

@@ -136,13 +136,12 @@ class Frame:
 def move(sources: Sequence[Value], buffers: Sequence[Buffer]) -> None:
     """Write each array into its buffer, as if all at once."""
     moves = [(v, b) for v, b in zip(sources, buffers, strict=True) if v.buffer is not b]
-    written = {buffer for _, buffer in moves}
-
-    def safe(value: Value, own: Buffer) -> Value:
-        at_risk = own in value.displaced or (value.reads - {own}) & written
-        return value.in_memory() if at_risk else value
-
-    for value, buffer in [(safe(value, buffer), buffer) for value, buffer in moves]:
+    written: set[Buffer] = set()
+    for place, (value, buffer) in enumerate(moves):
+        if buffer in value.displaced or value.reads & written:
+            moves[place] = value.in_memory(), buffer
+        written.add(buffer)
+    for value, buffer in moves:
         values.copy(value, values.stored(value.code, buffer, value.shape))
 
 

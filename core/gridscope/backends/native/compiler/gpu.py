@@ -191,13 +191,11 @@ def _write(
     olds = {buffer: var for var, buffer in zip(block.arguments, inputs, strict=True)}
 
     def succeed() -> None:
-        for in_place in (False, True):
-            moves = [
-                (value, buffer)
-                for var, value, buffer in zip(block.results, results, outputs, strict=True)
-                if (buffer in olds) == in_place and olds.get(buffer) is not var
-            ]
-            move([value for value, _ in moves], [buffer for _, buffer in moves])
+        ends = zip(block.results, results, outputs, strict=True)
+        moves = [(value, buffer) for var, value, buffer in ends if olds.get(buffer) is not var]
+        # The inputs change last, so that what is computed from them need not be kept aside.
+        moves.sort(key=lambda each: each[1] in olds)
+        move([value for value, _ in moves], [buffer for _, buffer in moves])
 
     def fail() -> None:
         fresh = [buffer for buffer in outputs if buffer not in olds]
