@@ -82,6 +82,12 @@ def test_show_follows_the_settings():
     assert "0=forward" in shown.out
 
 
+def test_show_spells_out_a_value_that_is_too_long_for_its_column():
+    weights = [0.123456789012345, 0.543210987654321]
+    settings = "--set", "layouts=small,open", "--set", f"layout_weights={weights}"
+    assert f"It is {weights}." in " ".join(gridscope("show", "yard", *settings).out.split())
+
+
 def test_show_gives_the_options_of_a_scope_that_needs_a_setting():
     shown = gridscope("show", "mapless")
     assert shown.code == 0

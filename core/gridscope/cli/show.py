@@ -28,7 +28,7 @@ from gridscope.play.policies import offered_policies, standard_policies
 
 _WIDTH = 74
 
-_LONGEST_VALUE = 30
+_LONGEST_VALUE, _LONGEST_SPELT = 30, 400
 
 
 def legend_of(env: AnyEnv, *, only_in_layouts: bool = False) -> str:
@@ -108,18 +108,22 @@ def _show_scope(catalog: Catalog, values: Mapping[str, Any]) -> None:
     table([[scope.help]])
     table([[", ".join(_layout_names(catalog))]], heading="Layouts")
     options = [
-        (name, _value_of(option, values), f"{option.help} {_allowed(option)}".strip())
-        for name, option in strategy_of(scope).options().items()
+        (name, *_described(option, values)) for name, option in strategy_of(scope).options().items()
     ]
     options += [(alias, "", f"The same as {target}.") for alias, target in scope.aliases.items()]
     table(options, heading="Options")
 
 
-def _value_of(option: Option, values: Mapping[str, Any]) -> str:
+def _described(option: Option, values: Mapping[str, Any]) -> tuple[str, str]:
+    """Return its value and its help. A value too long for its column follows the help."""
     # A default reads better as its author wrote it than in its stored form.
     is_default = option.name not in values or values[option.name] == option.resolve(option.default)
     text = repr(thaw(option.default if is_default else values[option.name]))
-    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
+    about = f"{option.help} {_allowed(option)}".strip()
+    if len(text) <= _LONGEST_VALUE:
+        return text, about
+    whole = f" It is {text}." if len(text) <= _LONGEST_SPELT else ""
+    return f"{text[: _LONGEST_VALUE - 3]}...", about + whole
 
 
 def _allowed(option: Option) -> str:

@@ -54,7 +54,8 @@ class Settings:
     )
     shaping_share: float = _setting(
         1.0,
-        "The others' part of an agent's shaping. 0 unless the scope is cooperative.",
+        "The others' part of an agent's shaping. If the scope is not cooperative, 0 replaces the "
+        "default.",
     )
 
     def __post_init__(self) -> None:
