@@ -26,7 +26,7 @@ _BYTE = np.dtype(np.uint8)
 # What every GPU allows: the bytes of a block's shared memory, and the pointers of a launch.
 _SHARED_BYTES, _MOST_ARRAYS = 48 * 1024, 512
 _MOST_SCRATCH_BYTES = 2**32
-_LEAST_THREADS, _REGISTERS = 64, 0
+_LEAST_THREADS = 64
 # These were tuned on an H200. So many threads fill it, and more shared memory for each empties it.
 _FILLING_THREADS, _SHARED_FOR_A_LANE, _LEAST_SHARED = 2**16, 384, 6144
 # Inputs and results up to these sizes pass through shared memory, and so are moved in wide words.
@@ -137,8 +137,6 @@ class GpuKernel:
         arguments += [f"ptr align {ALIGNMENT} {name}.all" for name in written]
         head = f"define ptx_kernel void @{_NAME}({', '.join(arguments)}) convergent nounwind"
         head += f' "nvvm.maxntid"="{self.threads}"'
-        if _REGISTERS:
-            head += f' "nvvm.maxnreg"="{min(_REGISTERS, 2**16 // self.threads)}"'
         self.text = _GLOBALS.format(groups * shared) + code.function(head, [opening, *rows])
         self.used = dict(code.used)
         self.ptx = machine.ptx(self.text)
@@ -221,7 +219,7 @@ def _bytes(array: Var | Buffer) -> int:
 def _lanes_for(block: Block, size: int) -> int:
     """Few lanes repeat the least work, but a small batch has threads to spare, and ends sooner."""
     moved = sum(map(_bytes, (*block.arguments, *block.results)))
-    fewest, most = min(max(moved // 400, 8), 128), min(max(moved // 64, WARP), 512)
+    fewest, most = min(max(moved // 400, 8), 256), min(max(moved // 64, WARP), 512)
     return 1 << max(fewest, min(_FILLING_THREADS // size, most)).bit_length() - 1
 
 
