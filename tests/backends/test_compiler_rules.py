@@ -16,6 +16,7 @@ from gridscope.backends.native.compiler import graph  # noqa: E402
 from gridscope.backends.native.compiler.function import CompiledFunction  # noqa: E402
 from gridscope.backends.native.compiler.rules import RULES  # noqa: E402
 from jax import lax  # noqa: E402
+from mock_gpu import as_gpu_kernel  # noqa: E402
 
 pytestmark = pytest.mark.native
 
@@ -356,9 +357,6 @@ def test_rules_agree_with_jax_on_more_forms(case):
 
 
 def on_gpu(lanes, **settings):
-    pytest.importorskip("greenlet")
-    from mock_gpu import as_gpu_kernel
-
     return functools.partial(as_gpu_kernel, lanes, **settings)
 
 

@@ -14,7 +14,6 @@ from stepping import as_numpy, assert_same
 
 jax = pytest.importorskip("jax")
 pytest.importorskip("llvmlite")
-pytest.importorskip("greenlet")
 
 from gridscope.backends.native.compiler import gpu, machine  # noqa: E402
 from mock_gpu import IS_REAL, gpu_or_mock  # noqa: E402

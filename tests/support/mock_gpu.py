@@ -11,7 +11,6 @@ import itertools
 import re
 from unittest import mock
 
-import greenlet
 import jax
 import numpy as np
 from gridscope.backends.jax import internals
@@ -58,7 +57,15 @@ def _fenced(nbytes):
     return memory[-memory.ctypes.data % _MARGIN :][: nbytes + 2 * _MARGIN]
 
 
+@functools.cache
+def _group(seat, n_lanes):
+    threads = set(range(seat * n_lanes, (seat + 1) * n_lanes))
+    return threads, sum({1 << thread % 32 for thread in threads})
+
+
 def _run(kernel, code, forms, aliases, *operands):
+    import greenlet
+
     variable = code._engine.get_global_value_address
     arrays = [*map(np.asarray, operands), *forms]
     memories = [_fenced(each.size * each.dtype.itemsize) for each in arrays]
@@ -87,10 +94,9 @@ def _run(kernel, code, forms, aliases, *operands):
                 masks[number] = thread.switch()
             threads = {number: thread for number, thread in threads.items() if not thread.dead}
             for number in threads:
-                first = number - number % kernel.n_lanes
-                group = range(first, first + kernel.n_lanes)
-                assert threads.keys() >= set(group), "A thread waits for one that has ended."
-                assert masks[number] == sum({1 << member % 32 for member in group})
+                group, mask = _group(number // kernel.n_lanes, kernel.n_lanes)
+                assert threads.keys() >= group, "A thread waits for one that has ended."
+                assert masks[number] == mask
     for memory in memories:
         assert (np.delete(memory, np.s_[_MARGIN:-_MARGIN]) == _RUBBISH).all(), (
             "A write went astray."
