@@ -33,7 +33,7 @@ def pytest_cmdline_main(config):
     if is_whole_suite and getattr(config.option, "numprocesses", 0) is None:
         config.option.numprocesses, config.option.maxprocesses = "logical", 8
         config.option.dist = "worksteal"
-    # Without its optimiser, XLA has given wrong results on a GPU.
+    # Without its optimiser, XLA more often meets a fault of NVIDIA's assembler: see docs/native.md.
     may_have_gpu = importlib.util.find_spec("jax_plugins")
     if is_whole_suite and config.option.markexpr.startswith("not slow") and not may_have_gpu:
         # The quick tests compile far longer than they run. The slow ones use XLA's optimiser.

@@ -16,13 +16,14 @@ jax = pytest.importorskip("jax")
 pytest.importorskip("llvmlite")
 
 from gridscope.backends.native.compiler import gpu, machine  # noqa: E402
-from mock_gpu import IS_REAL, gpu_or_mock  # noqa: E402
+from mock_gpu import IS_REAL, as_gpu_kernel, gpu_or_mock  # noqa: E402
 
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error::gridscope.PluginWarning")]
 
 WORLDS = {
     **{id: {"id": id} for id in ("overcooked", "overcooked_ai", "overcooked_v1", "overcooked_v2")},
     **{id: {"id": id} for id in ("search_rescue", "arc", "foraging", "warehouse", "pathfinding")},
+    "near_food": {"id": "foraging", "players": 3, "max_num_food": 3, "sight": 2},
     "random_rescue": {"id": "search_rescue/random"},
     "crowd": {"id": "pathfinding", "num_agents": 40, "size": 32},
     **{name: {"id": id} for name, id in IDS.items()},
@@ -238,6 +239,17 @@ def test_a_world_that_does_not_fit_uses_the_plain_rules_and_says_so(monkeypatch)
     (warning,) = [each for each in caught if each.category is gs.PluginWarning]
     assert re.search("not as one kernel, since .* working memory", str(warning.message))
     fails("At batch index 1: Agent 1", run, states, spoilt((2, 1, 7)))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+def test_no_negation_is_left_for_nvidias_assembler_to_drop(dtype):
+    def fn(a, b, c, xp=jax.numpy):
+        extremes = [pick(pick(a, -b), c) for pick in (xp.maximum, xp.minimum)]
+        return [*extremes, xp.maximum(abs(a), abs(b))]
+
+    arrays = [*np.random.default_rng(0).integers(-99, 99, (3, 96)).astype(dtype)]
+    assert_same(as_gpu_kernel(4, fn)(*arrays), fn(*arrays, xp=np))
+    assert "neg.s" not in gpu.GpuKernel(fn, arrays, (), {}).ptx
 
 
 def lowered_for_gpu(env, count=64):

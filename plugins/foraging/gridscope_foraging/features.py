@@ -59,7 +59,9 @@ class _Vector:
         else:
             corner = xp.maximum(state.agent_pos - self._sight, 0)
             origin = backend.pad(corner, (world.n_agents, 3))[:, None]
-            near = backend.all(xp.abs(pos - state.agent_pos[:, None]) <= self._sight, axis=-1)
+            # With `abs`, XLA's code for a Hopper GPU comes out wrong.
+            apart = pos - state.agent_pos[:, None]
+            near = backend.all(apart * apart <= self._sight**2, axis=-1)
             foods = self._packed(foods - origin, near & (levels > 0))
             # Agents are seen in a full window from the corner, even where the field cuts it.
             agents = agents - origin

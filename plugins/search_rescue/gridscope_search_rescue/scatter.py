@@ -92,11 +92,11 @@ class RescueScatter:
             types, roomy = carry
             victim = self._buried(state, number)
             cell = world.random.choice(world.random.fold_in(key, number), roomy)
-            down = abs(self._rows - cell // world.width)
-            across = abs(self._columns - cell % world.width)
-            heap = xp.where(down + across == 0, victim, world.ids["rubble"]).astype(types.dtype)
-            covered = (down + across <= 1) & (victim != _NOTHING)
-            return xp.where(covered, heap, types), roomy & ((down > 1) | (across > 1))
+            down, across = self._rows - cell // world.width, self._columns - cell % world.width
+            squared = down * down + across * across
+            heap = xp.where(squared == 0, victim, world.ids["rubble"]).astype(types.dtype)
+            covered = (squared <= 1) & (victim != _NOTHING)
+            return xp.where(covered, heap, types), roomy & (squared > 2)
 
         return world.backend.fori_loop(self._n_buried, bury_one, (types, self._roomy(state)))[0]
 

@@ -138,7 +138,6 @@ class GpuKernel:
         head = f"define ptx_kernel void @{_NAME}({', '.join(arguments)}) convergent nounwind"
         head += f' "nvvm.maxntid"="{self.threads}"'
         self.text = _GLOBALS.format(groups * shared) + code.function(head, [opening, *rows])
-        self.used = dict(code.used)
         self.ptx = machine.ptx(self.text)
 
     def __call__(self, *operands: Array) -> Sequence[Array]:

@@ -1,6 +1,7 @@
 """Have LLVM turn its text into machine code for this processor, or into PTX for a GPU."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,10 @@ from gridscope.backends.native.compiler.lanes import LaneCode, Unfit
 _LEVEL = 2
 # The driver compiles this PTX for whichever later GPU it has.
 _OLDEST_GPU = {"cpu": "sm_70", "features": "+ptx70"}
+# For Hopper, NVIDIA's assembler 13.0 drops the sign in `max(max(a, -b), c)`. So a negation becomes
+# a subtraction from a zero that it cannot see.
+_NEGATION = re.compile(r"neg\.s(16|32)\s+(%\w+), (%\w+);")
+_SUBTRACTION = r"{ .reg .b\1 zero; mov.u\1 zero, %ctaid.z; sub.s\1 \2, zero, \3; }"
 
 
 class MachineCode:
@@ -63,7 +68,7 @@ def ptx(text: str) -> str:
         return str(machine.emit_assembly(_improved(module, machine))).encode()
 
     with COMPILING:
-        return _cached(f"{_OLDEST_GPU} {text}", translated).decode()
+        return _NEGATION.sub(_SUBTRACTION, _cached(f"{_OLDEST_GPU} {text}", translated).decode())
 
 
 def _libdevice() -> Path:
