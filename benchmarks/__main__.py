@@ -40,7 +40,8 @@ def _measure(options: argparse.Namespace, parser: argparse.ArgumentParser) -> di
     if not chosen:
         parser.error("none of those rows runs with those options")
     rounds = options.runs or (2 if options.quick else 5 if options.gpu else 6 * ROUNDS_IN_A_SET)
-    minutes = options.minutes or (math.inf if {"all", "more", costs.GROUP} & {*options.rows} else 9)
+    is_long = options.gpu or {"all", "more", costs.GROUP} & {*options.rows}
+    minutes = options.minutes or (math.inf if is_long else 9)
     options.out.mkdir(parents=True, exist_ok=True)
     (log := options.out / "workers.log").write_text("")
     results: dict[str, Any] = {

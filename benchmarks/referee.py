@@ -39,6 +39,8 @@ class Referee:
     def prepare(self, tables: Sequence[Table]) -> None:
         """Drop the entrants that came before, and build those of `tables`, on all cores at once."""
         self._heats = [(table, self._lanes_of(table)) for table in tables]
+        for worker in {*self._workers.values()} - {lane.worker for lane in self._lanes()}:
+            worker.close()
         self._build(self._lanes())
 
     def play_round(self, number: int) -> None:

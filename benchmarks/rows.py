@@ -1,5 +1,6 @@
 """What is measured. Every row is a ratio between two entrants that are timed in turns."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -312,6 +313,7 @@ def _further_tables(batches: Sequence[int]) -> Iterator[Table]:
 
 BATCH, CHECKOUT = "batch", "checkout"
 _WITHOUT_JAX_PEERS = ("search_rescue", "pathfinding")
+_MOST_SHARING = 16384
 USUAL_GROUPS = ("race", "scaling")
 CPU_BATCHES = (1, 16, 256, 1024, 4096, 16384)
 GPU_BATCHES = (64, 1024, 16384, 262144)
@@ -371,4 +373,6 @@ def gpu_tables(batches: Sequence[int] = GPU_BATCHES) -> Iterator[Table]:
             yield Row(name, f"{title}, against itself", kernel, on_gpu(name, ours.but("XLA")), 1)
 
     for envs in batches:
-        yield Table("race", f"{GPU}, {envs:,} envs", [*rows(envs)])
+        # A table's entrants are all on the card at once, so those of a large batch go by scope.
+        groups = itertools.groupby(rows(envs), lambda row, n=envs: n > _MOST_SHARING and row.name)
+        yield from (Table("race", f"{GPU}, {envs:,} envs", [*group]) for _, group in groups)

@@ -161,6 +161,20 @@ def test_two_runs_are_compared_by_their_ratios(suite, tmp_path, capsys):
     assert line_of(text, "GPU, 1,024 envs: `arc`, bbox actions, 30x30").endswith("+13.6% **!** |")
 
 
+def test_a_large_batch_has_the_card_for_one_scope_at_a_time(suite, tmp_path):
+    small, *large = suite.rows.gpu_tables([64, 262144])
+    assert [{row.name for row in table.rows} for table in large] == [
+        {name} for name in dict.fromkeys(row.name for row in small.rows)
+    ]
+    loop = suite.rows.loop("Ours", "gridscope", steps=2, id="overcooked").at(hardware="GPU")
+    referee = suite.referee.Referee(seconds=0, patience=120, log=tmp_path / "log")
+    with contextlib.closing(referee):
+        for each in (loop, loop.at(process="next")):
+            referee.prepare([suite.rows.Table("race", "", [suite.rows.Row("", "", each, each)])])
+        assert referee.worker(loop.place)._process is None
+        assert referee.worker(each.place)._process
+
+
 def test_the_plot_needs_a_sweep_of_batch_sizes(suite, tmp_path):
     pytest.importorskip("matplotlib")
     for batches in ([], [1, 16]):
