@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import toy_scopes
 from example_plugins import IDS, plugin
-from stepping import as_numpy, assert_same
+from stepping import as_numpy, assert_same, each, fails
 
 jax = pytest.importorskip("jax")
 pytest.importorskip("llvmlite")
@@ -42,12 +42,6 @@ def tally(*plugins, **settings):
     return gs.make("tally", n_agents=2, plugins=[toy_scopes, *plugins], auto_reset=True, **settings)
 
 
-def each(fn, *rows):
-    count = len(jax.tree.leaves(rows)[0])
-    results = [fn(*gs.tree_map(lambda x, n=n: x[n], rows)) for n in range(count)]
-    return gs.tree_map(lambda *leaves: np.stack(leaves), *results)
-
-
 def first_states(env, count=4):
     return each(gs.make(env, backend="numpy").reset, np.arange(count))[0]
 
@@ -77,11 +71,6 @@ def spoilt(*mistakes):
     for time, env, action in mistakes:
         plan[time, env, 1] = action
     return plan
-
-
-def fails(message, fn, *arguments):
-    with pytest.raises(Exception, match=re.escape(message)):
-        jax.block_until_ready(fn(*arguments))
 
 
 def paying(amount):

@@ -11,7 +11,7 @@ import gridscope as gs
 import numpy as np
 import pytest
 import toy_scopes
-from stepping import assert_same
+from stepping import assert_same, each, fails
 
 jax = pytest.importorskip("jax")
 eqx = pytest.importorskip("equinox")
@@ -30,18 +30,8 @@ def tally(*plugins, **settings):
     return gs.make("tally", n_agents=2, plugins=[toy_scopes, *plugins], **settings)
 
 
-def each(fn, *rows):
-    results = [fn(*gs.tree_map(lambda x, n=n: x[n], rows)) for n in range(len(SEEDS))]
-    return gs.tree_map(lambda *leaves: np.stack(leaves), *results)
-
-
 def kernels(lowered):
     return re.findall(r"custom_call @(?:gridscope_|__gpu).*", lowered.as_text())
-
-
-def fails(message, fn, *arguments):
-    with pytest.raises(Exception, match=re.escape(message)):
-        jax.block_until_ready(fn(*arguments))
 
 
 @pytest.fixture(scope="module")

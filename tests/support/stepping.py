@@ -1,8 +1,11 @@
 """Ways to run an env that are the same on both backends."""
 
+import re
+
 import gridscope as gs
 import numpy as np
-from gridscope.arrays.tree import named_leaves
+import pytest
+from gridscope.arrays.tree import named_leaves, tree_index, tree_stack
 
 
 def compiled(env, fn):
@@ -28,6 +31,20 @@ def play(env, state, *joint_actions):
 
 def as_numpy(tree):
     return gs.tree_map(np.asarray, tree)
+
+
+def each(fn, *rows):
+    """Do what `jax.vmap(fn)(*rows)` does, one row after another."""
+    _, first = next(named_leaves(rows))
+    return tree_stack([fn(*tree_index(rows, n)) for n in range(len(first))])
+
+
+def fails(message, fn, *arguments):
+    """Compiled code raises an error of JAX's, and perhaps only once its result is read."""
+    import jax
+
+    with pytest.raises(Exception, match=re.escape(message)):
+        jax.block_until_ready(fn(*arguments))
 
 
 def assert_same(actual, expected):

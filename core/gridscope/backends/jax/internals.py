@@ -125,6 +125,11 @@ def lowered(fn: Callable[..., Any], context: Any, *values: object) -> Any:
     return mlir.lower_fun(fn)(context, *values)
 
 
+def over_axes(fn: Callable[..., Any], depth: int, **settings: Any) -> Callable[..., Any]:
+    """Return `fn` under `depth` vmaps."""
+    return functools.reduce(lambda inner, _: jax.vmap(inner, **settings), range(depth), fn)
+
+
 batch_first = batching.bdim_at_front
 
 

@@ -28,6 +28,7 @@ from gridscope.backends.jax.internals import (
     ScanParts,
     is_tracing,
     outside_any_trace,
+    over_axes,
     split_by_batch,
 )
 from gridscope.backends.jax.traces import key_of
@@ -137,7 +138,7 @@ class _Program:
             describe = functools.partial(self._describe, isinstance(operands, list))
             return failures.raise_if(np.int32(0), failed, "", details, describe)
 
-        return _over_axes(of_one, failed.ndim, out_axes=None)(failed, operands)
+        return over_axes(of_one, failed.ndim, out_axes=None)(failed, operands)
 
     def plain(self, used: Sequence[int], *operands: Array) -> list[Array]:
         """Do for one env what the kernel does."""
@@ -233,10 +234,6 @@ def _kept(items: Sequence[Any], is_kept: Sequence[bool]) -> list[Any]:
     return [item for item, keep in zip(items, is_kept, strict=True) if keep]
 
 
-def _over_axes(fn: Callable[..., Any], depth: int, **settings: Any) -> Callable[..., Any]:
-    return functools.reduce(lambda inner, _: jax.vmap(inner, **settings), range(depth), fn)
-
-
 # The kernel. All its operands have the batch's axes first, and its last result is the flags.
 
 
@@ -304,7 +301,7 @@ def _lower_kernel(
         )(context, *values)
     is_launched = platform == "cuda" and all(batch)
     kernel = program.on_gpu(context, used, batch, takes_notes) if is_launched else None
-    plain = _over_axes(functools.partial(program.plain, used), len(batch))
+    plain = over_axes(functools.partial(program.plain, used), len(batch))
     return internals.lowered(kernel or plain, context, *values)
 
 

@@ -32,6 +32,7 @@ from gridscope.backends.jax.internals import (
     expansion_of,
     is_library,
     opened,
+    over_axes,
     threefry,
 )
 from gridscope.backends.native.compiler.code import Shape
@@ -56,7 +57,7 @@ def unspecified(shape: tuple[int, ...], dtype: Any) -> jax.Array:
 
 
 def _for_each_key(fn: Callable[[jax.Array], Any], keys: jax.Array) -> Any:
-    return functools.reduce(lambda f, _: jax.vmap(f), keys.shape[:-1], fn)(keys)
+    return over_axes(fn, keys.ndim - 1)(keys)
 
 
 def _threefry(first: Any, second: Any, left: Any, right: Any, **_: Any) -> tuple[Any, Any]:

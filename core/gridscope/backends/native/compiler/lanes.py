@@ -187,8 +187,8 @@ class LaneCode(Code):
             self._shared_out(math.prod(shape), body)
 
     def total(self, shape: Shape, entry: Formula, combine: Combine, neutral: Scalar) -> Scalar:
-        size, width = math.prod(shape), self.n_lanes
-        if self._are_apart or size <= SMALL or width == 1:
+        size = math.prod(shape)
+        if self._are_apart or size <= SMALL:
             return super().total(shape, entry, combine, neutral)
 
         def parts_of(size: int, width: int, entry: Formula) -> Scalar:
@@ -207,7 +207,7 @@ class LaneCode(Code):
             return Code.total(self, (width,), lambda i: self.load(parts, i), combine, neutral)
 
         with self._borrowing():
-            return parts_of(size, min(size, width), entry)
+            return parts_of(size, min(size, self.n_lanes), entry)
 
     def branch(
         self, index: Scalar, branches: Sequence[Callable[[], Registers]], odds: str = ""
@@ -303,7 +303,7 @@ class LaneCode(Code):
 
     def _wait_for(self, accesses: Iterable[_Access], line: int) -> None:
         """Have the lanes wait at a line, if what they do from there on depends on each other."""
-        if self.n_lanes > 1 and _clash(self._pending, accesses):
+        if _clash(self._pending, accesses):
             is_block = self.n_lanes > WARP
             call = "barrier0()" if is_block else "bar.warp.sync(i32 %group)"
             self.declare(f"declare void @llvm.nvvm.{call}")
